@@ -1,0 +1,135 @@
+"""Structs, calls and the job loop."""
+
+import compileall
+import ctypes
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+import pyvtable
+from benchmarks.harness import Result, benchmark, build, in_new_process, race, repeated
+from pyvtable import Array, Job, Library, Struct, VoidPtr, addressof, each, f64, i32, virtual
+from pyvtable.spells import CastFunction, CastJob, LifeSteal, Player, Spell
+
+MILLION = 1_000_000
+CORE = find_spec("pyvtable._core").origin  # type: ignore[union-attr]
+
+ffi = cffi.FFI()
+ffi.cdef("""
+    typedef struct { int32_t health, mana; } Player;
+    typedef struct { int32_t mana_cost; void *cast; int32_t damage, healing; } LifeSteal;
+""")
+
+
+def c_loop() -> Callable[..., None]:
+    @Library(build("spell_loop.c")).function
+    def cast_on_all(spell: VoidPtr, caster: Player, targets: Array[Player]) -> None: ...
+
+    return cast_on_all
+
+
+@benchmark
+def job_loop() -> Iterator[Result]:
+    spell, caster, targets, loop = LifeSteal(1, 5, 5), Player(), Array(Player, MILLION), c_loop()
+    peer = "a C loop calling through the pointer"
+    job = CastJob(spell, caster, targets)
+    times = race(job.run, lambda: loop(spell, caster, targets), MILLION)
+    yield Result("`CastJob`, life steal, 1,000,000 targets", peer, times, faster=8)
+
+    # The same machine code, reached by its address, so that no kernel comes with it.
+    same_code = ctypes.CDLL(CORE).life_steal_cast
+    job = Job(CastFunction(same_code), spell, caster, each(targets))
+    times = race(job.run, lambda: loop(spell, caster, targets), MILLION)
+    yield Result("The same function with no batch kernel", peer, times, within=1.2)
+
+
+class PythonLifeSteal(LifeSteal):
+    def cast(self, caster: Player, target: Player) -> None:
+        caster.mana -= self.mana_cost
+        target.health -= self.damage
+        caster.health += self.healing
+
+
+@benchmark
+def python_override() -> Iterator[Result]:
+    @ffi.callback("void(LifeSteal *, Player *, Player *)")
+    def cast(self: Any, caster: Any, target: Any) -> None:
+        caster.mana -= self.mana_cost
+        target.health -= self.damage
+        caster.health += self.healing
+
+    caster, targets, loop = Player(), Array(Player, 50_000), c_loop()
+    job, spell = (
+        CastJob(PythonLifeSteal(1, 5, 5), caster, targets),
+        ffi.new("LifeSteal *", [1, cast, 5, 5]),
+    )
+    times = race(job.run, lambda: loop(spell, caster, targets), len(targets))
+    yield Result(
+        "A Python override in that job", "the loop calling an `ffi.callback`", times, within=3
+    )
+
+
+@benchmark
+def field_read() -> Iterator[Result]:
+    ours, theirs = Player(100, 10), ffi.new("Player *", [100, 10])
+    times = race(*(repeated("p.health", 100_000, p=p) for p in (ours, theirs)), 100_000)
+    yield Result("Reading a field", "cffi", times, within=3)
+
+
+@benchmark
+def c_call() -> Iterator[Result]:
+    @Library(CORE).function
+    def life_steal_cast(spell: Spell, caster: Player, target: Player) -> None: ...
+
+    class CPlayer(ctypes.Structure):
+        _fields_ = (("health", ctypes.c_int32), ("mana", ctypes.c_int32))
+
+    class CSpell(ctypes.Structure):
+        _fields_ = (("words", ctypes.c_int64 * 3),)
+
+    spell, caster, target = LifeSteal(1, 5, 5), Player(), Player()
+    theirs = ctypes.CDLL(CORE).life_steal_cast
+    theirs.restype = None  # ctypes is fastest with no argtypes and references made beforehand
+    pairs = ((CSpell, spell), (CPlayer, caster), (CPlayer, target))
+    a, b, c = (ctypes.byref(cls.from_address(addressof(struct))) for cls, struct in pairs)
+    peer = repeated("f(a, b, c)", 50_000, f=theirs, a=a, b=b, c=c)
+    routes = {
+        "Calling a C function with three structs": ("f(a, b, c)", life_steal_cast),
+        "The same through a `FunctionPointer`": ("f(a, b, c)", CastFunction(life_steal_cast)),
+        "The same as a virtual method": ("a.cast(b, c)", None),
+    }
+    for work, (statement, function) in routes.items():
+        ours = repeated(statement, 50_000, f=function, a=spell, b=caster, c=target)
+        yield Result(work, "ctypes", race(ours, peer, 50_000), within=1.5)
+
+
+@benchmark
+def import_time() -> Iterator[Result]:
+    compileall.compile_dir(
+        Path(pyvtable.__file__).parent, quiet=1
+    )  # as pip does, and did for NumPy
+    times = race(in_new_process("import pyvtable"), in_new_process("import numpy"))
+    yield Result("Starting Python and `import pyvtable`", "`import numpy`", times, faster=1)
+
+
+@benchmark
+def class_definition() -> Iterator[Result]:
+    def define(count: int) -> list[type]:
+        classes: list[type] = []
+        for _ in range(count):
+
+            class Unit(Struct):
+                health: i32
+                speed: f64
+
+                @virtual
+                def hit(self, target: Player, damage: i32) -> None: ...
+
+            classes.append(type(Unit()))
+        return classes
+
+    times = race(lambda: define(1000), lambda: define(100), seconds=4)
+    yield Result("Defining 1,000 classes", "defining 100", times, within=12)

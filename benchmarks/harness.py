@@ -1,0 +1,89 @@
+"""Times two things turn by turn, so that a noisy machine slows both alike."""
+
+import functools
+import gc
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyvtable
+
+PEERS = Path(__file__).parent / "peers"
+NATIVE = Path(__file__).parent.parent / "native"
+_folder = tempfile.TemporaryDirectory()
+
+
+@dataclass
+class Result:
+    """Seconds for one unit of work, ours and the peer's. A target is `faster` or `within`."""
+
+    work: str
+    peer: str
+    times: tuple[float, float]
+    faster: float | None = None
+    within: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        ours, theirs = self.times
+        return ours / theirs if self.within else theirs / ours
+
+    @property
+    def is_met(self) -> bool:
+        return self.ratio <= self.within if self.within else self.ratio >= (self.faster or 0)
+
+
+Benchmark = Callable[[], Iterator[Result]]
+BENCHMARKS: list[Benchmark] = []
+
+
+def benchmark(function: Benchmark) -> Benchmark:
+    BENCHMARKS.append(function)
+    return function
+
+
+def race(
+    ours: Callable[[], object], peer: Callable[[], object], units: int = 1, seconds: float = 1.5
+) -> tuple[float, float]:
+    """The best time of each, for one of the `units` that a call does."""
+    best = [float("inf")] * 2
+    gc.collect()
+    deadline, rounds = time.perf_counter() + seconds, 0
+    while rounds < 5 or time.perf_counter() < deadline:
+        rounds += 1
+        for side, work in enumerate((ours, peer)):
+            work()  # so that each finds the caches as it leaves them
+            start = time.perf_counter()
+            work()
+            best[side] = min(best[side], time.perf_counter() - start)
+    return best[0] / units, best[1] / units
+
+
+def repeated(statement: str, times: int, **names: object) -> Callable[[], object]:
+    """Runs a statement `times` times, ten to a loop so that the loop costs next to nothing."""
+    source = f"def run({', '.join(names)}):\n for _ in range({times // 10}):\n"
+    scope: dict[str, Callable[..., None]] = {}
+    exec(source + f"  {statement}\n" * 10, scope)
+    return functools.partial(scope["run"], **names)
+
+
+def in_new_process(source: str) -> Callable[[], object]:
+    return functools.partial(subprocess.run, [sys.executable, "-c", source], check=True)
+
+
+@functools.cache
+def build(source: str, *flags: str) -> str:
+    """Compiles a peer into a shared library, and gives its path."""
+    compiler = os.environ.get("CXX", "c++") if source.endswith("pp") else os.environ.get("CC", "cc")
+    library = Path(_folder.name, f"{source}{hash(flags)}.so")
+    includes = [f"-I{folder}" for folder in (pyvtable.get_include(), NATIVE)]
+    options = ["-O3", "-march=native", "-fwrapv", "-ffp-contract=off", "-shared", "-fPIC"]
+    subprocess.run(
+        [compiler, *options, *includes, PEERS / source, *flags, "-o", library], check=True
+    )
+    return str(library)

@@ -1,0 +1,73 @@
+"""Describes the C core to cffi, which builds it as the extension module `pyvtable._core`."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+ROOT = Path(__file__).parent
+HEADERS = ["guard.h", "call.h", "closure.h", "gate.h", "job.h"]  # each after those that it needs
+
+FOREIGN_DECLARATIONS = """
+typedef struct _ffi_type {
+    size_t size;
+    unsigned short alignment;
+    unsigned short type;
+    struct _ffi_type **elements;
+} ffi_type;
+extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double,
+    ffi_type_sint8, ffi_type_sint16, ffi_type_sint32, ffi_type_sint64,
+    ffi_type_uint8, ffi_type_uint16, ffi_type_uint32, ffi_type_uint64;
+#define FFI_TYPE_STRUCT ...
+
+void *malloc(size_t);
+void *dlopen(const char *, int);
+void *dlsym(void *, const char *);
+char *dlerror(void);
+
+typedef struct { uintptr_t origin; ptrdiff_t stride; bool stored; bool required; } pyvtable_column;
+typedef struct pyvtable_batch pyvtable_batch;
+typedef size_t (*pyvtable_kernel)(const pyvtable_batch *);
+
+extern "Python" void pv_first_visit(void);
+"""
+
+# cffi keeps errno and foreign threads' states behind macros that only its own file can see.
+GLUE = """
+#include <dlfcn.h>
+static void pv_first_visit(void);
+void pv_adopt_thread(void) { pv_first_visit(); }
+void pv_errno_to_python(void) { _cffi_save_errno(); }
+void pv_errno_from_python(void) { _cffi_restore_errno(); }
+"""
+
+
+def marked_declarations(header: str) -> str:
+    """The part of a header that Python sees, so that nothing is declared twice."""
+    text = (ROOT / "native" / header).read_text()
+    return "".join(re.findall(r"/\* cdef: begin \*/(.*?)/\* cdef: end \*/", text, re.DOTALL))
+
+
+def files(pattern: str) -> list[str]:
+    return sorted(str(path.relative_to(ROOT)) for path in ROOT.glob(pattern))
+
+
+builder = FFI()
+builder.cdef(FOREIGN_DECLARATIONS + "".join(map(marked_declarations, HEADERS)))
+builder.set_source(
+    "pyvtable._core",
+    "".join(f'#include "{header}"\n' for header in HEADERS) + GLUE,
+    sources=files("native/**/*.c"),
+    depends=files("native/**/*.h") + files("pyvtable/include/*.h"),
+    include_dirs=["native", "pyvtable/include"],
+    libraries=["ffi", "dl", "pthread"],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=[
+        "-std=gnu11",
+        "-O3",
+        "-fwrapv",
+        "-ffp-contract=off",
+        "-fvisibility=hidden",
+        "-fno-semantic-interposition",
+    ],
+)

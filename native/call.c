@@ -1,0 +1,114 @@
+#include "call.h"
+
+#include <stdlib.h>
+
+#ifdef __x86_64__
+#define PV_X86_64 true
+#else
+#define PV_X86_64 false
+#endif
+
+static bool fits_registers(const ffi_cif *cif) {
+    unsigned reals = 0;
+    for (unsigned i = 0; i < cif->nargs; i++) {
+        if (cif->arg_types[i]->type == FFI_TYPE_STRUCT) return false;
+        reals += pv_is_real(cif->arg_types[i]);
+    }
+    return cif->rtype->type != FFI_TYPE_STRUCT && reals <= PV_REAL_REGISTERS &&
+           cif->nargs - reals <= PV_WORD_REGISTERS;
+}
+
+/* A bit for each 8 bytes of a small value that hold an integer, and so take an integer register. */
+static unsigned integer_words(const ffi_type *type, size_t offset) {
+    if (type->type != FFI_TYPE_STRUCT) return pv_is_real(type) ? 0 : 1u << offset / 8;
+    unsigned words = 0;
+    for (ffi_type **member = type->elements; *member; offset += (*member++)->size) {
+        offset += -offset & ((*member)->alignment - 1u);
+        words |= integer_words(*member, offset);
+    }
+    return words;
+}
+
+/* On x86-64, libffi 3.4.4 overwrites the first float argument when a struct of an integer word and
+ * a float word takes the last integer register. We pass that struct as its two words, which is the
+ * same to the callee. Returns its position, or -1. */
+static int argument_to_split(const ffi_cif *cif) {
+    unsigned words = cif->rtype->size > 16, reals = 0;
+    for (unsigned i = 0; PV_X86_64 && i < cif->nargs; i++) {
+        const ffi_type *type = cif->arg_types[i];
+        if (type->size > 16) continue;
+        unsigned mask = integer_words(type, 0), own_words = (mask & 1) + (mask >> 1);
+        unsigned own_reals = (type->size > 8 ? 2 : 1) - own_words;
+        if (words + own_words > PV_WORD_REGISTERS || reals + own_reals > PV_REAL_REGISTERS) continue;
+        words += own_words;
+        reals += own_reals;
+        if (words == PV_WORD_REGISTERS && mask == 1 && own_reals) return (int)i;
+    }
+    return -1;
+}
+
+static bool prepare_split(pv_signature *signature) {
+    const ffi_cif *cif = &signature->cif;
+    ffi_type **types = signature->parameters + cif->nargs, **next = types;
+    for (unsigned i = 0; i < cif->nargs; i++) {
+        bool split = (int)i == signature->split;
+        *next++ = split ? &ffi_type_uint64 : cif->arg_types[i];
+        if (split) *next++ = cif->arg_types[i]->size == 12 ? &ffi_type_float : &ffi_type_double;
+    }
+    return !ffi_prep_cif(&signature->split_cif, FFI_DEFAULT_ABI, cif->nargs + 1, cif->rtype, types);
+}
+
+pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned count) {
+    pv_signature *signature = calloc(1, sizeof *signature + (2 * count + 1) * sizeof *parameters);
+    if (!signature) return NULL;
+    for (unsigned i = 0; i < count; i++) signature->parameters[i] = parameters[i];
+    if (!ffi_prep_cif(&signature->cif, FFI_DEFAULT_ABI, count, result, signature->parameters)) {
+        signature->in_registers = fits_registers(&signature->cif);
+        signature->split = argument_to_split(&signature->cif);
+        if (signature->split < 0 || prepare_split(signature)) return signature;
+    }
+    free(signature);
+    return NULL;
+}
+
+static void call_through_libffi(const pv_signature *signature, void *function, void *result,
+                                void **arguments) {
+    /* A copy, because libffi redirects the entries of large structs to its own stack. */
+    void *copy[PV_MAX_PARAMETERS + 1], **next = copy;
+    for (unsigned i = 0; i < signature->cif.nargs; i++) {
+        *next++ = arguments[i];
+        if ((int)i == signature->split) *next++ = (char *)arguments[i] + 8;
+    }
+    const ffi_cif *cif = signature->split < 0 ? &signature->cif : &signature->split_cif;
+    ffi_call((ffi_cif *)cif, FFI_FN(function), result, copy);
+}
+
+#define CALL_RETURNING(T)                                                                      \
+    ((T(*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double, \
+           double, double, double, double, double))function)(                                  \
+        w[0], w[1], w[2], w[3], w[4], w[5], r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7])
+
+PV_ERASED_CALL void pv_call(const pv_signature *signature, void *function, void *result,
+                            void **arguments) {
+    const ffi_cif *cif = &signature->cif;
+    if (!signature->in_registers) {
+        call_through_libffi(signature, function, result, arguments);
+        return;
+    }
+    uint64_t w[PV_WORD_REGISTERS] = {0};
+    double r[PV_REAL_REGISTERS] = {0};
+    for (unsigned i = 0, words = 0, reals = 0; i < cif->nargs; i++) {
+        uint64_t bits = pv_widen(cif->arg_types[i], arguments[i]);
+        if (pv_is_real(cif->arg_types[i])) memcpy(&r[reals++], &bits, sizeof bits);
+        else w[words++] = bits;
+    }
+    if (pv_is_real(cif->rtype)) {
+        double real = CALL_RETURNING(double);
+        memcpy(result, &real, sizeof real);
+        return;
+    }
+    uint64_t word = CALL_RETURNING(uint64_t);
+    if (cif->rtype->type == FFI_TYPE_VOID) return;
+    word = pv_widen(cif->rtype, &word);
+    memcpy(result, &word, sizeof word);
+}

@@ -1,0 +1,111 @@
+#define _GNU_SOURCE
+#include "closure.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "gate.h"
+
+enum { SMALLEST_SLAB = 64, LARGEST_SLAB = 4096 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pv_closure *oldest_resting, *newest_resting;
+static size_t resting;
+
+static void take_lock(void) { pthread_mutex_lock(&lock); }
+static void drop_lock(void) { pthread_mutex_unlock(&lock); }
+
+__attribute__((constructor)) static void survive_fork(void) {
+    pthread_atfork(take_lock, drop_lock, drop_lock);
+}
+
+static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data) {
+    (void)cif;
+    pv_closure *closure = user_data;
+    __atomic_load_n(&closure->handler, __ATOMIC_ACQUIRE)(closure, result, arguments);
+}
+
+static bool remap_from(FILE *file, void *code, size_t size) {
+    if (!file) return false;
+    bool mapped = fwrite(code, size, 1, file) == 1 && fflush(file) == 0 &&
+                  mmap(code, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fileno(file),
+                       0) != MAP_FAILED;
+    fclose(file);
+    return mapped;
+}
+
+/* Hardened systems refuse to execute a page that was once writable, but will map a file. */
+static bool make_executable(void *code, size_t size) {
+    return mprotect(code, size, PROT_READ | PROT_EXEC) == 0 ||
+           remap_from(fdopen(memfd_create("pyvtable", MFD_CLOEXEC), "w+"), code, size) ||
+           remap_from(tmpfile(), code, size);
+}
+
+static void add_slab(pv_signature *signature) {
+    size_t count = signature->closures_made;
+    count = count < SMALLEST_SLAB ? SMALLEST_SLAB : count > LARGEST_SLAB ? LARGEST_SLAB : count;
+    size_t size = count * sizeof(ffi_closure);
+    ffi_closure *code = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (code == MAP_FAILED) return;
+    pv_closure *closures = calloc(count, sizeof *closures);
+    bool prepared = closures != NULL;
+    for (size_t i = 0; prepared && i < count; i++) {
+        closures[i].address = &code[i];
+        closures[i].signature = signature;
+        closures[i].next = i + 1 < count ? &closures[i + 1] : NULL;
+        prepared = !ffi_prep_closure_loc(&code[i], &signature->cif, enter, &closures[i], &code[i]);
+    }
+    if (prepared && make_executable(code, size)) {
+        signature->spare = closures;
+        signature->closures_made += count;
+    } else {
+        free(closures);
+        munmap(code, size);
+    }
+}
+
+pv_closure *pv_closure_new(pv_signature *signature) {
+    take_lock();
+    if (!signature->spare) add_slab(signature);
+    pv_closure *closure = signature->spare;
+    if (closure) signature->spare = closure->next;
+    drop_lock();
+    return closure;
+}
+
+static void report_late_call(pv_closure *closure, void *result, void **arguments) {
+    (void)arguments;
+    pv_gate_refuse(closure, PV_RELEASED, result);
+}
+
+void pv_closure_release(pv_closure *closure) {
+    __atomic_store_n(&closure->handler, report_late_call, __ATOMIC_RELEASE);
+    take_lock();
+    closure->next = NULL;
+    *(newest_resting ? &newest_resting->next : &oldest_resting) = closure;
+    newest_resting = closure;
+    if (++resting > PV_RESTING_CLOSURES) {
+        pv_closure *rested = oldest_resting;
+        oldest_resting = rested->next;
+        resting--;
+        rested->next = rested->signature->spare;
+        rested->signature->spare = rested;
+    }
+    drop_lock();
+}
+
+void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments) {
+    char *self = *(char **)arguments[0];
+    void *function = self ? *(void **)(self + (ptrdiff_t)closure->context) : NULL;
+    if (function) pv_call(closure->signature, function, result, arguments);
+    else pv_gate_refuse(closure, PV_UNBOUND, result);
+}
+
+void pv_closure_return_error(const pv_closure *closure, void *result) {
+    const ffi_type *type = closure->signature->cif.rtype;
+    if (type->type == FFI_TYPE_STRUCT) memset(result, 0, type->size);
+    else if (type->type != FFI_TYPE_VOID) memcpy(result, &closure->error, sizeof closure->error);
+}

@@ -1,0 +1,39 @@
+/* A closure is a C function pointer made at run time: calling `address` runs `handler`.
+ *
+ * Code pages are filled once, made executable, and never written or unmapped again. All that
+ * changes lives in the pv_closure, in ordinary private memory. So no page is ever both writable
+ * and executable, and a forked child cannot disturb its parent. libffi's own allocator promises
+ * neither.
+ *
+ * A released closure still answers calls, by reporting them. It rests in a queue behind the last
+ * PV_RESTING_CLOSURES releases before it is reused, and then only for the same signature.
+ */
+#ifndef PV_CLOSURE_H
+#define PV_CLOSURE_H
+
+#include "call.h"
+
+/* cdef: begin */
+#define PV_RESTING_CLOSURES 65536
+
+typedef struct pv_closure {
+    void (*handler)(struct pv_closure *closure, void *result, void **arguments);
+    void *context;  /* the handler's own */
+    uint64_t error; /* what C gets on failure, as pv_widen gives it; a struct result is zeroed */
+    void *address;
+    pv_signature *signature;
+    struct pv_closure *next;
+    char name[64];  /* for reports, also after release */
+} pv_closure;
+
+/* The caller sets `handler`. Returns NULL, with errno set, if the system refuses the memory. */
+pv_closure *pv_closure_new(pv_signature *signature);
+void pv_closure_release(pv_closure *closure);
+
+/* A handler that calls the function in the slot `context` bytes into its first argument. */
+void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments);
+/* cdef: end */
+
+void pv_closure_return_error(const pv_closure *closure, void *result);
+
+#endif

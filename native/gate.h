@@ -1,0 +1,25 @@
+/* The gate: the one way from C into Python. python/ implements it, and is the only C that knows
+ * about Python objects. Any thread may call these, with or without the GIL, at any time: while an
+ * exception unwinds, and after the interpreter has ended. */
+#ifndef PV_GATE_H
+#define PV_GATE_H
+
+#include "closure.h"
+
+/* cdef: begin */
+/* A handler that calls the Python object in `context`, which is read and written under the GIL. */
+void pv_gate_call(pv_closure *closure, void *result, void **arguments);
+
+/* At exit: keeps other threads out from now on, and gives those inside a moment to leave. */
+void pv_gate_close(void);
+
+/* Puts the functions of python/builtins.c into a Python dict, given by its id. */
+void pv_gate_install(uintptr_t dictionary);
+/* cdef: end */
+
+typedef enum { PV_RELEASED, PV_UNBOUND } pv_refusal;
+
+/* Gives C the closure's error value, and reports why as an exception. */
+void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result);
+
+#endif

@@ -1,0 +1,39 @@
+/* The job loop: one function, called over a range of elements.
+ *
+ * Elements go in batches: to the function's kernel if it has one, else to the general loop. The
+ * result is that of the plain loop either way, since a slot is read again for every element, and
+ * a kernel gets only elements whose slot holds its function.
+ */
+#ifndef PV_JOB_H
+#define PV_JOB_H
+
+#include <pyvtable.h>
+
+#include "call.h"
+#include "guard.h"
+
+/* cdef: begin */
+typedef struct pv_job {
+    const pv_signature *signature;
+    void *function;         /* with a slot: the function that `kernel` stands for */
+    ptrdiff_t slot;         /* the offset of a slot in the first argument, or -1 */
+    pyvtable_kernel kernel; /* or NULL */
+    pyvtable_column *columns;
+    char *results;          /* NULL for `void` */
+} pv_job;
+
+typedef enum { PV_PAUSED, PV_FINISHED, PV_RAISED, PV_EMPTY_SLOT, PV_NULL_ELEMENT } pv_outcome;
+
+/* One thread's way through a range. Start it zeroed, but for `next` and `end`. */
+typedef struct pv_walk {
+    size_t next;  /* after a failure, the element that failed */
+    size_t end;
+    size_t batch; /* how many elements take about PV_BATCH_NS */
+    pv_guard guard;
+} pv_walk;
+
+/* Walks on until the end, a failure, or a pause after some milliseconds to let Ctrl-C in. */
+pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk);
+/* cdef: end */
+
+#endif

@@ -1,0 +1,99 @@
+"""Python classes as C structs with virtual functions, and a native job loop to run them."""
+
+import os
+
+from pyvtable.errors import (
+    CastError,
+    CompileError,
+    LayoutError,
+    RaceError,
+    SignatureError,
+    UnboundError,
+)
+from pyvtable.functions.library import Library, get_errno, set_errno
+from pyvtable.functions.lifetime import give, guard, release
+from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
+from pyvtable.jobs.arguments import each
+from pyvtable.jobs.job import Job
+from pyvtable.structs.array import Array
+from pyvtable.structs.casts import downcast, ref_to_ref
+from pyvtable.structs.layout import field
+from pyvtable.structs.queries import addressof, alignof, offsetof, sizeof
+from pyvtable.structs.struct import Struct
+from pyvtable.structs.virtuals import const, virtual
+from pyvtable.types.annotations import (
+    Borrowed,
+    ByValue,
+    Const,
+    CStr,
+    Py,
+    VoidPtr,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    isize,
+    u8,
+    u16,
+    u32,
+    u64,
+    usize,
+)
+from pyvtable.types.cell import Ptr
+
+__all__ = [
+    "Array",
+    "Borrowed",
+    "ByValue",
+    "CStr",
+    "CastError",
+    "CompileError",
+    "Const",
+    "FunctionPointer",
+    "Job",
+    "LayoutError",
+    "Library",
+    "NonGenericFunctionPointer",
+    "Ptr",
+    "Py",
+    "RaceError",
+    "SignatureError",
+    "Struct",
+    "UnboundError",
+    "VoidPtr",
+    "addressof",
+    "alignof",
+    "const",
+    "downcast",
+    "each",
+    "f32",
+    "f64",
+    "field",
+    "get_errno",
+    "get_include",
+    "give",
+    "guard",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "isize",
+    "offsetof",
+    "ref_to_ref",
+    "release",
+    "set_errno",
+    "sizeof",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "usize",
+    "virtual",
+]
+
+
+def get_include() -> str:
+    """The folder of `pyvtable.h`, which C includes to ship a batch kernel."""
+    return os.path.join(os.path.dirname(__file__), "include")

@@ -1,0 +1,35 @@
+"""Loads the C core and opens its gate."""
+
+import atexit
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pyvtable._core import ffi, lib
+from pyvtable.errors import UnboundError, raise_failures
+
+__all__ = ["Exporter", "address_of", "caller", "ffi", "lib", "take_failures"]
+
+_builtins: dict[str, Any] = {}
+lib.pv_gate_install(id(_builtins))
+_builtins["connect"](UnboundError, raise_failures)
+atexit.register(lib.pv_gate_close)
+
+caller: Callable[[int, int], Callable[..., Any]] = _builtins["caller"]
+take_failures: Callable[[int], list[BaseException]] = _builtins["take_failures"]
+
+if TYPE_CHECKING:
+
+    class Exporter:
+        def __buffer__(self, flags: int, /) -> memoryview: ...
+else:
+    Exporter = _builtins["Exporter"]
+
+
+# On the way to this, cffi gives a C thread a Python thread state and keeps it for later calls.
+ffi.def_extern("pv_first_visit")(lambda: None)
+
+_ADDRESS = ffi.typeof("uintptr_t")
+
+
+def address_of(cdata: Any) -> int:
+    return int(ffi.cast(_ADDRESS, cdata))

@@ -1,0 +1,85 @@
+"""The exceptions that pyvtable adds, and the helpers that word every message."""
+
+import reprlib
+from collections.abc import Iterable
+from typing import NoReturn, TypeVar
+
+E = TypeVar("E", bound=BaseException)
+
+MOST_NOTES = 20
+
+
+class LayoutError(TypeError):
+    """A class or an annotation does not describe a C type."""
+
+
+class CastError(TypeError):
+    """These bytes cannot safely be seen as that type."""
+
+
+class SignatureError(TypeError):
+    """A function does not fit the signature that it is wanted for."""
+
+
+class CompileError(Exception):
+    """A `@compiled` function uses something that has no machine code with the same meaning."""
+
+
+class RaceError(RuntimeError):
+    """Two threads could reach the same writable memory."""
+
+
+class UnboundError(RuntimeError):
+    """A NULL function pointer, an empty slot or an unbound delegate was called."""
+
+
+# What converting a value can raise. Whoever knows the field or parameter adds it with `located`.
+BAD_VALUE = (TypeError, ValueError, OverflowError, ReferenceError, BufferError)
+
+
+def located(error: E, where: str) -> E:
+    """Prefixes an error's message with the field or parameter that it is about."""
+    if len(error.args) == 1:
+        error.args = (f"{where}: {error.args[0]}",)
+    else:
+        error.add_note(f"in {where}")
+    return error
+
+
+def describe(value: object) -> str:
+    if value is None or isinstance(value, int | float | str | bytes):
+        is_huge = isinstance(value, int) and value.bit_length() > 128
+        return "a huge integer" if is_huge else reprlib.repr(value)
+    if isinstance(value, type):
+        return f"the class {value.__name__}"
+    return getattr(value, "_pv_description", None) or f"a {type(value).__name__}"
+
+
+def mismatch(expected: str, value: object, remedy: str = "") -> TypeError:
+    return TypeError(f"expected {expected}, got {describe(value)}. {remedy}".rstrip())
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    choices = list(choices)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"It has {', '.join(choices) or 'none'}."
+
+
+def raise_failures(failures: list[BaseException]) -> NoReturn:
+    """Raises the first exception that waited in a guard, or Ctrl-C, with the others as notes."""
+    first = next((each for each in failures if isinstance(each, KeyboardInterrupt)), failures[0])
+    others = [each for each in failures if each is not first]
+    for other in others[:MOST_NOTES]:
+        first.add_note(f"Also raised under the same C call: {other!r}")
+    if len(others) > MOST_NOTES:
+        first.add_note(f"And {len(others) - MOST_NOTES} more.")
+    # The traceback will hold this frame, which must not hold the exception in turn.
+    del failures, others
+    try:
+        raise first
+    finally:
+        del first

@@ -1,0 +1,1 @@
+"""Signatures, function pointers, callbacks and C libraries."""

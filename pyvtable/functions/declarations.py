@@ -1,0 +1,175 @@
+"""Reads a signature from a Python function's annotations, or holds them to a wanted one."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Never, NoReturn, Self
+
+from pyvtable.errors import LayoutError, SignatureError, located
+from pyvtable.functions.signature import Signature, misfit
+from pyvtable.types.annotations import Scope, Unresolved, passed_type, peel
+from pyvtable.types.base import VOID, NativeType
+
+EMPTY = inspect.Parameter.empty
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def name_of(function: object) -> str:
+    function = getattr(function, "func", function)  # functools.partial
+    name = getattr(function, "__qualname__", None) or type(function).__qualname__
+    return str(name).rpartition("<locals>.")[2]
+
+
+def python_signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # some builtins have none
+        return None
+    except NameError as error:  # Python 3.14 evaluates annotations here
+        raise Unresolved(f"{name_of(function)}: {error}. Define or import it first.") from None
+
+
+def scope_of(function: Any, nearby: Sequence[NativeType], caller: Scope | None = None) -> Scope:
+    """The function's globals, with the classes in `nearby` standing in for lost local names."""
+    scope = (caller or Scope({})).around(getattr(function, "func", function))
+    for kind in nearby:
+        while (inner := getattr(kind, "target", None)) is not None:
+            kind = inner
+        for cls in getattr(getattr(kind, "cls", None), "__mro__", ()):
+            scope.names.setdefault(cls.__name__, cls)
+    return scope
+
+
+def check_synchronous(function: Callable[..., Any]) -> None:
+    for candidate in (function, type(function).__call__):
+        if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
+            raise SignatureError(
+                f"{name_of(function)} is an `async def`, which C cannot await. Use a plain "
+                "function that calls asyncio.run_coroutine_threadsafe."
+            )
+        if inspect.isgeneratorfunction(candidate):
+            raise SignatureError(
+                f"{name_of(function)} is a generator, so a call would not run its body. Remove "
+                "the `yield`."
+            )
+
+
+def declared_signature(
+    function: Callable[..., Any],
+    scope: Scope,
+    inferred: Sequence[NativeType | None] = (),
+    unannotated_result: NativeType = VOID,
+) -> Signature:
+    """The signature that the annotations spell. `inferred` stands in for any that are missing."""
+    name, spelled = name_of(function), python_signature(function)
+    if spelled is None:
+        raise SignatureError(f"{name} has no annotations to read. Wrap it in a FunctionPointer.")
+
+    def read(annotation: object, what: str) -> NativeType:
+        try:
+            return passed_type(annotation, scope)
+        except LayoutError as error:
+            located(error, f"{name}, {what}")
+            raise
+
+    parameters = []
+    for index, parameter in enumerate(spelled.parameters.values()):
+        fallback = inferred[index] if index < len(inferred) else None
+        if parameter.kind not in _POSITIONAL:
+            raise SignatureError(
+                f"{name}: C has no variadic or keyword-only parameters, such as {parameter}. "
+                "Declare each one by position."
+            )
+        if parameter.annotation is not EMPTY:
+            parameters.append(read(parameter.annotation, f"parameter {parameter.name}"))
+        elif fallback is not None:
+            parameters.append(fallback)
+        else:
+            raise SignatureError(f"{name}: annotate {parameter.name} with a type, such as i32.")
+    if spelled.return_annotation is EMPTY:
+        return Signature(parameters, unannotated_result)
+    return Signature(parameters, read(spelled.return_annotation, "result"))
+
+
+def conform(
+    function: Callable[..., Any], wanted: Signature, scope: Scope | None = None, payload: int = 0
+) -> Signature:
+    """`wanted`, made as const as `function` says that it is. Raises unless its annotations agree.
+
+    `payload` more arguments, of no declared type, follow the wanted ones.
+    """
+    check_synchronous(function)
+    lenient = scope is None  # with no scope to go by, a name may be only for type checkers
+    with _skipping_unresolved(lenient):
+        spelled = python_signature(function)
+        return wanted if spelled is None else _conform(function, spelled, wanted, scope, payload)
+    return wanted
+
+
+def _skipping_unresolved(lenient: bool) -> contextlib.suppress:
+    return contextlib.suppress(*[Unresolved] * lenient)
+
+
+def _conform(
+    function: Callable[..., Any],
+    spelled: inspect.Signature,
+    wanted: Signature,
+    given_scope: Scope | None,
+    payload: int,
+) -> Signature:
+    scope = given_scope or scope_of(function, (*wanted.parameters, wanted.result))
+    try:
+        spelled.bind(*wanted.parameters, *range(payload))
+    except TypeError as error:
+        raise misfit(
+            name_of(function), _spell(spelled, scope), wanted, f"It has {error}."
+        ) from None
+
+    def agree(annotation: object, kind: NativeType, is_result: bool) -> NativeType:
+        own: NativeType | None = kind
+        with _skipping_unresolved(given_scope is None):
+            own = _own_type(annotation, kind, scope)
+        if own is None or not (kind.accepts(own) if is_result else own.accepts(kind)):
+            raise misfit(name_of(function), _spell(spelled, scope), wanted)
+        return kind.as_const() if getattr(own, "const", False) and not is_result else kind
+
+    annotations = [p.annotation for p in spelled.parameters.values() if p.kind in _POSITIONAL]
+    annotations += [EMPTY] * len(wanted.parameters)
+    parameters = [
+        agree(a, kind, False) for a, kind in zip(annotations, wanted.parameters, strict=False)
+    ]
+    return Signature(parameters, agree(spelled.return_annotation, wanted.result, True))
+
+
+def _own_type(annotation: object, wanted: NativeType, scope: Scope) -> NativeType | None:
+    """What an annotation means in place of a `wanted`; None if it contradicts it."""
+    if annotation is EMPTY:
+        return wanted
+    try:
+        core, _ = peel(annotation, scope)
+        if _says_nothing(core) or wanted.agrees_with(core):
+            return wanted
+        return passed_type(annotation, scope)
+    except Unresolved:
+        raise
+    except LayoutError:
+        return None
+
+
+def _says_nothing(core: object) -> bool:
+    return any(core is vague for vague in (Any, object, NoReturn, Never, Self))
+
+
+def _spell(spelled: inspect.Signature, scope: Scope) -> str:
+    def word(annotation: object) -> str:
+        try:
+            return passed_type(annotation, scope).name
+        except LayoutError:
+            return inspect.formatannotation(annotation)
+
+    parameters = [
+        str(each) if each.annotation is EMPTY else f"{each.name}: {word(each.annotation)}"
+        for each in spelled.parameters.values()
+    ]
+    result = "" if spelled.return_annotation is EMPTY else f" -> {word(spelled.return_annotation)}"
+    return f"({', '.join(parameters)}){result}"

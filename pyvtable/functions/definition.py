@@ -1,0 +1,61 @@
+"""A `def` whose code is native, as a free function or as a method."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pyvtable.codegen import Namespace
+from pyvtable.functions.calls import direct_call, make_entry, parameter_names
+from pyvtable.functions.declarations import check_synchronous, declared_signature, name_of
+from pyvtable.functions.function import Declared, Function
+from pyvtable.functions.signature import Signature, misfit
+from pyvtable.types.annotations import Scope, Unresolved
+from pyvtable.types.base import NativeType
+
+
+class Definition(Declared):
+    def __init__(self, source: Callable[..., Any]) -> None:
+        check_synchronous(source)
+        self.source = source
+        self.entry = make_entry(self, self._specialise, source)
+        self.scope: Scope | None = Scope.of_caller()
+        self._receiver: Sequence[NativeType] = ()
+        self._signature: Signature | None = None
+        self._built: dict[tuple[Signature, int], Function] = {}
+        if "." not in name_of(source):  # a method waits for its class
+            with contextlib.suppress(Unresolved):
+                self.signature()
+
+    def build(self, signature: Signature, error: int) -> Function:
+        raise NotImplementedError
+
+    def join_class(self, receiver: Sequence[NativeType], scope: Scope) -> None:
+        """Makes it a plain method, whose `self` is a `receiver`."""
+        if self._signature is None:
+            self._receiver, self.scope = receiver, scope
+
+    def signature(self) -> Signature:
+        scope = self.scope
+        if self._signature is None:
+            assert scope is not None
+            self._signature = declared_signature(self.source, scope, self._receiver)
+            self.scope = None  # it holds a frame
+        return self._signature
+
+    def with_signature(self, signature: Signature, error: int) -> Function:
+        """Itself under a signature that its annotations are known to agree with."""
+        key = (signature, error)
+        if key not in self._built:
+            self._built.setdefault(key, self.build(signature, error))
+        return self._built[key]
+
+    def implement(self, wanted: Signature, error: int) -> Function:
+        own = self.signature()
+        if not own.fits(wanted):
+            raise misfit(name_of(self.source), own, wanted)
+        return self.with_signature(own, error)
+
+    def _specialise(self, namespace: Namespace) -> tuple[list[str], Callable[..., Any]]:
+        own = self.signature()
+        function = self.implement(own, own.result.error_value(None))
+        return direct_call(function, parameter_names(self), namespace)

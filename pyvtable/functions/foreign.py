@@ -1,0 +1,138 @@
+"""Function pointers that cffi, ctypes or Numba made, and ours in their terms."""
+
+import functools
+import sys
+from typing import Any
+
+from pyvtable.core import address_of, ffi
+from pyvtable.errors import SignatureError
+from pyvtable.functions.function import Function
+from pyvtable.functions.signature import Signature, misfit
+from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.opaque import CSTR, foreign_pointer
+from pyvtable.types.scalars import Scalar, scalar_of_code
+
+# Other tools know less about a pointer's target than we do, so only this much is compared.
+POINTER, STRUCT = "pointer", "struct"
+
+_C_NAMES = {
+    **{"b": "signed char", "h": "short", "i": "int", "q": "long"},
+    **{"B": "unsigned char", "H": "unsigned short", "I": "unsigned int", "Q": "unsigned long"},
+    **{"f": "float", "d": "double", "?": "_Bool"},
+}
+_CTYPES_NAMES = {"signed char": "byte", "unsigned char": "ubyte", "_Bool": "bool"}
+
+
+def _c_parts(kind: NativeType) -> list[NativeType]:
+    return list(getattr(kind, "parts", [kind]))
+
+
+def _shape(signature: Signature) -> list[str]:
+    def word(kind: NativeType) -> str:
+        if isinstance(kind, Scalar):
+            return kind.code
+        return "void" if kind == VOID else f"{STRUCT} {kind.size}" if kind.is_aggregate else POINTER
+
+    return [
+        word(part) for kind in (signature.result, *signature.parameters) for part in _c_parts(kind)
+    ]
+
+
+def _cffi_word(ctype: Any) -> str:
+    if ctype.kind in ("struct", "union"):
+        return f"{STRUCT} {ffi.sizeof(ctype)}"
+    if ctype.kind not in ("primitive", "enum"):
+        return "void" if ctype.kind == "void" else POINTER
+    known = {name: code for code, name in _C_NAMES.items()} | {"char": "b"}
+    if ctype.cname in known or "double" in ctype.cname or "complex" in ctype.cname.lower():
+        return str(known.get(ctype.cname, ctype.cname))
+    code = "bhiq"[ffi.sizeof(ctype).bit_length() - 1]
+    return code if int(ffi.cast(ctype, -1)) < 0 else code.upper()
+
+
+def _ctypes_word(ctype: Any) -> str:
+    import ctypes
+
+    if ctype is None:
+        return "void"
+    if issubclass(ctype, ctypes.Structure | ctypes.Union):
+        return f"{STRUCT} {ctypes.sizeof(ctype)}"
+    code = getattr(ctype, "_type_", None)
+    if not isinstance(code, str) or code in "PzZO":
+        return POINTER
+    scalar = scalar_of_code("b" if code == "c" else code)
+    return scalar.code if scalar else code
+
+
+def foreign_function(target: Any, wanted: Signature) -> Function | None:
+    """`target` as a Function, if another tool made it."""
+    pointer = (
+        target.ctypes if type(target).__module__.startswith("numba.core.ccallback") else target
+    )
+    if type(getattr(target, "__self__", None)).__module__ == "_cffi_backend":  # API mode
+        pointer = ffi.addressof(target.__self__, target.__name__)
+    ctypes = sys.modules.get("ctypes")
+    if isinstance(pointer, ffi.CData) and (ctype := ffi.typeof(pointer)).kind == "function":
+        shape = [_cffi_word(each) for each in (ctype.result, *ctype.args)]
+        name, spelling, address = "the cffi function", ctype.cname, address_of(pointer)
+        if ctype.ellipsis and ctype.cname.count("...") > sum(
+            a.cname.count("...") for a in ctype.args
+        ):
+            raise misfit(name, spelling, wanted, "Variadic functions are not supported.")
+    elif ctypes is not None and isinstance(pointer, ctypes._CFuncPtr):
+        name, address = (
+            getattr(target, "__name__", "the ctypes function"),
+            foreign_pointer(pointer) or 0,
+        )
+        if pointer.argtypes is None:  # it declares nothing, so the wanted signature stands
+            return Function(name, wanted, address, target)
+        declared = (pointer.restype, *pointer.argtypes)
+        shape = [_ctypes_word(each) for each in declared]
+        result, *parameters = (getattr(each, "__name__", "None") for each in declared)
+        spelling = f"({', '.join(parameters)}) -> {result}"
+    else:
+        return None
+    if shape != _shape(wanted):
+        raise misfit(name, spelling, wanted)
+    return Function(name, wanted, address, target).register()
+
+
+def _c_spelling(kind: NativeType) -> str:
+    if isinstance(kind, Scalar):
+        return _C_NAMES[kind.code]
+    if kind.is_aggregate:
+        raise SignatureError(
+            f"another tool needs its own declaration of {kind.name}. Cast `.address` to that."
+        )
+    target = getattr(kind, "target", None)
+    if isinstance(target, Scalar):
+        return f"{_c_spelling(target)} *"
+    return "void" if kind == VOID else "char *" if kind == CSTR else "void *"
+
+
+@functools.lru_cache(maxsize=256)
+def _cffi_type(spelling: str) -> Any:
+    return ffi.typeof(spelling)
+
+
+def as_cffi(signature: Signature, address: int) -> Any:
+    parts = [_c_spelling(part) for kind in signature.parameters for part in _c_parts(kind)]
+    spelling = f"{_c_spelling(signature.result)} (*)({', '.join(parts) or 'void'})"
+    return ffi.cast(_cffi_type(spelling), address)
+
+
+def as_ctypes(signature: Signature, address: int) -> Any:
+    import ctypes
+
+    known: dict[str, Any] = {"void": None, "void *": ctypes.c_void_p, "char *": ctypes.c_char_p}
+    known |= {
+        name: getattr(ctypes, f"c_{_CTYPES_NAMES.get(name, name)}".replace("unsigned ", "u"))
+        for name in _C_NAMES.values()
+    }
+
+    def convert(kind: NativeType) -> Any:
+        spelling = _c_spelling(kind)
+        return known[spelling] if spelling in known else ctypes.POINTER(known[spelling[:-2]])
+
+    parts = [convert(part) for kind in signature.parameters for part in _c_parts(kind)]
+    return ctypes.CFUNCTYPE(convert(signature.result), *parts)(address)

@@ -1,0 +1,89 @@
+"""The description of a callable: slots, pointers and jobs all hold one of these."""
+
+import os
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from pyvtable.core import address_of, caller, ffi, lib
+from pyvtable.functions.signature import Signature
+from pyvtable.memory.weaktable import WeakTable
+
+_by_address = WeakTable()
+
+
+class Function:
+    """Native code at an address, valid for as long as this object lives."""
+
+    language = "C"
+    target: Any = None  # the user's function, if this was made from one
+    slot: int | None = None  # it only calls the slot at this offset in its first argument
+
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        address: int,
+        keep: object = None,
+        kernel: int = 0,
+        invoke: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name, self.signature, self.address = name, signature, address
+        self.keep, self.kernel = keep, kernel
+        self.invoke = invoke or caller(address_of(signature.native), address)  # takes raw values
+
+    def register(self) -> "Function":
+        """Vouches for its signature, for when its address comes back from C."""
+        _by_address.add(self.address, self)
+        return self
+
+
+def functions_at(address: int) -> list[Function]:
+    return _by_address.objects(address)
+
+
+class Closure:
+    """An address made at run time, which is released when this object dies."""
+
+    def __init__(self, name: str, signature: Signature, handler: str, context: int, error: int):
+        native = lib.pv_closure_new(signature.native)
+        if not native:
+            raise OSError(ffi.errno, f"cannot make a callback's code: {os.strerror(ffi.errno)}")
+        native.name = name.encode("ascii", "replace")[: len(native.name) - 1]
+        native.context = ffi.cast("void *", context)
+        native.error = error
+        native.handler = ffi.addressof(lib, handler)
+        self.native, self.address = native, address_of(native.address)
+
+    # The defaults outlast this module's globals, at exit.
+    def __del__(self, null: Any = ffi.NULL, release: Any = lib.pv_closure_release) -> None:
+        if hasattr(self, "native"):
+            self.native.context = null
+            release(self.native)
+
+
+class Declared:
+    """What a decorator or a class has made of a user's `def`. Python calls it through `entry`."""
+
+    source: Callable[..., Any]
+    entry: Any  # a function
+
+    def signature(self) -> Signature:
+        """The one that it declares."""
+        raise NotImplementedError
+
+    def implement(self, wanted: Signature, error: int) -> Function:
+        """Itself as native code that fits `wanted`."""
+        raise NotImplementedError
+
+    def bound_to(self, receiver: object) -> "Declared":
+        """What `receiver.method` stands for."""
+        return self
+
+
+def declared_by(function: object) -> Declared | None:
+    # It is in the entry's globals, where functools.wraps cannot copy it onto a user's wrapper.
+    if not isinstance(function, FunctionType):
+        return None
+    declared: Declared | None = function.__globals__.get("__pyvtable_declared__")
+    return declared

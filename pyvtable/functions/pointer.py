@@ -1,0 +1,370 @@
+"""`FunctionPointer` and `NonGenericFunctionPointer`, and their native type."""
+
+import collections.abc
+import functools
+from collections.abc import Callable
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeVar
+
+from pyvtable.codegen import Namespace, define, indent
+from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError, located, mismatch
+from pyvtable.functions.callbacks import callback_for, identity
+from pyvtable.functions.calls import call_checked, parameter_list, shortcut_lines
+from pyvtable.functions.declarations import conform
+from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function
+from pyvtable.functions.function import Function, declared_by, functions_at
+from pyvtable.functions.signature import Signature, misfit
+from pyvtable.memory.block import Block
+from pyvtable.memory.holds import keeper_at
+from pyvtable.memory.loans import Loan, add_gift, gift_for, gifts
+from pyvtable.memory.raw import WORDS
+from pyvtable.memory.view import View
+from pyvtable.memory.weaktable import WeakTable
+from pyvtable.types.annotations import Scope, Unresolved, generic_types, passed_type
+from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.opaque import VOID_POINTER, for_ctypes
+from pyvtable.types.pointers import Word
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound="FunctionPointer[..., Any]")
+
+
+def _absent(error: type[Exception], message: str) -> Function:
+    def refuse(*raws: object) -> None:
+        raise error(f"this function pointer {message}")
+
+    return Function("a function pointer", Signature((), VOID), 0, invoke=refuse)
+
+
+NULL = _absent(UnboundError, "is NULL. Give it a function before calling it.")
+RELEASED = _absent(ReferenceError, "was released. Make a new one.")
+
+
+class Handle:
+    """One holder of a function. Once its address has gone to C, it lives until its release."""
+
+    __slots__ = ("__weakref__", "_function")
+    _function: Function
+
+    @classmethod
+    def _holding(cls, function: Function) -> Self:
+        handle = object.__new__(cls)
+        handle._function = function
+        return handle
+
+    def _live(self) -> Function:
+        if self._function is RELEASED:
+            RELEASED.invoke()
+        return self._function
+
+    def _hand_over(self) -> None:
+        if self._function.keep is not None and id(self) not in gifts:
+            gift_for(id(self), self)
+            target = self._function.target
+            if target is not None:  # so that releasing the function finds this pointer
+                gift_for(identity(target), target).pointers[id(self)] = self
+
+    def _release(self) -> None:
+        function, self._function = self._function, RELEASED
+        if gifts.pop(id(self), None) is not None and function.target is not None:
+            key = identity(function.target)
+            del gifts[key].pointers[id(self)]
+            if not gifts[key].pointers and not gifts[key].count:
+                del gifts[key]
+
+    @property
+    def address(self) -> int:
+        """The address, for C or another tool. It stays valid until this pointer is released."""
+        function = self._live()
+        self._hand_over()
+        return function.address
+
+    @property
+    def _as_parameter_(self) -> object:
+        return for_ctypes(self.address)
+
+    def __bool__(self) -> bool:
+        return bool(self._function.address)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Handle):
+            return NotImplemented
+        return self._function.address == other._function.address
+
+    def __hash__(self) -> int:
+        return hash(self._live().address)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        self._release()
+
+    def __copy__(self) -> Self:
+        return self._holding(self._live())
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a function pointer is an address in this process. Pickle its function.")
+
+    def __repr__(self) -> str:
+        function = self._function
+        state = "released" if function is RELEASED else "NULL"
+        shown = f"{function.name} at {function.address:#x}" if function.address else state
+        return f"<{type(self).__name__} {shown}>"
+
+
+class NonGenericFunctionPointer(Handle):
+    """A function pointer with its type erased: one word, storable in any struct."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self._function = NULL
+
+    @classmethod
+    def _pv_native_type(cls, scope: Scope | None) -> NativeType:
+        return CodePointer(None)
+
+    def generic(self, pointer_type: type[F]) -> F:
+        """The same pointer with its type back. Raises `SignatureError` if it has another type."""
+        wanted, function = pointer_type._signature(), self._live()
+        if not function.address:
+            return pointer_type._holding(NULL)
+        known = [function] if function.signature is not _UNKNOWN else functions_at(function.address)
+        if not known:
+            raise SignatureError(
+                f"the signature of the function at {function.address:#x} is not known. If it is "
+                f"{wanted}, say so with {pointer_type.__name__}.at(pointer.address)."
+            )
+        for candidate in known:
+            if candidate.signature.fits(wanted):
+                return pointer_type._holding(candidate)
+        raise misfit(known[0].name, known[0].signature, wanted, "Restore it as what it was.")
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: object) -> Self: ...
+        def __set__(self, instance: object, value: Handle | None) -> None: ...
+
+
+_UNKNOWN = Signature((), VOID)
+
+
+class FunctionPointer(Handle, Generic[P, R]):
+    """A typed C function pointer. `FunctionPointer[[i32, f64], None]` is an annotation and a
+    constructor, which takes a Python, compiled, `Library`, cffi, ctypes or Numba function.
+
+    C gets `error` if the function raises: by default -1, NaN, or zero for other result types.
+    """
+
+    __slots__ = ()
+    _spelled: ClassVar[tuple[Any, ...]]
+    _known: ClassVar[Signature | None] = None
+
+    def __init__(self, function: Callable[P, R] | None = None, *, error: R | None = None) -> None:
+        self._function = resolve(function, self._signature(), error)
+
+    def __class_getitem__(cls, spelled: Any) -> Any:
+        return specialised(cls, spelled)
+
+    @classmethod
+    def _signature(cls, scope: Scope | None = None) -> Signature:
+        if not hasattr(cls, "_spelled"):
+            raise LayoutError(f"name its signature, as in {cls.__name__}[[i32, f64], None].")
+        if cls._known is None:
+            cls._known = signature_from(cls._spelled, scope)
+        return cls._known
+
+    @classmethod
+    def _pv_native_type(cls, scope: Scope | None) -> NativeType:
+        return CodePointer(cls._signature(scope))
+
+    @classmethod
+    def at(cls, address: Any) -> Self:
+        """The function at a raw address, which you vouch has this signature."""
+        return cls._holding(function_at(VOID_POINTER.point(address)[0], cls._signature()))
+
+    def erase(self) -> NonGenericFunctionPointer:
+        """Another holder of the same function, with its type erased."""
+        return NonGenericFunctionPointer._holding(self._live())
+
+    @property
+    def cffi(self) -> Any:
+        """The address as a cffi function pointer."""
+        return as_cffi(self._signature(), self.address)
+
+    @property
+    def ctypes(self) -> Any:
+        """The address as a ctypes function pointer."""
+        return as_ctypes(self._signature(), self.address)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        cls = type(self)
+        cls.__call__ = _make_call(cls._signature())  # type: ignore[method-assign]
+        return self(*args, **kwargs)
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: object) -> Self: ...
+        def __set__(self, instance: object, value: Callable[P, R] | None) -> None: ...
+
+
+def _make_call(signature: Signature) -> Any:
+    count = len(signature.parameters)
+    namespace = Namespace(call_checked=call_checked, signature=signature, names=range(1, count + 1))
+    lines = shortcut_lines(signature, namespace, "self._function.invoke")
+    lines.append(f"return call_checked(self._function, signature, names, {parameter_list(count)})")
+    call = define([f"def __call__(self, {parameter_list(count)}):", *indent(lines)], namespace)
+    call.__qualname__ = f"FunctionPointer{signature}"
+    return call
+
+
+def signature_from(spelled: tuple[Any, ...], scope: Scope | None) -> Signature:
+    parameters, result = spelled
+    if not isinstance(parameters, list | tuple):
+        raise LayoutError("list the parameters' types, as in [[i32, f64], None]. C has no `...`.")
+    return Signature([passed_type(each, scope) for each in parameters], passed_type(result, scope))
+
+
+_specialised = WeakTable()
+
+
+def specialised(generic: type[Any], spelled: Any) -> Any:
+    """The subclass of `generic` for one signature. Forward references wait until it is used."""
+    if not isinstance(spelled, tuple) or len(spelled) != 2:
+        raise LayoutError(f"expected {generic.__name__}[[parameter types], result type].")
+    try:
+        return class_for(generic, signature_from(spelled, None))
+    except Unresolved:
+        return type(generic.__name__, (generic,), {"__slots__": (), "_spelled": spelled})
+
+
+def class_for(generic: type[Any], signature: Signature) -> Any:
+    parameters = ", ".join(each.name for each in signature.parameters)
+    name = f"{generic.__name__}[[{parameters}], {signature.result.name}]"
+    for known in _specialised.objects(hash(signature)):
+        if (known.__base__, known._known, known.__name__) == (generic, signature, name):
+            return known
+    members = {"__slots__": (), "__module__": "pyvtable", "_spelled": (), "_known": signature}
+    cls = type(name, (generic,), members)
+    _specialised.add(hash(signature), cls)
+    return cls
+
+
+def function_at(address: int, signature: Signature) -> Function:
+    """The function behind an address from C: ours if we know it, so that it stays alive."""
+    if not address:
+        return NULL
+    known = functions_at(address)
+    fitting = (each for each in known if signature is _UNKNOWN or each.signature.fits(signature))
+    return next(fitting, None) or Function("a C function", signature, address, known or None)
+
+
+def resolve(target: Any, wanted: Signature, error: object = None) -> Function:
+    """Any kind of function as native code that fits `wanted`."""
+    try:
+        error_value = wanted.result.error_value(error)
+    except BAD_VALUE as problem:
+        located(problem, "error=")
+        raise
+    if target is None:
+        return NULL
+    if isinstance(target, NonGenericFunctionPointer):
+        return target.generic(class_for(FunctionPointer, wanted))._function  # type: ignore[no-any-return]
+    if isinstance(target, FunctionPointer):
+        function = target._live()
+        if function.address and not function.signature.fits(wanted):
+            raise misfit(function.name, function.signature, wanted)
+        if error is None or function.language != "Python":
+            return function
+        target = function.target
+    declared = declared_by(target)
+    if declared is not None:
+        return declared.implement(wanted, error_value)
+    foreign = foreign_function(target, wanted)
+    if foreign is not None:
+        return foreign if foreign.address else NULL
+    if not callable(target):
+        remedy = "Use .at(address) for a raw address." if isinstance(target, int) else ""
+        raise mismatch(f"a function of {wanted}", target, remedy)
+    return callback_for(target, conform(target, wanted), error_value)
+
+
+class CodePointer(Word):
+    """The native type of a function pointer. With no signature, it is an erased one."""
+
+    def __init__(
+        self, signature: Signature | None, *, borrowed: bool = False, optional: bool = False
+    ) -> None:
+        self.signature, self.borrowed, self.optional = signature, borrowed, optional
+        self.handle: type[Handle] = NonGenericFunctionPointer
+        if signature is not None:
+            self.handle = class_for(FunctionPointer, signature)
+        name = f"Borrowed[{self.handle.__name__}]" if borrowed else self.handle.__name__
+        super().__init__(name, ("()", signature and signature.key))
+
+    def point(self, value: Any) -> tuple[int, Function | None]:
+        if self.signature is not None:
+            function = resolve(value, self.signature)
+        elif value is None or isinstance(value, Handle):
+            function = NULL if value is None else value._live()
+        else:
+            raise mismatch(self.name, value, "Wrap it in a FunctionPointer[[...], R] first.")
+        return function.address, function if function.address else None
+
+    def find_keeper(self, raw: int) -> object:
+        return function_at(raw, self.signature or _UNKNOWN)
+
+    def to_c(self, value: Any, loan: Loan) -> int:
+        raw, function = self.point(value)
+        loan.kept.append(function)
+        if function is not None and not self.borrowed:
+            loan.handovers.append(functools.partial(_hand_over, value, function))
+        return raw
+
+    def from_c(self, raw: int, lease: Block) -> Handle | None:
+        return self._handle(function_at(raw, self.signature or _UNKNOWN))
+
+    def load(self, parent: View, address: int) -> Handle | None:
+        keeper = keeper_at(parent, address, self)
+        return self._handle(keeper if isinstance(keeper, Function) else NULL)
+
+    def _handle(self, function: Function) -> Handle | None:
+        return None if self.optional and function is NULL else self.handle._holding(function)
+
+    def show(self, parent: View, address: int) -> str:
+        return repr(self.load(parent, address)) if WORDS[address] else "None"
+
+    def accepts(self, passed: NativeType) -> bool:
+        if not isinstance(passed, CodePointer):
+            return False
+        if self.signature is None or passed.signature is None:
+            return self.signature is passed.signature
+        return passed.signature.fits(self.signature)
+
+    def agrees_with(self, python_type: object) -> bool:
+        return getattr(python_type, "__origin__", python_type) is collections.abc.Callable
+
+    def as_borrowed(self) -> NativeType:
+        return CodePointer(self.signature, borrowed=True, optional=self.optional)
+
+    def as_optional(self) -> NativeType:
+        return CodePointer(self.signature, borrowed=self.borrowed, optional=True)
+
+
+def _hand_over(value: object, function: Function) -> None:
+    if isinstance(value, Handle):
+        value._hand_over()
+    else:
+        add_gift(identity(value), value, function)
+
+
+generic_types[collections.abc.Callable] = lambda spelled, scope: CodePointer(
+    signature_from(spelled, scope)
+)

@@ -1,0 +1,86 @@
+"""A signature, compared by meaning, and its libffi description."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from pyvtable.core import ffi, lib
+from pyvtable.errors import LayoutError, SignatureError
+from pyvtable.lazy import lazy
+from pyvtable.types.base import Abi, NativeType
+
+_FFI_SCALARS = {
+    **{code: f"sint{8 << power}" for power, code in enumerate("bhiq")},
+    **{code: f"uint{8 << power}" for power, code in enumerate("BHIQ")},
+    "f": "float",
+    "d": "double",
+    "void": "void",
+}
+
+
+class Signature:
+    def __init__(self, parameters: Iterable[NativeType], result: NativeType) -> None:
+        self.parameters, self.result = tuple(parameters), result
+        self.key = (tuple(parameter.key for parameter in self.parameters), result.key)
+        if result.c_parameters != 1:
+            raise LayoutError(
+                f"{result.name} is two C values, so it cannot be a result. Return a pointer, and "
+                "wrap it with Array.at."
+            )
+        if sum(each.c_parameters for each in self.parameters) > lib.PV_MAX_PARAMETERS:
+            raise LayoutError(f"more than {lib.PV_MAX_PARAMETERS} C parameters. Pass a struct.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Signature) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"({', '.join(each.name for each in self.parameters)}) -> {self.result.name}"
+
+    @lazy
+    def abi(self) -> tuple[Abi, ...]:
+        """The result and then each C parameter."""
+        return tuple(part for each in (self.result, *self.parameters) for part in each.abi)
+
+    @lazy
+    def native(self) -> Any:
+        """The `pv_signature *`."""
+        return _native_signature(self.abi)
+
+    def fits(self, wanted: "Signature") -> bool:
+        """Whether a function with this signature may be called as a `wanted`."""
+        return (
+            len(self.parameters) == len(wanted.parameters)
+            and all(a.accepts(b) for a, b in zip(self.parameters, wanted.parameters, strict=True))
+            and wanted.result.accepts(self.result)
+        )
+
+
+def misfit(name: str, actual: object, wanted: Signature, remedy: str = "") -> SignatureError:
+    remedy = remedy or "Change one of them to match."
+    return SignatureError(f"{name} is {actual}, which does not fit {wanted}. {remedy}")
+
+
+def _immortal(ctype: str, initial: list[Any]) -> Any:
+    """Memory that outlives the interpreter, as the closures that point to it do."""
+    return ffi.new_allocator(lib.malloc)(ctype, initial)
+
+
+@functools.cache
+def _ffi_type(abi: Abi) -> Any:
+    if isinstance(abi, str):
+        return ffi.addressof(lib, f"ffi_type_{_FFI_SCALARS[abi]}")
+    size, align, members = abi
+    elements = _immortal("ffi_type *[]", [*map(_ffi_type, members), ffi.NULL])
+    return _immortal("ffi_type *", [size, align, lib.FFI_TYPE_STRUCT, elements])
+
+
+@functools.cache
+def _native_signature(abi: tuple[Abi, ...]) -> Any:
+    result, *parameters = map(_ffi_type, abi)
+    signature = lib.pv_signature_new(result, parameters, len(parameters))
+    if not signature:
+        raise MemoryError
+    return signature

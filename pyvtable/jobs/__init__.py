@@ -1,0 +1,1 @@
+"""Jobs: one function over many elements, in a native loop."""

@@ -1,0 +1,129 @@
+"""`each`, and how a job's arguments become the columns that the C loop reads."""
+
+import struct
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from pyvtable.errors import mismatch
+from pyvtable.memory.buffers import as_buffer, borrow
+from pyvtable.memory.loans import Loan
+from pyvtable.memory.view import View, lend
+from pyvtable.structs.array import Array, InlineArray
+from pyvtable.structs.slices import Slice
+from pyvtable.structs.struct_type import Copied
+from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import CSTR, copy_of_bytes
+from pyvtable.types.pointers import Pointer, whole
+from pyvtable.types.scalars import ALL_BITS, BOOL, F64, I64, Integer, Scalar, scalar_of_buffer
+
+T = TypeVar("T")
+
+
+class Each:
+    def __init__(self, items: Array[Any] | range) -> None:
+        self.items = items
+
+
+def each(items: Iterable[T]) -> T:
+    """Marks the argument that a job walks: an `Array`, a `range` or a one-dimensional buffer."""
+    if isinstance(items, Array | range):
+        return Each(items)  # type: ignore[return-value]
+    buffer = None if isinstance(items, View) else as_buffer(items)
+    element = None if buffer is None or buffer.ndim != 1 else scalar_of_buffer(buffer)
+    if buffer is None or element is None:
+        expected = "an Array, a range or a one-dimensional buffer of numbers"
+        raise mismatch(expected, items, "Make one with Array(T, items) or Array.from_buffer.")
+    array = InlineArray(element, len(buffer)).view(borrow(buffer))
+    array._stride = (buffer.strides or (element.size,))[0]
+    return Each(array)  # type: ignore[return-value]
+
+
+def infer_type(argument: object) -> NativeType | None:
+    """The type of a parameter that a Python function leaves unannotated."""
+    if isinstance(argument, Each):
+        items = argument.items
+        return I64 if isinstance(items, range) else _passing(items._pv_type.element, items)
+    if isinstance(argument, Array):
+        return Slice(argument._pv_type.element, argument._pv_place[2])
+    if isinstance(argument, View):
+        return Pointer(argument._pv_type, const=argument._pv_place[2], nullable=False)
+    known = ((bool, BOOL), (int, I64), (float, F64), (str, CSTR))
+    return next((kind for python_type, kind in known if isinstance(argument, python_type)), None)
+
+
+def _passing(element: NativeType, items: Array[Any]) -> NativeType:
+    kind = element.as_parameter()
+    return kind.as_const() if items._pv_place[2] else kind
+
+
+class Column(NamedTuple):
+    """As `pyvtable_column` in pyvtable.h."""
+
+    origin: int
+    stride: int = 0
+    stored: bool = False
+    required: bool = False
+
+
+class Use(NamedTuple):
+    """Memory that a job reaches through one argument."""
+
+    parameter: str
+    view: View
+    writes: bool
+    walks: bool
+
+
+def walked(
+    kind: NativeType, items: Array[Any] | range, name: str
+) -> tuple[list[Column], list[Use]]:
+    if isinstance(items, range):
+        if not isinstance(kind, Integer):
+            raise mismatch(
+                f"each(...) of {kind.name}", items, "Annotate the parameter as an integer."
+            )
+        for end in (items[0], items[-1]) if items else ():
+            kind.check(end)
+        return [Column(items.start & ALL_BITS, items.step if len(items) > 1 else 1)], []
+    element, _, stride = items._pv_elements()
+    by_reference = isinstance(kind, Pointer) and kind.may_point_to(element)
+    writes = by_reference and not getattr(kind, "const", False)
+    if not by_reference and not _takes_value(kind, _passing(element, items), element):
+        remedy = f"Make its elements {kind.name}, or annotate the parameter to match."
+        raise mismatch(f"each(...) of {kind.name}", items, remedy)
+    origin = lend(items, write=writes)
+    required = not by_reference and isinstance(kind, Pointer) and not kind.nullable
+    columns = [
+        Column(origin + 8 * part, stride, not by_reference, required)
+        for part in range(kind.c_parameters)
+    ]
+    return columns, [Use(name, items, writes, walks=True)]
+
+
+def _takes_value(kind: NativeType, passed: NativeType, element: NativeType) -> bool:
+    if isinstance(kind, Copied):
+        return kind.target is element
+    if element.is_aggregate:
+        return False
+    return (kind.as_optional() if isinstance(kind, Pointer) else kind).accepts(passed)
+
+
+def shared(kind: NativeType, value: Any, name: str, loan: Loan) -> tuple[list[Column], list[Use]]:
+    if isinstance(kind, Copied):  # each call copies it as it is then, as in the plain loop
+        kind.target.check_exact(value)
+        return [Column(lend(value, write=False), stored=True)], [Use(name, value, False, False)]
+    fits_an_element = isinstance(value, Array) and kind.accepts(
+        _passing(value._pv_type.element, value)
+    )
+    if fits_an_element and not getattr(kind, "nullable", False):
+        raise mismatch(kind.name, value, "Wrap it in each(...) to walk its elements.")
+    lent = len(loan.kept)
+    raw = kind.to_c(value, loan)
+    if isinstance(kind, Scalar):
+        cell = copy_of_bytes(struct.pack(kind.code, raw))
+        loan.kept.append(cell)
+        return [Column(cell._pv_place[0], stored=True)], []
+    view = value if isinstance(value, View) else loan.kept[-1] if len(loan.kept) > lent else None
+    writes = not getattr(kind, "const", kind is CSTR)
+    uses = [Use(name, whole(view), writes, walks=False)] if isinstance(view, View) else []
+    return [Column(part) for part in (raw if kind.c_parameters > 1 else [raw])], uses

@@ -1,0 +1,1 @@
+"""Who owns which bytes, and for how long."""

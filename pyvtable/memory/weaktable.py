@@ -1,0 +1,45 @@
+"""Several weakly held objects under each key, safe under threads and finalizers without a lock."""
+
+import weakref
+from typing import Any
+
+
+class Entry(weakref.ref[Any]):
+    """A weak reference that leaves its table when its object dies."""
+
+    __slots__ = ("key", "note", "table", "token")
+    key: int
+    note: Any
+    table: "WeakTable"
+    token: int
+
+
+class WeakTable(dict[int, dict[int, Entry]]):
+    """Maps a key to its entries, each under the id of its object."""
+
+    __slots__ = ()
+
+    def add(self, key: int, target: object, note: object = None) -> Entry:
+        entry = Entry(target, _forget)
+        entry.key, entry.note, entry.table, entry.token = key, note, self, id(target)
+        while True:
+            bucket = self.setdefault(key, {})
+            bucket[entry.token] = entry
+            if self.get(key) is bucket:  # or it was emptied and dropped in between
+                return entry
+
+    def entries(self, key: int) -> list[Entry]:
+        bucket = self.get(key)
+        return list(bucket.values()) if bucket else []
+
+    def objects(self, key: int) -> list[Any]:
+        return [target for entry in self.entries(key) if (target := entry()) is not None]
+
+
+def _forget(entry: Entry) -> None:
+    table, key = entry.table, entry.key
+    bucket = table.get(key)
+    if bucket is not None and bucket.pop(entry.token, None) is not None and not bucket:
+        del table[key]
+        if not table:
+            table.clear()  # a dict gives its memory back only here

@@ -1,0 +1,1 @@
+"""Struct classes, their slots, arrays of them, and casts between them."""

@@ -1,0 +1,152 @@
+"""Seeing the same bytes as another type, where that is safe."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, overload
+
+from pyvtable.errors import CastError, describe, mismatch
+from pyvtable.memory.buffers import as_buffer, borrow_dense
+from pyvtable.memory.view import View, admit, owner_of, place_within, require_dense
+from pyvtable.types.annotations import target_type
+from pyvtable.types.base import NativeType
+from pyvtable.types.pointers import real_type
+
+T = TypeVar("T")
+
+
+@overload
+def ref_to_ref(source: object, target: Callable[..., T]) -> T: ...
+@overload
+def ref_to_ref(source: object, target: object) -> Any: ...
+def ref_to_ref(source: object, target: object) -> Any:
+    """The same bytes as a struct class or an `Array[T]`. Writes show through both.
+
+    Raises `CastError` if the target is too large or misaligned, or if pointers or slots differ.
+    """
+    view = _require_view(source)
+    kind, const = target_type(target, None)
+    const = const or (kind.c_parameters > 1 and getattr(kind, "const", False))
+    return _reinterpret(view, 0, kind.filling, const)
+
+
+def downcast(source: object, target: Callable[..., T]) -> T:
+    """The object as the subclass `target`, if it is known to be one: anything made in Python is,
+    also after it has come back from C. Raises `CastError` otherwise."""
+    view = _require_view(source)
+    address = admit(view, write=False)
+    kind, real = target_type(target, None)[0], real_type(view)
+    if not kind.accepts(real):
+        known = view._pv_place[1].is_ours
+        remedy = "" if known else f" If you know better, use {kind.name}.at(addressof(obj))."
+        raise CastError(
+            f"expected a {kind.name}, but this is {'' if known else 'only known to be '}a "
+            f"{real.name}.{remedy}"
+        )
+    result: T = _as(view, address, real, const=False)
+    return result
+
+
+def _require_view(source: object) -> View:
+    if not isinstance(source, View):
+        raise mismatch("a struct or an array", source, "Use from_buffer for other objects' bytes.")
+    return source
+
+
+def _as(view: View, address: int, kind: NativeType, const: bool) -> Any:
+    place = place_within(view, address, const)
+    for known in (view, owner_of(view)):
+        if known._pv_type is kind and known._pv_place[:3] == place[:3]:
+            return known
+    return kind.view(place)
+
+
+def _reinterpret(view: View, offset: int, choose: Callable[[int], NativeType], const: bool) -> Any:
+    start, owner = admit(view, write=False), owner_of(view)
+    require_dense(view)
+    real = real_type(view)
+    kind = choose(_remaining(real.size, offset))
+    address = start + offset
+    known = real.find(offset, kind)
+    if known is None and real is view._pv_type and not _is_part(view, owner):
+        known = owner._pv_type.find(address - owner._pv_place[0], kind)
+    if known is None:
+        _check_fit(real.name, real.size - offset, address, kind)
+        _check_pointers(real, offset, kind)
+    return _as(view, address, kind, const)
+
+
+def _is_part(view: View, owner: View) -> bool:
+    """Whether `view` is a field or an element, so that its neighbours are not its to reach."""
+    return owner._pv_type.find(view._pv_place[0] - owner._pv_place[0], view._pv_type) is not None
+
+
+def _remaining(size: int, offset: int) -> int:
+    if not 0 <= offset <= size:
+        raise CastError(f"the offset must be 0 to {size}, not {describe(offset)}.")
+    return size - offset
+
+
+def _check_fit(source: str, size: int, address: int, kind: NativeType) -> None:
+    if kind.size > size:
+        raise CastError(
+            f"{kind.name} is {kind.size} bytes, and would reach past the {size} of {source}."
+        )
+    if address % kind.align and kind.size:
+        raise CastError(
+            f"{kind.name} must be aligned to {kind.align} bytes, and {source} is at {address:#x}. "
+            "Copy the bytes instead."
+        )
+    if getattr(kind, "python_fields", None):
+        raise CastError(f"{kind.name} has Py[...] fields, which {source} has no place for.")
+
+
+def _unit(kind: NativeType) -> NativeType:
+    """What repeats in an array."""
+    element: NativeType = getattr(kind, "element", kind)
+    return element
+
+
+def _pointers_within(kind: NativeType, start: int, size: int) -> Iterator[tuple[int, object]]:
+    unit = _unit(kind)
+    for base in range(start - start % unit.size, start + size, unit.size) if unit.pointers else ():
+        for offset, pointer in unit.pointers:
+            if start - getattr(pointer, "size", 8) < base + offset < start + size:
+                yield base + offset - start, pointer
+
+
+def _check_pointers(source: NativeType, offset: int, kind: NativeType) -> None:
+    for each in (source, kind):
+        if len(_unit(each).held) != len(_unit(each).pointers):
+            raise CastError(
+                f"cannot see {source.name} as {kind.name}: {_unit(each).name} has virtual methods, "
+                "so it casts only along its real ancestry."
+            )
+    size = min(kind.size, math.lcm(_unit(source).size, _unit(kind).size))  # then both repeat
+    ours, theirs = (dict(_pointers_within(*each, size)) for each in ((source, offset), (kind, 0)))
+    for at in sorted(ours.keys() | theirs.keys()):
+        if ours.get(at) != theirs.get(at):
+            raise CastError(
+                f"cannot see {source.name} as {kind.name}: at byte {at}, one has "
+                f"{ours.get(at, 'plain data')} and the other {theirs.get(at, 'plain data')}. "
+                "Pointers must match in offset and type."
+            )
+
+
+def view_of_buffer(source: object, offset: int, choose: Callable[[int], NativeType]) -> Any:
+    """`from_buffer`. `choose` gives the type for the number of bytes that there are."""
+    if isinstance(source, View):
+        return _reinterpret(source, offset, choose, const=False)
+    buffer = as_buffer(source)
+    if buffer is None:
+        raise mismatch("a buffer, such as a bytearray or a NumPy array", source)
+    address, block, const, owner = borrow_dense(buffer)
+    kind = choose(_remaining(buffer.nbytes, offset))
+    _check_fit("the buffer", buffer.nbytes - offset, address + offset, kind)
+    if _unit(kind).pointers:
+        raise CastError(
+            f"{_unit(kind).name} holds pointers or slots, which a buffer's bytes cannot vouch for. "
+            "Use .at(address) for one that C has made."
+        )
+    if owner is None:  # this view is the owner, and its block is no more than it
+        block.size = kind.size
+    return kind.view((address + offset, block, const, owner))

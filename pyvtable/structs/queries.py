@@ -1,0 +1,43 @@
+"""C's questions about types and objects."""
+
+from pyvtable.errors import LayoutError, mismatch, suggestion
+from pyvtable.memory.view import View, lend
+from pyvtable.structs.struct_type import StructType
+from pyvtable.types.annotations import target_type
+from pyvtable.types.base import NativeType
+
+
+def _type_of(thing: object) -> NativeType:
+    kind: NativeType = thing._pv_type if isinstance(thing, View) else target_type(thing, None)[0]
+    return kind
+
+
+def sizeof(thing: object) -> int:
+    """The bytes in a native type, a struct or an array."""
+    return _type_of(thing).size
+
+
+def alignof(thing: object) -> int:
+    """The alignment of a native type, a struct or an array."""
+    return _type_of(thing).align
+
+
+def offsetof(struct: object, name: str) -> int:
+    """Where a field or a virtual method's slot lies in a struct."""
+    kind = _type_of(struct)
+    if not isinstance(kind, StructType):
+        raise LayoutError(f"expected a Struct class, got {kind.name}.")
+    offsets = {field.name: field.offset for field, _ in kind.layout.native_fields()}
+    offsets |= {slot.name: slot.offset for slot in kind.layout.slots.values()}
+    if name not in offsets:
+        raise AttributeError(
+            f"{kind.name} has no native field {name!r}. {suggestion(name, offsets)}"
+        )
+    return offsets[name]
+
+
+def addressof(thing: object) -> int:
+    """The address of a struct, an array or a `Ptr`'s target, valid while that object lives."""
+    if not isinstance(thing, View):
+        raise mismatch("a struct, an array or a Ptr", thing)
+    return lend(thing, write=False)

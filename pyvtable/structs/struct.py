@@ -1,0 +1,235 @@
+"""`Struct`, the base class."""
+
+import abc
+import contextlib
+import functools
+import inspect
+import reprlib
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+
+from pyvtable.errors import LayoutError, suggestion
+from pyvtable.memory.block import FOREIGN
+from pyvtable.memory.holds import bytes_of
+from pyvtable.memory.raw import read
+from pyvtable.memory.view import View, admit, lend
+from pyvtable.structs.casts import view_of_buffer
+from pyvtable.structs.layout import MISSING, Field
+from pyvtable.structs.struct_type import IncompleteStructType, StructType
+from pyvtable.types.annotations import Scope, Unresolved
+from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import for_ctypes, locate
+from pyvtable.types.pointers import reach, real_type
+
+_class_attribute = type.__getattribute__
+
+
+class StructMeta(abc.ABCMeta):
+    def __new__(
+        meta,
+        name: str,
+        bases: tuple[type, ...],
+        namespace: dict[str, Any],
+        /,
+        *,
+        kw_only: bool = False,
+        **options: Any,
+    ) -> "StructMeta":
+        scope = Scope.of_caller()
+        scope.names = {key: value for key, value in namespace.items() if key[:1].isupper()}
+        kind = IncompleteStructType(_native_base(name, bases), scope, kw_only)
+        namespace = {"__slots__": (), **namespace, "_pv_type": kind, "_pv_setters": kind.setters}
+        if namespace["__slots__"]:
+            raise LayoutError(f"{name} cannot have __slots__. Declare `name: Py[...]` fields.")
+        if "__del__" in namespace:
+            namespace["__del__"] = _for_owners_only(namespace["__del__"])
+        cls = super().__new__(meta, name, bases, namespace, **options)
+        with contextlib.suppress(Unresolved):
+            kind.complete()
+        return cls
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(cls, name):
+            # `Class.method` runs that class's function, where `obj.method` calls the slot.
+            method = _class_attribute(cls, "_pv_type").methods.get(name)
+            return _class_attribute(cls, name) if method is None else method.direct
+
+    def __setattr__(cls, name: str, value: object) -> None:
+        kind: StructType = _class_attribute(cls, "_pv_type")
+        if name in kind.methods or name in kind.setters:
+            raise AttributeError(
+                f"{kind.name}.{name} is part of a native layout, which is fixed once the class is "
+                "defined. Override it in a subclass."
+            )
+        super().__setattr__(name, value)
+
+    # Only real subclasses have the layout, so ABC.register has no say.
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+    @property
+    def __signature__(cls) -> inspect.Signature | None:
+        if cls.__init__ is not Struct.__init__:  # type: ignore[misc]
+            return None
+        fields = _class_attribute(cls, "_pv_type").layout.fields.values()
+        return inspect.Signature(sorted(map(_as_parameter, fields), key=lambda each: each.kind))
+
+
+def _as_parameter(field: Field) -> inspect.Parameter:
+    how = (
+        inspect.Parameter.KEYWORD_ONLY if field.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+    )
+    default = ... if field.default is MISSING else field.default
+    return inspect.Parameter(field.name, how, default=default, annotation=field.kind or MISSING)
+
+
+def _native_base(name: str, bases: tuple[type, ...]) -> StructType | None:
+    structs: list[Any] = [base for base in bases if isinstance(base, StructMeta)]
+    deepest = [base for base in structs if all(issubclass(base, other) for other in structs)]
+    if structs and not deepest:
+        names = " and ".join(base.__name__ for base in structs)
+        raise LayoutError(f"{name} has one native base, not {names}. Make the others fields.")
+    return deepest[0]._pv_type if structs else None
+
+
+def _for_owners_only(finalizer: Any) -> Any:
+    @functools.wraps(finalizer)
+    def finalize(self: View) -> None:
+        place = getattr(self, "_pv_place", None)
+        if place is not None and place[3] is None and place[1].is_ours:
+            finalizer(self)
+
+    return finalize
+
+
+@dataclass_transform()
+class Struct(View, metaclass=StructMeta):
+    """A C struct. Its annotations are its fields, and it reads like a dataclass."""
+
+    _pv_type: ClassVar[StructType]  # type: ignore[misc]
+    _pv_setters: ClassVar[dict[str, Any]]
+
+    def __new__(cls, /, *args: object, **kwargs: object) -> Self:
+        struct: Self = _class_attribute(cls, "_pv_type").instantiate()
+        return struct
+
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
+        kind = self._pv_type
+        if len(args) > len(kind.positional):
+            raise TypeError(
+                f"{kind.name}() takes at most {len(kind.positional)} positional arguments "
+                f"({', '.join(kind.positional)}), but got {len(args)}."
+            )
+        for name, value in zip(kind.positional, args, strict=False):
+            if name in kwargs:
+                raise TypeError(f"{kind.name}() got {name} both by position and by name.")
+            kind.setters[name](self, value)
+        for name, value in kwargs.items():
+            if name not in kind.setters:
+                raise TypeError(
+                    f"{kind.name} has no field {name!r}. {suggestion(name, kind.setters)}"
+                )
+            kind.setters[name](self, value)
+        if hasattr(self, "__post_init__"):
+            self.__post_init__()
+
+    @classmethod
+    def _pv_native_type(cls, scope: Scope | None) -> NativeType:
+        return cls._pv_type
+
+    @classmethod
+    def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
+        """A view of another object's bytes, which it keeps alive. Read-only stays read-only."""
+        struct: Self = view_of_buffer(buffer, offset, lambda size: cls._pv_type)
+        return struct
+
+    @classmethod
+    def at(cls, address: Any) -> Self:
+        """The struct at a raw address, which you vouch for unless Python made what is there."""
+        raw, const, lease, _keeper = locate(address)
+        if not raw:
+            raise ValueError(f"there is no {cls.__name__} at NULL. Check the pointer first.")
+        struct: Self = reach(raw, cls._pv_type, const, lease or FOREIGN)
+        return struct
+
+    @property
+    def _as_parameter_(self) -> object:
+        return for_ctypes(lend(self, write=False))
+
+    def __bytes__(self) -> bytes:
+        admit(self, write=False)
+        return bytes_of(self)
+
+    def __copy__(self) -> Self:
+        real: Any = real_type(self)
+        twin: Self = real.copy(self)
+        return twin
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        assert isinstance(other, Struct)
+        return all(_same(self, other, field) for field in self._pv_type.layout.fields.values())
+
+    def __repr__(self) -> str:
+        address, block, _, _ = self._pv_place
+        kind = self._pv_type
+        if block.expired:
+            return f"<expired {kind.name}>"
+        admit(self, write=False)
+        native = kind.layout.native_fields()
+        shown = [f"{field.name}={its.show(self, address + field.offset)}" for field, its in native]
+        return f"{kind.name}({', '.join(shown + _python_fields_shown(self))})"
+
+    if TYPE_CHECKING:
+
+        def _pv_is_struct(self) -> None: ...
+    else:
+
+        def __setattr__(self, name, value):
+            try:
+                setter = self._pv_setters[name]
+            except KeyError:
+                setter = None
+            if setter is None:
+                _set_other(self, name, value)
+            else:
+                setter(self, value)
+
+
+@reprlib.recursive_repr()
+def _python_fields_text(struct: Struct) -> str:
+    values = (
+        (each.name, getattr(struct, each.name, MISSING)) for each in struct._pv_type.python_fields
+    )
+    return ", ".join(f"{name}={value!r}" for name, value in values if value is not MISSING)
+
+
+def _python_fields_shown(struct: Struct) -> list[str]:
+    text = _python_fields_text(struct)
+    return [text] if text else []
+
+
+def _same(left: Struct, right: Struct, field: Field) -> bool:
+    if field.kind is not None and field.kind.held and not field.kind.is_aggregate:
+        words = (
+            read(admit(each, write=False) + field.offset, field.kind.size) for each in (left, right)
+        )
+        if next(words) == next(words):  # without following them, as targets may form cycles
+            return True
+    return bool(getattr(left, field.name, MISSING) == getattr(right, field.name, MISSING))
+
+
+def _set_other(struct: Struct, name: str, value: object) -> None:
+    kind = struct._pv_type
+    if name in kind.methods:
+        raise AttributeError(
+            f"{kind.name}.{name} is a virtual method. Override it in a subclass, or use a "
+            "FunctionPointer field for a function that changes."
+        )
+    if not hasattr(inspect.getattr_static(struct, name, None), "__set__"):
+        raise AttributeError(
+            f"{kind.name} has no field {name!r}. {suggestion(name, kind.setters)} Declare "
+            f"`{name}: Py[...]` for an attribute that only Python sees."
+        )
+    object.__setattr__(struct, name, value)

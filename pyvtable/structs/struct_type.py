@@ -1,0 +1,317 @@
+"""The native type of a Struct class, and of one passed by value."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from pyvtable.errors import LayoutError, mismatch
+from pyvtable.functions.definition import Definition
+from pyvtable.functions.function import declared_by
+from pyvtable.lazy import lazy
+from pyvtable.memory.block import Block
+from pyvtable.memory.holds import PointerKind, adopt, gather, scatter
+from pyvtable.memory.loans import Loan
+from pyvtable.memory.overwrites import contents_of, is_watched, replace, watch
+from pyvtable.memory.raw import WORDS, read, write
+from pyvtable.memory.view import Place, View, admit, new_blank, place_within, set_place
+from pyvtable.structs.accessors import Setter, accessors, quick_setattr
+from pyvtable.structs.array import InlineArray
+from pyvtable.structs.layout import MISSING, Layout, lay_out
+from pyvtable.structs.virtuals import Method, Slot, declare_methods, receiver_of
+from pyvtable.types.annotations import Scope
+from pyvtable.types.base import Abi, NativeType
+from pyvtable.types.pointers import Pointer, real_type
+
+LARGEST_BY_VALUE = 1 << 16  # it is copied onto a thread's stack
+LARGEST_IN_REGISTERS = 64  # beyond this, no ABI looks at a struct's members
+
+_completing = threading.RLock()
+
+
+class StructType(NativeType):
+    """Its layout is made by `complete`, which forward references put off until first use."""
+
+    is_aggregate = True
+    cls: Any
+    layout: Layout
+
+    def __init__(self, base: "StructType | None", scope: Scope, kw_only: bool) -> None:
+        self.base, self.kw_only = base, kw_only
+        self.scope: Scope | None = scope
+        self.methods: dict[str, Method] = {}
+        self.setters: dict[str, Setter] = {}
+        self._added_slots: list[Slot] | None = None
+        self._in_progress = False
+
+    def __set_name__(self, cls: type, attribute: str) -> None:
+        self.cls, self.key, self.name = cls, cls, cls.__name__
+
+    @lazy
+    def depth(self) -> int:  # type: ignore[override]
+        return 1 + max((kind.depth for _, kind in self.layout.native_fields()), default=0)
+
+    @lazy
+    def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
+        return self.layout.pointers()
+
+    def declare(self) -> list[Slot]:
+        """Gives the class its virtual methods, which needs no annotation to be resolved."""
+        if self._added_slots is None:
+            inherited = self.base.methods if self.base else {}
+            self.methods, self._added_slots = declare_methods(self, inherited)
+            for name, method in self.methods.items():
+                type.__setattr__(self.cls, name, method.entry)
+        return self._added_slots
+
+    def complete(self) -> None:
+        with _completing:
+            if self.scope is None:
+                return
+            if self._in_progress:
+                raise LayoutError(f"{self.name} cannot contain itself. Use Ptr[{self.name}].")
+            self._in_progress = True
+            try:
+                self._complete(self.scope)
+            finally:
+                self._in_progress = False
+            self.scope, self.__class__ = None, StructType
+
+    def _complete(self, scope: Scope) -> None:
+        added = self.declare()
+        scope.names[self.name] = self.cls
+        layout = lay_out(
+            self.cls, self.base.layout if self.base else Layout(), added, scope, self.kw_only
+        )
+        for method in self.methods.values():
+            method.check(scope, introduces=method.slot in added)
+        for definition, receiver in self._native_plain_methods():
+            definition.join_class(receiver, scope.around(definition.source))
+            definition.signature()
+        self._install_fields(layout)
+        self.size, self.align, self.format = layout.size, layout.align, layout.format()
+        self.layout = layout
+
+    def _native_plain_methods(self) -> Iterator[tuple[Definition, list[Pointer]]]:
+        for value in vars(self.cls).values():
+            is_static = isinstance(value, staticmethod)
+            functions = (value.fget, value.fset) if isinstance(value, property) else (value,)
+            for function in (value.__func__,) if is_static else functions:
+                definition = declared_by(function)
+                if isinstance(definition, Definition):
+                    yield definition, [] if is_static else [receiver_of(self, function)]
+
+    def _install_fields(self, layout: Layout) -> None:
+        for name, field in layout.fields.items():
+            getter, self.setters[name] = accessors(self.name, field)
+            type.__setattr__(self.cls, name, property(getter, self.setters[name]))
+        self.positional = tuple(name for name, each in layout.fields.items() if not each.kw_only)
+        self.python_fields = [each for each in layout.fields.values() if each.kind is None]
+        if "__match_args__" not in vars(self.cls):
+            type.__setattr__(self.cls, "__match_args__", self.positional)
+        if self.base and len(layout.fields) > len(self.base.layout.fields):
+            self._install_special_methods(layout)
+
+    def _install_special_methods(self, layout: Layout) -> None:
+        root = self
+        while root.base is not None:
+            root = root.base
+        # Like a dataclass, a class that adds fields takes them all, whatever its base takes.
+        if "__init__" not in vars(self.cls):
+            type.__setattr__(self.cls, "__init__", root.cls.__init__)
+        general, inherited = root.cls.__setattr__, self.cls.__setattr__
+        if getattr(inherited, "__globals__", {}).get("general", inherited) is general:
+            type.__setattr__(
+                self.cls, "__setattr__", quick_setattr(layout.fields.values(), general)
+            )
+
+    # Making and copying objects.
+
+    def view(self, place: Place) -> Any:
+        struct = new_blank(self.cls)
+        set_place(struct, place)
+        return struct
+
+    def new(self) -> Any:
+        struct = super().new()
+        if self.python_fields:
+            struct._pv_place[1].attributes = {}
+        return struct
+
+    def instantiate(self) -> Any:
+        data = self._prototype[1]
+        struct = self.new()
+        address, block, _, _ = struct._pv_place
+        write(address, data)
+        for field in self.python_fields:
+            if field.default_factory is not None:
+                block.attributes[field.name] = field.default_factory()
+        return struct
+
+    @lazy
+    def _prototype(self) -> tuple[View, bytes]:
+        """An object with every default and slot in place. It keeps the defaults' targets alive."""
+        self._check_concrete()
+        prototype = InlineArray(self, 1).new()  # not an instance, which might have a __del__
+        address = prototype._pv_place[0]
+        for field, kind in self.layout.native_fields():
+            if field.default is not MISSING:
+                kind.store(prototype, address + field.offset, field.default)
+            elif (blank := kind.blank()) is not None:
+                write(address + field.offset, blank)
+        for method in self.methods.values():
+            WORDS[address + method.slot.offset] = method.function.address
+        return prototype, read(address, self.size)
+
+    def blank(self) -> bytes | None:
+        data = self._prototype[1]
+        return data if data.count(0) != len(data) else None
+
+    def _check_concrete(self) -> None:
+        missing = sorted(self.cls.__abstractmethods__)
+        if missing:
+            raise LayoutError(
+                f"{self.name} is abstract: it lacks {', '.join(missing)}. Use a subclass that has "
+                f"them, or hold subclasses in a PolyArray or behind a Ptr[{self.name}]."
+            )
+
+    def check_storable(self) -> None:
+        self.complete()
+        self._check_concrete()
+        if self.python_fields:
+            raise LayoutError(
+                f"{self.name}.{self.python_fields[0].name} is Py[...], with no native storage, "
+                f"so a {self.name} cannot be held by value. Use Ptr[{self.name}]."
+            )
+
+    def check_exact(self, value: object) -> View:
+        """`value`, if copying `size` bytes of it copies all of it."""
+        if not isinstance(value, View) or not isinstance(value, self.cls):
+            raise mismatch(f"a {self.name}", value)
+        address = admit(value, write=False)
+        real = real_type(value)
+        if real is not self:
+            raise TypeError(
+                f"expected exactly a {self.name}, got a {real.name}, which a copy would slice. "
+                f"Hold subclasses in a PolyArray, or behind a Ptr[{self.name}]."
+            )
+        if value._pv_place[1].storage is None and not self._has_own_slots(address):
+            raise TypeError(
+                f"this {self.name} is C's, and its slots show that it is really some subclass, "
+                f"which a copy would slice. Keep it behind a Ptr[{self.name}]."
+            )
+        return value
+
+    def _has_own_slots(self, address: int) -> bool:
+        methods = self.methods.values()
+        return all(WORDS[address + each.slot.offset] == each.function.address for each in methods)
+
+    def copy(self, struct: View) -> Any:
+        whole = self.check_exact(self.view(place_within(struct, struct._pv_place[0])))
+        twin = self.new()
+        scatter(twin, gather(whole))
+        if self.python_fields:
+            twin._pv_place[1].attributes.update(struct._pv_place[1].attributes or {})
+        return twin
+
+    # As a field, and in a signature.
+
+    def load(self, parent: View, address: int) -> Any:
+        return watch(self.view(place_within(parent, address)))
+
+    def store(self, parent: View, address: int, value: Any) -> None:
+        contents = contents_of(self.check_exact(value))
+        replace(
+            self.view(place_within(parent, address)), contents, parent, moving=is_watched(value)
+        )
+
+    def find(self, offset: int, wanted: NativeType) -> NativeType | None:
+        if offset == 0 and wanted.accepts(self):
+            return self
+        for field, kind in self.layout.native_fields():
+            if field.offset <= offset < field.offset + kind.size:
+                return kind.find(offset - field.offset, wanted)
+        return None
+
+    def accepts(self, passed: NativeType) -> bool:
+        return passed is self or (
+            isinstance(passed, StructType) and issubclass(passed.cls, self.cls)
+        )
+
+    def as_parameter(self) -> NativeType:
+        return Pointer(self, nullable=False)
+
+    def by_value(self) -> NativeType:
+        return Copied(self)
+
+    @property
+    def abi(self) -> tuple[Abi, ...]:  # type: ignore[override]
+        layout = self.layout
+        if self.size > LARGEST_IN_REGISTERS:
+            return ((self.size, self.align, ("B",)),)
+        # The base is a member of its own, so that libffi leaves its tail padding alone.
+        start = self.base.size if self.base else 0
+        parts: list[tuple[int, Iterator[Abi]]] = [
+            (slot.offset, iter(["Q"])) for slot in layout.slots.values()
+        ]
+        parts += [(field.offset, kind.members()) for field, kind in layout.native_fields()]
+        own = sorted((part for part in parts if part[0] >= start), key=lambda part: part[0])
+        members = [
+            *(self.base.abi if self.base and start else ()),
+            *(m for _, ms in own for m in ms),
+        ]
+        return ((self.size, self.align, tuple(members)),) if self.size else ()
+
+
+class IncompleteStructType(StructType):
+    """A StructType until it is complete. Apart, because a `__getattr__` slows every attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("layout", "size", "align", "format", "positional", "python_fields"):
+            raise AttributeError(name)
+        self.complete()
+        return vars(self)[name]
+
+    def view(self, place: Place) -> Any:
+        self.complete()
+        return self.view(place)
+
+
+class Copied(NativeType):
+    """`ByValue[T]`."""
+
+    is_aggregate = True
+
+    def __init__(self, target: StructType) -> None:
+        self.target = target
+        self.name, self.key = f"ByValue[{target.name}]", ("value", target.key)
+        if target.scope is None:
+            self._check()
+
+    def _check(self) -> None:
+        self.target.check_storable()
+        if not 0 < self.target.size <= LARGEST_BY_VALUE:
+            raise LayoutError(f"{self.name} must be 1 byte to 64 KiB. Pass it by reference.")
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self.target.size
+
+    @property
+    def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
+        return self.target.held
+
+    @property
+    def abi(self) -> tuple[Abi, ...]:  # type: ignore[override]
+        self._check()
+        return self.target.abi
+
+    def to_c(self, value: Any, loan: Loan) -> bytes:
+        data, keepers = gather(self.target.check_exact(value))
+        loan.kept += [keeper for _, keeper in keepers]
+        return data
+
+    def from_c(self, raw: bytes, lease: Block) -> Any:
+        struct = self.target.new()
+        write(struct._pv_place[0], raw)
+        adopt(struct)
+        return struct

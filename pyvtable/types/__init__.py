@@ -1,0 +1,1 @@
+"""What a native type is: one description serves fields, signatures, buffers and jobs."""

@@ -1,0 +1,206 @@
+"""From what a user writes to a NativeType."""
+
+import collections.abc
+import enum
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, ForwardRef, TypeVar
+
+from pyvtable.errors import LayoutError
+from pyvtable.types import scalars
+from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.cell import Ptr
+from pyvtable.types.opaque import CSTR, VOID_POINTER
+from pyvtable.types.pointers import Pointer
+
+T = TypeVar("T")
+
+
+class Marker:
+    """Tags `int` or `float` with a native type. `typing` would merge two equal tags."""
+
+    def __init__(self, kind: NativeType) -> None:
+        self.kind = kind
+
+    def __repr__(self) -> str:
+        return self.kind.name
+
+
+class Qualifier(enum.Enum):
+    CONST = "Const"
+    BY_VALUE = "ByValue"
+    BORROWED = "Borrowed"
+    PYTHON = "Py"
+    OPTIONAL = "| None"
+
+
+i8 = Annotated[int, Marker(scalars.I8)]
+i16 = Annotated[int, Marker(scalars.I16)]
+i32 = Annotated[int, Marker(scalars.I32)]
+i64 = Annotated[int, Marker(scalars.I64)]
+u8 = Annotated[int, Marker(scalars.U8)]
+u16 = Annotated[int, Marker(scalars.U16)]
+u32 = Annotated[int, Marker(scalars.U32)]
+u64 = Annotated[int, Marker(scalars.U64)]
+isize = Annotated[int, Marker(scalars.ISIZE)]
+usize = Annotated[int, Marker(scalars.USIZE)]
+f32 = Annotated[float, Marker(scalars.F32)]
+f64 = Annotated[float, Marker(scalars.F64)]
+CStr = Annotated[str, Marker(CSTR)]
+VoidPtr = Annotated[Any, Marker(VOID_POINTER)]
+Const = Annotated[T, Qualifier.CONST]
+ByValue = Annotated[T, Qualifier.BY_VALUE]
+Borrowed = Annotated[T, Qualifier.BORROWED]
+Py = Annotated[T, Qualifier.PYTHON]
+
+_CHOICES = {
+    int: "i8, i16, i32, i64, u8, u16, u32, u64, isize or usize",
+    float: "f32 or f64",
+    str: "CStr",
+    bytes: "Const[Array[u8]], CStr or VoidPtr",
+}
+
+# How the layers above add `Array[T]` and `Callable[...]`: origin -> f(arguments, scope).
+generic_types: dict[object, Callable[[tuple[Any, ...], "Scope"], NativeType]] = {}
+
+
+class Unresolved(LayoutError):
+    """An annotation names something that is not defined yet."""
+
+
+class Scope:
+    """Where the names in a string annotation are looked up."""
+
+    def __init__(self, globals_: dict[str, Any], frame: types.FrameType | None = None) -> None:
+        self.globals = globals_
+        self.frame = frame  # of the function that holds the definition, which may define more yet
+        self.names: dict[str, Any] = {}
+
+    @classmethod
+    def of_caller(cls) -> "Scope":
+        """The scope of the nearest code that is not pyvtable's own machinery."""
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(_MACHINERY):
+            frame = frame.f_back
+        return cls(frame.f_globals, frame)
+
+    def around(self, function: Any) -> "Scope":
+        """This scope, with the globals of a function that may come from another module."""
+        scope = Scope(getattr(inspect.unwrap(function), "__globals__", self.globals), self.frame)
+        scope.names = self.names
+        return scope
+
+    def _locals(self) -> dict[str, Any]:
+        if self.frame is None or (snapshot := self.frame.f_locals) is self.frame.f_globals:
+            return self.names
+        names = {**snapshot, **self.names}
+        if type(snapshot) is dict and self.frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            snapshot.clear()  # before 3.13 it stays on the frame, and keeps deleted locals alive
+        return names
+
+    def evaluate(self, text: str) -> object:
+        try:
+            return eval(text, self.globals, self._locals())
+        except NameError as error:
+            raise Unresolved(f"{error}. Define or import it before this is first used.") from None
+
+
+_MACHINERY = (
+    *(f"pyvtable.{layer}." for layer in ("types", "functions", "structs", "jobs")),
+    "typing",
+    "<pyvtable",
+)
+
+
+def peel(annotation: object, scope: Scope | None) -> tuple[Any, set[Qualifier]]:
+    """An annotation's core, and the qualifiers around it."""
+    qualifiers: set[Qualifier] = set()
+    while Qualifier.PYTHON not in qualifiers:
+        origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+        if isinstance(annotation, ForwardRef):
+            annotation = annotation.__forward_arg__
+        elif isinstance(annotation, str):
+            annotation = (scope or Scope.of_caller()).evaluate(annotation)
+        elif origin is Annotated:
+            qualifiers.update(tag for tag in arguments if isinstance(tag, Qualifier))
+            annotation = next((tag for tag in arguments if isinstance(tag, Marker)), arguments[0])
+        elif origin in _UNIONS and len(arguments) == 2 and type(None) in arguments:
+            qualifiers.add(Qualifier.OPTIONAL)
+            annotation = arguments[arguments[0] is type(None)]
+        elif type(annotation).__name__ == "TypeAliasType":
+            annotation = annotation.__value__  # type: ignore[attr-defined]
+        else:
+            break
+    return annotation, qualifiers
+
+
+_UNIONS = (typing.Union, types.UnionType)
+
+
+def _core_type(core: Any, scope: Scope | None) -> NativeType:
+    origin = typing.get_origin(core)
+    if isinstance(core, Marker):
+        return core.kind
+    if core is None or core is type(None):
+        return VOID
+    if core is bool:
+        return scalars.BOOL
+    if origin is Ptr:
+        target, const = target_type(core.__args__[0], scope)
+        return Pointer(target, const=const)
+    if origin in generic_types:
+        return generic_types[origin](typing.get_args(core), scope or Scope.of_caller())
+    describe_itself = getattr(core, "_pv_native_type", None) if isinstance(core, type) else None
+    if describe_itself is not None:
+        kind: NativeType = describe_itself(scope)
+        return kind
+    if isinstance(core, collections.abc.Hashable) and core in _CHOICES:
+        raise LayoutError(f"{core.__name__} has no fixed C type. Use {_CHOICES[core]}.")
+    name = core.__name__ if isinstance(core, type) and origin is None else repr(core)
+    raise LayoutError(
+        f"{name} is not a native type. Use a scalar such as i32, a Struct, Array[T], Ptr[T], CStr, "
+        "VoidPtr or FunctionPointer[[...], R], or Py[...] for a field that only Python sees."
+    )
+
+
+def _refuse(qualifiers: set[Qualifier], refused: tuple[Qualifier, ...], remedy: str) -> None:
+    for qualifier in refused:
+        if qualifier in qualifiers:
+            raise LayoutError(f"{qualifier.value}[...] {remedy}")
+
+
+def target_type(annotation: object, scope: Scope | None) -> tuple[NativeType, bool]:
+    """The `T` of `Ptr[T]` or `Array[T]`, and whether it is `Const`."""
+    core, qualifiers = peel(annotation, scope)
+    _refuse(qualifiers, (Qualifier.PYTHON,), "is only for a field of a Struct.")
+    _refuse(qualifiers, (Qualifier.BY_VALUE, Qualifier.BORROWED), "is only for signatures.")
+    kind = _core_type(core, scope)
+    if kind is VOID:
+        kind.check_storable()
+    if Qualifier.OPTIONAL in qualifiers:
+        kind = kind.as_optional()
+    return kind, Qualifier.CONST in qualifiers
+
+
+def field_type(annotation: object, scope: Scope | None = None) -> NativeType:
+    """The type of a value in memory."""
+    kind, const = target_type(annotation, scope)
+    if const and (kind.is_aggregate or not kind.pointers):
+        raise LayoutError(f"a field cannot be Const. Use {kind.name} or Ptr[Const[{kind.name}]].")
+    return kind.as_const() if const else kind
+
+
+def passed_type(annotation: object, scope: Scope | None) -> NativeType:
+    """The type of a parameter or a result."""
+    core, qualifiers = peel(annotation, scope)
+    _refuse(qualifiers, (Qualifier.PYTHON,), "cannot pass through C. Pass a Struct that holds it.")
+    kind = _core_type(core, scope)
+    kind = kind.by_value() if Qualifier.BY_VALUE in qualifiers else kind.as_parameter()
+    if Qualifier.CONST in qualifiers:
+        kind = kind.as_const()
+    if Qualifier.OPTIONAL in qualifiers:
+        kind = kind.as_optional()
+    return kind.as_borrowed() if Qualifier.BORROWED in qualifiers else kind

@@ -1,0 +1,43 @@
+"""Builds the C core. Everything else about the package is in pyproject.toml."""
+
+import tempfile
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError
+
+SYSTEM_NEEDS = [
+    ("a C compiler", "stddef.h", "apt install gcc` or `dnf install gcc"),
+    ("libffi's headers", "ffi.h", "apt install libffi-dev` or `dnf install libffi-devel"),
+]
+
+
+class BuildCore(build_ext):
+    def build_extensions(self) -> None:
+        for need, header, commands in SYSTEM_NEEDS:
+            if not self.can_include(header):
+                raise SystemExit(f"pyvtable needs {need} to build. Try `{commands}`.")
+        super().build_extensions()
+
+    def can_include(self, header: str) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            probe = Path(folder, "probe.c")
+            probe.write_text(f"#include <{header}>\n")
+            try:
+                self.compiler.compile([str(probe)], output_dir=folder)
+            except (CCompilerError, ExecError, OSError):
+                return False
+        return True
+
+    def run(self) -> None:
+        # Python started in the checkout imports the source folder, so the core goes there too.
+        self.inplace = True
+        super().run()
+
+
+setup(
+    cffi_modules=["build_ffi.py:builder"],
+    cmdclass={"build_ext": BuildCore},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,91 @@
+"""Real compilers and real subprocesses, for the tests."""
+
+import functools
+import gc
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+import tracemalloc
+from pathlib import Path
+
+import pyvtable
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+_folder = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def compile_library(source, compiler="cc", suffix=".c"):
+    stem = Path(tempfile.mkdtemp(dir=_folder.name), "library")
+    stem.with_suffix(suffix).write_text(source)
+    flags = ["-O2", "-fwrapv", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"]
+    includes = [f"-I{pyvtable.get_include()}", f"-I{ROOT / 'native'}"]
+    command = [compiler, *flags, *includes, stem.with_suffix(suffix), "-o", stem.with_suffix(".so")]
+    subprocess.run(command, check=True)
+    return str(stem.with_suffix(".so"))
+
+
+def c_library(source):
+    return pyvtable.Library(compile_library(source))
+
+
+def host_path():
+    """tests/c/host.c, built once: subprocesses inherit the path."""
+    if "PYVTABLE_TEST_HOST" not in os.environ:
+        os.environ["PYVTABLE_TEST_HOST"] = compile_library((TESTS / "c" / "host.c").read_text())
+    return os.environ["PYVTABLE_TEST_HOST"]
+
+
+def _start(script, **environment):
+    host_path()
+    path = Path(tempfile.mkdtemp(dir=_folder.name), "script.py")
+    path.write_text("from pyvtable import *\n" + textwrap.dedent(script))
+    environment = {**os.environ, "PYTHONPATH": str(TESTS), **environment}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, path], env=environment, text=True, **pipes)
+
+
+def _finish(process):
+    try:
+        output, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (0, ""), output + errors
+    return output.strip()
+
+
+def run_script(script, **environment):
+    """What a script prints. It must exit with status 0 and nothing on stderr."""
+    return _finish(_start(script, **environment))
+
+
+def interrupt_script(script, **environment):
+    """Presses Ctrl-C soon after the script prints its first line, and gives the rest."""
+    process = _start(script, PYTHONUNBUFFERED="1", **environment)
+    process.stdout.readline()
+    time.sleep(0.3)
+    process.send_signal(signal.SIGINT)
+    return _finish(process)
+
+
+def bytes_kept_by(work):
+    gc.collect()
+    tracemalloc.start()
+    try:
+        work()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+def reuse_freed_memory():
+    """Overwrites whatever has been freed, so that a dangling pointer reads nonsense."""
+    gc.collect()
+    for size in range(1, 200):
+        [pyvtable.Array(pyvtable.u8, b"\xa5" * size) for _ in range(2)]

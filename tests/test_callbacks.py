@@ -1,0 +1,349 @@
+import copy
+import ctypes
+import gc
+import math
+import traceback
+import weakref
+
+import numpy as np
+import pytest
+from host import (
+    Handler,
+    alternate,
+    fire,
+    fire_on_thread,
+    health_of_returned,
+    keep,
+    last,
+    lend_numbers,
+    lend_player,
+    library,
+    sum_over,
+)
+from support import bytes_kept_by, interrupt_script, reuse_freed_memory, run_script
+
+from pyvtable import (
+    CStr,
+    FunctionPointer,
+    Ptr,
+    Struct,
+    VoidPtr,
+    addressof,
+    f64,
+    give,
+    guard,
+    i32,
+    release,
+    u8,
+)
+from pyvtable.spells import Player
+
+through_ctypes = ctypes.CDLL(library.name)
+
+
+def fail(value):
+    raise KeyError(value)
+
+
+def test_a_lambda_that_only_c_holds_runs_later_on_cs_own_thread():
+    keep(lambda value: value * 2)
+    reuse_freed_memory()
+    assert fire_on_thread(21) == 42
+
+
+def test_the_caller_gets_the_exception_and_c_gets_the_error_value():
+    calls = []
+
+    def third_fails(value):
+        calls.append(value)
+        return fail(value) if value == 2 else 0
+
+    with pytest.raises(KeyError) as caught:
+        sum_over(third_fails, 100)
+    assert (calls, last()) == ([0, 1, 2], -1)
+    assert [frame.name for frame in traceback.extract_tb(caught.tb)][-2:] == ["third_fails", "fail"]
+    assert sum_over(third_fails, 2) == 0
+
+
+def test_other_callbacks_still_run_and_later_failures_become_notes():
+    calls = []
+    with pytest.raises(KeyError) as caught:
+        alternate(fail, lambda value: calls.append(value) or 1 // (2 - value), 10)
+    assert calls == [0, 1, 2]
+    assert "ZeroDivisionError" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    ("result", "error", "expected"),
+    [(i32, None, -1), (i32, 9, 9), (u8, None, 0), (VoidPtr, None, None), (f64, 2.5, 2.5)],
+)
+def test_error_values(result, error, expected):
+    with (
+        FunctionPointer[[i32], result](fail, error=error) as pointer,
+        pytest.raises(KeyError),
+        guard(),
+    ):
+        got = pointer.ctypes(1)
+    assert got == expected
+
+
+def test_a_float_callback_fails_with_nan():
+    with FunctionPointer[[i32], f64](fail) as pointer, pytest.raises(KeyError), guard():
+        got = pointer.cffi(1)
+    assert math.isnan(got)
+
+
+def test_a_handled_inner_failure_does_not_reach_the_outer_call():
+    def outer(value):
+        with pytest.raises(KeyError):
+            sum_over(fail, 1)
+        return 1
+
+    assert sum_over(outer, 3) == 3
+
+
+def test_with_no_guard_each_exception_is_reported(unraisable):
+    with Handler(fail) as pointer:
+        keep(pointer)
+        assert fire_on_thread(1) == -1
+        assert through_ctypes.sum_over(pointer, 2) == -2
+    assert [error.args for error in unraisable] == [(1,), (0,), (1,)]
+
+
+@pytest.mark.parametrize(
+    ("result", "error"), [(None, TypeError), ("1", TypeError), (2**31, OverflowError)]
+)
+def test_a_bad_result_names_the_function_and_the_type(result, error):
+    def culprit(value):
+        return result
+
+    with pytest.raises(error, match=r"result of culprit: .*i32"):
+        sum_over(culprit, 1)
+
+
+def test_release_ends_cs_hold_and_a_late_call_is_caught():
+    def handler(value):
+        return value
+
+    alive = weakref.ref(handler)
+    keep(handler)
+    keep(handler)
+    release(handler)
+    assert fire(5) == 5
+    release(handler)
+    with pytest.raises(ReferenceError, match="handler after its release"):
+        fire(5)
+    assert last() == -1
+    with pytest.raises(ReferenceError, match="does not hold"):
+        release(handler)
+    del handler
+    gc.collect()
+    assert alive() is None
+
+
+def test_each_pointer_is_a_holder_of_the_same_address():
+    class Target:
+        def method(self, value):
+            return value
+
+    target = Target()
+    first, second, other = (
+        Handler(target.method),
+        Handler(target.method),
+        Handler(target.method, error=3),
+    )
+    assert first.address == second.address != other.address
+    keep(first)
+    release(other)
+    release(first)
+    assert fire(1) == 1
+    with pytest.raises(ReferenceError):
+        first(1)
+    release(target.method)
+    with pytest.raises(ReferenceError):
+        fire(1)
+
+
+def test_a_borrowed_callback_is_let_go_and_memory_stays_flat():
+    sum_over(lambda value: value, 1)
+    assert (
+        bytes_kept_by(lambda: [sum_over(lambda value: value, 1) for _ in range(2000)].clear())
+        < 50_000
+    )
+
+
+def test_a_released_address_rests_before_reuse():
+    output = run_script("""
+        def address():
+            with FunctionPointer[[], None](lambda: None) as pointer:
+                return int(pointer.address)
+        first = address()
+        print(next(count for count in range(1, 80_000) if address() == first))
+    """)
+    assert 65_536 < int(output) < 75_000
+
+
+def test_a_callback_may_release_itself():
+    def once(value):
+        release(pointer)
+        reuse_freed_memory()
+        return value + 1
+
+    pointer = Handler(once)
+    keep(pointer)
+    assert fire(1) == 2
+    with pytest.raises(ReferenceError):
+        fire(1)
+
+
+def test_give_keeps_data_until_release():
+    player = give(Player(5))
+    address, alive = addressof(player), weakref.ref(player)
+    del player
+    reuse_freed_memory()
+    assert Player.at(address).health == 5
+    release(Player.at(address))
+    assert alive() is None
+
+
+def test_given_text_stays_where_c_saw_it():
+    @library.function
+    def identity(text: CStr) -> VoidPtr: ...
+
+    text = "a name that C keeps"
+    address = identity(give(text))
+    reuse_freed_memory()
+    assert ctypes.string_at(address) == text.encode()
+    release(text)
+
+
+def test_a_view_of_cs_memory_expires_with_the_callback():
+    class Box(Struct):
+        player: Ptr[Player]
+
+    kept = []
+
+    def visit(player):
+        player.health += 1
+        kept.extend([player, Box(player), copy.copy(player)])
+
+    lend_player(visit)
+    lend_numbers(lambda numbers: kept.append(numbers[1:]))
+    player, box, twin, numbers = kept
+    assert twin == Player(8, 8)
+    uses = [lambda: player.health, lambda: setattr(player, "mana", 1), lambda: bytes(player)]
+    uses += [
+        lambda: box.player.mana,
+        lambda: numbers[0],
+        lambda: addressof(player),
+        lambda: memoryview(numbers),
+    ]
+    for use in uses:
+        with pytest.raises(ReferenceError, match="expired"):
+            use()
+
+
+def test_numpy_may_use_cs_memory_but_not_keep_it():
+    lend_numbers(lambda numbers: np.asarray(numbers).fill(5))
+    assert last() == 15
+    kept = []
+    with pytest.raises(ReferenceError, match="kept a NumPy"):
+        lend_numbers(lambda numbers: kept.append(np.asarray(numbers)))
+
+
+def test_a_temporary_cannot_be_returned_by_reference():
+    lasting = Player(4)
+    assert (health_of_returned(lambda: lasting), health_of_returned(lambda: None)) == (4, -1)
+    with pytest.raises(TypeError, match="ByValue"):
+        health_of_returned(lambda: Player(5))
+
+
+def test_returned_text_lives_until_the_next_call():
+    with FunctionPointer[[i32], CStr](lambda number: f"number {number}") as pointer:
+        address = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(pointer.address)(7)
+        reuse_freed_memory()
+        assert ctypes.string_at(address) == b"number 7"
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "sum_over(lambda x: 0, 30_000_000)",
+        "alternate(lambda x: 0, lambda x: 1, 20_000_000)",
+        "ctypes.CDLL(library.name).sum_over(Handler(lambda x: time.sleep(0.1) or 0), 20)",
+    ],
+)
+def test_ctrl_c_ends_a_c_loop_of_callbacks(loop):
+    script = f"""
+        import ctypes, time
+        from host import *
+        try:
+            print("started")
+            {loop}
+            time.sleep(60)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert interrupt_script(script) == "interrupted"
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_exit_is_clean_while_c_still_calls_back(attempt):
+    script = """
+        import time
+        from host import *
+        keep(lambda value: time.sleep(0.001) or value)
+        fire_through_exit()
+        time.sleep(0.05)
+    """
+    assert run_script(script) == "at exit -1"
+
+
+def test_a_finalizer_at_exit_can_still_use_callbacks():
+    script = """
+        from host import Handler, sum_over
+        class Late:
+            def __del__(self, sum_over=sum_over, handler=Handler(abs), print=print):
+                print(sum_over(handler, 4))
+        late = Late()
+    """
+    assert run_script(script) == "6"
+
+
+def test_a_destructor_runs_while_an_exception_unwinds():
+    script = """
+        import ctypes
+        new_capsule = ctypes.pythonapi.PyCapsule_New
+        new_capsule.restype, new_capsule.argtypes = ctypes.py_object, [ctypes.c_void_p] * 3
+        destructor = FunctionPointer[[VoidPtr], None](lambda capsule: print("destroyed"))
+        try:
+            [new_capsule(1, None, destructor.address), 1 / 0]
+        except ZeroDivisionError:
+            print("survived")
+    """
+    assert run_script(script).split() == ["destroyed", "survived"]
+
+
+def test_callbacks_need_no_writable_code_and_a_fork_cannot_disturb_them():
+    output = run_script("""
+        import os
+        from host import *
+        @libc.function
+        def prctl(option: i32, a: u64, b: u64, c: u64, d: u64) -> i32: ...
+        if prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE: no page may gain execute permission
+            print("unsupported")
+            raise SystemExit
+        before = Handler(lambda x: 1)
+        read, write = os.pipe()
+        if not os.fork():
+            os.read(read, 1)
+            release(before)
+            made = [Handler(lambda x: 3) for _ in range(500)]
+            os._exit(sum(sum_over(each, 1) for each in made) != 1500)
+        after = [Handler(lambda x: 2) for _ in range(500)]
+        os.write(write, b"!")
+        print(os.wait()[1], sum_over(before, 1), {sum_over(each, 1) for each in after})
+    """)
+    if output == "unsupported":
+        pytest.skip("this kernel cannot forbid writable code")
+    assert output == "0 1 {2}"

@@ -1,0 +1,88 @@
+"""A user's program, which test_project.py gives to `mypy --strict`. Each ignore must be needed."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import assert_type
+
+from pyvtable import (
+    Array,
+    Borrowed,
+    ByValue,
+    Const,
+    CStr,
+    FunctionPointer,
+    Job,
+    Library,
+    NonGenericFunctionPointer,
+    Ptr,
+    Py,
+    Struct,
+    VoidPtr,
+    const,
+    downcast,
+    each,
+    f64,
+    field,
+    i32,
+    ref_to_ref,
+    usize,
+    virtual,
+)
+from pyvtable.spells import CastFunction, CastJob, Fireball, Player, Spell
+
+
+class Shape(Struct):
+    @virtual
+    @const
+    @abstractmethod
+    def area(self) -> f64: ...
+
+
+class Square(Shape, kw_only=True):
+    side: f64
+    name: CStr = ""
+    corners: Array[i32] = field(length=4)
+    owner: Ptr[Player] = field()
+    on_hit: FunctionPointer[[i32], None] = field()
+    erased: NonGenericFunctionPointer = field()
+    notes: Py[list[str]] = field(default_factory=list)
+
+    def area(self) -> float:
+        return self.side**2
+
+
+libc = Library("libc.so.6")
+
+
+@libc.function
+def qsort(
+    base: VoidPtr, count: usize, size: usize, compare: Borrowed[Callable[[Ptr[i32], Ptr[i32]], i32]]
+) -> None: ...
+
+
+def strongest(player: Const[Player], bonus: i32) -> ByValue[Player]:
+    return Player(player.health + bonus)
+
+
+def main() -> None:
+    square = Square(side=2, owner=Player(), on_hit=print)
+    assert_type(square.owner, Player | None)
+    square.owner = None
+    square.on_hit(1)
+    square.erased = CastFunction(Spell.cast).erase()
+    square.erased.generic(CastFunction)(Fireball(1, 2), Player(), Player())
+    assert_type(Ptr[i32](0).value, int)
+    assert_type(downcast(ref_to_ref(Fireball(), Spell), Fireball), Fireball)
+    players = Array(Player, 3)
+    assert_type(players[1:][0], Player)
+    assert_type(Job(strongest, each(players), 1).run(), Array[Player])
+    Job(Fireball().cast, Player(), each(players)).run()
+    CastJob(Fireball(), Player(), players).run()
+    qsort(Array(i32, [2, 1]), 2, 4, lambda a, b: a.value - b.value)
+
+
+def mistakes(square: Square, players: Array[Player]) -> None:
+    Job(strongest, players, 1)  # type: ignore[arg-type]
+    Square(sied=1)  # type: ignore[call-arg]
+    square.on_hit("one")  # type: ignore[arg-type]
+    square.owner = Fireball()  # type: ignore[assignment]
