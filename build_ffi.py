@@ -6,7 +6,14 @@ from pathlib import Path
 from cffi import FFI
 
 ROOT = Path(__file__).parent
-HEADERS = ["guard.h", "call.h", "closure.h", "gate.h", "job.h"]  # each after those that it needs
+HEADERS = [
+    "guard.h",
+    "call.h",
+    "closure.h",
+    "gate.h",
+    "watchdog.h",
+    "job.h",
+]  # each after those that it needs
 
 FOREIGN_DECLARATIONS = """
 typedef struct _ffi_type {
@@ -26,7 +33,12 @@ void *dlsym(void *, const char *);
 char *dlerror(void);
 
 typedef struct { uintptr_t origin; ptrdiff_t stride; bool stored; bool required; } pyvtable_column;
-typedef struct pyvtable_batch pyvtable_batch;
+typedef struct pyvtable_batch {
+    size_t first, count;
+    const pyvtable_column *columns;
+    void *results;
+    void *const *failure;
+} pyvtable_batch;
 typedef size_t (*pyvtable_kernel)(const pyvtable_batch *);
 
 extern "Python" void pv_first_visit(void);

@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import core  # noqa: F401
+from benchmarks import compiler, core  # noqa: F401
 from benchmarks.harness import BENCHMARKS, Result
 
 

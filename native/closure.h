@@ -23,6 +23,7 @@ typedef struct pv_closure {
     void *address;
     pv_signature *signature;
     struct pv_closure *next;
+    bool insistent; /* it runs even after it has failed, as a destructor must */
     char name[64];  /* for reports, also after release */
 } pv_closure;
 
@@ -33,6 +34,11 @@ void pv_closure_release(pv_closure *closure);
 /* A handler that calls the function in the slot `context` bytes into its first argument. */
 void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments);
 /* cdef: end */
+
+/* What stands for the closure in a guard's list of barred functions. */
+static inline const void *pv_closure_identity(const pv_closure *closure) {
+    return closure->insistent ? NULL : closure;
+}
 
 void pv_closure_return_error(const pv_closure *closure, void *result);
 

@@ -22,4 +22,7 @@ typedef enum { PV_RELEASED, PV_UNBOUND } pv_refusal;
 /* Gives C the closure's error value, and reports why as an exception. */
 void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result);
 
+/* Runs Python's signal handlers. Returns true, with the exception reported, if one raises. */
+bool pv_gate_check_signals(void);
+
 #endif

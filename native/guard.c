@@ -2,19 +2,28 @@
 
 #include <stdlib.h>
 
-static _Thread_local pv_guard *chain;
+uint64_t pv_failures, pv_barring_guards;
+
+static _Thread_local struct {
+    pv_guard *chain;
+    uint64_t last_failure;
+} thread;
 
 void pv_guard_open(pv_guard *guard) {
-    *guard = (pv_guard){.outer = chain};
-    chain = guard;
+    *guard = (pv_guard){.outer = thread.chain, .outer_failure = thread.last_failure};
+    thread.chain = guard;
 }
 
 bool pv_guard_close(pv_guard *guard) {
     /* A generator can leave its `with guard()` block out of order, so search the chain. */
-    for (pv_guard **link = &chain; *link; link = &(*link)->outer) {
+    for (pv_guard **link = &thread.chain; *link; link = &(*link)->outer) {
         if (*link != guard) continue;
         *link = guard->outer;
-        if (guard->barred) free(guard->barred);
+        thread.last_failure = guard->outer_failure;
+        if (guard->barred) {
+            __atomic_fetch_sub(&pv_barring_guards, 1, __ATOMIC_RELAXED);
+            free(guard->barred);
+        }
         return true;
     }
     guard->abandoned = true;
@@ -22,22 +31,35 @@ bool pv_guard_close(pv_guard *guard) {
 }
 
 pv_guard *pv_guard_innermost(void) {
-    pv_guard *guard = chain;
+    pv_guard *guard = thread.chain;
     while (guard && guard->abandoned) guard = guard->outer;
     return guard;
 }
 
-void pv_guard_bar(pv_guard *guard, const void *function) {
+static void bar(pv_guard *guard, const void *function) {
     const void **grown = realloc(guard->barred, (guard->barred_count + 1) * sizeof *grown);
     if (!grown) return; /* it runs again, which loses nothing */
+    if (!guard->barred_count) __atomic_fetch_add(&pv_barring_guards, 1, __ATOMIC_RELAXED);
     grown[guard->barred_count++] = function;
     guard->barred = grown;
 }
 
-bool pv_guard_admits(pv_guard *guard, const void *function) {
-    if (!guard || !guard->failure) return true;
-    for (size_t i = 0; i < guard->barred_count; i++)
-        if (guard->barred[i] == function) return false;
-    if (guard->interrupted) pv_guard_bar(guard, function);
+bool pv_guard_failed_since(uint64_t before) { return thread.last_failure > before; }
+
+void pv_guard_fail(const void *function) {
+    thread.last_failure = __atomic_add_fetch(&pv_failures, 1, __ATOMIC_RELAXED);
+    pv_guard *guard = pv_guard_innermost();
+    if (guard && function) bar(guard, function);
+}
+
+bool pv_guard_admits(const void *function) {
+    pv_guard *guard = pv_guard_innermost();
+    if (!guard || !guard->failure || !function) return true;
+    for (size_t i = 0; i < guard->barred_count; i++) {
+        if (guard->barred[i] != function) continue;
+        pv_guard_fail(NULL);
+        return false;
+    }
+    if (guard->interrupted) bar(guard, function);
     return true;
 }

@@ -3,12 +3,16 @@
  * Each thread has a chain of guards, innermost first. Only that thread touches the chain. A
  * function that fails leaves its exception in the innermost guard, and is not entered again until
  * that guard ends. Whoever opened the guard raises what it finds there.
+ *
+ * Compiled code must notice a failure after every call, with or without a guard, and a thread-local
+ * is too slow for that. So two global counters say when it is worth looking.
  */
 #ifndef PV_GUARD_H
 #define PV_GUARD_H
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* cdef: begin */
 typedef struct pv_guard {
@@ -16,6 +20,7 @@ typedef struct pv_guard {
     void *failure;       /* NULL, or the gate's list of exceptions */
     const void **barred; /* the functions that have failed */
     size_t barred_count;
+    uint64_t outer_failure; /* the thread's last failure before this guard, which hides its own */
     bool interrupted;    /* by Ctrl-C: every other function gets one more call, to clean up */
     bool abandoned;      /* ended from another thread, so it stays in the chain and is skipped */
 } pv_guard;
@@ -24,10 +29,20 @@ void pv_guard_open(pv_guard *guard);
 
 /* Returns false, and abandons the guard, if another thread opened it. */
 bool pv_guard_close(pv_guard *guard);
+
+extern uint64_t pv_failures;       /* on all threads, ever */
+extern uint64_t pv_barring_guards; /* while this is zero, pv_guard_admits is true */
+
+/* Whether a call on this thread has failed since pv_failures was `before`. */
+bool pv_guard_failed_since(uint64_t before);
+
+/* Notes that a call has failed, and bars `function`, if not NULL, from the innermost guard. */
+void pv_guard_fail(const void *function);
+
+/* Whether `function` may run. A refusal counts as a failed call. */
+bool pv_guard_admits(const void *function);
 /* cdef: end */
 
 pv_guard *pv_guard_innermost(void);
-void pv_guard_bar(pv_guard *guard, const void *function);
-bool pv_guard_admits(pv_guard *guard, const void *function);
 
 #endif

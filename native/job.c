@@ -1,18 +1,11 @@
 #include "job.h"
 
-#include <time.h>
+#include "watchdog.h"
 
 enum {
     PV_BATCH_NS = 20 * 1000,
-    PV_PAUSE_NS = 30 * 1000 * 1000,
     LARGEST_GENERAL_BATCH = 2048, /* bounds the wait for Ctrl-C when elements turn slow */
 };
-
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 static inline uintptr_t place(const pyvtable_column *column, size_t index) {
     return column->origin + index * (size_t)column->stride;
@@ -105,7 +98,7 @@ static pv_outcome call_one_by_one(const pv_job *job, pv_walk *walk, size_t count
 
 /* How many elements from `first` on, up to `count`, hold the kernel's function in their slot. */
 static size_t run_for_kernel(const pv_job *job, size_t first, size_t count) {
-    if (job->slot < 0) return count;
+    if (job->slot < 0 || job->kernel_reads_slot) return count;
     for (size_t i = 0; i < count; i++) {
         char *self = pointer_at(job->columns, first + i);
         if (!self || *(void **)(self + job->slot) != job->function) return i;
@@ -129,7 +122,7 @@ static pv_outcome run_batch(const pv_job *job, pv_walk *walk, size_t count) {
 
 pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk) {
     pv_outcome outcome = PV_PAUSED;
-    const int64_t start = now_ns();
+    const int64_t start = pv_now_ns();
     if (!walk->batch) walk->batch = 1;
     pv_guard_open(&walk->guard);
     for (int64_t before = start; outcome == PV_PAUSED && before - start < PV_PAUSE_NS;) {
@@ -139,7 +132,7 @@ pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk) {
             break;
         }
         outcome = run_batch(job, walk, left < walk->batch ? left : walk->batch);
-        int64_t after = now_ns();
+        int64_t after = pv_now_ns();
         if (after - before > 2 * PV_BATCH_NS) walk->batch = walk->batch / 4 + 1;
         else if (after - before < PV_BATCH_NS / 2 && walk->next - first == walk->batch) walk->batch *= 4;
         before = after;

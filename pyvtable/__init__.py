@@ -2,6 +2,7 @@
 
 import os
 
+from pyvtable.compiler.decorator import compiled
 from pyvtable.errors import (
     CastError,
     CompileError,
@@ -10,11 +11,13 @@ from pyvtable.errors import (
     SignatureError,
     UnboundError,
 )
+from pyvtable.explain import explain
 from pyvtable.functions.library import Library, get_errno, set_errno
 from pyvtable.functions.lifetime import give, guard, release
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
 from pyvtable.jobs.arguments import each
 from pyvtable.jobs.job import Job
+from pyvtable.random import Random
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.layout import field
@@ -59,15 +62,18 @@ __all__ = [
     "Ptr",
     "Py",
     "RaceError",
+    "Random",
     "SignatureError",
     "Struct",
     "UnboundError",
     "VoidPtr",
     "addressof",
     "alignof",
+    "compiled",
     "const",
     "downcast",
     "each",
+    "explain",
     "f32",
     "f64",
     "field",

@@ -1,7 +1,11 @@
-"""Attributes that are computed on first use."""
+"""Work that waits for first use."""
 
 import functools
+import threading
 from typing import TYPE_CHECKING
+
+# Held while a class is completed or a function compiled. Either can lead to the other.
+building = threading.RLock()
 
 if TYPE_CHECKING:
     lazy = functools.cached_property

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import math
 import os
 import signal
 import subprocess
@@ -71,6 +72,14 @@ def interrupt_script(script, **environment):
     time.sleep(0.3)
     process.send_signal(signal.SIGINT)
     return _finish(process)
+
+
+def define(source, **names):
+    """Runs source text with pyvtable's names and `math` at hand, and gives its globals."""
+    namespace = {"__name__": "generated", "math": math, **names}
+    namespace = {name: getattr(pyvtable, name) for name in pyvtable.__all__} | namespace
+    exec(textwrap.dedent(source), namespace)
+    return namespace
 
 
 def bytes_kept_by(work):

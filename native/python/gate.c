@@ -52,6 +52,7 @@ static bool enter(visit *visit) {
         /* A daemon thread must not take the error value for a result. */
         pv_guard *guard = pv_guard_innermost();
         if (guard && !guard->failure) guard->failure = Py_None;
+        pv_guard_fail(NULL);
         return false;
     }
     own_visits++;
@@ -74,6 +75,7 @@ static void leave(visit *visit) {
 static void report(const void *function) {
     pv_guard *guard = pv_guard_innermost();
     bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+    pv_guard_fail(function);
     if (!guard) {
         if (!interrupted) PyErr_WriteUnraisable(NULL);
         PyErr_Clear();
@@ -90,7 +92,6 @@ static void report(const void *function) {
     Py_XDECREF(value);
     Py_XDECREF(traceback);
     guard->interrupted |= interrupted;
-    pv_guard_bar(guard, function);
 }
 
 static void raise_refusal(const pv_closure *closure, pv_refusal refusal) {
@@ -106,10 +107,19 @@ static void raise_refusal(const pv_closure *closure, pv_refusal refusal) {
 void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {
     visit visit;
     pv_closure_return_error(closure, result);
-    if (!pv_guard_admits(pv_guard_innermost(), closure) || !enter(&visit)) return;
+    if (!pv_guard_admits(pv_closure_identity(closure)) || !enter(&visit)) return;
     raise_refusal(closure, refusal);
-    report(closure);
+    report(pv_closure_identity(closure));
     leave(&visit);
+}
+
+bool pv_gate_check_signals(void) {
+    visit visit;
+    if (!enter(&visit)) return true;
+    bool raised = PyErr_CheckSignals() != 0;
+    if (raised) report(NULL);
+    leave(&visit);
+    return raised;
 }
 
 static bool call_handler(pv_closure *closure, void *result, void **arguments) {
@@ -135,13 +145,13 @@ static bool call_handler(pv_closure *closure, void *result, void **arguments) {
 
 void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     visit visit;
-    if (!pv_guard_admits(pv_guard_innermost(), closure) || !enter(&visit)) {
+    if (!pv_guard_admits(pv_closure_identity(closure)) || !enter(&visit)) {
         pv_closure_return_error(closure, result);
         return;
     }
     if (!call_handler(closure, result, arguments)) {
         pv_closure_return_error(closure, result);
-        report(closure);
+        report(pv_closure_identity(closure));
     }
     leave(&visit);
 }

@@ -21,7 +21,7 @@ class Definition(Declared):
         self.scope: Scope | None = Scope.of_caller()
         self._receiver: Sequence[NativeType] = ()
         self._signature: Signature | None = None
-        self._built: dict[tuple[Signature, int], Function] = {}
+        self.built: dict[tuple[Signature, int], Function] = {}
         if "." not in name_of(source):  # a method waits for its class
             with contextlib.suppress(Unresolved):
                 self.signature()
@@ -45,9 +45,9 @@ class Definition(Declared):
     def with_signature(self, signature: Signature, error: int) -> Function:
         """Itself under a signature that its annotations are known to agree with."""
         key = (signature, error)
-        if key not in self._built:
-            self._built.setdefault(key, self.build(signature, error))
-        return self._built[key]
+        if key not in self.built:
+            self.built.setdefault(key, self.build(signature, error))
+        return self.built[key]
 
     def implement(self, wanted: Signature, error: int) -> Function:
         own = self.signature()

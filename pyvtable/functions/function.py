@@ -3,13 +3,30 @@
 import os
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyvtable.core import address_of, caller, ffi, lib
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.weaktable import WeakTable
+from pyvtable.types.base import NativeType
 
 _by_address = WeakTable()
+
+
+class JobShape(NamedTuple):
+    """How a job calls its function: all that a kernel may be made for."""
+
+    columns: tuple[tuple[int, bool, bool], ...]  # stride, stored and required: see pyvtable.h
+    known: tuple[NativeType | None, ...]  # for each parameter, the real class of its objects
+    slot: int | None
+    entangled: str  # why arguments may reach each other's memory, if they may
+
+
+class Kernel(NamedTuple):
+    address: int  # 0 for the general loop
+    summary: str
+    reads_slot: bool = False
+    listing: Callable[[], str] | None = None  # its assembly
 
 
 class Function:
@@ -32,6 +49,13 @@ class Function:
         self.keep, self.kernel = keep, kernel
         self.invoke = invoke or caller(address_of(signature.native), address)  # takes raw values
 
+    def choose_kernel(self, shape: JobShape) -> Kernel:
+        if not self.kernel:
+            return Kernel(0, f"the general loop, as this {self.language} function ships no kernel")
+        if shape.entangled:
+            return Kernel(0, f"the general loop, not the batch kernel, as {shape.entangled}")
+        return Kernel(self.kernel, "the batch kernel that the C function ships")
+
     def register(self) -> "Function":
         """Vouches for its signature, for when its address comes back from C."""
         _by_address.add(self.address, self)
@@ -51,7 +75,7 @@ class Closure:
             raise OSError(ffi.errno, f"cannot make a callback's code: {os.strerror(ffi.errno)}")
         native.name = name.encode("ascii", "replace")[: len(native.name) - 1]
         native.context = ffi.cast("void *", context)
-        native.error = error
+        native.error, native.insistent = error, False
         native.handler = ffi.addressof(lib, handler)
         self.native, self.address = native, address_of(native.address)
 

@@ -73,6 +73,11 @@ class Use(NamedTuple):
     writes: bool
     walks: bool
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether its objects are known to be of their view's class, and no subclass."""
+        return self.walks or self.view._pv_place[1].storage is not None
+
 
 def walked(
     kind: NativeType, items: Array[Any] | range, name: str

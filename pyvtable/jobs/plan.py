@@ -6,7 +6,7 @@ from typing import Any
 
 from pyvtable.core import address_of, ffi, lib, take_failures
 from pyvtable.errors import BAD_VALUE, SignatureError, UnboundError, located, raise_failures
-from pyvtable.functions.function import Function, functions_at
+from pyvtable.functions.function import Function, JobShape, functions_at
 from pyvtable.jobs.arguments import Column, Each, Use, shared, walked
 from pyvtable.memory.holds import adopt
 from pyvtable.memory.loans import Loan
@@ -44,7 +44,13 @@ class Plan:
         self.count = _common_length(function, names, arguments)
         self.element = _result_element(function)
         self.native_columns = ffi.new("pyvtable_column[]", self.columns)
-        self.is_disjoint = _is_disjoint(self.uses)
+        known = {use.parameter: use.view._pv_elements()[0] for use in self.uses if use.is_exact}
+        self.shape = JobShape(
+            tuple(column[1:] for column in self.columns),
+            tuple(map(known.get, names)),
+            function.slot,
+            _entanglement(self.uses),
+        )
 
     def callee(self) -> Function | None:
         """The function that the first element will run, if we know it."""
@@ -63,7 +69,8 @@ class Plan:
         job.results = ffi.cast(_VOID_POINTER, results)
         if callee is not None:
             job.function = ffi.cast(_VOID_POINTER, callee.address)
-            job.kernel = ffi.cast(_KERNEL, callee.kernel if self.is_disjoint else 0)
+            kernel = callee.choose_kernel(self.shape)
+            job.kernel, job.kernel_reads_slot = ffi.cast(_KERNEL, kernel.address), kernel.reads_slot
         return job
 
     def run(self) -> Any:
@@ -124,12 +131,13 @@ def _result_element(function: Function) -> NativeType | None:
     return element
 
 
-def _is_disjoint(uses: list[Use]) -> bool:
-    """Whether a kernel may take it that what one argument writes, no other reaches."""
-    if any(use.view._pv_elements()[0].held for use in uses):
-        return False
+def _entanglement(uses: list[Use]) -> str:
+    """Why a kernel may not take it that what one argument writes, no other reaches."""
+    for use in uses:
+        if use.view._pv_elements()[0].held:
+            return f"{use.parameter} holds pointers, which may alias"
     for one, other in itertools.combinations(uses, 2):
         a, b = span_of(one.view), span_of(other.view)
         if (one.writes or other.writes) and a.start < b.stop and b.start < a.stop:
-            return False
-    return True
+            return f"{one.parameter} and {other.parameter} overlap"
+    return ""

@@ -26,6 +26,7 @@ from pyvtable.memory.view import (
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.types.annotations import field_type, target_type
 from pyvtable.types.base import Abi, NativeType
+from pyvtable.types.cell import Ptr, S
 from pyvtable.types.opaque import for_ctypes, locate
 from pyvtable.types.pointers import check_reinterpreted
 from pyvtable.types.scalars import Scalar, scalar_of_buffer
@@ -44,6 +45,10 @@ class Array(View, Sequence[T]):
     _pv_type: "InlineArray"
     _stride: int
 
+    @overload
+    def __new__(
+        cls, element: type[Ptr[S]], items: int | Iterable[S | None], /
+    ) -> "Array[Ptr[S]]": ...
     @overload
     def __new__(cls, element: Callable[..., T], items: int | Iterable[T], /) -> Self: ...
     @overload
@@ -130,6 +135,8 @@ class Array(View, Sequence[T]):
         return part
 
     @overload
+    def __getitem__(self: "Array[Ptr[S]]", index: SupportsIndex) -> S: ...
+    @overload
     def __getitem__(self, index: SupportsIndex) -> T: ...
     @overload
     def __getitem__(self, index: slice) -> "Array[T]": ...
@@ -139,6 +146,8 @@ class Array(View, Sequence[T]):
         offset = self._offset(index)
         return self._pv_type.element.load(self, admit(self, write=False) + offset)
 
+    @overload
+    def __setitem__(self: "Array[Ptr[S]]", index: SupportsIndex, value: S | None) -> None: ...
     @overload
     def __setitem__(self, index: SupportsIndex, value: T) -> None: ...
     @overload
@@ -154,7 +163,11 @@ class Array(View, Sequence[T]):
             located(error, f"{self._pv_type.name}, element {index}")
             raise
 
-    def __iter__(self) -> Iterator[T]:
+    @overload
+    def __iter__(self: "Array[Ptr[S]]") -> Iterator[S]: ...
+    @overload
+    def __iter__(self) -> Iterator[T]: ...
+    def __iter__(self) -> Iterator[Any]:
         load, stride = self._pv_type.element.load, self._stride
         for index in range(len(self)):
             yield load(self, admit(self, write=False) + index * stride)

@@ -1,13 +1,13 @@
 """The native type of a Struct class, and of one passed by value."""
 
-import threading
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 from pyvtable.errors import LayoutError, mismatch
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import declared_by
-from pyvtable.lazy import lazy
+from pyvtable.lazy import building, lazy
 from pyvtable.memory.block import Block
 from pyvtable.memory.holds import PointerKind, adopt, gather, scatter
 from pyvtable.memory.loans import Loan
@@ -25,8 +25,6 @@ from pyvtable.types.pointers import Pointer, real_type
 LARGEST_BY_VALUE = 1 << 16  # it is copied onto a thread's stack
 LARGEST_IN_REGISTERS = 64  # beyond this, no ABI looks at a struct's members
 
-_completing = threading.RLock()
-
 
 class StructType(NativeType):
     """Its layout is made by `complete`, which forward references put off until first use."""
@@ -42,6 +40,7 @@ class StructType(NativeType):
         self.setters: dict[str, Setter] = {}
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
+        self.sealed: dict[str, str] = {}  # plain members that compiled code has bound, and where
 
     def __set_name__(self, cls: type, attribute: str) -> None:
         self.cls, self.key, self.name = cls, cls, cls.__name__
@@ -64,7 +63,7 @@ class StructType(NativeType):
         return self._added_slots
 
     def complete(self) -> None:
-        with _completing:
+        with building:
             if self.scope is None:
                 return
             if self._in_progress:
@@ -78,6 +77,7 @@ class StructType(NativeType):
 
     def _complete(self, scope: Scope) -> None:
         added = self.declare()
+        self._check_seals()
         scope.names[self.name] = self.cls
         layout = lay_out(
             self.cls, self.base.layout if self.base else Layout(), added, scope, self.kw_only
@@ -90,6 +90,31 @@ class StructType(NativeType):
         self._install_fields(layout)
         self.size, self.align, self.format = layout.size, layout.align, layout.format()
         self.layout = layout
+
+    def _check_seals(self) -> None:
+        ancestor = self.base
+        while ancestor is not None:
+            for name, where in ancestor.sealed.items():
+                if self.overrides(ancestor, name):
+                    raise LayoutError(
+                        f"{self.name} overrides {ancestor.name}.{name}, which is not virtual, so "
+                        f"the compiled {where} would not notice. Make it a @virtual "
+                        "method or a field."
+                    )
+            ancestor = ancestor.base
+
+    def overrides(self, ancestor: "StructType", name: str) -> bool:
+        own, inherited = (inspect.getattr_static(k.cls, name, None) for k in (self, ancestor))
+        return own is not inherited
+
+    def slot_methods(self) -> Iterator[tuple[int, Method]]:
+        """Each slot's offset and method, those of embedded structs included."""
+        for field, kind in self.layout.native_fields():
+            unit = getattr(kind, "element", kind)
+            if isinstance(unit, StructType) and len(unit.held) < len(unit.pointers):
+                for start in range(field.offset, field.offset + kind.size, unit.size):
+                    yield from ((start + at, method) for at, method in unit.slot_methods())
+        yield from ((method.slot.offset, method) for method in self.methods.values())
 
     def _native_plain_methods(self) -> Iterator[tuple[Definition, list[Pointer]]]:
         for value in vars(self.cls).values():
@@ -118,11 +143,16 @@ class StructType(NativeType):
         # Like a dataclass, a class that adds fields takes them all, whatever its base takes.
         if "__init__" not in vars(self.cls):
             type.__setattr__(self.cls, "__init__", root.cls.__init__)
-        general, inherited = root.cls.__setattr__, self.cls.__setattr__
-        if getattr(inherited, "__globals__", {}).get("general", inherited) is general:
+        if not self.has_own_setattr():
+            general = root.cls.__setattr__
             type.__setattr__(
                 self.cls, "__setattr__", quick_setattr(layout.fields.values(), general)
             )
+
+    def has_own_setattr(self) -> bool:
+        """Whether it has a user's, rather than Struct's or a quick one in front of that."""
+        setattr_ = self.cls.__setattr__
+        return not setattr_.__globals__.get("general", setattr_).__module__.startswith("pyvtable.")
 
     # Making and copying objects.
 
@@ -150,7 +180,7 @@ class StructType(NativeType):
     @lazy
     def _prototype(self) -> tuple[View, bytes]:
         """An object with every default and slot in place. It keeps the defaults' targets alive."""
-        self._check_concrete()
+        self.check_concrete()
         prototype = InlineArray(self, 1).new()  # not an instance, which might have a __del__
         address = prototype._pv_place[0]
         for field, kind in self.layout.native_fields():
@@ -166,7 +196,7 @@ class StructType(NativeType):
         data = self._prototype[1]
         return data if data.count(0) != len(data) else None
 
-    def _check_concrete(self) -> None:
+    def check_concrete(self) -> None:
         missing = sorted(self.cls.__abstractmethods__)
         if missing:
             raise LayoutError(
@@ -176,7 +206,7 @@ class StructType(NativeType):
 
     def check_storable(self) -> None:
         self.complete()
-        self._check_concrete()
+        self.check_concrete()
         if self.python_fields:
             raise LayoutError(
                 f"{self.name}.{self.python_fields[0].name} is Py[...], with no native storage, "
@@ -295,6 +325,10 @@ class Copied(NativeType):
     @property
     def size(self) -> int:  # type: ignore[override]
         return self.target.size
+
+    @property
+    def align(self) -> int:  # type: ignore[override]
+        return self.target.align
 
     @property
     def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]

@@ -65,7 +65,7 @@ def const(method: C) -> C:
     def on_const_self(self: View, /, *args: object, **kwargs: object) -> Any:
         return method(const_view(self), *args, **kwargs)
 
-    vars(on_const_self)["_pv_const"] = True
+    vars(on_const_self).update(_pv_const=True, _pv_const_of=method)
     return on_const_self  # type: ignore[return-value]
 
 

@@ -15,6 +15,7 @@ from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.cell import Ptr
 from pyvtable.types.opaque import CSTR, VOID_POINTER
 from pyvtable.types.pointers import Pointer
+from pyvtable.types.tuples import NumberTuple
 
 T = TypeVar("T")
 
@@ -109,7 +110,7 @@ class Scope:
 
 
 _MACHINERY = (
-    *(f"pyvtable.{layer}." for layer in ("types", "functions", "structs", "jobs")),
+    *(f"pyvtable.{layer}." for layer in ("types", "functions", "structs", "compiler", "jobs")),
     "typing",
     "<pyvtable",
 )
@@ -151,6 +152,8 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
     if origin is Ptr:
         target, const = target_type(core.__args__[0], scope)
         return Pointer(target, const=const)
+    if origin is tuple:
+        return NumberTuple([field_type(item, scope) for item in core.__args__])
     if origin in generic_types:
         return generic_types[origin](typing.get_args(core), scope or Scope.of_caller())
     describe_itself = getattr(core, "_pv_native_type", None) if isinstance(core, type) else None
@@ -178,7 +181,7 @@ def target_type(annotation: object, scope: Scope | None) -> tuple[NativeType, bo
     _refuse(qualifiers, (Qualifier.PYTHON,), "is only for a field of a Struct.")
     _refuse(qualifiers, (Qualifier.BY_VALUE, Qualifier.BORROWED), "is only for signatures.")
     kind = _core_type(core, scope)
-    if kind is VOID:
+    if kind is VOID or isinstance(kind, NumberTuple):
         kind.check_storable()
     if Qualifier.OPTIONAL in qualifiers:
         kind = kind.as_optional()

@@ -1,0 +1,255 @@
+"""`@compiled` against C++ and hand-written Numba."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numba
+import numpy as np
+
+from benchmarks.harness import Result, benchmark, build, in_new_process, race
+from examples import raytracer
+from pyvtable import (
+    Array,
+    Borrowed,
+    Const,
+    Job,
+    Library,
+    Ptr,
+    Struct,
+    VoidPtr,
+    compiled,
+    each,
+    f32,
+    f64,
+    field,
+    i32,
+    i64,
+    u8,
+    usize,
+    virtual,
+)
+
+MILLION = 1_000_000
+loops = Library(build("loops.cpp"))
+
+
+class Player(Struct):
+    health: i32 = 0
+    mana: i32 = 0
+
+
+class Spell(Struct):
+    mana_cost: i32 = 1
+
+    @virtual
+    @compiled
+    def cast(self, caster: Player, target: Player) -> None:
+        caster.mana -= self.mana_cost
+
+
+class LifeSteal(Spell):
+    damage: i32 = 5
+    healing: i32 = 5
+
+    @compiled
+    def cast(self, caster: Player, target: Player) -> None:
+        super().cast(caster, target)
+        target.health -= self.damage
+        caster.health += self.healing
+
+
+@loops.function
+def new_life_steal() -> VoidPtr: ...
+@loops.function
+def cast_virtually(spell: VoidPtr, caster: Player, targets: Array[Player]) -> None: ...
+@loops.function
+def add_one(words: VoidPtr, count: usize) -> None: ...
+@loops.function
+def update_field(elements: VoidPtr, count: usize, size: usize, amount: i32) -> None: ...
+
+
+@benchmark
+def life_steal() -> Iterator[Result]:
+    for count in (MILLION, 30 * MILLION):
+        caster, targets = Player(), Array(Player, count)
+        job = Job(LifeSteal().cast, caster, each(targets))
+        work = f"Life steal in compiled Python, {count:,} targets"
+        if count == MILLION:
+            peer = functools.partial(cast_virtually, new_life_steal(), caster, targets)
+            yield Result(work, "C++ virtual calls", race(job.run, peer, count), faster=10)
+        times = race(job.run, functools.partial(add_one, targets, 2 * count), count)
+        yield Result(work, "one pass that adds 1 to every word", times, within=1.3)
+
+
+class Particle(Struct):
+    x: f32
+    y: f32
+    z: f32
+    vx: f32
+    vy: f32
+    vz: f32
+
+    @compiled
+    def step(self, dt: f64) -> None:
+        self.vy -= 9.8 * dt
+        self.x += self.vx * dt
+        self.y += self.vy * dt
+        self.z += self.vz * dt
+
+
+@compiled
+def regenerate(player: Player, limit: i32) -> None:
+    if player.health < limit:
+        player.health += 3
+    else:
+        player.health = 0
+        player.mana += 1
+
+
+@numba.njit
+def numba_life_steal(caster: Any, targets: Any, cost: int, damage: int, healing: int) -> None:
+    health, mana = caster[0].health, caster[0].mana
+    for i in range(len(targets)):
+        mana -= cost
+        targets[i].health -= damage
+        health += healing
+    caster[0].health, caster[0].mana = health, mana
+
+
+@numba.njit
+def numba_step(particles: Any, dt: float) -> None:
+    for i in range(len(particles)):
+        particle = particles[i]
+        particle.vy -= 9.8 * dt
+        particle.x += particle.vx * dt
+        particle.y += particle.vy * dt
+        particle.z += particle.vz * dt
+
+
+@numba.njit
+def numba_regenerate(players: Any, limit: int) -> None:
+    for i in range(len(players)):
+        if players[i].health < limit:
+            players[i].health += 3
+        else:
+            players[i].health = 0
+            players[i].mana += 1
+
+
+@benchmark
+def against_numba() -> Iterator[Result]:
+    caster, players, particles = Array(Player, 1), Array(Player, MILLION), Array(Particle, MILLION)
+    one, many, moving = map(np.asarray, (caster, players, particles))
+    many["health"] = np.random.default_rng(1).integers(0, 120, MILLION)
+    cases = {
+        "A body with a branch": (
+            Job(regenerate, each(players), 100),
+            lambda: numba_regenerate(many, 100),
+        ),
+        "Life steal": (
+            Job(LifeSteal().cast, caster[0], each(players)),
+            lambda: numba_life_steal(one, many, 1, 5, 5),
+        ),
+        "A particle step": (
+            Job(Particle.step, each(particles), 0.016),
+            lambda: numba_step(moving, 0.016),
+        ),
+    }
+    for work, (job, peer) in cases.items():
+        yield Result(work, "Numba over NumPy records", race(job.run, peer, MILLION), within=1.1)
+
+
+@benchmark
+def one_field() -> Iterator[Result]:
+    for size in (12, 16, 24, 32, 48, 64):
+
+        class Element(Struct):
+            value: i32
+            rest: Array[u8] = field(length=size - 4)
+
+            @compiled
+            def add(self, amount: i32) -> None:
+                self.value += amount
+
+        elements = Array(Element, MILLION)
+        peer = functools.partial(update_field, elements, MILLION, size, 3)
+        times = race(Job(Element.add, each(elements), 3).run, peer, MILLION)
+        yield Result(
+            f"One field of {size} bytes updated", "the loop inlined in C++", times, within=1.1
+        )
+
+
+@benchmark
+def sorting() -> Iterator[Result]:
+    @Library("libc.so.6").function
+    def qsort(
+        base: VoidPtr,
+        count: usize,
+        size: usize,
+        compare: Borrowed[Callable[[Ptr[i32], Ptr[i32]], i32]],
+    ) -> None: ...
+
+    @loops.function
+    def compare(a: Const[Ptr[i32]], b: Const[Ptr[i32]]) -> i32:
+        raise NotImplementedError
+
+    @compiled
+    def ours(a: Ptr[i32], b: Ptr[i32]) -> i32:
+        return (a.value > b.value) - (a.value < b.value)
+
+    numbers = np.random.default_rng(1).integers(0, 2**31, 200_000, dtype="i4")
+    times = race(*(lambda f=f: qsort(numbers.copy(), len(numbers), 4, f) for f in (ours, compare)))
+    yield Result("`qsort` with a compiled comparator", "a C comparator", times, within=1.2)
+
+
+@benchmark
+def ray_tracer() -> Iterator[Result]:
+    @Library(build("raytracer.cpp", "-fno-math-errno")).function
+    def render(pixels: VoidPtr, width: i64, height: i64, samples: i64) -> None: ...
+
+    scene = raytracer.make_scene(width=320, samples=8)
+    job = Job(scene.pixel, each(range(scene.width * scene.height)))
+    pixels = bytearray(3 * scene.width * scene.height)
+    times = race(
+        job.run, lambda: render(pixels, scene.width, scene.height, scene.samples), seconds=4
+    )
+    assert bytes(job.run()) == pixels
+    yield Result("The ray tracer", "the same in C++, with the same pixels", times, within=1.5)
+
+
+OUR_PROGRAM = """
+from pyvtable import Array, Job, Struct, compiled, each, i32, virtual
+class Player(Struct):
+    health: i32
+    mana: i32
+class Spell(Struct):
+    mana_cost: i32
+    @virtual
+    @compiled
+    def cast(self, caster: Player, target: Player) -> None:
+        caster.mana -= self.mana_cost
+class Fireball(Spell):
+    damage: i32
+    @compiled
+    def cast(self, caster: Player, target: Player) -> None:
+        super().cast(caster, target)
+        target.health -= self.damage
+Job(Fireball(1, 10).cast, Player(), each(Array(Player, 1_000_000))).run()
+"""
+NUMBA_PROGRAM = """
+import numba, numpy as np
+player = np.dtype([("health", "i4"), ("mana", "i4")])
+@numba.njit
+def cast(caster, targets, cost, damage):
+    for i in range(len(targets)):
+        caster[0].mana -= cost
+        targets[i].health -= damage
+cast(np.zeros(1, player), np.zeros(1_000_000, player), 1, 10)
+"""
+
+
+@benchmark
+def first_result() -> Iterator[Result]:
+    times = race(in_new_process(OUR_PROGRAM), in_new_process(NUMBA_PROGRAM))
+    yield Result("From start of process to first result", "the same loop in Numba", times, within=2)

@@ -1,0 +1,117 @@
+"""`explain`: what is native about a class, a function, a pointer or a job."""
+
+from types import MethodType
+from typing import Any
+
+from pyvtable.errors import mismatch
+from pyvtable.functions.function import Function, declared_by, functions_at
+from pyvtable.functions.pointer import Handle
+from pyvtable.jobs.job import Job
+from pyvtable.memory.raw import WORDS
+from pyvtable.memory.view import admit
+from pyvtable.structs.struct import Struct
+from pyvtable.structs.struct_type import StructType
+from pyvtable.structs.virtuals import Method
+from pyvtable.types.pointers import real_type
+
+
+class Explanation(str):
+    """Text that a prompt or a notebook shows as it is."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(thing: object, *, assembly: bool = False) -> str:
+    """Describes a struct or its class, a function, a function pointer or a job: its layout, what
+    its slots hold, which kernel it runs, and on request the assembly of its compiled code."""
+    lines: list[str]
+    if isinstance(thing, Job):
+        lines = _job(thing, assembly)
+    elif isinstance(thing, Struct):
+        lines = _struct(real_type(thing), admit(thing, write=False), assembly)
+    elif isinstance(thing, type) and issubclass(thing, Struct):
+        lines = _struct(thing._pv_type, None, assembly)
+    else:
+        function = _function_of(thing)
+        lines = [_one_line(function), *_assembly(function, assembly)]
+    return Explanation("\n".join(lines))
+
+
+def _function_of(thing: Any) -> Function:
+    if isinstance(thing, Handle):
+        return thing._live()
+    declared = declared_by(thing.__func__ if isinstance(thing, MethodType) else thing)
+    if isinstance(declared, Method):
+        return declared.function
+    if declared is None:
+        expected = "a Struct, a Job, a function pointer, or a compiled, virtual or Library function"
+        raise mismatch(expected, thing)
+    signature = declared.signature()
+    return declared.implement(signature, signature.result.error_value(None))
+
+
+def _one_line(function: Function) -> str:
+    if not function.address:
+        return "NULL"
+    kernel = ", with a batch kernel" if function.kernel else ""
+    return f"{function.name}{function.signature}: {function.language}{kernel}"
+
+
+def _assembly(code: object, wanted: bool) -> list[str]:
+    listing = getattr(code, "listing", None)
+    return ["", listing()] if wanted and listing else []
+
+
+def _struct(kind: Any, address: int | None, assembly: bool) -> list[str]:
+    assert isinstance(kind, StructType)
+    rows = [
+        (field.offset, its.size, f"{field.name}: {its.name}")
+        for field, its in kind.layout.native_fields()
+    ]
+    listings: list[str] = []
+    for method in kind.methods.values():
+        held = _held(method, address)
+        rows.append(
+            (
+                method.slot.offset,
+                8,
+                f"{method.slot.name}: slot -> {held if isinstance(held, str) else _one_line(held)}",
+            )
+        )
+        listings += _assembly(held, assembly)
+    lines, end = [f"{kind.name}: {kind.size} bytes, aligned to {kind.align}", "offset  size"], 0
+    for offset, size, text in [*sorted(rows), (kind.size, 0, "")]:
+        lines += [f"{end:6}  {offset - end:4}  (padding)"] * (offset > end)
+        lines += [f"{offset:6}  {size:4}  {text}"] * bool(text)
+        end = max(end, offset + size)
+    return (
+        lines + [f"{'':14}{field.name}: only in Python" for field in kind.python_fields] + listings
+    )
+
+
+def _held(method: Method, address: int | None) -> Function | str:
+    if address is None:
+        return (
+            "abstract"
+            if method.slot.name in method.kind.cls.__abstractmethods__
+            else method.function
+        )
+    word = WORDS[address + method.slot.offset]
+    return next(iter(functions_at(word)), f"C code at {word:#x}" if word else "NULL")
+
+
+def _job(job: Job[Any], assembly: bool) -> list[str]:
+    plan = job._plan
+    lines, callee = [f"{plan.function.name} over {plan.count:,} elements"], plan.callee()
+    if callee is None:
+        return [*lines, "runs the general loop, as the slot holds no function that we know"]
+    kernel = callee.choose_kernel(plan.shape)
+    return [
+        *lines,
+        f"calls {_one_line(callee)}",
+        f"runs {kernel.summary}",
+        *_assembly(kernel, assembly),
+    ]

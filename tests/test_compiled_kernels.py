@@ -1,0 +1,174 @@
+"""Kernels against the general loop and plain Python, on generated classes, bodies and data."""
+
+import ctypes
+import random
+
+import pytest
+from support import define
+
+import pyvtable
+from pyvtable import Array, FunctionPointer, Job, addressof, each, explain, offsetof
+
+KINDS = ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "f32", "f64"]
+
+
+def generate(rng):
+    """An element class, and a rule whose inherited method calls an overridden one."""
+    fields = {f"f{index}": rng.choice(KINDS) for index in range(rng.choice([1, 2, 2, 3, 5, 8]))}
+    whole = [name for name, kind in fields.items() if kind[0] != "f"]
+
+    def expression(names, depth):
+        if not depth:
+            return rng.choice(
+                [f"{owner}.{name}" for owner in ("item", "shared") for name in names]
+                + ["3", "self.gain", "self.bonus()"]
+            )
+        return (
+            f"({expression(names, depth - 1)} {rng.choice('+-*')} {expression(names, depth - 1)})"
+        )
+
+    def statement():
+        name = rng.choice(list(fields))
+        value = expression(whole if name in whole else fields, rng.randint(1, 2))
+        if rng.random() < 0.1:
+            value += f" // {expression(whole, 0)}"
+        line = f"{rng.choice(['item', 'item', 'shared'])}.{name} = ({value}) % 101"
+        return f"if {expression(fields, 1)} > 20: {line}" if rng.random() < 0.3 else line
+
+    declarations = "; ".join(f"{name}: {kind}" for name, kind in fields.items())
+    body = "\n        ".join(statement() for _ in range(rng.randint(1, 4)))
+    return (
+        fields,
+        f"""
+class Item(Struct):
+    {declarations}
+
+class Rule(Struct):
+    gain: i32
+
+    @virtual
+    @compiled
+    def bonus(self) -> i32:
+        return 1
+
+    @virtual
+    @compiled
+    def apply(self, shared: Item, item: Item) -> f64:
+        {body}
+        return item.f0
+
+class Special(Rule):
+    @compiled
+    def bonus(self):
+        return self.gain + 5
+""",
+    )
+
+
+def run(names, route, rows, scenario):
+    item, rule = names["Item"], names["Special"]
+    items, rules = (
+        Array(item, [item(*row) for row in rows]),
+        Array(rule, [rule(n % 7) for n in range(len(rows))]),
+    )
+    shared = items[len(rows) // 2] if "overlap" in scenario else item(*rows[0])
+    walked = items[::-2] if "strided" in scenario else items
+    if "rewritten" in scenario:
+        at, base = offsetof(rule, "bonus"), names["Rule"]()
+        for index in (0, len(rows) // 3):
+            ctypes.memmove(addressof(rules[index]) + at, addressof(base) + at, 8)
+    receivers = rules[: len(walked)] if "many rules" in scenario else None
+    results, failure = [], None
+    try:
+        if route == "python":
+            for index, element in enumerate(walked):
+                failure = f"at element {index} "
+                results.append(
+                    (rules[0] if receivers is None else receivers[index]).apply(shared, element)
+                )
+            failure = None
+        else:
+            function = names["Rule"].apply
+            if route == "general loop":  # by its bare address, which brings no kernel
+                kind = FunctionPointer[[names["Rule"], item, item], pyvtable.f64]
+                function = kind(
+                    ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)(
+                        kind(function).address
+                    )
+                )
+            job = Job(
+                function, rules[0] if receivers is None else each(receivers), shared, each(walked)
+            )
+            assert ("compiled kernel" in explain(job)) == (route == "kernel")
+            results = list(job.run())
+    except ZeroDivisionError as error:
+        results, failure = [], failure or error.__notes__[0].partition("of")[0]
+    return results, failure, list(map(repr, (*items, shared)))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_kernel_general_loop_and_python_agree(seed):
+    rng = random.Random(seed)
+    fields, source = generate(rng)
+    native, plain = define(source), define(source, compiled=lambda function: function)
+    for _ in range(3):
+        rows = [[rng.randint(0, 100) for _ in fields] for _ in range(rng.choice([2, 37, 300]))]
+        scenario = [
+            each for each in ("overlap", "strided", "rewritten", "many rules") if rng.random() < 0.3
+        ]
+        expected = run(plain, "python", rows, scenario)
+        assert run(native, "kernel", rows, scenario) == expected, (source, scenario)
+        assert run(native, "general loop", rows, scenario) == expected, (source, scenario)
+
+
+def test_an_inherited_method_that_calls_an_override_is_vectorised():
+    names = define("""
+        class Player(Struct):
+            health: i32
+            mana: i32
+        class Spell(Struct):
+            @virtual
+            def damage(self) -> i32: ...
+            @virtual
+            @compiled
+            def cast(self, caster: Player, target: Player) -> None:
+                target.health -= self.damage()
+                caster.mana -= 1
+        class Spark(Spell):
+            @compiled
+            def damage(self):
+                return 3
+        caster, targets = Player(), Array(Player, 100_003)
+        job = Job(Spark().cast, caster, each(targets))
+    """)
+    names["job"].run()
+    assert explain(names["job"]).endswith("a compiled kernel, vectorised")
+    assert bytes(names["targets"]) == bytes(names["Player"](-3)) * 100_003
+    assert names["caster"].mana == -100_003
+
+
+def test_a_kernel_sees_what_python_overrides_and_aliasing_pointers_do():
+    names = define("""
+        class Tally(Struct):
+            count: i64
+        class Link(Struct):
+            tally: Ptr[Tally]
+        class Hook(Struct):
+            @virtual
+            def run(self) -> None:
+                total.count *= 2
+        @compiled
+        def hooked(hook: Hook, tally: Tally, step: i64) -> None:
+            tally.count += step
+            hook.run()
+        @compiled
+        def linked(link: Link, tally: Tally) -> None:
+            tally.count += 1
+            link.tally.count *= 2
+        total = Tally()
+    """)
+    total = names["total"]
+    Job(names["hooked"], names["Hook"](), total, each(range(1, 4))).run()
+    assert total.count == 22
+    Job(names["linked"], each(Array(names["Link"], [names["Link"](total)] * 2)), total).run()
+    assert total.count == 94
