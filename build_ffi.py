@@ -12,6 +12,7 @@ HEADERS = [
     "closure.h",
     "gate.h",
     "watchdog.h",
+    "delegate.h",
     "job.h",
 ]  # each after those that it needs
 

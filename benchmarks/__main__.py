@@ -2,26 +2,24 @@
 
 import sys
 
-from benchmarks import compiler, core  # noqa: F401
+from benchmarks import compiler, core, delegates  # noqa: F401
 from benchmarks.harness import BENCHMARKS, Result
 
+PREFIXES = {"M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
 
-def duration(seconds: float) -> str:
-    scale, unit = next(
-        each
-        for each in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
-        if seconds >= each[0] or each[1] == "ns"
-    )
-    return f"{seconds / scale:.3g} {unit}"
+
+def amount(value: float, unit: str) -> str:
+    prefix = next((name for name, scale in PREFIXES.items() if value >= scale), "n")
+    return f"{value / PREFIXES[prefix]:.3g} {prefix}{unit}"
 
 
 def row(result: Result) -> str:
-    ratio = f"{result.ratio:.2f}x the time" if result.within else f"{result.ratio:.2f}x faster"
+    ratio = f"{result.ratio:.2f}x" if result.within else f"{result.ratio:.2f}x faster"
     target = f"within {result.within}x" if result.within else f"{result.faster}x faster"
     if not (result.within or result.faster):
         target = "none"
-    verdict = "" if result.is_met else " (missed)"
-    cells = (result.work, result.peer, *map(duration, result.times), ratio, target + verdict)
+    amounts = (amount(each, result.unit) for each in result.times)
+    cells = (result.work, result.peer, *amounts, ratio, target + " (missed)" * (not result.is_met))
     return f"| {' | '.join(cells)} |"
 
 

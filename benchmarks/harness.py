@@ -27,6 +27,7 @@ class Result:
     times: tuple[float, float]
     faster: float | None = None
     within: float | None = None
+    unit: str = "s"
 
     @property
     def ratio(self) -> float:

@@ -64,6 +64,7 @@ pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned
     for (unsigned i = 0; i < count; i++) signature->parameters[i] = parameters[i];
     if (!ffi_prep_cif(&signature->cif, FFI_DEFAULT_ABI, count, result, signature->parameters)) {
         signature->in_registers = fits_registers(&signature->cif);
+        for (unsigned i = 0; i < count; i++) signature->words += !pv_is_real(parameters[i]);
         signature->split = argument_to_split(&signature->cif);
         if (signature->split < 0 || prepare_split(signature)) return signature;
     }
@@ -83,32 +84,12 @@ static void call_through_libffi(const pv_signature *signature, void *function, v
     ffi_call((ffi_cif *)cif, FFI_FN(function), result, copy);
 }
 
-#define CALL_RETURNING(T)                                                                      \
-    ((T(*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double, \
-           double, double, double, double, double))function)(                                  \
-        w[0], w[1], w[2], w[3], w[4], w[5], r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7])
-
-PV_ERASED_CALL void pv_call(const pv_signature *signature, void *function, void *result,
-                            void **arguments) {
-    const ffi_cif *cif = &signature->cif;
-    if (!signature->in_registers) {
+void pv_call(const pv_signature *signature, void *function, void *result, void **arguments) {
+    pv_registers registers;
+    if (signature->in_registers) {
+        pv_load_registers(&registers, &signature->cif, arguments);
+        pv_call_registers(&registers, 0, signature->cif.rtype, function, result);
+    } else {
         call_through_libffi(signature, function, result, arguments);
-        return;
     }
-    uint64_t w[PV_WORD_REGISTERS] = {0};
-    double r[PV_REAL_REGISTERS] = {0};
-    for (unsigned i = 0, words = 0, reals = 0; i < cif->nargs; i++) {
-        uint64_t bits = pv_widen(cif->arg_types[i], arguments[i]);
-        if (pv_is_real(cif->arg_types[i])) memcpy(&r[reals++], &bits, sizeof bits);
-        else w[words++] = bits;
-    }
-    if (pv_is_real(cif->rtype)) {
-        double real = CALL_RETURNING(double);
-        memcpy(result, &real, sizeof real);
-        return;
-    }
-    uint64_t word = CALL_RETURNING(uint64_t);
-    if (cif->rtype->type == FFI_TYPE_VOID) return;
-    word = pv_widen(cif->rtype, &word);
-    memcpy(result, &word, sizeof word);
 }

@@ -33,7 +33,8 @@ struct pv_signature {
     bool in_registers;
     ffi_cif split_cif; /* for calls out, if `split` names an argument: see call.c */
     int split;
-    struct pv_closure *spare; /* these two belong to closure.c */
+    unsigned words;              /* how many arguments are not floats */
+    struct pv_closure *spare[2]; /* these two belong to closure.c */
     size_t closures_made;
     ffi_type *parameters[];
 };
@@ -71,6 +72,45 @@ static inline uint64_t pv_widen(const ffi_type *type, const void *value) {
     default: PV_WIDEN(uint64_t)
     }
 #undef PV_WIDEN
+}
+
+/* The arguments of a signature that is `in_registers`. words[0] is room for one more in front. */
+typedef struct {
+    uint64_t words[1 + PV_WORD_REGISTERS];
+    double reals[PV_REAL_REGISTERS];
+} pv_registers;
+
+static inline void pv_load_registers(pv_registers *registers, const ffi_cif *cif, void **arguments) {
+    memset(registers->words, 0, sizeof registers->words);
+    memset(registers->reals, 0, sizeof registers->reals);
+    for (unsigned i = 0, words = 1, reals = 0; i < cif->nargs; i++) {
+        uint64_t bits = pv_widen(cif->arg_types[i], arguments[i]);
+        if (pv_is_real(cif->arg_types[i])) memcpy(&registers->reals[reals++], &bits, sizeof bits);
+        else registers->words[words++] = bits;
+    }
+}
+
+/* Calls with `first` ahead of the others, unless it is 0. */
+PV_ERASED_CALL static inline void pv_call_registers(pv_registers *registers, uintptr_t first,
+                                                    const ffi_type *type, void *function, void *result) {
+    const uint64_t *w = registers->words + !first;
+    const double *r = registers->reals;
+    registers->words[0] = first;
+#define PV_CALL(T)                                                                             \
+    ((T(*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double, \
+           double, double, double, double, double))function)(                                  \
+        w[0], w[1], w[2], w[3], w[4], w[5], r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7])
+    if (type->type == FFI_TYPE_VOID) {
+        PV_CALL(void);
+    } else if (pv_is_real(type)) {
+        double real = PV_CALL(double);
+        memcpy(result, &real, sizeof real);
+    } else {
+        uint64_t word = PV_CALL(uint64_t);
+        word = pv_widen(type, &word);
+        memcpy(result, &word, sizeof word);
+    }
+#undef PV_CALL
 }
 
 #endif

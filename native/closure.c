@@ -28,6 +28,42 @@ static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data)
     __atomic_load_n(&closure->handler, __ATOMIC_ACQUIRE)(closure, result, arguments);
 }
 
+#define REGISTERS                                                                              \
+    uint64_t w0, uint64_t w1, uint64_t w2, uint64_t w3, uint64_t w4, pv_closure *closure,      \
+        double r0, double r1, double r2, double r3, double r4, double r5, double r6, double r7
+
+/* A narrow value is the start of its register, as the machine is little-endian. */
+#define ENTER_FROM_STUB(name, T)                                                          \
+    static T name(REGISTERS) {                                                            \
+        uint64_t words[] = {w0, w1, w2, w3, w4}, *word = words;                           \
+        double reals[] = {r0, r1, r2, r3, r4, r5, r6, r7}, *real = reals;                 \
+        void *arguments[PV_WORD_REGISTERS + PV_REAL_REGISTERS];                           \
+        const ffi_cif *cif = &closure->signature->cif;                                    \
+        for (unsigned i = 0; i < cif->nargs; i++)                                         \
+            arguments[i] = pv_is_real(cif->arg_types[i]) ? (void *)real++ : (void *)word++; \
+        T result = 0;                                                                     \
+        enter(NULL, &result, arguments, closure);                                         \
+        return result;                                                                    \
+    }
+
+ENTER_FROM_STUB(enter_for_word, uint64_t)
+ENTER_FROM_STUB(enter_for_real, double)
+
+static void write_stub(char *code, const pv_closure *closure) {
+    bool is_real = pv_is_real(closure->signature->cif.rtype);
+    uintptr_t operands[] = {(uintptr_t)closure,
+                            is_real ? (uintptr_t)enter_for_real : (uintptr_t)enter_for_word};
+#ifdef __x86_64__ /* endbr64; mov r9, [operands[0]]; jmp [operands[1]] */
+    static const uint8_t text[24] = {0xf3, 0x0f, 0x1e, 0xfa, 0x4c, 0x8b, 0x0d, 13, 0, 0, 0, 0xff, 0x25, 15};
+#else /* ldr x5, operands[0]; ldr x16, operands[1]; br x16 */
+    static const uint32_t text[4] = {0x58000085, 0x580000b0, 0xd61f0200};
+#endif
+    _Static_assert(sizeof text + sizeof operands <= sizeof(ffi_closure), "a stub fits its place");
+    memcpy(code, text, sizeof text);
+    memcpy(code + sizeof text, operands, sizeof operands);
+    __builtin___clear_cache(code, code + sizeof text);
+}
+
 static bool remap_from(FILE *file, void *code, size_t size) {
     if (!file) return false;
     bool mapped = fwrite(code, size, 1, file) == 1 && fflush(file) == 0 &&
@@ -44,7 +80,7 @@ static bool make_executable(void *code, size_t size) {
            remap_from(tmpfile(), code, size);
 }
 
-static void add_slab(pv_signature *signature) {
+static void add_slab(pv_signature *signature, bool of_stubs) {
     size_t count = signature->closures_made;
     count = count < SMALLEST_SLAB ? SMALLEST_SLAB : count > LARGEST_SLAB ? LARGEST_SLAB : count;
     size_t size = count * sizeof(ffi_closure);
@@ -56,10 +92,12 @@ static void add_slab(pv_signature *signature) {
         closures[i].address = &code[i];
         closures[i].signature = signature;
         closures[i].next = i + 1 < count ? &closures[i + 1] : NULL;
-        prepared = !ffi_prep_closure_loc(&code[i], &signature->cif, enter, &closures[i], &code[i]);
+        closures[i].is_stub = of_stubs;
+        if (of_stubs) write_stub((char *)&code[i], &closures[i]);
+        else prepared = !ffi_prep_closure_loc(&code[i], &signature->cif, enter, &closures[i], &code[i]);
     }
     if (prepared && make_executable(code, size)) {
-        signature->spare = closures;
+        signature->spare[of_stubs] = closures;
         signature->closures_made += count;
     } else {
         free(closures);
@@ -67,11 +105,12 @@ static void add_slab(pv_signature *signature) {
     }
 }
 
-pv_closure *pv_closure_new(pv_signature *signature) {
+pv_closure *pv_closure_new(pv_signature *signature, bool for_native_code) {
+    bool is_stub = for_native_code && signature->in_registers && signature->words < PV_WORD_REGISTERS;
     take_lock();
-    if (!signature->spare) add_slab(signature);
-    pv_closure *closure = signature->spare;
-    if (closure) signature->spare = closure->next;
+    if (!signature->spare[is_stub]) add_slab(signature, is_stub);
+    pv_closure *closure = signature->spare[is_stub];
+    if (closure) signature->spare[is_stub] = closure->next;
     drop_lock();
     return closure;
 }
@@ -91,15 +130,15 @@ void pv_closure_release(pv_closure *closure) {
         pv_closure *rested = oldest_resting;
         oldest_resting = rested->next;
         resting--;
-        rested->next = rested->signature->spare;
-        rested->signature->spare = rested;
+        rested->next = rested->signature->spare[rested->is_stub];
+        rested->signature->spare[rested->is_stub] = rested;
     }
     drop_lock();
 }
 
 void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments) {
     char *self = *(char **)arguments[0];
-    void *function = self ? *(void **)(self + (ptrdiff_t)closure->context) : NULL;
+    void *function = self ? *(void **)(self + closure->slot) : NULL;
     if (function) pv_call(closure->signature, function, result, arguments);
     else pv_gate_refuse(closure, PV_UNBOUND, result);
 }

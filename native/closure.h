@@ -5,6 +5,10 @@
  * and executable, and a forked child cannot disturb its parent. libffi's own allocator promises
  * neither.
  *
+ * libffi's entry code costs more than a native target does. So where a signature leaves an integer
+ * register free, a closure for native code is a three-instruction stub instead: it puts the
+ * closure in that register, and jumps to a C function that takes every register as an argument.
+ *
  * A released closure still answers calls, by reporting them. It rests in a queue behind the last
  * PV_RESTING_CLOSURES releases before it is reused, and then only for the same signature.
  */
@@ -18,20 +22,23 @@
 
 typedef struct pv_closure {
     void (*handler)(struct pv_closure *closure, void *result, void **arguments);
-    void *context;  /* the handler's own */
+    void *context;  /* the handler's own; NULL once released */
     uint64_t error; /* what C gets on failure, as pv_widen gives it; a struct result is zeroed */
     void *address;
     pv_signature *signature;
     struct pv_closure *next;
+    bool is_stub;
+    ptrdiff_t slot;            /* for pv_closure_dispatch */
+    uint8_t userdata_position; /* for pv_delegate_fire_by_userdata */
     bool insistent; /* it runs even after it has failed, as a destructor must */
-    char name[64];  /* for reports, also after release */
+    char name[62];  /* for reports, also after release */
 } pv_closure;
 
 /* The caller sets `handler`. Returns NULL, with errno set, if the system refuses the memory. */
-pv_closure *pv_closure_new(pv_signature *signature);
+pv_closure *pv_closure_new(pv_signature *signature, bool for_native_code);
 void pv_closure_release(pv_closure *closure);
 
-/* A handler that calls the function in the slot `context` bytes into its first argument. */
+/* A handler that calls the function in a slot of its first argument. */
 void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments);
 /* cdef: end */
 

@@ -5,6 +5,7 @@
 #define PV_GATE_H
 
 #include "closure.h"
+#include "guard.h"
 
 /* cdef: begin */
 /* A handler that calls the Python object in `context`, which is read and written under the GIL. */
@@ -17,10 +18,13 @@ void pv_gate_close(void);
 void pv_gate_install(uintptr_t dictionary);
 /* cdef: end */
 
-typedef enum { PV_RELEASED, PV_UNBOUND } pv_refusal;
+typedef enum { PV_RELEASED, PV_UNBOUND, PV_UNKNOWN_DELEGATE, PV_TOO_DEEP } pv_refusal;
 
 /* Gives C the closure's error value, and reports why as an exception. */
 void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result);
+
+/* Turns the guard's exceptions, from the `first` on, into one ExceptionGroup. */
+void pv_gate_group(pv_guard *guard, size_t first);
 
 /* Runs Python's signal handlers. Returns true, with the exception reported, if one raises. */
 bool pv_gate_check_signals(void);

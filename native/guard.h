@@ -18,6 +18,7 @@
 typedef struct pv_guard {
     struct pv_guard *outer;
     void *failure;       /* NULL, or the gate's list of exceptions */
+    size_t reported;     /* its length */
     const void **barred; /* the functions that have failed */
     size_t barred_count;
     uint64_t outer_failure; /* the thread's last failure before this guard, which hides its own */

@@ -3,6 +3,7 @@
 import os
 
 from pyvtable.compiler.decorator import compiled
+from pyvtable.delegates.delegate import Delegate, MulticastDelegate
 from pyvtable.errors import (
     CastError,
     CompileError,
@@ -54,10 +55,12 @@ __all__ = [
     "CastError",
     "CompileError",
     "Const",
+    "Delegate",
     "FunctionPointer",
     "Job",
     "LayoutError",
     "Library",
+    "MulticastDelegate",
     "NonGenericFunctionPointer",
     "Ptr",
     "Py",

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyvtable.errors import mismatch
 from pyvtable.functions.function import Function, declared_by, functions_at
-from pyvtable.functions.pointer import Handle
+from pyvtable.functions.pointer import Handle, Typed
 from pyvtable.jobs.job import Job
 from pyvtable.memory.raw import WORDS
 from pyvtable.memory.view import admit
@@ -41,8 +41,8 @@ def explain(thing: object, *, assembly: bool = False) -> str:
 
 
 def _function_of(thing: Any) -> Function:
-    if isinstance(thing, Handle):
-        return thing._live()
+    if isinstance(thing, Handle | Typed):
+        return (thing if isinstance(thing, Handle) else thing.pointer)._live()  # type: ignore[attr-defined]
     declared = declared_by(thing.__func__ if isinstance(thing, MethodType) else thing)
     if isinstance(declared, Method):
         return declared.function

@@ -1,11 +1,22 @@
 """Work that waits for first use."""
 
 import functools
+import os
 import threading
 from typing import TYPE_CHECKING
 
+
+def fork_safe_lock() -> "threading.RLock":
+    """A reentrant lock that no other thread can hold across a fork."""
+    lock = threading.RLock()
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock
+
+
 # Held while a class is completed or a function compiled. Either can lead to the other.
-building = threading.RLock()
+building = fork_safe_lock()
 
 if TYPE_CHECKING:
     lazy = functools.cached_property

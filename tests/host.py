@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from support import host_path
 
-from pyvtable import Array, Borrowed, FunctionPointer, Library, Ptr, VoidPtr, i32, usize
+from pyvtable import Array, Borrowed, FunctionPointer, Library, Ptr, VoidPtr, i32, i64, usize
 from pyvtable.spells import Player, Spell
 
 library = Library(host_path())
@@ -44,6 +44,14 @@ def set_slot(spell: VoidPtr, cast: VoidPtr) -> None: ...
 def spell_made_in_c() -> Spell: ...
 @library.function
 def nap(microseconds: i32) -> None: ...
+@library.function
+def emit(event: Borrowed[Callable[[i32], None]], count: i32) -> None: ...
+@library.function
+def start_storm(event: Callable[[i32], None]) -> None: ...
+@library.function
+def stop_storm() -> i64: ...
+@library.function
+def count_atomically(amount: i32, total: Ptr[i64]) -> None: ...
 @libc.function
 def qsort(
     base: VoidPtr, count: usize, size: usize, compare: Borrowed[Callable[[Ptr[i32], Ptr[i32]], i32]]

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 from support import ROOT
 
@@ -29,3 +30,18 @@ def test_the_ray_tracer_gives_the_same_pixels_without_its_decorators(tmp_path):
             pictures.append(picture.tobytes())
     assert count > 20 and len(set(pictures[0])) > 100
     assert pictures[0] == pictures[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("invocation_list", "(method: 5 10.0 text\nfunction: 5 10.0 text\n){2}"),
+        ("libc_callbacks", r".*\[9, 12, 1, 25, 40\]\n.*Python .* 42\n.*compiled .* 5050\n"),
+        ("scipy_quad", ".*1: 0.6827 .*\n.*0.5: 0.9545 .*\n"),
+        ("audio", r"[1-9]\d+ blocks .* 0.50\n"),
+        ("asyncio_events", r"readings: \[0, 1, 2, 3, 4\]\n"),
+        ("existing_bindings", r"(\w+: \[1, 2, 3\]\n\w+: 13 cannot be sorted\n){2}"),
+    ],
+)
+def test_delegates(name, expected):
+    assert re.fullmatch(expected, run(EXAMPLES / "delegates" / f"{name}.py"))

@@ -38,6 +38,7 @@ def test_importing_loads_no_heavy_module():
 
 def test_a_users_program_runs_and_passes_mypy_strict():
     typed_usage.main()
+    typed_usage.delegates()
     command = [sys.executable, "-m", "mypy", "--strict", typed_usage.__file__]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

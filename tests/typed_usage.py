@@ -10,9 +10,11 @@ from pyvtable import (
     ByValue,
     Const,
     CStr,
+    Delegate,
     FunctionPointer,
     Job,
     Library,
+    MulticastDelegate,
     NonGenericFunctionPointer,
     Ptr,
     Py,
@@ -79,6 +81,28 @@ def main() -> None:
     Job(Fireball().cast, Player(), each(players)).run()
     CastJob(Fireball(), Player(), players).run()
     qsort(Array(i32, [2, 1]), 2, 4, lambda a, b: a.value - b.value)
+
+
+OnHit = Delegate[[i32, f64], i32]
+
+
+def delegates() -> None:
+    def hit(damage: int, distance: float, bonus: int = 0) -> int:
+        return damage + bonus
+
+    delegate = OnHit(hit)
+    delegate.bind(hit, 5)
+    assert_type(delegate.execute(1, 2.0) + delegate(1, 2.0) + delegate.pointer(1, 2.0), int)
+    event = MulticastDelegate[[i32]]()
+    with event.add(lambda damage: damage + 1):
+        event.broadcast(1)
+    Square(side=1, on_hit=event)
+
+
+def delegate_mistakes(delegate: OnHit, event: MulticastDelegate[[i32]]) -> None:
+    delegate.execute("one", 2.0)  # type: ignore[arg-type]
+    delegate.bind(len)  # type: ignore[arg-type]
+    event(1, 2)  # type: ignore[call-arg]
 
 
 def mistakes(square: Square, players: Array[Player]) -> None:

@@ -88,20 +88,36 @@ static void report(const void *function) {
     if (traceback) PyException_SetTraceback(value, traceback);
     if (!guard->failure) guard->failure = PyList_New(0);
     if (!guard->failure || PyList_Append(guard->failure, value)) PyErr_WriteUnraisable(value);
+    else guard->reported++;
     Py_XDECREF(type);
     Py_XDECREF(value);
     Py_XDECREF(traceback);
     guard->interrupted |= interrupted;
 }
 
+void pv_gate_group(pv_guard *guard, size_t first) {
+    visit visit;
+    if (!enter(&visit)) return;
+    PyObject *failures = PyList_GetSlice(guard->failure, (Py_ssize_t)first, PY_SSIZE_T_MAX);
+    PyObject *group = PyObject_CallFunction(PyExc_BaseExceptionGroup, "sN", "listeners failed", failures);
+    PyObject *tail = Py_BuildValue("[N]", group);
+    if (tail && !PyList_SetSlice(guard->failure, (Py_ssize_t)first, PY_SSIZE_T_MAX, tail))
+        guard->reported = first + 1;
+    Py_XDECREF(tail);
+    leave(&visit); /* which drops any error of ours: the exceptions then stay apart */
+}
+
 static void raise_refusal(const pv_closure *closure, pv_refusal refusal) {
-    if (refusal == PV_RELEASED)
-        PyErr_Format(PyExc_ReferenceError,
-                     "C called %s after its release. Release it only once C has let go of it.",
-                     closure->name);
-    else
-        PyErr_Format(pv_unbound_error, "C called %s, which has no function to run. Give it one first.",
-                     closure->name);
+    static const char *const messages[] = {
+        [PV_RELEASED] = "C called %s after its release. Release it only once C has let go of it.",
+        [PV_UNBOUND] = "C called %s, which has no function to run. Give it one first.",
+        [PV_UNKNOWN_DELEGATE] = "C called %s for a delegate that is gone, or with the wrong userdata.",
+        [PV_TOO_DEEP] = "%s fires itself without end. Unbind it from itself.",
+    };
+    PyObject *type = refusal == PV_UNBOUND    ? pv_unbound_error
+                     : refusal == PV_TOO_DEEP ? PyExc_RecursionError
+                                              : PyExc_ReferenceError;
+    PyErr_Format(type, messages[refusal], closure->name);
 }
 
 void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {

@@ -54,6 +54,8 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             owner = marshal.present(frame, value, f"reading .{name}", AttributeError)
             field = structs.field_of(frame, owner, name)
             return structs.read_at(frame, owner, *field) if field else _member(frame, owner, name)
+        case Code() if name in ("execute", "broadcast"):  # a delegate, which is its address here
+            return value
         case Static(None):
             frame.fail(AttributeError, f"'NoneType' object has no attribute {name!r}")
         case Static(ModuleType() | type() | enum.Enum() | tuple() | str() as constant):

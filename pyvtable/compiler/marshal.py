@@ -25,7 +25,7 @@ from pyvtable.compiler.values import (
     ref,
 )
 from pyvtable.errors import BAD_VALUE
-from pyvtable.functions.pointer import CodePointer, FunctionPointer, Handle
+from pyvtable.functions.pointer import CodePointer, FunctionPointer, Handle, Typed
 from pyvtable.memory.view import View, lend, require_dense
 from pyvtable.structs.array import Array
 from pyvtable.structs.slices import Slice
@@ -61,6 +61,8 @@ def store_raw(frame: Frame, kind: NativeType, raws: list[Reg], address: Reg) -> 
 
 def lift(frame: Frame, thing: Any) -> Value:
     """A Python object that compiled code names: a global, a default or a class's constant."""
+    if isinstance(thing, Typed) and not isinstance(thing, Handle):  # a delegate
+        thing = thing.pointer  # type: ignore[attr-defined]
     if isinstance(thing, Handle):
         function = thing._live()
         frame.unit.kept.append(function)

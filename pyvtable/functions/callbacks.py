@@ -80,7 +80,7 @@ def _make_handler(target: Callable[..., Any], name: str, signature: Signature) -
             decode.append(f"argument{index} = {namespace.bind(from_c)}({raw}, lease)")
         elif not kind.is_plain_number:
             decode.append(f"argument{index} = {namespace.bind(kind.from_c)}({raw}, lease)")
-    call = _result_lines(f"target({', '.join(arguments)})", name, signature.result, namespace)
+    call = result_lines(f"target({', '.join(arguments)})", name, signature.result, namespace)
     body = call
     if decode:
         complain = ["located(error, f'{name}, called from C')", "raise"]
@@ -134,7 +134,7 @@ def _with_memory(kind: Pointer) -> tuple[Callable[[int, Block], Any], Callable[[
     return from_c, recall
 
 
-def _result_lines(call: str, name: str, kind: NativeType, namespace: Namespace) -> list[str]:
+def result_lines(call: str, name: str, kind: NativeType, namespace: Namespace) -> list[str]:
     if kind is VOID:
         return [call, "result = None"]
     lower = namespace.bind(_ResultLowering(name, kind))

@@ -36,12 +36,12 @@ def call_checked(
     if function.language != "Python":
         loan.hand_over()
     try:
-        return _result(function.name, signature.result, function.invoke(*raws), _lease_of(loan))
+        return _result(function.name, signature.result, function.invoke(*raws), lease_of(loan))
     finally:
         loan.end()
 
 
-def _lease_of(loan: Loan) -> Block:
+def lease_of(loan: Loan) -> Block:
     """A pointer that comes back from a call on expiring memory may well point into it."""
     blocks = (getattr(kept, "_pv_place", (0, FOREIGN))[1] for kept in loan.kept)
     return next((b for b in blocks if b.storage is None and b is not FOREIGN), FOREIGN)
@@ -55,26 +55,41 @@ def _result(name: str, kind: NativeType, raw: Any, lease: Block) -> Any:
         raise
 
 
-def shortcut_lines(
-    signature: Signature, namespace: Namespace, invoke: str, condition: str = ""
+def when_usual(
+    signature: Signature,
+    namespace: Namespace,
+    body: Callable[[list[str]], list[str]],
+    condition: str = "",
 ) -> list[str]:
-    """Source that returns the result for the usual arguments `p0`, `p1`…, or falls through."""
+    """Source that runs `body(raw values)` if the arguments `p0`, `p1`… need no more than a look."""
     shortcuts = []
     for index, kind in enumerate(signature.parameters):
         shortcut = kind.shortcut(f"p{index}", namespace)
         if shortcut is None:
             return []
         shortcuts.append(shortcut)
+    tests = " and ".join(each.test for each in shortcuts) or "True"
+    rechecks = " and ".join(filter(None, [*(each.recheck for each in shortcuts), condition]))
+    setups = [each.setup for each in shortcuts if each.setup]
+    inner = indent(body([each.raw for each in shortcuts]))
+    return [f"if {tests}:", *indent([*setups, f"if {rechecks or True}:", *inner])]
+
+
+def shortcut_lines(
+    signature: Signature, namespace: Namespace, invoke: str, condition: str = ""
+) -> list[str]:
+    """Source that returns the result for the usual arguments, or falls through."""
     result = signature.result
     if result.pointers and not result.is_plain_number:
         return []
-    value = f"{invoke}({', '.join(each.raw for each in shortcuts)})"
-    if not result.is_plain_number:
-        value = f"{namespace.bind(result.from_c)}({value}, None)"
-    tests = " and ".join(each.test for each in shortcuts) or "True"
-    rechecks = " and ".join(filter(None, [*(each.recheck for each in shortcuts), condition]))
-    body = [each.setup for each in shortcuts if each.setup]
-    return [f"if {tests}:", *indent([*body, f"if {rechecks or True}:", f"    return {value}"])]
+
+    def call(raws: list[str]) -> list[str]:
+        value = f"{invoke}({', '.join(raws)})"
+        if not result.is_plain_number:
+            value = f"{namespace.bind(result.from_c)}({value}, None)"
+        return [f"return {value}"]
+
+    return when_usual(signature, namespace, call, condition)
 
 
 def parameter_list(count: int) -> str:

@@ -70,7 +70,7 @@ class Closure:
     """An address made at run time, which is released when this object dies."""
 
     def __init__(self, name: str, signature: Signature, handler: str, context: int, error: int):
-        native = lib.pv_closure_new(signature.native)
+        native = lib.pv_closure_new(signature.native, handler != "pv_gate_call")
         if not native:
             raise OSError(ffi.errno, f"cannot make a callback's code: {os.strerror(ffi.errno)}")
         native.name = name.encode("ascii", "replace")[: len(native.name) - 1]

@@ -156,7 +156,34 @@ class NonGenericFunctionPointer(Handle):
 _UNKNOWN = Signature((), VOID)
 
 
-class FunctionPointer(Handle, Generic[P, R]):
+class Typed:
+    """A class that is subscripted with a signature."""
+
+    __slots__ = ()
+    _spelled: ClassVar[tuple[Any, ...]]
+    _known: ClassVar[Signature | None] = None
+
+    def __class_getitem__(cls, spelled: Any) -> Any:
+        """The subclass for one signature. Forward references wait until it is used."""
+        if not isinstance(spelled, tuple) or len(spelled) != 2:
+            raise LayoutError(f"expected {cls.__name__}[[parameter types], result type].")
+        if spelled[0] is ... or isinstance(spelled[0], ParamSpec):  # only a type checker's business
+            return cls
+        try:
+            return class_for(cls, signature_from(spelled, None))
+        except Unresolved:
+            return type(cls.__name__, (cls,), {"__slots__": (), "_spelled": spelled})
+
+    @classmethod
+    def _signature(cls, scope: Scope | None = None) -> Signature:
+        if not hasattr(cls, "_spelled"):
+            raise LayoutError(f"name its signature, as in {cls.__name__}[[i32, f64], ...].")
+        if cls._known is None:
+            cls._known = signature_from(cls._spelled, scope)
+        return cls._known
+
+
+class FunctionPointer(Handle, Typed, Generic[P, R]):
     """A typed C function pointer. `FunctionPointer[[i32, f64], None]` is an annotation and a
     constructor, which takes a Python, compiled, `Library`, cffi, ctypes or Numba function.
 
@@ -164,22 +191,9 @@ class FunctionPointer(Handle, Generic[P, R]):
     """
 
     __slots__ = ()
-    _spelled: ClassVar[tuple[Any, ...]]
-    _known: ClassVar[Signature | None] = None
 
     def __init__(self, function: Callable[P, R] | None = None, *, error: R | None = None) -> None:
         self._function = resolve(function, self._signature(), error)
-
-    def __class_getitem__(cls, spelled: Any) -> Any:
-        return specialised(cls, spelled)
-
-    @classmethod
-    def _signature(cls, scope: Scope | None = None) -> Signature:
-        if not hasattr(cls, "_spelled"):
-            raise LayoutError(f"name its signature, as in {cls.__name__}[[i32, f64], None].")
-        if cls._known is None:
-            cls._known = signature_from(cls._spelled, scope)
-        return cls._known
 
     @classmethod
     def _pv_native_type(cls, scope: Scope | None) -> NativeType:
@@ -235,19 +249,10 @@ def signature_from(spelled: tuple[Any, ...], scope: Scope | None) -> Signature:
 _specialised = WeakTable()
 
 
-def specialised(generic: type[Any], spelled: Any) -> Any:
-    """The subclass of `generic` for one signature. Forward references wait until it is used."""
-    if not isinstance(spelled, tuple) or len(spelled) != 2:
-        raise LayoutError(f"expected {generic.__name__}[[parameter types], result type].")
-    try:
-        return class_for(generic, signature_from(spelled, None))
-    except Unresolved:
-        return type(generic.__name__, (generic,), {"__slots__": (), "_spelled": spelled})
-
-
 def class_for(generic: type[Any], signature: Signature) -> Any:
     parameters = ", ".join(each.name for each in signature.parameters)
-    name = f"{generic.__name__}[[{parameters}], {signature.result.name}]"
+    result = "" if getattr(generic, "_is_multicast", False) else f", {signature.result.name}"
+    name = f"{generic.__name__}[[{parameters}]{result}]"
     for known in _specialised.objects(hash(signature)):
         if (known.__base__, known._known, known.__name__) == (generic, signature, name):
             return known
@@ -275,6 +280,8 @@ def resolve(target: Any, wanted: Signature, error: object = None) -> Function:
         raise
     if target is None:
         return NULL
+    if isinstance(target, Typed) and not isinstance(target, Handle):  # a delegate
+        target = target.pointer  # type: ignore[attr-defined]
     if isinstance(target, NonGenericFunctionPointer):
         return target.generic(class_for(FunctionPointer, wanted))._function  # type: ignore[no-any-return]
     if isinstance(target, FunctionPointer):

@@ -1,20 +1,19 @@
 """`each`, and how a job's arguments become the columns that the C loop reads."""
 
-import struct
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer, borrow
-from pyvtable.memory.loans import Loan
 from pyvtable.memory.view import View, lend
 from pyvtable.structs.array import Array, InlineArray
+from pyvtable.structs.columns import Column, Use
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct_type import Copied
 from pyvtable.types.base import NativeType
-from pyvtable.types.opaque import CSTR, copy_of_bytes
-from pyvtable.types.pointers import Pointer, whole
-from pyvtable.types.scalars import ALL_BITS, BOOL, F64, I64, Integer, Scalar, scalar_of_buffer
+from pyvtable.types.opaque import CSTR
+from pyvtable.types.pointers import Pointer
+from pyvtable.types.scalars import ALL_BITS, BOOL, F64, I64, Integer, scalar_of_buffer
 
 T = TypeVar("T")
 
@@ -56,29 +55,6 @@ def _passing(element: NativeType, items: Array[Any]) -> NativeType:
     return kind.as_const() if items._pv_place[2] else kind
 
 
-class Column(NamedTuple):
-    """As `pyvtable_column` in pyvtable.h."""
-
-    origin: int
-    stride: int = 0
-    stored: bool = False
-    required: bool = False
-
-
-class Use(NamedTuple):
-    """Memory that a job reaches through one argument."""
-
-    parameter: str
-    view: View
-    writes: bool
-    walks: bool
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether its objects are known to be of their view's class, and no subclass."""
-        return self.walks or self.view._pv_place[1].storage is not None
-
-
 def walked(
     kind: NativeType, items: Array[Any] | range, name: str
 ) -> tuple[list[Column], list[Use]]:
@@ -113,22 +89,8 @@ def _takes_value(kind: NativeType, passed: NativeType, element: NativeType) -> b
     return (kind.as_optional() if isinstance(kind, Pointer) else kind).accepts(passed)
 
 
-def shared(kind: NativeType, value: Any, name: str, loan: Loan) -> tuple[list[Column], list[Use]]:
-    if isinstance(kind, Copied):  # each call copies it as it is then, as in the plain loop
-        kind.target.check_exact(value)
-        return [Column(lend(value, write=False), stored=True)], [Use(name, value, False, False)]
-    fits_an_element = isinstance(value, Array) and kind.accepts(
-        _passing(value._pv_type.element, value)
-    )
-    if fits_an_element and not getattr(kind, "nullable", False):
+def refuse_forgotten_each(kind: NativeType, value: object) -> None:
+    if not isinstance(value, Array) or getattr(kind, "nullable", False):
+        return
+    if kind.accepts(_passing(value._pv_type.element, value)):
         raise mismatch(kind.name, value, "Wrap it in each(...) to walk its elements.")
-    lent = len(loan.kept)
-    raw = kind.to_c(value, loan)
-    if isinstance(kind, Scalar):
-        cell = copy_of_bytes(struct.pack(kind.code, raw))
-        loan.kept.append(cell)
-        return [Column(cell._pv_place[0], stored=True)], []
-    view = value if isinstance(value, View) else loan.kept[-1] if len(loan.kept) > lent else None
-    writes = not getattr(kind, "const", kind is CSTR)
-    uses = [Use(name, whole(view), writes, walks=False)] if isinstance(view, View) else []
-    return [Column(part) for part in (raw if kind.c_parameters > 1 else [raw])], uses

@@ -1,20 +1,18 @@
 """`Job`."""
 
 from collections.abc import Callable, Sequence
-from types import MethodType
 from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 
 from pyvtable.errors import SignatureError, mismatch
 from pyvtable.functions.callbacks import callback_for
-from pyvtable.functions.calls import parameter_names
 from pyvtable.functions.declarations import (
     check_synchronous,
     declared_signature,
     python_signature,
     scope_of,
 )
-from pyvtable.functions.function import Function, declared_by
-from pyvtable.functions.pointer import FunctionPointer
+from pyvtable.functions.function import Function
+from pyvtable.functions.targets import native_target
 from pyvtable.jobs.arguments import infer_type
 from pyvtable.jobs.plan import Plan
 from pyvtable.memory.loans import Loan
@@ -68,22 +66,10 @@ def _bind(
     target: Any, arguments: Sequence[object]
 ) -> tuple[Function, Sequence[str], Sequence[object]]:
     """The native function, its parameters' names, and an argument for each."""
-    declared = declared_by(target)
-    if isinstance(target, MethodType) and (declared := declared_by(target.__func__)):
-        declared, arguments = declared.bound_to(target.__self__), (target.__self__, *arguments)
-    defaults: Sequence[object] = ()
-    names: Sequence[str]
-    if declared is not None:
-        signature = declared.signature()
-        function = declared.implement(signature, signature.result.error_value(None))
-        names, defaults = parameter_names(declared), declared.entry.__defaults__ or ()
-    elif isinstance(target, FunctionPointer):
-        function = target._live()
-        if not function.address:
-            function.invoke()
-        if function.signature != target._signature():
-            function = Function(function.name, target._signature(), function.address, function)
-        names = [str(index + 1) for index in range(len(function.signature.parameters))]
+    native = native_target(target)
+    if native is not None:
+        function, names, defaults = native.function, native.names, native.defaults
+        arguments = (*native.receiver, *arguments)
     elif callable(target):
         function, names, defaults = _python_function(target, arguments)
     else:
@@ -99,7 +85,7 @@ def _bind(
 
 def _python_function(
     target: Any, arguments: Sequence[object]
-) -> tuple[Function, list[str], list[object]]:
+) -> tuple[Function, Sequence[str], Sequence[object]]:
     check_synchronous(target)
     spelled = python_signature(target)
     parameters = list(spelled.parameters.values()) if spelled else []

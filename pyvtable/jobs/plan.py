@@ -7,12 +7,13 @@ from typing import Any
 from pyvtable.core import address_of, ffi, lib, take_failures
 from pyvtable.errors import BAD_VALUE, SignatureError, UnboundError, located, raise_failures
 from pyvtable.functions.function import Function, JobShape, functions_at
-from pyvtable.jobs.arguments import Column, Each, Use, shared, walked
+from pyvtable.jobs.arguments import Each, refuse_forgotten_each, walked
 from pyvtable.memory.holds import adopt
 from pyvtable.memory.loans import Loan
 from pyvtable.memory.raw import WORDS
 from pyvtable.memory.view import admit, span_of
 from pyvtable.structs.array import InlineArray
+from pyvtable.structs.columns import Column, Use, shared
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer
@@ -35,6 +36,7 @@ class Plan:
                 if isinstance(argument, Each):
                     columns, uses = walked(kind, argument.items, name)
                 else:
+                    refuse_forgotten_each(kind, argument)
                     columns, uses = shared(kind, argument, name, self.loan)
             except BAD_VALUE as error:
                 located(error, f"{function.name}, argument {name}")

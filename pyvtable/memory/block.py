@@ -23,6 +23,7 @@ class Block:
         "attributes",
         "expired",
         "exports",
+        "guardian",
         "holds",
         "is_ours",
         "ready",
@@ -40,6 +41,7 @@ class Block:
         self.holds: Holds | None = None
         self.views: WeakTable | None = None  # see overwrites.py
         self.attributes: dict[str, Any] | None = None  # the owner's Py[...] fields
+        self.guardian: Any = None  # see delegates/listeners.py
         self.exports: weakref.WeakSet[Any] | None = None  # live NumPy and buffer views
 
     def expire(self, reason: str) -> None:

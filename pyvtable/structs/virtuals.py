@@ -98,7 +98,8 @@ class Dispatch(Function):
     language = "virtual"
 
     def __init__(self, name: str, slot: Slot, error: int) -> None:
-        closure = Closure(name, slot.signature, "pv_closure_dispatch", slot.offset, error)
+        closure = Closure(name, slot.signature, "pv_closure_dispatch", 0, error)
+        closure.native.slot = slot.offset
         super().__init__(name, slot.signature, closure.address, closure)
         self.slot = slot.offset
         self.register()

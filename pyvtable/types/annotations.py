@@ -110,7 +110,10 @@ class Scope:
 
 
 _MACHINERY = (
-    *(f"pyvtable.{layer}." for layer in ("types", "functions", "structs", "compiler", "jobs")),
+    *(
+        f"pyvtable.{layer}."
+        for layer in ("types", "functions", "structs", "compiler", "delegates", "jobs")
+    ),
     "typing",
     "<pyvtable",
 )

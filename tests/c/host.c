@@ -59,6 +59,37 @@ int32_t sum_over(Handler handler, int32_t count) {
     return total;
 }
 
+typedef void (*Event)(int32_t);
+
+void emit(Event event, int32_t count) {
+    for (int32_t i = 0; i < count; i++) event(i);
+}
+
+static pthread_t stormers[4];
+static Event storm_event;
+static atomic_bool calm;
+static atomic_long storm_count;
+
+static void *storm(void *unused) {
+    for (; !calm; storm_count++) storm_event(1);
+    return unused;
+}
+
+void start_storm(Event event) {
+    storm_event = event;
+    calm = false;
+    storm_count = 0;
+    for (int i = 0; i < 4; i++) pthread_create(&stormers[i], NULL, storm, NULL);
+}
+
+int64_t stop_storm(void) {
+    calm = true;
+    for (int i = 0; i < 4; i++) pthread_join(stormers[i], NULL);
+    return storm_count;
+}
+
+void count_atomically(int32_t amount, int64_t *total) { __atomic_add_fetch(total, amount, __ATOMIC_RELAXED); }
+
 void alternate(Handler first, Handler second, int32_t count) {
     for (int32_t i = 0; i < count; i++) first(i), second(i);
 }

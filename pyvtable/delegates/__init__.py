@@ -1,0 +1,1 @@
+"""Delegates: any function or method as a callback that C can keep."""

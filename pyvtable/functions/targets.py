@@ -1,0 +1,40 @@
+"""What a job or a delegate is given to call, where that has native code of its own."""
+
+from collections.abc import Sequence
+from types import MethodType
+from typing import Any, NamedTuple
+
+from pyvtable.functions.calls import parameter_names
+from pyvtable.functions.function import Function, declared_by
+from pyvtable.functions.pointer import Handle, Typed
+
+
+class NativeTarget(NamedTuple):
+    function: Function
+    names: Sequence[str]
+    defaults: Sequence[object] = ()
+    receiver: tuple[Any, ...] = ()  # the struct of a bound method, which is the first argument
+
+
+def native_target(target: Any) -> NativeTarget | None:
+    """None for an ordinary Python callable."""
+    if isinstance(target, Typed):
+        pointer = target if isinstance(target, Handle) else target.pointer  # type: ignore[attr-defined]
+        function, signature = pointer._live(), target._signature()
+        if not function.address:
+            function.invoke()  # which says what is wrong
+        if function.signature != signature:
+            function = Function(function.name, signature, function.address, function)
+        return NativeTarget(
+            function, [str(index + 1) for index in range(len(signature.parameters))]
+        )
+    receiver: tuple[Any, ...] = ()
+    declared = declared_by(target)
+    if isinstance(target, MethodType) and (declared := declared_by(target.__func__)):
+        declared, receiver = declared.bound_to(target.__self__), (target.__self__,)
+    if declared is None:
+        return None
+    signature = declared.signature()
+    function = declared.implement(signature, signature.result.error_value(None))
+    defaults = declared.entry.__defaults__ or ()
+    return NativeTarget(function, parameter_names(declared), defaults, receiver)
