@@ -14,6 +14,8 @@ HEADERS = [
     "watchdog.h",
     "delegate.h",
     "job.h",
+    "task.h",
+    "pool.h",
 ]  # each after those that it needs
 
 FOREIGN_DECLARATIONS = """
@@ -29,6 +31,7 @@ extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double,
 #define FFI_TYPE_STRUCT ...
 
 void *malloc(size_t);
+int madvise(void *, size_t, int);
 void *dlopen(const char *, int);
 void *dlsym(void *, const char *);
 char *dlerror(void);
@@ -48,6 +51,7 @@ extern "Python" void pv_first_visit(void);
 # cffi keeps errno and foreign threads' states behind macros that only its own file can see.
 GLUE = """
 #include <dlfcn.h>
+#include <sys/mman.h>
 static void pv_first_visit(void);
 void pv_adopt_thread(void) { pv_first_visit(); }
 void pv_errno_to_python(void) { _cffi_save_errno(); }

@@ -2,9 +2,7 @@
 
 import functools
 import math
-import resource
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import blinker
 import cffi
@@ -12,7 +10,7 @@ import numba
 import psygnal
 from scipy import LowLevelCallable, integrate
 
-from benchmarks.harness import Result, benchmark, build, race, repeated
+from benchmarks.harness import Result, benchmark, build, race, repeated, resident_bytes
 from pyvtable import (
     Borrowed,
     Delegate,
@@ -123,7 +121,7 @@ def flat_memory() -> Iterator[Result]:
         for round_ in range(rounds):
             with event.add(native if round_ % 2 else lambda value: None):
                 event.broadcast(1)
-        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+        return resident_bytes()
 
     early = resident_after(10_000)
     sizes = resident_after(990_000), early

@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -49,14 +50,18 @@ def benchmark(function: Benchmark) -> Benchmark:
 
 
 def race(
-    ours: Callable[[], object], peer: Callable[[], object], units: int = 1, seconds: float = 1.5
+    ours: Callable[[], object],
+    peer: Callable[[], object],
+    units: int = 1,
+    seconds: float = 1.5,
+    rounds: int = 5,
 ) -> tuple[float, float]:
     """The best time of each, for one of the `units` that a call does."""
     best = [float("inf")] * 2
     gc.collect()
-    deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < 5 or time.perf_counter() < deadline:
-        rounds += 1
+    deadline = time.perf_counter() + seconds
+    while rounds > 0 or time.perf_counter() < deadline:
+        rounds -= 1
         for side, work in enumerate((ours, peer)):
             work()  # so that each finds the caches as it leaves them
             start = time.perf_counter()
@@ -71,6 +76,10 @@ def repeated(statement: str, times: int, **names: object) -> Callable[[], object
     scope: dict[str, Callable[..., None]] = {}
     exec(source + f"  {statement}\n" * 10, scope)
     return functools.partial(scope["run"], **names)
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def in_new_process(source: str) -> Callable[[], object]:

@@ -295,7 +295,7 @@ def main() -> None:
     options = parser.parse_args()
     scene, start = make_scene(options.width, options.samples), time.perf_counter()
     indices = range(scene.width * scene.height)
-    pixels = Job(scene.pixel, each(indices)).run()
+    pixels = Job(scene.pixel, each(indices), parallel=True).run(progress=True)
     Image.frombytes("RGB", (scene.width, scene.height), bytes(pixels)).save(options.output)
     print(f"Wrote {options.output} in {time.perf_counter() - start:.1f} s.")
 

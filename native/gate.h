@@ -29,4 +29,7 @@ void pv_gate_group(pv_guard *guard, size_t first);
 /* Runs Python's signal handlers. Returns true, with the exception reported, if one raises. */
 bool pv_gate_check_signals(void);
 
+/* Reports a KeyboardInterrupt on this thread, and returns true. */
+bool pv_gate_interrupt(void);
+
 #endif

@@ -1,12 +1,5 @@
 #include "job.h"
 
-#include "watchdog.h"
-
-enum {
-    PV_BATCH_NS = 20 * 1000,
-    LARGEST_GENERAL_BATCH = 2048, /* bounds the wait for Ctrl-C when elements turn slow */
-};
-
 static inline uintptr_t place(const pyvtable_column *column, size_t index) {
     return column->origin + index * (size_t)column->stride;
 }
@@ -16,16 +9,16 @@ static inline char *pointer_at(const pyvtable_column *column, size_t index) {
     return column->stored ? *(char **)at : (char *)at;
 }
 
-static inline char *result_at(const pv_job *job, size_t index) {
-    return job->results ? job->results + index * job->signature->cif.rtype->size : NULL;
+static inline char *next_result(const pv_job *job, const pv_walk *walk) {
+    return walk->results ? walk->results + walk->next * job->signature->cif.rtype->size : NULL;
 }
 
-static pv_outcome call_any_signature(const pv_job *job, pv_walk *walk, size_t stop) {
+static pv_outcome call_any_signature(const pv_job *job, pv_walk *walk) {
     const ffi_cif *cif = &job->signature->cif;
     uintptr_t places[PV_MAX_PARAMETERS];
     void *arguments[PV_MAX_PARAMETERS];
     _Alignas(64) uint64_t result[cif->rtype->size / sizeof(uint64_t) + 2];
-    for (; walk->next < stop; walk->next++) {
+    for (; walk->next < walk->end; walk->next++) {
         for (unsigned i = 0; i < cif->nargs; i++) {
             const pyvtable_column *column = &job->columns[i];
             if (column->required && !pointer_at(column, walk->next)) return PV_NULL_ELEMENT;
@@ -36,23 +29,24 @@ static pv_outcome call_any_signature(const pv_job *job, pv_walk *walk, size_t st
         if (job->slot >= 0) function = *(void **)(pointer_at(job->columns, walk->next) + job->slot);
         if (!function) return PV_EMPTY_SLOT;
         pv_call(job->signature, function, result, arguments);
-        if (walk->guard.failure) return PV_RAISED;
-        if (job->results) memcpy(result_at(job, walk->next), result, cif->rtype->size);
+        if (walk->guard->failure) return PV_RAISED;
+        if (walk->results) memcpy(next_result(job, walk), result, cif->rtype->size);
     }
-    return PV_PAUSED;
+    return PV_FINE;
 }
 
 /* The common case, as fast as a loop written by hand: up to three pointers or counters, of which
  * one walks, and no result. Inlining with constants leaves few enough values to keep in registers. */
 PV_ERASED_CALL static inline __attribute__((always_inline)) pv_outcome
-call_three_words(const pv_job *job, pv_walk *walk, size_t stop, unsigned walker, bool dispatch) {
+call_three_words(const pv_job *job, pv_walk *walk, unsigned walker, bool dispatch) {
     uintptr_t words[3] = {0};
     for (unsigned i = 0; i < job->signature->cif.nargs; i++) words[i] = place(&job->columns[i], walk->next);
     uintptr_t a = words[0], b = words[1], c = words[2];
     const size_t stride = (size_t)job->columns[walker].stride;
     const uintptr_t source = dispatch ? (uintptr_t)job->slot : (uintptr_t)job->function;
-    pv_outcome outcome = PV_PAUSED;
-    size_t left = stop - walk->next;
+    const pv_guard *guard = walk->guard;
+    pv_outcome outcome = PV_FINE;
+    size_t left = walk->end - walk->next;
     for (; left; left--) {
         uintptr_t function = dispatch ? *(uintptr_t *)(a + source) : source;
         if (dispatch && __builtin_expect(!function, 0)) {
@@ -60,13 +54,13 @@ call_three_words(const pv_job *job, pv_walk *walk, size_t stop, unsigned walker,
             break;
         }
         ((void (*)(uintptr_t, uintptr_t, uintptr_t))function)(a, b, c);
-        if (__builtin_expect(walk->guard.failure != NULL, 0)) {
+        if (__builtin_expect(guard->failure != NULL, 0)) {
             outcome = PV_RAISED;
             break;
         }
         *(walker == 0 ? &a : walker == 1 ? &b : &c) += stride;
     }
-    walk->next = stop - left;
+    walk->next = walk->end - left;
     return outcome;
 }
 
@@ -74,7 +68,7 @@ call_three_words(const pv_job *job, pv_walk *walk, size_t stop, unsigned walker,
 static int sole_walker(const pv_job *job) {
     const ffi_cif *cif = &job->signature->cif;
     int walker = -1;
-    if (cif->nargs > 3 || job->results) return -1;
+    if (cif->nargs > 3 || cif->rtype->type != FFI_TYPE_VOID) return -1;
     for (unsigned i = 0; i < cif->nargs; i++) {
         if (job->columns[i].stored || (job->columns[i].stride && walker >= 0)) return -1;
         if (job->columns[i].stride) walker = (int)i;
@@ -82,16 +76,15 @@ static int sole_walker(const pv_job *job) {
     return walker;
 }
 
-static pv_outcome call_one_by_one(const pv_job *job, pv_walk *walk, size_t count) {
-    size_t stop = walk->next + (count < LARGEST_GENERAL_BATCH ? count : LARGEST_GENERAL_BATCH);
+static pv_outcome call_one_by_one(const pv_job *job, pv_walk *walk) {
 #define WALKING(walker)                                                \
-    job->slot >= 0 ? call_three_words(job, walk, stop, walker, true) \
-                   : call_three_words(job, walk, stop, walker, false)
+    job->slot >= 0 ? call_three_words(job, walk, walker, true) \
+                   : call_three_words(job, walk, walker, false)
     switch (sole_walker(job)) {
     case 0: return WALKING(0);
     case 1: return WALKING(1);
     case 2: return WALKING(2);
-    default: return call_any_signature(job, walk, stop);
+    default: return call_any_signature(job, walk);
     }
 #undef WALKING
 }
@@ -107,36 +100,15 @@ static size_t run_for_kernel(const pv_job *job, size_t first, size_t count) {
     return count;
 }
 
-static pv_outcome run_batch(const pv_job *job, pv_walk *walk, size_t count) {
-    size_t run = job->kernel ? run_for_kernel(job, walk->next, count) : 0;
-    if (run) {
-        pyvtable_batch batch = {walk->next, run, job->columns, result_at(job, walk->next),
-                                &walk->guard.failure};
-        size_t done = job->kernel(&batch);
-        walk->next += done;
-        if (walk->guard.failure) return PV_RAISED;
-        if (done) return PV_PAUSED;
-    }
-    return call_one_by_one(job, walk, count);
-}
-
 pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk) {
-    pv_outcome outcome = PV_PAUSED;
-    const int64_t start = pv_now_ns();
-    if (!walk->batch) walk->batch = 1;
-    pv_guard_open(&walk->guard);
-    for (int64_t before = start; outcome == PV_PAUSED && before - start < PV_PAUSE_NS;) {
-        size_t first = walk->next, left = walk->end - first;
-        if (!left) {
-            outcome = PV_FINISHED;
-            break;
-        }
-        outcome = run_batch(job, walk, left < walk->batch ? left : walk->batch);
-        int64_t after = pv_now_ns();
-        if (after - before > 2 * PV_BATCH_NS) walk->batch = walk->batch / 4 + 1;
-        else if (after - before < PV_BATCH_NS / 2 && walk->next - first == walk->batch) walk->batch *= 4;
-        before = after;
+    while (job->kernel && walk->next < walk->end) {
+        size_t run = run_for_kernel(job, walk->next, walk->end - walk->next);
+        pyvtable_batch batch = {walk->next, run, job->columns, next_result(job, walk),
+                                &walk->guard->failure};
+        size_t done = run ? job->kernel(&batch) : 0;
+        walk->next += done;
+        if (walk->guard->failure) return PV_RAISED;
+        if (!done) break;
     }
-    pv_guard_close(&walk->guard);
-    return outcome;
+    return call_one_by_one(job, walk);
 }

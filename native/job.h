@@ -1,8 +1,8 @@
 /* The job loop: one function, called over a range of elements.
  *
- * Elements go in batches: to the function's kernel if it has one, else to the general loop. The
- * result is that of the plain loop either way, since a slot is read again for every element, and
- * a kernel gets only elements whose slot holds its function.
+ * Elements go to the function's kernel if it has one, else to the general loop. The result is that
+ * of the plain loop either way, since a slot is read again for every element, and a kernel gets
+ * only elements whose slot holds its function.
  */
 #ifndef PV_JOB_H
 #define PV_JOB_H
@@ -20,21 +20,20 @@ typedef struct pv_job {
     pyvtable_kernel kernel; /* or NULL */
     bool kernel_reads_slot; /* so it may be given any elements, and stops at one that differs */
     pyvtable_column *columns;
-    char *results;          /* NULL for `void` */
+    size_t count;
 } pv_job;
 
-typedef enum { PV_PAUSED, PV_FINISHED, PV_RAISED, PV_EMPTY_SLOT, PV_NULL_ELEMENT } pv_outcome;
+typedef enum { PV_FINE, PV_RAISED, PV_EMPTY_SLOT, PV_NULL_ELEMENT } pv_outcome;
+/* cdef: end */
 
-/* One thread's way through a range. Start it zeroed, but for `next` and `end`. */
+/* One thread's way through some of a job's elements. */
 typedef struct pv_walk {
-    size_t next;  /* after a failure, the element that failed */
+    size_t next;     /* after a failure, the element that failed */
     size_t end;
-    size_t batch; /* how many elements take about PV_BATCH_NS */
-    pv_guard guard;
+    char *results;   /* the job's first; NULL for `void` */
+    pv_guard *guard; /* the thread's innermost */
 } pv_walk;
 
-/* Walks on until the end, a failure, or a pause after some milliseconds to let Ctrl-C in. */
 pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk);
-/* cdef: end */
 
 #endif

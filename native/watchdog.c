@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "gate.h"
+#include "task.h"
 
 enum { DEEPEST_STACK = 256 << 20 }; /* where the system sets no limit */
 
@@ -36,6 +37,7 @@ uintptr_t pv_stack_floor(void) {
 bool pv_poll(void) {
     static _Thread_local int64_t next_look;
     int64_t now = pv_now_ns();
+    if (pv_task_is_cancelled_here()) return pv_gate_interrupt();
     if (now < next_look) return false;
     next_look = now + PV_PAUSE_NS;
     /* Python handles signals on the main thread alone, so no other waits for the GIL. */

@@ -2,6 +2,7 @@
 
 import os
 
+from pyvtable import stored as stored  # it teaches pickle our types
 from pyvtable.compiler.decorator import compiled
 from pyvtable.delegates.delegate import Delegate, MulticastDelegate
 from pyvtable.errors import (
@@ -17,11 +18,13 @@ from pyvtable.functions.library import Library, get_errno, set_errno
 from pyvtable.functions.lifetime import give, guard, release
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
 from pyvtable.jobs.arguments import each
+from pyvtable.jobs.handle import JobHandle
 from pyvtable.jobs.job import Job
 from pyvtable.random import Random
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.layout import field
+from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.queries import addressof, alignof, offsetof, sizeof
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.virtuals import const, virtual
@@ -58,10 +61,12 @@ __all__ = [
     "Delegate",
     "FunctionPointer",
     "Job",
+    "JobHandle",
     "LayoutError",
     "Library",
     "MulticastDelegate",
     "NonGenericFunctionPointer",
+    "PolyArray",
     "Ptr",
     "Py",
     "RaceError",

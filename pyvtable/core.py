@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 from pyvtable._core import ffi, lib
 from pyvtable.errors import UnboundError, raise_failures
 
-__all__ = ["Exporter", "address_of", "caller", "ffi", "lib", "take_failures"]
+__all__ = [
+    "Exporter",
+    "address_of",
+    "caller",
+    "current_task",
+    "ffi",
+    "immortalise",
+    "lib",
+    "take_failures",
+]
 
 _builtins: dict[str, Any] = {}
 lib.pv_gate_install(id(_builtins))
@@ -15,6 +24,7 @@ _builtins["connect"](UnboundError, raise_failures)
 atexit.register(lib.pv_gate_close)
 
 caller: Callable[[int, int], Callable[..., Any]] = _builtins["caller"]
+current_task: Callable[[], int] = _builtins["current_task"]
 take_failures: Callable[[int], list[BaseException]] = _builtins["take_failures"]
 
 if TYPE_CHECKING:
@@ -29,6 +39,11 @@ else:
 ffi.def_extern("pv_first_visit")(lambda: None)
 
 _ADDRESS = ffi.typeof("uintptr_t")
+
+
+def immortalise(thing: object) -> None:
+    """Keeps what C threads may use while the interpreter ends, and after."""
+    _builtins["immortalise"](thing)
 
 
 def address_of(cdata: Any) -> int:

@@ -69,17 +69,19 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     return f"It has {', '.join(choices) or 'none'}."
 
 
-def raise_failures(failures: list[BaseException]) -> NoReturn:
-    """Raises the first exception that waited in a guard, or Ctrl-C, with the others as notes."""
+def foremost(failures: list[BaseException]) -> BaseException:
+    """The first exception that waited in a guard, or Ctrl-C, with the others as notes."""
     first = next((each for each in failures if isinstance(each, KeyboardInterrupt)), failures[0])
     others = [each for each in failures if each is not first]
     for other in others[:MOST_NOTES]:
         first.add_note(f"Also raised under the same C call: {other!r}")
     if len(others) > MOST_NOTES:
         first.add_note(f"And {len(others) - MOST_NOTES} more.")
-    # The traceback will hold this frame, which must not hold the exception in turn.
-    del failures, others
+    return first
+
+
+def raise_failures(failures: list[BaseException]) -> NoReturn:
     try:
-        raise first
+        raise foremost(failures)
     finally:
-        del first
+        failures.clear()  # the traceback holds this frame, which must not hold the exception

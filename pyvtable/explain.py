@@ -104,14 +104,20 @@ def _held(method: Method, address: int | None) -> Function | str:
 
 
 def _job(job: Job[Any], assembly: bool) -> list[str]:
-    plan = job._plan
-    lines, callee = [f"{plan.function.name} over {plan.count:,} elements"], plan.callee()
-    if callee is None:
-        return [*lines, "runs the general loop, as the slot holds no function that we know"]
-    kernel = callee.choose_kernel(plan.shape)
-    return [
-        *lines,
-        f"calls {_one_line(callee)}",
-        f"runs {kernel.summary}",
-        *_assembly(kernel, assembly),
+    plan = job._plan()
+    lines = [
+        f"{plan.function.name} over {plan.count:,} elements{', in parallel' * plan.is_parallel}"
     ]
+    for part in plan.parts:
+        callee = part.callee()
+        if callee is None:
+            lines.append("runs the general loop, as the slot holds no function that we know")
+            continue
+        kernel = callee.choose_kernel(part.shape)
+        share = f" for {part.count:,} of them" * (len(plan.parts) > 1)
+        lines += [
+            f"calls {_one_line(callee)}{share}",
+            f"runs {kernel.summary}",
+            *_assembly(kernel, assembly),
+        ]
+    return lines

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from pyvtable import Array, FunctionPointer, Job, Library, Struct, each, i32, virtual
+from pyvtable import Array, FunctionPointer, Job, JobHandle, Library, Struct, each, i32, virtual
 
 __all__ = ["CastFunction", "CastJob", "Fireball", "LifeSteal", "Player", "Spell"]
 
@@ -51,16 +51,20 @@ class LifeSteal(Spell):
 CastFunction = FunctionPointer[[Spell, Player, Player], None]
 
 
+def _walking(given: tuple[Any, ...]) -> list[Any]:
+    return [each(one) if isinstance(one, Array) else one for one in given]
+
+
 class CastJob(Job[None]):
     """Casts one spell on each of `targets`, which may also be a single player."""
 
     def __init__(self, spell: Spell, caster: Player, targets: Array[Player] | Player) -> None:
-        super().__init__(Spell.cast, *self.arguments(spell, caster, targets))
+        super().__init__(Spell.cast, *_walking((spell, caster, targets)))
 
-    @staticmethod
-    def arguments(*given: Any) -> tuple[Any, ...]:
-        return tuple(each(one) if isinstance(one, Array) else one for one in given)
-
-    def run(self, *given: Any) -> None:  # type: ignore[override]
+    def run(self, *given: Any, **options: Any) -> None:  # type: ignore[override]
         """Runs it as it is, or with a new spell, caster and targets."""
-        super().run(*self.arguments(*given))
+        super().run(*_walking(given), **options)
+
+    def schedule(self, *given: Any, **options: Any) -> JobHandle[None]:
+        """Schedules it as it is, or with a new spell, caster and targets."""
+        return super().schedule(*_walking(given), **options)

@@ -83,6 +83,7 @@ def define(source, **names):
 
 
 def bytes_kept_by(work):
+    """In Python objects: native memory is not traced."""
     gc.collect()
     tracemalloc.start()
     try:

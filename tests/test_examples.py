@@ -1,5 +1,6 @@
 """Every example, run as its reader would."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -45,3 +46,21 @@ def test_the_ray_tracer_gives_the_same_pixels_without_its_decorators(tmp_path):
 )
 def test_delegates(name, expected):
     assert re.fullmatch(expected, run(EXAMPLES / "delegates" / f"{name}.py"))
+
+
+def test_the_battle_ends_the_same_on_any_number_of_threads(tmp_path, monkeypatch):
+    endings = set()
+    for threads in ("1", "2", "8"):
+        monkeypatch.setenv("PYVTABLE_THREADS", threads)
+        output = run(EXAMPLES / "battle.py", "--units", "100000", "--frames", "150", cwd=tmp_path)
+        endings.add((*output.splitlines()[:2], (tmp_path / "battle.gif").read_bytes()))
+    assert len(endings) == 1
+    assert re.search("Captains lost: [1-9]", output)
+
+
+@pytest.mark.parametrize("name", ["pool", "dask_cluster"])
+def test_jobs_run_in_other_processes(name, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "processes")
+    walkers = importlib.import_module("walkers")
+    mean = sum(sum(job.run()) for job in walkers.make_jobs()) / 4000
+    assert run(EXAMPLES / "processes" / f"{name}.py").endswith(f": {mean:.1f}\n")

@@ -2,6 +2,8 @@
  * which a cffi binding cannot do. */
 #include "internal.h"
 
+#include "../task.h"
+
 static PyObject *raise_failures;
 
 /* Py_None marks a guard whose callback was turned away because the interpreter is ending. */
@@ -62,6 +64,18 @@ static PyObject *caller(PyObject *module, PyObject *given) {
     return bound;
 }
 
+/* current_task() -> the id of the job that this thread is inside, or 0. It keeps the GIL. */
+static PyObject *current_task(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyLong_FromUnsignedLong(pv_task_current_id());
+}
+
+static PyObject *immortalise(PyObject *module, PyObject *thing) {
+    (void)module;
+    Py_INCREF(thing);
+    Py_RETURN_NONE;
+}
+
 /* connect(UnboundError, the function that raises a list of exceptions) */
 static PyObject *connect(PyObject *module, PyObject *given) {
     (void)module;
@@ -74,6 +88,8 @@ static PyObject *connect(PyObject *module, PyObject *given) {
 static PyMethodDef builtins[] = {
     {"caller", caller, METH_VARARGS, NULL},
     {"take_failures", take_failures, METH_O, NULL},
+    {"current_task", current_task, METH_NOARGS, NULL},
+    {"immortalise", immortalise, METH_O, NULL},
     {"connect", connect, METH_VARARGS, NULL},
 };
 

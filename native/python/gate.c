@@ -138,6 +138,15 @@ bool pv_gate_check_signals(void) {
     return raised;
 }
 
+bool pv_gate_interrupt(void) {
+    visit visit;
+    if (!enter(&visit)) return true;
+    PyErr_SetNone(PyExc_KeyboardInterrupt);
+    report(NULL);
+    leave(&visit);
+    return true;
+}
+
 static bool call_handler(pv_closure *closure, void *result, void **arguments) {
     const ffi_cif *cif = &closure->signature->cif;
     if (!closure->context) { /* released while this thread waited for the GIL */

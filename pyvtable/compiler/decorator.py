@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 
 from pyvtable.errors import CompileError
 from pyvtable.functions.definition import Definition
-from pyvtable.functions.function import Function, JobShape, Kernel, declared_by
+from pyvtable.functions.function import Footprint, Function, JobShape, Kernel, declared_by
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import building
-from pyvtable.memory.view import View
 
 C = TypeVar("C", bound=Callable[..., Any])
 
@@ -62,11 +61,14 @@ class CompiledFunction(Function):
     language = "compiled"
     definition: Compiled
     listing: Callable[[], str]
-    global_views: list[View]  # the module-level structs and arrays that it reads
+    reaches: Footprint  # the structs, arrays and functions whose addresses are in its code
 
     def __init__(self, name: str, signature: Signature, address: int) -> None:
         super().__init__(name, signature, address)
         self._kernels: dict[JobShape, Kernel] = {}
+
+    def footprint(self) -> Footprint:
+        return self.reaches
 
     def choose_kernel(self, shape: JobShape) -> Kernel:
         if shape not in self._kernels:

@@ -12,7 +12,7 @@ from pyvtable.compiler.unit import Unit
 from pyvtable.compiler.values import Ref, Value, ref
 from pyvtable.functions.calls import parameter_names
 from pyvtable.functions.declarations import name_of
-from pyvtable.functions.function import Function
+from pyvtable.functions.function import Footprint, Function
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.struct_type import Copied
 from pyvtable.types.base import NativeType
@@ -33,10 +33,12 @@ def finish(unit: Unit) -> jit.Code:
         _define(unit, *key, symbol)
         done += 1
     code = unit.load()
+    called = [each for each in unit.kept if isinstance(each, Function)]
+    reaches = Footprint([(view, False) for view in unit.global_views], called)
     for (definition, signature, error), symbol in unit.entries.items():
         function = CompiledFunction(name_of(definition.source), signature, code.address(symbol))
         function.definition, function.listing = definition, code.listing
-        function.global_views = unit.global_views
+        function.target, function.error, function.reaches = definition.entry, error, reaches
         definition.built.setdefault((signature, error), function.register())
     return code
 

@@ -1,13 +1,12 @@
 """From LLVM assembly to code in this process. Loaded code stays, since C may hold its addresses."""
 
-import ctypes
 import functools
 import re
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from pyvtable.core import address_of, ffi, lib
+from pyvtable.core import address_of, ffi, immortalise, lib
 
 IS_X86_64 = llvm.get_process_triple().startswith("x86_64")
 
@@ -18,11 +17,6 @@ _RUNTIME = (
     "pv_failures pv_barring_guards pv_guard_failed_since pv_guard_fail pv_guard_admits "
     "pv_stack_floor pv_poll"
 )
-
-
-def immortalise(thing: object) -> None:
-    """C threads may run compiled code while the interpreter ends, and after."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def _machine() -> Any:

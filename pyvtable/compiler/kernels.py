@@ -77,10 +77,14 @@ class _Loop:
             Reg("ptr" if each else "i64", f"%c{i}") for i, each in enumerate(is_address)
         ]
         self.moved: list[tuple[Reg, Reg, str]] = []
+        self.traits: dict[Reg, str] = {}
         self.stop = frame.label()
         self._emit()
         unique = " noalias" * isolated
-        spelled = [f"{reg.type}{unique * (reg.type == 'ptr')} {reg.text}" for reg in self.origins]
+        spelled = [
+            f"{reg.type}{unique * (reg.type == 'ptr')} {self.traits.get(reg, '')} {reg.text}"
+            for reg in self.origins
+        ]
         parameters = ", ".join(["i64 %count", "ptr noalias %results", *spelled])
         self.unit.definitions.append(
             frame.text(f"internal i64 @{self.symbol}({parameters}) noinline nounwind")
@@ -145,6 +149,10 @@ class _Loop:
                 value = replace(value, nullable=False)
                 if isinstance(known, StructType) and kind.target.accepts(known):
                     value = replace(value, target=known, exact=True, trusted=self.trusting)
+                if not stride and self.isolated and value.target.size:
+                    # So it stays in registers, although the loop may stop before it is written.
+                    writable = "" if value.const else "writable"
+                    self.traits[origin] = f"{writable} dereferenceable({value.target.size})"
                 if stride == value.target.size:
                     self.walked[value] = stride
             arguments.append(value)

@@ -26,7 +26,7 @@ from pyvtable.compiler.values import (
 )
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.pointer import CodePointer, FunctionPointer, Handle, Typed
-from pyvtable.memory.view import View, lend, require_dense
+from pyvtable.memory.view import View, lend, refuse_if_movable, require_dense
 from pyvtable.structs.array import Array
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct_type import Copied, StructType
@@ -71,6 +71,7 @@ def lift(frame: Frame, thing: Any) -> Value:
     if isinstance(thing, View):
         try:
             require_dense(thing)
+            refuse_if_movable(thing, "compiled code")
             address = pointer(lend(thing, write=False))
         except BAD_VALUE as error:
             frame.refuse(str(error))

@@ -10,6 +10,7 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.emit import Reg, pointer
 from pyvtable.compiler.frame import Frame
 from pyvtable.compiler.values import Ref, Static, Value
+from pyvtable.core import immortalise
 from pyvtable.errors import BAD_VALUE, CompileError
 from pyvtable.functions.function import declared_by
 from pyvtable.functions.pointer import resolve
@@ -87,6 +88,7 @@ class Unit:
         """The address for C. One not compiled yet joins this unit, as it may be in it already."""
         known = definition.built.get((signature, error))
         if known is not None:
+            self.kept.append(known)
             return pointer(known.address)
         symbol = self.entries.setdefault((definition, signature, error), new_symbol("entry"))
         return Reg("ptr", f"@{symbol}")
@@ -116,5 +118,5 @@ class Unit:
     def load(self) -> jit.Code:
         code = jit.Code("\n".join([*sorted(self.declarations), *self.definitions]))
         self.definitions, self._bodies = [], {}
-        jit.immortalise(self)  # with all that the code points to
+        immortalise(self)  # with all that the code points to
         return code

@@ -10,7 +10,7 @@ from pyvtable.delegates.listeners import Listener, owner_key, target_key
 from pyvtable.delegates.roster import Roster
 from pyvtable.errors import BAD_VALUE, SignatureError, UnboundError, located
 from pyvtable.functions.declarations import name_of
-from pyvtable.functions.function import Closure, Function
+from pyvtable.functions.function import Closure, Footprint, Function
 from pyvtable.functions.pointer import RELEASED, FunctionPointer, Typed, class_for
 from pyvtable.functions.signature import Signature
 from pyvtable.types.opaque import VOID_POINTER
@@ -38,6 +38,15 @@ class _Entrance(Function):
         super().__init__(name, signature, closure.address, closure)
         self.target = delegate
         self.register()
+
+    def footprint(self) -> Footprint:
+        # Listeners come and go while a job runs, so any of them may be Python.
+        listeners = self.target._roster.current()
+        functions = [
+            each for listener in listeners for each in listener.kept if isinstance(each, Function)
+        ]
+        views = [view for listener in listeners for view in listener.views()]
+        return Footprint(views, functions, runs_python=True)
 
 
 class _Base(Typed, Generic[P, R]):

@@ -20,8 +20,8 @@ from pyvtable.functions.signature import Signature, misfit
 from pyvtable.functions.targets import NativeTarget, native_target
 from pyvtable.memory.block import FOREIGN, Block
 from pyvtable.memory.loans import Loan
-from pyvtable.memory.view import View, lend, owner_of
-from pyvtable.structs.columns import Column, shared
+from pyvtable.memory.view import View, lend, owner_of, refuse_if_movable
+from pyvtable.structs.columns import Column, Use, shared
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.scalars import U64
 
@@ -65,6 +65,13 @@ class Listener:
         self.guardian: weakref.ref[Guardian] | None = None
         call = _as_callable(target, signature, bool(payload))
         native = native_target(call)
+        if native and native.receiver and native.receiver[0]._pv_place[1].spans is not None:
+            native = None  # only Python can follow an element of a PolyArray
+        self._payload_uses: list[Use] = []
+        self._receiver: Callable[[], Any] = lambda: None
+        self._writes_receiver = not hasattr(target, "_pv_const")
+        if isinstance(owner := _owner_of_target(target), View):
+            self._receiver = weakref.ref(owner_of(owner) if on_death else owner)
         _check_const(target)
         if on_death is not None:
             call = self._weakly(
@@ -80,6 +87,12 @@ class Listener:
             )
         self.is_native = native is not None
         self.call: Callable[..., Any] = call
+
+    def views(self) -> list[tuple[View, bool]]:
+        """The memory that it is bound to, and whether it may write each."""
+        receiver = self._receiver()
+        own = [] if receiver is None else [(receiver, self._writes_receiver)]
+        return own + [(use.view, use.writes) for use in self._payload_uses]
 
     def reach_through(self, relay: Function) -> None:
         _python_listeners[self.identity] = weakref.ref(
@@ -115,11 +128,15 @@ class Listener:
         values = (*payload, *target.defaults[len(target.defaults) - missing :])
         for kind, name, value in zip(kinds[end:], target.names[end:], values, strict=True):
             try:
-                columns += shared(kind, value, name, loan)[0]
+                refuse_if_movable(value, "a native listener")
+                lowered, uses = shared(kind, value, name, loan)
+                columns += lowered
+                self._payload_uses += uses
             except BAD_VALUE as error:
                 located(error, f"{function.name}, payload {name}")
                 raise
         if target.receiver:
+            self._writes_receiver = not getattr(kinds[0], "const", False)
             self.native.receiver = kinds[0].to_c(target.receiver[0], loan if is_strong else Loan())
             if function.slot is not None:
                 self.native.slot = function.slot
@@ -164,6 +181,7 @@ class Listener:
             raise TypeError(
                 f"this {kind.name} is C's, so its end cannot be seen. Bind it strongly."
             )
+        refuse_if_movable(struct, "a weak binding")
         lend(struct, write=False)
         block.guardian = block.guardian or Guardian(block)
         self.guardian, reference = weakref.ref(block.guardian), weakref.ref(owner, on_death)
@@ -178,7 +196,7 @@ class Listener:
 
 def _relay(identity: int, *arguments: object) -> Any:
     reference = _python_listeners.get(identity)
-    listener = reference and reference()  # it is kept while C may call it, short of a cycle's end
+    listener = None if reference is None else reference()
     return None if listener is None else listener.call(*arguments)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pyvtable.codegen import Namespace, define, indent
 from pyvtable.errors import BAD_VALUE, located
 from pyvtable.functions.declarations import name_of
-from pyvtable.functions.function import Closure, Function
+from pyvtable.functions.function import Closure, Footprint, Function
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.block import Block
 from pyvtable.memory.loans import Loan
@@ -34,6 +34,11 @@ class Callback(Function):
         closure = Closure(name, signature, "pv_gate_call", id(handler), error)
         super().__init__(name, signature, closure.address, closure, invoke=handler)
         self.register()
+
+    def footprint(self) -> Footprint:
+        owner = getattr(self.target, "__self__", None)
+        views = [(owner, not hasattr(self.target, "_pv_const"))] if isinstance(owner, View) else []
+        return Footprint(views, runs_python=True)
 
     def __del__(self) -> None:
         self.keep = None  # the gate lets go of the handler before we do
@@ -108,7 +113,7 @@ def _with_memory(kind: Pointer) -> tuple[Callable[[int, Block], Any], Callable[[
     def from_c(raw: int, lease: Block) -> Any:
         nonlocal last
         view = kind.from_c(raw, lease)
-        if view is not None and view._pv_place[1].is_ours:
+        if view is not None and view._pv_place[1].is_ours and view._pv_place[1].spans is None:
             owner = owner_of(view)
             element, length, size = owner._pv_elements()
             if element == view._pv_type:

@@ -35,6 +35,7 @@ def call_checked(
         raws += lower(kind, value, loan, f"{function.name}, argument {name}")
     if function.language != "Python":
         loan.hand_over()
+        loan.pin()
     try:
         return _result(function.name, signature.result, function.invoke(*raws), lease_of(loan))
     finally:

@@ -46,7 +46,8 @@ class Definition(Declared):
         """Itself under a signature that its annotations are known to agree with."""
         key = (signature, error)
         if key not in self.built:
-            self.built.setdefault(key, self.build(signature, error))
+            function = self.built.setdefault(key, self.build(signature, error))
+            function.target, function.error = self.entry, error
         return self.built[key]
 
     def implement(self, wanted: Signature, error: int) -> Function:

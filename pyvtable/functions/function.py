@@ -1,7 +1,7 @@
 """The description of a callable: slots, pointers and jobs all hold one of these."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -29,11 +29,20 @@ class Kernel(NamedTuple):
     listing: Callable[[], str] | None = None  # its assembly
 
 
+class Footprint(NamedTuple):
+    """What a function reaches besides its arguments."""
+
+    views: Sequence[tuple[Any, bool]] = ()  # each with whether it may be written
+    functions: Sequence["Function"] = ()
+    runs_python: bool = False
+
+
 class Function:
     """Native code at an address, valid for as long as this object lives."""
 
     language = "C"
     target: Any = None  # the user's function, if this was made from one
+    error = 0  # what C gets if it raises, as a register holds it
     slot: int | None = None  # it only calls the slot at this offset in its first argument
 
     def __init__(
@@ -48,6 +57,12 @@ class Function:
         self.name, self.signature, self.address = name, signature, address
         self.keep, self.kernel = keep, kernel
         self.invoke = invoke or caller(address_of(signature.native), address)  # takes raw values
+
+    def footprint(self) -> Footprint:
+        inner = self.keep if isinstance(self.keep, list) else [self.keep]
+        known = [each for each in inner if isinstance(each, Function)]
+        is_another_tools = self.keep is not None and not known and self.slot is None  # a callback?
+        return Footprint(functions=known, runs_python=is_another_tools)
 
     def choose_kernel(self, shape: JobShape) -> Kernel:
         if not self.kernel:

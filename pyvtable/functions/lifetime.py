@@ -8,7 +8,7 @@ from pyvtable.errors import describe, raise_failures
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.pointer import Handle
 from pyvtable.memory.loans import add_gift, gifts, given_view
-from pyvtable.memory.view import View, lend, owner_of
+from pyvtable.memory.view import View, lend, owner_of, refuse_if_movable
 from pyvtable.types.opaque import CHAR, copy_of_bytes, encode, view_of_anything
 from pyvtable.types.pointers import real_type
 
@@ -27,6 +27,7 @@ def give(thing: T) -> T:
     if isinstance(thing, Handle):
         thing._hand_over()
     elif isinstance(thing, View) or not callable(thing):  # passing a function gives it anyway
+        refuse_if_movable(thing, "C")
         view = None if isinstance(thing, View) else given_view(thing)
         if view is None:
             is_text = isinstance(thing, str | bytes)

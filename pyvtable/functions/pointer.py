@@ -109,9 +109,6 @@ class Handle:
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a function pointer is an address in this process. Pickle its function.")
-
     def __repr__(self) -> str:
         function = self._function
         state = "released" if function is RELEASED else "NULL"
@@ -278,6 +275,16 @@ def resolve(target: Any, wanted: Signature, error: object = None) -> Function:
     except BAD_VALUE as problem:
         located(problem, "error=")
         raise
+    if (
+        error is not None
+        and isinstance(target, Handle)
+        and target._function.language in ("Python", "compiled")
+    ):
+        target = target._function.target
+    return resolve_with(target, wanted, error_value)
+
+
+def resolve_with(target: Any, wanted: Signature, error_value: int) -> Function:
     if target is None:
         return NULL
     if isinstance(target, Typed) and not isinstance(target, Handle):  # a delegate
@@ -288,9 +295,7 @@ def resolve(target: Any, wanted: Signature, error: object = None) -> Function:
         function = target._live()
         if function.address and not function.signature.fits(wanted):
             raise misfit(function.name, function.signature, wanted)
-        if error is None or function.language != "Python":
-            return function
-        target = function.target
+        return function
     declared = declared_by(target)
     if declared is not None:
         return declared.implement(wanted, error_value)

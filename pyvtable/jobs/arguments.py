@@ -8,6 +8,7 @@ from pyvtable.memory.buffers import as_buffer, borrow
 from pyvtable.memory.view import View, lend
 from pyvtable.structs.array import Array, InlineArray
 from pyvtable.structs.columns import Column, Use
+from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct_type import Copied
 from pyvtable.types.base import NativeType
@@ -19,13 +20,14 @@ T = TypeVar("T")
 
 
 class Each:
-    def __init__(self, items: Array[Any] | range) -> None:
+    def __init__(self, items: Array[Any] | PolyArray[Any] | range) -> None:
         self.items = items
 
 
 def each(items: Iterable[T]) -> T:
-    """Marks the argument that a job walks: an `Array`, a `range` or a one-dimensional buffer."""
-    if isinstance(items, Array | range):
+    """Marks the argument that a job walks: an `Array`, a `PolyArray`, a `range`, or a
+    one-dimensional buffer."""
+    if isinstance(items, Array | PolyArray | range):
         return Each(items)  # type: ignore[return-value]
     buffer = None if isinstance(items, View) else as_buffer(items)
     element = None if buffer is None or buffer.ndim != 1 else scalar_of_buffer(buffer)
@@ -41,6 +43,8 @@ def infer_type(argument: object) -> NativeType | None:
     """The type of a parameter that a Python function leaves unannotated."""
     if isinstance(argument, Each):
         items = argument.items
+        if isinstance(items, PolyArray):
+            return items._base.as_parameter()
         return I64 if isinstance(items, range) else _passing(items._pv_type.element, items)
     if isinstance(argument, Array):
         return Slice(argument._pv_type.element, argument._pv_place[2])
@@ -78,7 +82,9 @@ def walked(
         Column(origin + 8 * part, stride, not by_reference, required)
         for part in range(kind.c_parameters)
     ]
-    return columns, [Use(name, items, writes, walks=True)]
+    return columns, [
+        Use(name, items, writes, True, writes_through=not getattr(kind, "const", False))
+    ]
 
 
 def _takes_value(kind: NativeType, passed: NativeType, element: NativeType) -> bool:

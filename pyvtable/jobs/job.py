@@ -1,6 +1,6 @@
 """`Job`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 
 from pyvtable.errors import SignatureError, mismatch
@@ -13,8 +13,11 @@ from pyvtable.functions.declarations import (
 )
 from pyvtable.functions.function import Function
 from pyvtable.functions.targets import native_target
+from pyvtable.jobs import scheduler
 from pyvtable.jobs.arguments import infer_type
+from pyvtable.jobs.handle import JobHandle, progress_bar, tasks_of
 from pyvtable.jobs.plan import Plan
+from pyvtable.jobs.task import Task
 from pyvtable.memory.loans import Loan
 from pyvtable.structs.array import Array
 from pyvtable.types.annotations import Scope
@@ -27,29 +30,57 @@ Ts = TypeVarTuple("Ts")
 class Job(Generic[R]):
     """`Job(f, a, each(items))` is `for item in items: f(a, item)`, in a native loop.
 
-    Arguments marked with `each` are walked together, and the others are shared.
+    Arguments marked with `each` are walked together, and the others are shared. With `parallel`,
+    all cores share the elements, and `RaceError` is raised if two could reach the same writable
+    memory.
     """
 
-    def __init__(self, function: Callable[[*Ts], R], /, *arguments: *Ts) -> None:
+    def __init__(
+        self, function: Callable[[*Ts], R], /, *arguments: *Ts, parallel: bool = False
+    ) -> None:
         self._target: Any = function
-        self._plan = self._plan_for(arguments)
+        self._arguments: Sequence[object] = arguments
+        self._parallel = parallel
+        self._cached = self._plan_for(arguments)
 
     def _plan_for(self, arguments: Sequence[object]) -> Plan:
-        return Plan(*_bind(self._target, arguments))
+        with scheduler.planning():
+            return Plan(*_bind(self._target, arguments), self._parallel)
+
+    def _plan(self, arguments: Sequence[object] = ()) -> Plan:
+        if arguments:
+            return self._plan_for(arguments)
+        if not self._cached.is_current():
+            self._cached = self._plan_for(self._arguments)
+        return self._cached
 
     @overload
-    def run(self: "Job[None]", *arguments: object) -> None: ...
+    def run(self: "Job[None]", *arguments: object, progress: bool = False) -> None: ...
     @overload
-    def run(self, *arguments: object) -> Array[R]: ...
-    def run(self, *arguments: object) -> Any:
-        """Runs the job here and now, and gives the function's return values as an `Array`.
+    def run(self, *arguments: object, progress: bool = False) -> Array[R]: ...
+    def run(self, *arguments: object, progress: bool = False) -> Any:
+        """Runs the job now, and gives the function's return values as an `Array`.
 
-        Any `arguments` replace the job's own, for this run.
+        Any `arguments` replace the job's own, for this run. `progress` shows a bar.
         """
-        return (self._plan_for(arguments) if arguments else self._plan).run()
+        task = Task(self._plan(arguments), is_the_callers=True)
+        if not progress:
+            return scheduler.run(task)
+        with progress_bar(task):
+            return scheduler.run(task)
+
+    def schedule(self, *arguments: object, after: Iterable[JobHandle[Any]] = ()) -> JobHandle[R]:
+        """Starts the job in the background, once the jobs that it conflicts with, and those in
+        `after`, have finished. Any `arguments` replace the job's own, for this run."""
+        earlier = tasks_of(after) if after else []
+        task = Task(self._plan(arguments), is_the_callers=False)
+        scheduler.schedule(task, earlier)
+        return JobHandle(task)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self._plan.function.name} over {self._plan.count:,}>"
+        return (
+            f"<{type(self).__name__} of {self._cached.function.name} over {self._cached.count:,}>"
+        )
 
 
 class _Unannotated(Void):

@@ -2,111 +2,217 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from pyvtable.core import address_of, ffi, lib, take_failures
-from pyvtable.errors import BAD_VALUE, SignatureError, UnboundError, located, raise_failures
+from pyvtable.core import ffi
+from pyvtable.errors import BAD_VALUE, SignatureError, located, mismatch
 from pyvtable.functions.function import Function, JobShape, functions_at
 from pyvtable.jobs.arguments import Each, refuse_forgotten_each, walked
-from pyvtable.memory.holds import adopt
+from pyvtable.jobs.races import check_parallel
+from pyvtable.jobs.reach import Reach
+from pyvtable.lazy import lazy
 from pyvtable.memory.loans import Loan
 from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import admit, span_of
-from pyvtable.structs.array import InlineArray
+from pyvtable.memory.view import span_of
 from pyvtable.structs.columns import Column, Use, shared
+from pyvtable.structs.polyarray import PolyArray
 from pyvtable.types.base import VOID, NativeType
-from pyvtable.types.opaque import CSTR
+from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer
 
-_JOB, _WALK, _KERNEL = map(ffi.typeof, ("pv_job *", "pv_walk *", "pyvtable_kernel"))
-_VOID_POINTER = ffi.typeof("void *")
+_JOBS, _COLUMNS, _KERNEL, _VOID_POINTER = map(
+    ffi.typeof, ("pv_job[]", "pyvtable_column[]", "pyvtable_kernel", "void *")
+)
 
 
-class Plan:
+class Claim(NamedTuple):
+    start: int
+    end: int
+    writes: bool
+    view: Any
+
+
+class Part:
+    """Elements that lie at even steps: all of a job's, or those of one class in a PolyArray."""
+
     def __init__(
-        self, function: Function, names: Sequence[str], arguments: Sequence[object]
+        self, function: Function, names: Sequence[str], arguments: Sequence[object], loan: Loan
     ) -> None:
-        self.function, self.loan = function, Loan()
+        self.function = function
         self.columns: list[Column] = []
         self.uses: list[Use] = []
+        self.raw_addresses: list[
+            tuple[str, bool]
+        ] = []  # each parameter, and whether it is writable
         for kind, name, argument in zip(
             function.signature.parameters, names, arguments, strict=True
         ):
             try:
                 if isinstance(argument, Each):
+                    assert not isinstance(argument.items, PolyArray)
                     columns, uses = walked(kind, argument.items, name)
                 else:
                     refuse_forgotten_each(kind, argument)
-                    columns, uses = shared(kind, argument, name, self.loan)
+                    columns, uses = shared(kind, argument, name, loan)
             except BAD_VALUE as error:
                 located(error, f"{function.name}, argument {name}")
                 raise
             self.columns += columns
             self.uses += uses
+            if (
+                isinstance(kind, AnyPointer)
+                and not isinstance(argument, Each)
+                and columns[0].origin
+            ):
+                self.raw_addresses.append((name, not kind.const))
         self.count = _common_length(function, names, arguments)
-        self.element = _result_element(function)
-        self.native_columns = ffi.new("pyvtable_column[]", self.columns)
+        self.native_columns = ffi.new(_COLUMNS, self.columns)
         known = {use.parameter: use.view._pv_elements()[0] for use in self.uses if use.is_exact}
+        entangled = _entanglement(self.uses, self.raw_addresses)
         self.shape = JobShape(
             tuple(column[1:] for column in self.columns),
             tuple(map(known.get, names)),
             function.slot,
-            _entanglement(self.uses),
+            entangled,
         )
+
+    def first_slot(self) -> int:
+        """What the first element's slot holds."""
+        first = self.columns[0]
+        receiver = 0 if not self.count else WORDS[first.origin] if first.stored else first.origin
+        return int(WORDS[receiver + (self.function.slot or 0)]) if receiver else 0
 
     def callee(self) -> Function | None:
         """The function that the first element will run, if we know it."""
         if self.function.slot is None:
             return self.function
-        first = self.columns[0]
-        receiver = 0 if not self.count else WORDS[first.origin] if first.stored else first.origin
-        known = functions_at(WORDS[receiver + self.function.slot]) if receiver else []
-        return max(known, key=lambda each: each.kernel, default=None)
+        return max(functions_at(self.first_slot()), key=lambda each: each.kernel, default=None)
 
-    def native(self, results: int) -> Any:
-        """The `pv_job *`."""
-        job, function, callee = ffi.new(_JOB), self.function, self.callee()
-        job.signature, job.columns = function.signature.native, self.native_columns
-        job.slot = -1 if function.slot is None else function.slot
-        job.results = ffi.cast(_VOID_POINTER, results)
-        if callee is not None:
-            job.function = ffi.cast(_VOID_POINTER, callee.address)
-            kernel = callee.choose_kernel(self.shape)
-            job.kernel, job.kernel_reads_slot = ffi.cast(_KERNEL, kernel.address), kernel.reads_slot
-        return job
-
-    def run(self) -> Any:
-        for use in self.uses:
-            admit(use.view, write=use.writes)
-        results = (
-            None if self.element is None else InlineArray.checked(self.element, self.count).new()
+    def describe_to_c(self, job: Any) -> Function | None:
+        function, callee = self.function, self.callee()
+        job.signature, job.columns, job.count = (
+            function.signature.native,
+            self.native_columns,
+            self.count,
         )
-        job, walk = self.native(0 if results is None else results._pv_place[0]), ffi.new(_WALK)
-        walk.end = self.count
-        if self.function.language != "Python":
-            self.loan.hand_over()
-        try:
-            while (outcome := lib.pv_job_walk(job, walk)) == lib.PV_PAUSED:
-                pass  # Ctrl-C lands here
-        finally:
-            self.loan.end()
-        if outcome != lib.PV_FINISHED:
-            raise_failures(self._failures(outcome, walk))
-        if results is not None:
-            adopt(results)
-        return results
+        job.slot = -1 if function.slot is None else function.slot
+        if callee is not None and self.count:
+            job.function = ffi.cast(_VOID_POINTER, callee.address)
+            if self.count > 1:
+                kernel = callee.choose_kernel(self.shape)
+                job.kernel, job.kernel_reads_slot = (
+                    ffi.cast(_KERNEL, kernel.address),
+                    kernel.reads_slot,
+                )
+        return callee
 
-    def _failures(self, outcome: int, walk: Any) -> list[BaseException]:
-        name = self.function.name
-        failures = take_failures(address_of(ffi.addressof(walk, "guard")))
-        if outcome == lib.PV_EMPTY_SLOT:
-            failures.append(
-                UnboundError(f"the slot of {name} is NULL in this object. Have C fill it.")
+
+class Plan:
+    def __init__(
+        self,
+        function: Function,
+        names: Sequence[str],
+        arguments: Sequence[object],
+        is_parallel: bool,
+    ) -> None:
+        self.function, self.loan, self.is_parallel = function, Loan(), is_parallel
+        self.mixed = _polyarray_among(function, names, arguments)
+        variants = (
+            [arguments]
+            if self.mixed is None
+            else [
+                [Each(run) if isinstance(each, Each) else each for each in arguments]
+                for run in self.mixed._runs_as_arrays()
+            ]
+        )
+        self.parts = [Part(function, names, each, self.loan) for each in variants]
+        self.count, self.element = sum(part.count for part in self.parts), _result_element(function)
+        self.uses = [use for part in self.parts for use in part.uses]
+        by_access = sorted(self.uses, key=lambda use: use.writes)
+        spans = ((span_of(use.view), use) for use in by_access)
+        self.claims = tuple(Claim(s.start, s.stop, use.writes, use.view) for s, use in spans if s)
+        self.movable = [use.view for use in self.uses if use.view._pv_place[1].spans is not None]
+        self._places = [
+            (each, each._pv_place)
+            for each in (*arguments, *(use.view for use in self.uses))
+            if hasattr(each, "_pv_place")
+        ]
+        self._version = self.mixed._version if self.mixed is not None else 0
+        self._slots = [
+            (part, part.first_slot()) for part in self.parts if function.slot is not None
+        ]
+        self._native: Any = None
+        self._reach: Reach | None = None
+        if is_parallel:
+            self.reach()
+
+    def is_current(self) -> bool:
+        """Whether its addresses still stand."""
+        for view, place in self._places:
+            if view._pv_place is not place or place[1].expired:
+                return False
+        if self.mixed is not None and self.mixed._version != self._version:
+            return False
+        return all(part.first_slot() == held for part, held in self._slots)
+
+    def native(self) -> Any:
+        """Its `pv_job[]`. Kernels are compiled here, on the first run."""
+        if self._native is None:
+            jobs = ffi.new(_JOBS, len(self.parts))
+            self.loan.kept += [part.describe_to_c(jobs + i) for i, part in enumerate(self.parts)]
+            self._native = jobs
+        return self._native
+
+    @lazy
+    def baggage(self) -> tuple[object, ...]:
+        """All that C needs to run it."""
+        jobs, columns = self.native(), [part.native_columns for part in self.parts]
+        return jobs, self.function, *columns, *self.loan.kept, *[use.view for use in self.uses]
+
+    def functions(self) -> list[Function]:
+        given = [each for each in self.loan.kept if isinstance(each, Function)]
+        return [self.function, *given, *filter(None, (part.callee() for part in self.parts))]
+
+    def reach(self) -> Reach:
+        """All that it may touch. For a parallel job, this raises if two elements could race."""
+        if self._reach is None or not self._reach.is_current():
+            raw = [each for part in self.parts for each in part.raw_addresses]
+            reach = Reach(self.uses, self.functions(), is_opaque=bool(raw))
+            if self.is_parallel and self.count > 1:
+                check_parallel(self.function.name, [part.uses for part in self.parts], raw, reach)
+            self._reach = reach
+        return self._reach
+
+    @lazy
+    def is_self_contained(self) -> bool:
+        """Whether its arguments' own bytes are all that it can touch, seen with no walk."""
+        if any(use.view._pv_elements()[0].held for use in self.uses):
+            return False
+        reach = self.reach()
+        return not (reach.is_opaque or reach.touches)
+
+
+def _polyarray_among(
+    function: Function, names: Sequence[str], arguments: Sequence[object]
+) -> PolyArray[Any] | None:
+    found = None
+    for kind, name, argument in zip(function.signature.parameters, names, arguments, strict=True):
+        where = f"{function.name}, argument {name}"
+        if isinstance(argument, PolyArray):
+            raise located(
+                mismatch(kind.name, argument, "Wrap it in each(...) to walk its elements."), where
             )
-        elif outcome == lib.PV_NULL_ELEMENT:
-            failures.append(TypeError(f"{name} got None, which its parameter does not allow."))
-        failures[0].add_note(f"at element {walk.next} of the job that runs {name}")
-        return failures
+        if isinstance(argument, Each) and isinstance(found := argument.items, PolyArray):
+            if sum(isinstance(each, Each) for each in arguments) > 1:
+                raise ValueError(
+                    f"{where}: a PolyArray is ordered by class, so it cannot be walked "
+                    "with another "
+                    "each(...). Make the other values a field, or walk one class with .of(Class)."
+                )
+            if not (isinstance(kind, Pointer) and kind.may_point_to(found._base)):
+                raise located(mismatch(f"each(...) of {kind.name}", found), where)
+            return found
+    return None
 
 
 def _common_length(function: Function, names: Sequence[str], arguments: Sequence[object]) -> int:
@@ -130,11 +236,14 @@ def _result_element(function: Function) -> NativeType | None:
     if isinstance(result, Pointer):
         return result.as_optional()
     element: NativeType = getattr(result, "target", result)
+    element.check_storable()
     return element
 
 
-def _entanglement(uses: list[Use]) -> str:
+def _entanglement(uses: list[Use], raw_addresses: list[tuple[str, bool]]) -> str:
     """Why a kernel may not take it that what one argument writes, no other reaches."""
+    for parameter, _ in raw_addresses:
+        return f"{parameter} is a raw address"
     for use in uses:
         if use.view._pv_elements()[0].held:
             return f"{use.parameter} holds pointers, which may alias"

@@ -15,18 +15,18 @@ class PointerKind(Protocol):
 Contents = tuple[bytes, list[tuple[int, object]]]  # bytes, and the keeper for each pointer's offset
 
 
-def _holds_of(block: Block) -> Holds:
+def holds_of(block: Block) -> Holds:
     if block.storage is None:
         block = FOREIGN  # C's memory outlives the callback that saw it
     if block.holds is None:
         block.holds = Holds()
-        block.holds.strays = []
+        block.holds.strays, block.holds.version = [], 0
     return block.holds
 
 
 def keeper_at(parent: View, location: int, kind: PointerKind) -> object:
     raw = WORDS[location]
-    held = _holds_of(parent._pv_place[1]).get(location)
+    held = holds_of(parent._pv_place[1]).get(location)
     if held is not None and held[0] == raw:
         return held[1]
     return kind.find_keeper(raw) if raw else None
@@ -75,7 +75,8 @@ def deposit(parent: View, address: int, contents: Contents) -> None:
         write(address, data)
         return
     block = parent._pv_place[1]
-    holds = _holds_of(block)
+    holds = holds_of(block)
+    holds.version += 1
     dropped = []  # until the end, as a finalizer may look at this memory
     for offset, _ in keepers:
         held = holds.pop(address + offset, None)
@@ -97,7 +98,8 @@ def adopt(view: View) -> None:
     element, length, stride = view._pv_elements()
     if not element.held:
         return
-    holds, dropped = _holds_of(block), []
+    holds, dropped = holds_of(block), []
+    holds.version += 1
     for index in range(length):
         for offset, kind in element.held:
             location = address + index * stride + offset

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyvtable.memory.holds import adopt
 from pyvtable.memory.raw import read, write
-from pyvtable.memory.view import View
+from pyvtable.memory.view import Pin, View
 
 
 class Gift:
@@ -40,7 +40,7 @@ def given_view(thing: object) -> View | None:
 class Loan:
     """What one call lends to its callee."""
 
-    __slots__ = ("handovers", "immutable", "kept", "outputs")
+    __slots__ = ("handovers", "immutable", "kept", "outputs", "pins")
 
     def __init__(self) -> None:
         self.kept: list[object] = []
@@ -52,7 +52,13 @@ class Loan:
         for handover in self.handovers:
             handover()
 
+    def pin(self) -> None:
+        """Keeps a PolyArray from moving what native code has the address of."""
+        views = (each for each in self.kept if isinstance(each, View))
+        self.pins = [Pin(view) for view in views if view._pv_place[1].spans is not None]
+
     def end(self) -> None:
+        self.pins = []
         for output in self.outputs:
             if not output._pv_place[1].expired:
                 adopt(output)

@@ -18,12 +18,27 @@ class _Displaced(NamedTuple):
     after: bytes | None  # None if what replaced it was not itself being moved
 
 
-def watch(view: V) -> V:
+def watch(view: V, note: object = None) -> V:
     address, block, _, _ = view._pv_place
     if block.views is None:
         block.views = WeakTable()
-    block.views.add(address, view)
+    block.views.add(address, view, note)
     return view
+
+
+def watch_span(array: V) -> V:
+    """`watch` for a run of elements, which a PolyArray expires when it moves them."""
+    spans = array._pv_place[1].spans
+    if spans is not None:
+        spans[id(array)] = array
+    return watch(array)
+
+
+def follow(view: V) -> V:
+    """Has a PolyArray keep this view on its element, if that is where it looks."""
+    if view._pv_place[1].spans is None:
+        return view
+    return watch(view) if view._pv_elements()[0] is view._pv_type else watch_span(view)
 
 
 def _entry_of(view: View) -> Entry | None:

@@ -39,6 +39,10 @@ def write(address: int, data: bytes) -> None:
     BYTES[address : address + len(data)] = data
 
 
+def move(target: int, source: int, size: int) -> None:
+    BYTES[target : target + size] = BYTES[source : source + size]
+
+
 def repeat(address: int, unit: bytes, count: int) -> None:
     """Writes `count` copies of `unit`, in no more memory than they fill."""
     done, total = len(unit), len(unit) * count
@@ -46,5 +50,5 @@ def repeat(address: int, unit: bytes, count: int) -> None:
         write(address, unit)
     while done < total:
         step = min(done, total - done)
-        BYTES[address + done : address + done + step] = BYTES[address : address + step]
+        move(address + done, address, step)
         done += step

@@ -1,10 +1,12 @@
 """A view is a Python object that stands for some native bytes: a struct, an array or a `Ptr`."""
 
+import sys
+import threading
 import weakref
 from typing import Any, TypeVar
 
 from pyvtable.core import Exporter
-from pyvtable.memory.block import Block
+from pyvtable.memory.block import Block, Scheduling
 from pyvtable.memory.raw import pack_dimension
 from pyvtable.memory.weaktable import WeakTable
 
@@ -15,6 +17,9 @@ Place = tuple[int, Block, bool, "View | None"]
 V = TypeVar("V", bound="View")
 
 _WANTS_WRITABLE, _WANTS_FORMAT, _WANTS_STRIDES, _WANTS_CONTIGUOUS = 0x1, 0x4, 0x10, 0xE0
+
+
+_refusal = threading.local()
 
 
 class View(Exporter):
@@ -30,9 +35,25 @@ class View(Exporter):
         """The type of the elements, their count, and the bytes from one to the next."""
         return self._pv_type, 1, self._pv_type.size
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """NumPy comes here only after it has swallowed the reason why a buffer was refused."""
+        refused, error = vars(_refusal).pop("last", (0, None))
+        if refused == id(self):
+            raise error
+        return sys.modules["numpy"].array(memoryview(self), dtype=dtype, copy=copy)
+
     def _pv_export(self, flags: int) -> tuple[object, ...]:
+        try:
+            return self._pv_describe_buffer(flags)
+        except BufferError:
+            raise
+        except BaseException as error:
+            _refusal.last = id(self), error
+            raise
+
+    def _pv_describe_buffer(self, flags: int) -> tuple[object, ...]:
         element, length, stride = self._pv_elements()
-        address, block, const, _ = self._pv_place
+        address, _, const, _ = self._pv_place
         admit(self, write=not const)
         # Only a format can hide pointers and slots, so plain bytes may not be written.
         readonly = const or (bool(element.pointers) and not flags & _WANTS_FORMAT)
@@ -42,17 +63,20 @@ class View(Exporter):
         if flags & _WANTS_CONTIGUOUS or not flags & _WANTS_STRIDES:
             require_dense(self)
         publish(self)
-        export = _Export(self)
-        if block.exports is None:
-            block.exports = weakref.WeakSet()
-        block.exports.add(export)
+        export = Pin(self)
         dimension = pack_dimension(length, stride)
         return address, element.size, readonly, element.format.encode(), dimension, export
 
 
-class _Export:
+class Pin:
+    """While this lives, someone is using a view's bytes by their address."""
+
     def __init__(self, view: View) -> None:
         self.view, self.place = view, view._pv_place
+        block = self.place[1]
+        if block.exports is None:
+            block.exports = weakref.WeakSet()
+        block.exports.add(self)
 
 
 new_blank = Exporter.__new__
@@ -75,8 +99,8 @@ def place_within(parent: View, address: int, const: bool = False) -> Place:
     return address, block, const or parent_const, parent if owner is None else owner
 
 
-def admit(view: View, *, write: bool) -> int:
-    """The view's address, once it is known that its bytes may be touched."""
+def check(view: View, *, write: bool) -> int:
+    """The view's address, for a caller that touches none of its bytes yet."""
     address, block, const, _ = view._pv_place
     if block.expired:
         raise ReferenceError(f"this {view._pv_type.name} has expired: {block.expired}")
@@ -86,6 +110,31 @@ def admit(view: View, *, write: bool) -> int:
             "Use copy.copy for one that can be written."
         )
     return address
+
+
+def admit(view: View, *, write: bool) -> int:
+    """The view's address, once its bytes may be touched: any job that uses them has finished."""
+    address = check(view, write=write)
+    if view._pv_place[1].barred:
+        span = span_of(view)
+        Scheduling.wait(view, span.start, span.stop, write, False)
+    return address
+
+
+def admit_part(view: View, offset: int, size: int, *, write: bool) -> int:
+    """`admit` for a field or an element. A `size` of 0 is for one that is only being viewed."""
+    address = check(view, write=write) + offset
+    if size and view._pv_place[1].barred:
+        Scheduling.wait(view, address, address + size, write, False)
+    return address
+
+
+def refuse_if_movable(view: object, holder: str) -> None:
+    if isinstance(view, View) and view._pv_place[1].spans is not None:
+        raise TypeError(
+            f"{holder} cannot keep an element of a PolyArray, since elements move. Keep the handle "
+            "in Python, or make the object outside the PolyArray."
+        )
 
 
 def span_of(view: View) -> range:
@@ -110,7 +159,7 @@ _shifts: list[tuple[int, WeakTable]] = []
 
 def publish(view: View) -> None:
     start, block, _, _ = owner_of(view)._pv_place
-    if block.ready or block.expired:
+    if block.is_published or block.expired:
         return
     end = start + max(block.size, 1)
     shift = max(block.size.bit_length() + 1, 4) // 4 * 4 + 2
@@ -120,7 +169,7 @@ def publish(view: View) -> None:
         _shifts.append((shift, spans))
     for span in {start >> shift, (end - 1) >> shift}:
         spans.add(span, owner_of(view), (start, end, block.is_ours))
-    block.ready = True
+    block.is_published = True
 
 
 def find_owner(address: int, size: int = 1) -> View | None:
@@ -138,8 +187,14 @@ def find_owner(address: int, size: int = 1) -> View | None:
 
 
 def lend(view: View, *, write: bool) -> int:
-    """The view's address, ready for C."""
-    address = admit(view, write=write)
-    if not view._pv_place[1].ready:
+    """The view's address, ready for C, which may also follow its pointers."""
+    address, block = check(view, write=write), view._pv_place[1]
+    if not block.ready:
         publish(view)
+        era = Scheduling.era
+        if Scheduling.is_busy:
+            span = span_of(view)
+            Scheduling.wait(view, span.start, span.stop, write, True)
+        elif block.spans is None:
+            block.ready = era.ready
     return address

@@ -28,6 +28,11 @@ class WeakTable(dict[int, dict[int, Entry]]):
             if self.get(key) is bucket:  # or it was emptied and dropped in between
                 return entry
 
+    def discard(self, key: int, target: object) -> None:
+        entry = self.get(key, {}).get(id(target))
+        if entry is not None:
+            _forget(entry)
+
     def entries(self, key: int) -> list[Entry]:
         bucket = self.get(key)
         return list(bucket.values()) if bucket else []
@@ -39,7 +44,10 @@ class WeakTable(dict[int, dict[int, Entry]]):
 def _forget(entry: Entry) -> None:
     table, key = entry.table, entry.key
     bucket = table.get(key)
-    if bucket is not None and bucket.pop(entry.token, None) is not None and not bucket:
+    if bucket is None or bucket.get(entry.token) is not entry:
+        return
+    del bucket[entry.token]
+    if not bucket:
         del table[key]
         if not table:
             table.clear()  # a dict gives its memory back only here

@@ -8,7 +8,7 @@ from typing import Any
 from pyvtable.codegen import Namespace, define, indent
 from pyvtable.errors import BAD_VALUE, located
 from pyvtable.memory.raw import cells
-from pyvtable.memory.view import View, admit
+from pyvtable.memory.view import View, admit, admit_part
 from pyvtable.structs.layout import MISSING, Field
 from pyvtable.types.base import NativeType
 from pyvtable.types.scalars import Scalar
@@ -30,16 +30,18 @@ def accessors(class_name: str, field: Field) -> tuple[Getter, Setter]:
 
 
 def _native_accessors(where: str, kind: NativeType, offset: int) -> tuple[Getter, Setter]:
+    read_size = 0 if kind.is_aggregate else kind.size
+
     def get(struct: View) -> Any:
         try:
-            return kind.load(struct, admit(struct, write=False) + offset)
+            return kind.load(struct, admit_part(struct, offset, read_size, write=False))
         except BAD_VALUE as error:
             located(error, where)
             raise
 
     def put(struct: View, value: object) -> None:
         try:
-            kind.store(struct, admit(struct, write=True) + offset, value)
+            kind.store(struct, admit_part(struct, offset, kind.size, write=True), value)
         except BAD_VALUE as error:
             located(error, where)
             raise
@@ -51,7 +53,7 @@ def _scalar_getter(kind: Scalar, offset: int, general: Getter) -> Getter:
     lines = [
         "def field(self):",
         "    address, block, _, _ = self._pv_place",
-        "    return general(self) if block.expired else cells[address]",
+        "    return general(self) if block.barred else cells[address]",
     ]
     return define(lines, {"cells": cells(kind.code, offset), "general": general})
 
@@ -68,7 +70,7 @@ def quick_setattr(fields: Iterable[Field], general: Callable[..., None]) -> Call
             f"    {namespace.bind(cells(kind.code, field.offset))}[address] = value",
             "    return",
         ]
-    body = ["address, block, const, _ = self._pv_place", "if not (const or block.expired):"]
+    body = ["address, block, const, _ = self._pv_place", "if not (const or block.barred):"]
     body += [*indent(cases or ["pass"]), "general(self, name, value)"]
     return define(["def __setattr__(self, name, value):", *indent(body)], namespace)
 

@@ -11,12 +11,14 @@ from pyvtable.errors import BAD_VALUE, CastError, LayoutError, describe, located
 from pyvtable.memory.block import FOREIGN, Block
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.holds import PointerKind, bytes_of, gather, scatter
-from pyvtable.memory.overwrites import contents_of, is_watched, replace, watch
+from pyvtable.memory.overwrites import contents_of, is_watched, replace, watch, watch_span
 from pyvtable.memory.raw import repeat
 from pyvtable.memory.view import (
     Place,
     View,
     admit,
+    admit_part,
+    check,
     find_owner,
     lend,
     new_view,
@@ -126,7 +128,7 @@ class Array(View, Sequence[T]):
 
     def _slice(self, chosen: slice) -> "Array[T]":
         indices = range(len(self))[chosen]
-        start = admit(self, write=False) + (indices.start * self._stride if indices else 0)
+        start = check(self, write=False) + (indices.start * self._stride if indices else 0)
         part: Array[T] = InlineArray(self._pv_type.element, len(indices)).view(
             place_within(self, start)
         )
@@ -142,9 +144,13 @@ class Array(View, Sequence[T]):
     def __getitem__(self, index: slice) -> "Array[T]": ...
     def __getitem__(self, index: Any) -> Any:
         if type(index) is slice:
-            return watch(self._slice(index))
-        offset = self._offset(index)
-        return self._pv_type.element.load(self, admit(self, write=False) + offset)
+            return watch_span(self._slice(index))
+        return self._load(self._offset(index))
+
+    def _load(self, offset: int) -> Any:
+        element = self._pv_type.element
+        size = 0 if element.is_aggregate else element.size
+        return element.load(self, admit_part(self, offset, size, write=False))
 
     @overload
     def __setitem__(self: "Array[Ptr[S]]", index: SupportsIndex, value: S | None) -> None: ...
@@ -154,11 +160,14 @@ class Array(View, Sequence[T]):
     def __setitem__(self, index: slice, value: Iterable[T]) -> None: ...
     def __setitem__(self, index: Any, value: Any) -> None:
         try:
-            address = admit(self, write=True)
+            element = self._pv_type.element
             if type(index) is slice:
-                assign(self._slice(index), value, self)
+                admit(part := self._slice(index), write=True)
+                assign(part, value, self)
             else:
-                self._pv_type.element.store(self, address + self._offset(index), value)
+                element.store(
+                    self, admit_part(self, self._offset(index), element.size, write=True), value
+                )
         except BAD_VALUE as error:
             located(error, f"{self._pv_type.name}, element {index}")
             raise
@@ -168,9 +177,7 @@ class Array(View, Sequence[T]):
     @overload
     def __iter__(self) -> Iterator[T]: ...
     def __iter__(self) -> Iterator[Any]:
-        load, stride = self._pv_type.element.load, self._stride
-        for index in range(len(self)):
-            yield load(self, admit(self, write=False) + index * stride)
+        return (self._load(index * self._stride) for index in range(len(self)))
 
     def __bytes__(self) -> bytes:
         admit(self, write=False)
@@ -321,4 +328,5 @@ def array_at(element: NativeType, raw: int, length: int, const: bool, lease: Blo
         check_reinterpreted(owner, raw, inline.size, inline.name)
     elif raw == start and owner._pv_type == inline and (readonly or not const):
         return owner
-    return inline.view((raw, block, const or readonly, owner))
+    array = inline.view((raw, block, const or readonly, owner))
+    return array if block.spans is None else watch_span(array)

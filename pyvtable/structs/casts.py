@@ -6,7 +6,8 @@ from typing import Any, TypeVar, overload
 
 from pyvtable.errors import CastError, describe, mismatch
 from pyvtable.memory.buffers import as_buffer, borrow_dense
-from pyvtable.memory.view import View, admit, owner_of, place_within, require_dense
+from pyvtable.memory.overwrites import follow
+from pyvtable.memory.view import View, check, owner_of, place_within, require_dense
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import real_type
@@ -33,7 +34,7 @@ def downcast(source: object, target: Callable[..., T]) -> T:
     """The object as the subclass `target`, if it is known to be one: anything made in Python is,
     also after it has come back from C. Raises `CastError` otherwise."""
     view = _require_view(source)
-    address = admit(view, write=False)
+    address = check(view, write=False)
     kind, real = target_type(target, None)[0], real_type(view)
     if not kind.accepts(real):
         known = view._pv_place[1].is_ours
@@ -57,11 +58,11 @@ def _as(view: View, address: int, kind: NativeType, const: bool) -> Any:
     for known in (view, owner_of(view)):
         if known._pv_type is kind and known._pv_place[:3] == place[:3]:
             return known
-    return kind.view(place)
+    return follow(kind.view(place))
 
 
 def _reinterpret(view: View, offset: int, choose: Callable[[int], NativeType], const: bool) -> Any:
-    start, owner = admit(view, write=False), owner_of(view)
+    start, owner = check(view, write=False), owner_of(view)
     require_dense(view)
     real = real_type(view)
     kind = choose(_remaining(real.size, offset))

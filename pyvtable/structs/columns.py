@@ -28,6 +28,7 @@ class Use(NamedTuple):
     view: View
     writes: bool
     walks: bool
+    writes_through: bool = False  # it is only read, but what its pointers reach may be written
 
     @property
     def is_exact(self) -> bool:
@@ -38,7 +39,9 @@ class Use(NamedTuple):
 def shared(kind: NativeType, value: Any, name: str, loan: Loan) -> tuple[list[Column], list[Use]]:
     if isinstance(kind, Copied):  # each call copies it as it is then, as in the plain loop
         loan.kept.append(kind.target.check_exact(value))
-        return [Column(lend(value, write=False), stored=True)], [Use(name, value, False, False)]
+        return [Column(lend(value, write=False), stored=True)], [
+            Use(name, value, False, False, writes_through=True)
+        ]
     lent = len(loan.kept)
     raw = kind.to_c(value, loan)
     if isinstance(kind, Scalar) or kind.is_aggregate:

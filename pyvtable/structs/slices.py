@@ -8,7 +8,7 @@ from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.holds import deposit
 from pyvtable.memory.loans import Loan
 from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View, lend, owner_of, require_dense
+from pyvtable.memory.view import View, lend, owner_of, refuse_if_movable, require_dense
 from pyvtable.structs.array import Array, InlineArray, array_at, array_of
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.types.annotations import Scope, generic_types, target_type
@@ -53,6 +53,7 @@ class Slice(Word):
 
     def store(self, parent: View, address: int, value: Any) -> None:
         raw, length, keeper = self._lend(value, may_copy=True)
+        refuse_if_movable(keeper, "a field")
         deposit(parent, address, (pack_word(raw) + pack_word(length), [(0, keeper)]))
 
     def load(self, parent: View, address: int) -> Any:

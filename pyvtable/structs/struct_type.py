@@ -53,6 +53,11 @@ class StructType(NativeType):
     def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
         return self.layout.pointers()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(
+            f"{self.name} is pickled by its name. Define it in a module that both processes import."
+        )
+
     def declare(self) -> list[Slot]:
         """Gives the class its virtual methods, which needs no annotation to be resolved."""
         if self._added_slots is None:

@@ -22,6 +22,7 @@ from pyvtable.functions.function import Closure, Declared, Function, declared_by
 from pyvtable.functions.pointer import function_at
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.lazy import lazy
+from pyvtable.memory.overwrites import follow
 from pyvtable.memory.raw import WORDS, cells
 from pyvtable.memory.view import View, admit, place_within
 from pyvtable.types.annotations import Scope
@@ -71,7 +72,7 @@ def const(method: C) -> C:
 
 def const_view(view: View) -> Any:
     address, _, is_const, _ = view._pv_place
-    return view if is_const else view._pv_type.view(place_within(view, address, const=True))
+    return view if is_const else follow(view._pv_type.view(place_within(view, address, const=True)))
 
 
 def receiver_of(kind: Any, function: object, inherits_const: bool = False) -> Pointer:
@@ -97,7 +98,8 @@ class Dispatch(Function):
 
     language = "virtual"
 
-    def __init__(self, name: str, slot: Slot, error: int) -> None:
+    def __init__(self, method: "Method", error: int) -> None:
+        name, slot, self.target, self.error = method.name, method.slot, method.direct, error
         closure = Closure(name, slot.signature, "pv_closure_dispatch", 0, error)
         closure.native.slot = slot.offset
         super().__init__(name, slot.signature, closure.address, closure)
@@ -120,6 +122,11 @@ class Method(Declared):
         like = source if spells_all else slot.source
         self.entry = make_entry(self, self._specialise_dispatch, like)
         self.direct = make_entry(self, self._specialise_direct, like)
+        for entry in (self.entry, self.direct):  # pickle finds a function by these
+            entry.__module__, entry.__qualname__ = (
+                kind.cls.__module__,
+                f"{kind.cls.__qualname__}.{slot.name}",
+            )
         self._dispatchers: dict[int, Dispatch] = {}
 
     def check(self, scope: Scope, introduces: bool) -> None:
@@ -166,7 +173,7 @@ class Method(Declared):
         if not self.signature().fits(wanted):
             raise misfit(self.name, self.signature(), wanted)
         return self._dispatchers.get(error) or self._dispatchers.setdefault(
-            error, Dispatch(self.name, self.slot, error)
+            error, Dispatch(self, error)
         )
 
     def bound_to(self, receiver: object) -> Declared:

@@ -9,8 +9,17 @@ from pyvtable.memory.block import FOREIGN, Block
 from pyvtable.memory.buffers import as_buffer, borrow_dense
 from pyvtable.memory.holds import deposit, keeper_at
 from pyvtable.memory.loans import Loan
+from pyvtable.memory.overwrites import follow
 from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View, find_owner, lend, owner_of, place_within, require_dense
+from pyvtable.memory.view import (
+    View,
+    find_owner,
+    lend,
+    owner_of,
+    place_within,
+    refuse_if_movable,
+    require_dense,
+)
 from pyvtable.types.base import Abi, NativeType, Shortcut
 from pyvtable.types.scalars import I8, U8, scalar_of_buffer
 
@@ -43,6 +52,7 @@ class Word(NativeType):
 
     def store(self, parent: View, address: int, value: Any) -> None:
         raw, keeper = self.point(value)
+        refuse_if_movable(keeper, "a pointer")
         deposit(parent, address, (pack_word(raw), [(0, keeper)]))
 
     def to_c(self, value: Any, loan: Loan) -> int:
@@ -191,7 +201,7 @@ def reach(raw: int, target: NativeType, const: bool, lease: Block) -> Any:
         check_reinterpreted(owner, raw, target.size, target.name)
     elif real is owner._pv_type and (readonly or not const):
         return owner
-    return (real or target).view((raw, block, const or readonly, owner))
+    return follow((real or target).view((raw, block, const or readonly, owner)))
 
 
 def check_reinterpreted(owner: View, raw: int, size: int, name: str) -> None:

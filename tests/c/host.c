@@ -114,6 +114,14 @@ int32_t health_of_returned(Player *(*get)(void)) {
 void *identity(void *pointer) { return pointer; }
 void cast_from_c(Spell *spell, Player *a, Player *b) { ((CastFunction)spell->cast)(spell, a, b); }
 void set_slot(Spell *spell, void (*cast)(void)) { spell->cast = cast; }
+/* Waits until `count` threads are here at once, and says whether they came within two seconds. */
+bool meet(int32_t count) {
+    static atomic_int arrived;
+    int goal = (arrived++ / count + 1) * count;
+    for (int waited = 0; arrived < goal && waited < 2000; waited++) usleep(1000);
+    return arrived >= goal;
+}
+
 void nap(int32_t microseconds) { usleep((useconds_t)microseconds); }
 
 static void c_only_cast(Spell *spell, Player *caster, Player *target) {

@@ -1,0 +1,222 @@
+#include "pool.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <time.h>
+
+#include "watchdog.h"
+
+typedef struct {
+    pv_task *first, *last;
+} queue;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t work, progress, attention;
+    queue ready, finished;
+    unsigned workers;
+    bool has_notifier, needs_attention;
+    void (*notify)(void);
+} pool;
+
+static void lock(void) { pthread_mutex_lock(&pool.lock); }
+static void unlock(void) { pthread_mutex_unlock(&pool.lock); }
+
+static void reset(void) {
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    memset(&pool, 0, sizeof pool);
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.work, NULL);
+    pthread_cond_init(&pool.progress, &steady);
+    pthread_cond_init(&pool.attention, NULL);
+}
+
+__attribute__((constructor)) static void survive_fork(void) {
+    reset();
+    pthread_atfork(lock, unlock, reset);
+}
+
+static void push(queue *queue, pv_task *task) {
+    task->pool.earlier = queue->last;
+    task->pool.later = NULL;
+    *(queue->last ? &queue->last->pool.later : &queue->first) = task;
+    queue->last = task;
+}
+
+static void take_out(queue *queue, pv_task *task) {
+    *(task->pool.earlier ? &task->pool.earlier->pool.later : &queue->first) = task->pool.later;
+    *(task->pool.later ? &task->pool.later->pool.earlier : &queue->last) = task->pool.earlier;
+}
+
+static void dequeue(pv_task *task) {
+    if (task->pool.is_queued) take_out(&pool.ready, task);
+    task->pool.is_queued = false;
+}
+
+static bool is_cancelled(pv_task *task) { return __atomic_load_n(&task->is_cancelled, __ATOMIC_RELAXED); }
+
+static void stop(pv_task *task) {
+    __atomic_store_n(&task->is_cancelled, true, __ATOMIC_RELAXED);
+    __atomic_store_n(&task->is_stopped, true, __ATOMIC_RELAXED);
+}
+
+/* Shares go to workers in order. The caller's, if it has one, is the last. */
+static unsigned shares_for_workers(const pv_task *task) { return task->share_count - task->is_the_callers; }
+
+static void enqueue(pv_task *task) {
+    if (shares_for_workers(task)) {
+        push(&pool.ready, task);
+        task->pool.is_queued = true;
+    }
+    for (unsigned i = 0; i < shares_for_workers(task); i++) pthread_cond_signal(&pool.work);
+}
+
+static void call_notifier(void) {
+    pool.needs_attention = true;
+    pthread_cond_signal(&pool.attention);
+}
+
+/* A cancelled follower finishes at once. The list of finished tasks is the list of work to do, so
+ * that a long chain needs no deep stack. */
+static void finish(pv_task *task) {
+    dequeue(task);
+    for (push(&pool.finished, task); task; task = task->pool.later) {
+        task->has_failed = task->done < task->count || is_cancelled(task);
+        for (pv_edge *edge = task->pool.followers; edge; edge = edge->next) {
+            pv_task *follower = edge->follower;
+            if (task->has_failed && edge->is_vital) stop(follower);
+            if (--follower->pool.blockers) continue;
+            if (is_cancelled(follower)) push(&pool.finished, follower);
+            else enqueue(follower);
+        }
+        if (task->pool.is_watched) call_notifier();
+        __atomic_store_n(&task->is_finished, true, __ATOMIC_RELEASE);
+    }
+    pthread_cond_broadcast(&pool.progress);
+}
+
+static void work_on(pv_task *task, unsigned share) {
+    task->pool.active++;
+    if (task->pool.joined == shares_for_workers(task)) dequeue(task);
+    unlock();
+    pv_task_work(task, &task->shares[share]);
+    lock();
+    if (task->is_finished) return; /* orphaned, by a fork inside it */
+    dequeue(task);
+    if (!--task->pool.active) finish(task);
+}
+
+static void *work_for_ever(void *unused) {
+    for (lock();;) {
+        pv_task *task = pool.ready.first;
+        if (task) work_on(task, task->pool.joined++);
+        else pthread_cond_wait(&pool.work, &pool.lock);
+    }
+    return unused;
+}
+
+static void *notify_for_ever(void *unused) {
+    for (;;) {
+        lock();
+        while (!pool.needs_attention) pthread_cond_wait(&pool.attention, &pool.lock);
+        pool.needs_attention = false;
+        void (*notify)(void) = pool.notify;
+        unlock();
+        notify();
+    }
+    return unused;
+}
+
+/* With signals from outside blocked, so that they reach a thread that Python is waiting on. */
+static bool start_thread(void *(*routine)(void *)) {
+    static const int own[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF};
+    pthread_t thread;
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++) sigdelset(&blocked, own[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    bool started = pthread_create(&thread, NULL, routine, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) pthread_detach(thread);
+    return started;
+}
+
+bool pv_pool_start(unsigned worker_count) {
+    lock();
+    while (pool.workers < worker_count && start_thread(work_for_ever)) pool.workers++;
+    bool can_work = pool.workers > 0;
+    unlock();
+    return can_work;
+}
+
+void pv_pool_submit(pv_task *task, pv_edge *edges, size_t edge_count) {
+    lock();
+    for (size_t i = 0; i < edge_count; i++) {
+        pv_edge *edge = &edges[i];
+        if (edge->before->is_finished) {
+            if (edge->before->has_failed && edge->is_vital) stop(task);
+            continue;
+        }
+        edge->follower = task;
+        edge->next = edge->before->pool.followers;
+        edge->before->pool.followers = edge;
+        task->pool.blockers++;
+    }
+    if (!task->pool.blockers) (is_cancelled(task) ? finish : enqueue)(task);
+    unlock();
+}
+
+bool pv_pool_wait(pv_task *task, bool may_work) {
+    lock();
+    for (int timed_out = 0; !task->is_finished && !timed_out;) {
+        if (may_work && task->is_the_callers && !task->pool.blockers && !task->pool.has_caller) {
+            task->pool.has_caller = true;
+            work_on(task, task->share_count - 1);
+            break;
+        }
+        if (may_work && !task->is_the_callers && task->pool.is_queued) {
+            work_on(task, task->pool.joined++);
+            break;
+        }
+        int64_t end = pv_now_ns() + PV_PAUSE_NS;
+        struct timespec deadline = {end / 1000000000, end % 1000000000};
+        timed_out = pthread_cond_timedwait(&pool.progress, &pool.lock, &deadline);
+    }
+    bool is_finished = task->is_finished;
+    unlock();
+    return is_finished;
+}
+
+void pv_pool_cancel(pv_task *task) {
+    lock();
+    if (!task->is_finished) {
+        stop(task);
+        if (!task->pool.blockers && !task->pool.active) finish(task);
+    }
+    unlock();
+}
+
+uint64_t pv_pool_take_finished(void) {
+    lock();
+    pv_task *task = pool.finished.first;
+    if (task) take_out(&pool.finished, task);
+    uint64_t id = task ? task->id : 0;
+    unlock();
+    return id;
+}
+
+void pv_pool_watch(pv_task *task, void (*notify)(void)) {
+    lock();
+    pool.notify = notify;
+    pool.has_notifier = pool.has_notifier || start_thread(notify_for_ever);
+    if (task && !task->is_finished) task->pool.is_watched = true;
+    else call_notifier();
+    unlock();
+}
+
+void pv_pool_orphan(pv_task *task) {
+    stop(task);
+    task->has_failed = task->is_finished = true;
+}

@@ -1,0 +1,69 @@
+#include "task.h"
+
+#include <pthread.h>
+
+#include "watchdog.h"
+
+enum {
+    BATCH_NS = 20 * 1000,
+    LARGEST_GENERAL_BATCH = 2048, /* bounds the wait for Ctrl-C when elements turn slow */
+    BATCHES_PER_THREAD = 64,      /* at least, in case the slow elements lie together */
+};
+
+static _Thread_local pv_task *current;
+
+static void leave_in_child(void) { current = NULL; }
+
+__attribute__((constructor)) static void survive_fork(void) {
+    pthread_atfork(NULL, NULL, leave_in_child);
+}
+
+uint64_t pv_task_current_id(void) { return current ? current->id : 0; }
+
+bool pv_task_is_cancelled_here(void) {
+    return current && __atomic_load_n(&current->is_cancelled, __ATOMIC_RELAXED);
+}
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+/* Runs the elements from `first` to `end`, which may belong to several jobs. */
+static void run_elements(pv_task *task, pv_share *share, size_t first, size_t end) {
+    size_t start = 0, result_size = task->jobs->signature->cif.rtype->size;
+    for (const pv_job *job = task->jobs; first < end && !share->outcome; start += job++->count) {
+        if (first >= start + job->count) continue;
+        char *results = task->results ? task->results + start * result_size : NULL;
+        pv_walk walk = {first - start, smaller(end - start, job->count), results, &share->guard};
+        share->outcome = pv_job_walk(job, &walk);
+        __atomic_fetch_add(&task->done, start + walk.next - first, __ATOMIC_RELAXED);
+        share->failed_at = first = start + walk.next;
+    }
+}
+
+void pv_task_work(pv_task *task, pv_share *share) {
+    if (!task->count) return;
+    size_t batch = 1, largest = task->jobs->kernel ? task->count : LARGEST_GENERAL_BATCH;
+    if (task->share_count > 1)
+        largest = smaller(largest, task->count / task->share_count / BATCHES_PER_THREAD + 1);
+    pv_task *outer = current;
+    current = outer ? outer : task;
+    pv_guard_open(&share->guard);
+    int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before;
+    while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
+        size_t first = __atomic_fetch_add(&task->next, batch, __ATOMIC_RELAXED);
+        if (first >= task->count) break;
+        run_elements(task, share, first, smaller(first + batch, task->count));
+        if (share->outcome || first + batch >= task->count) break;
+        int64_t after = pv_now_ns();
+        if (after - before > 2 * BATCH_NS) batch = batch / 4 + 1;
+        else if (after - before < BATCH_NS / 2) batch = smaller(4 * batch, largest);
+        before = after;
+        if (after - last_poll > PV_PAUSE_NS) {
+            last_poll = after;
+            if (pv_poll()) share->outcome = PV_RAISED;
+        }
+    }
+    pv_guard_close(&share->guard);
+    if (share->outcome) __atomic_store_n(&task->is_stopped, true, __ATOMIC_RELAXED);
+    if (share->guard.interrupted) __atomic_store_n(&task->is_cancelled, true, __ATOMIC_RELAXED);
+    current = outer;
+}

@@ -1,0 +1,54 @@
+/* A task is one run of some jobs, laid end to end, shared out among the threads that join it.
+ *
+ * A thread takes the next few elements at a time, as many as last about 20 microseconds, so uneven
+ * work balances itself. They are taken in order, and a failure only stops those after it. So when
+ * all threads have left, everything before the lowest failure is done.
+ */
+#ifndef PV_TASK_H
+#define PV_TASK_H
+
+#include "job.h"
+
+/* cdef: begin */
+/* What one thread brings back from a task. */
+typedef struct pv_share {
+    pv_outcome outcome;
+    size_t failed_at;
+    pv_guard guard;
+} pv_share;
+
+typedef struct pv_task {
+    uint64_t id;
+    const pv_job *jobs;
+    size_t count;    /* of all their elements */
+    char *results;   /* or NULL */
+    pv_share *shares;
+    unsigned share_count; /* 1 for a serial task */
+    bool is_the_callers;  /* one share is kept for the thread that waits for it */
+
+    /* The rest starts zeroed. Any thread may read these two. */
+    size_t done;
+    bool is_finished;
+
+    /* Read these once it has finished. */
+    bool has_failed, is_cancelled;
+
+    size_t next;
+    bool is_stopped;
+    struct pv_queueing { /* the pool's, under its lock */
+        struct pv_edge *followers;
+        struct pv_task *earlier, *later;
+        unsigned blockers, joined, active;
+        bool is_queued, is_watched, has_caller;
+    } pool;
+} pv_task;
+/* cdef: end */
+
+/* Takes elements until none are left. */
+void pv_task_work(pv_task *task, pv_share *share);
+
+/* The outermost task that this thread is working on: its id or 0, and whether it is cancelled. */
+uint64_t pv_task_current_id(void);
+bool pv_task_is_cancelled_here(void);
+
+#endif

@@ -1,0 +1,124 @@
+import copy
+import pickle
+import sys
+
+import pytest
+import stored_classes
+from host import set_slot, spell_made_in_c
+from support import TESTS, define, run_script
+
+from pyvtable import (
+    Array,
+    Delegate,
+    FunctionPointer,
+    LayoutError,
+    Ptr,
+    Struct,
+    VoidPtr,
+    i32,
+    ref_to_ref,
+)
+from pyvtable.spells import CastFunction, CastJob, Fireball, LifeSteal, Player, Spell
+
+
+def check_everything(party, spells, job, pointers, numbers):
+    assert (party.name, party.notes, list(party.weights)) == ("the näme", ["x"], [0.5, 2])
+    assert (party.size(), party.on_join(4), party.rival is party) == (2, 8, True)
+    party.spell.cast(party.members[0], party.leader)
+    assert list(party.members) == [Player(1, 1), Player(-7, 4)]
+    job.run()
+    assert list(party.members) == [Player(-9, -1), Player(-17, 4)]
+    assert list(spells) == [Fireball(1, 2), LifeSteal(3, 4, 5)]
+    assert (list(pointers), list(numbers)) == ([Fireball(7), None], [3, 2, 1])
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_everything_survives_with_its_aliases_and_cycles(protocol):
+    check_everything(*pickle.loads(pickle.dumps(stored_classes.make_everything(), protocol)))
+
+
+def test_deepcopy():
+    check_everything(*copy.deepcopy(stored_classes.make_everything()))
+
+
+def test_a_stored_pickle_of_version_1_still_opens():
+    check_everything(*pickle.loads((TESTS / "stored" / "version_1.pickle").read_bytes()))
+
+
+def test_slots_work_in_another_process(tmp_path):
+    job = CastJob(LifeSteal(1, 2, 3), caster := Player(), Array(Player, 5))
+    (tmp_path / "job").write_bytes(pickle.dumps((job, caster, CastFunction(Spell.cast))))
+    script = f"""
+        import pickle
+        from pyvtable.spells import Fireball
+        job, caster, cast = pickle.loads(open({str(tmp_path / "job")!r}, "rb").read())
+        job.run()
+        cast(Fireball(1, 1), caster, caster)
+        print(type(job).__name__, caster)
+    """
+    assert run_script(script) == "CastJob Player(health=14, mana=-6)"
+
+
+def test_large_data_goes_out_of_band_and_holds_no_address():
+    for array in (Array(Player, 10_000), Array(Fireball, 10_000)):
+        buffers = []
+        data = pickle.dumps(array, 5, buffer_callback=buffers.append)
+        assert len(data) < 1000
+        assert not any(buffers[0].raw())
+        assert bytes(pickle.loads(data, buffers=buffers)) == bytes(array)
+
+
+def test_a_view_pickles_as_its_own_elements_with_its_real_class():
+    assert len(pickle.dumps(Array(Player, 10_000)[5:7])) < 500
+    assert pickle.loads(pickle.dumps(ref_to_ref(Fireball(1, 2), Spell))) == Fireball(1, 2)
+
+
+class Raw(Struct):
+    address: VoidPtr
+    spell: Ptr[Spell]
+    callback: FunctionPointer[[i32], i32]
+
+
+def test_raw_addresses_refuse_to_pickle():
+    rewritten = Fireball()
+    set_slot(rewritten, 8)
+    pointer_type = FunctionPointer[[i32], i32]
+    raws = [Raw(1234), Raw(spell=spell_made_in_c()), Raw(callback=pointer_type.at(1234)), rewritten]
+    for thing in (*raws, spell_made_in_c(), Delegate[[], None]()):
+        with pytest.raises(TypeError, match="address"):
+            pickle.dumps(thing)
+    assert pickle.loads(pickle.dumps(Raw())) == Raw()
+
+
+def reloaded(monkeypatch, before, after):
+    def point_with(fields):
+        cls = define(f"class Point(Struct):\n    {fields}", __name__=__name__)["Point"]
+        monkeypatch.setattr(sys.modules[__name__], "Point", cls, raising=False)
+        return cls
+
+    cls = point_with(before)
+    data = pickle.dumps(Array(cls, [cls(x=1, y=2), cls(x=3, y=4)]))
+    point_with(after)
+    return pickle.loads(data)
+
+
+def test_fields_are_matched_by_name(monkeypatch):
+    after = (
+        "y: f64\n    x: i8\n    @virtual(before='y')\n    def total(self) -> f64: return "
+        "self.x + self.y"
+    )
+    assert [
+        (each.x, each.y, each.total()) for each in reloaded(monkeypatch, "x: i8; y: f64", after)
+    ] == [(1, 2, 3), (3, 4, 7)]
+
+
+@pytest.mark.parametrize(
+    ("after", "message"),
+    [
+        ("x: i32; z: i32", r"Point\.y is gone; Point\.z is new"),
+        ("x: i32; y: f32", r"Point\.y was i32 and is f32"),
+    ],
+)
+def test_a_changed_class_gets_an_error_that_names_the_field(monkeypatch, after, message):
+    with pytest.raises(LayoutError, match=message):
+        reloaded(monkeypatch, "x: i32; y: i32", after)
