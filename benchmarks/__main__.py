@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import compiler, core, delegates, scheduling  # noqa: F401
+from benchmarks import compiler, core, delegates, interfaces, scheduling  # noqa: F401
 from benchmarks.harness import BENCHMARKS, Result
 
 PREFIXES = {"M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}

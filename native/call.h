@@ -9,6 +9,7 @@
 
 #include <ffi.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -24,7 +25,19 @@ typedef struct pv_signature pv_signature;
 
 /* Keeps the types, but not the list. Returns NULL when out of memory. */
 pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned count);
+
+/* Where an object's function is: `offset` bytes into it, or `entry` bytes into the table that
+ * it points to there. Either is -1 for none. */
+typedef struct {
+    ptrdiff_t offset, entry;
+} pv_slot;
 /* cdef: end */
+
+static inline void *pv_slot_read(pv_slot slot, const char *self) {
+    char *word = NULL;
+    if (self) memcpy(&word, self + slot.offset, sizeof word);
+    return word && slot.entry >= 0 ? *(void **)(word + slot.entry) : word;
+}
 
 enum { PV_WORD_REGISTERS = 6, PV_REAL_REGISTERS = 8 };
 

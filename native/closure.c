@@ -25,6 +25,8 @@ __attribute__((constructor)) static void survive_fork(void) {
 static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data) {
     (void)cif;
     pv_closure *closure = user_data;
+    if (closure->slot_to_clear >= 0 && *(char **)arguments[0])
+        memset(*(char **)arguments[0] + closure->slot_to_clear, 0, sizeof(void *));
     __atomic_load_n(&closure->handler, __ATOMIC_ACQUIRE)(closure, result, arguments);
 }
 
@@ -137,8 +139,7 @@ void pv_closure_release(pv_closure *closure) {
 }
 
 void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments) {
-    char *self = *(char **)arguments[0];
-    void *function = self ? *(void **)(self + closure->slot) : NULL;
+    void *function = pv_slot_read(closure->slot, *(char **)arguments[0]);
     if (function) pv_call(closure->signature, function, result, arguments);
     else pv_gate_refuse(closure, PV_UNBOUND, result);
 }

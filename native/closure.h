@@ -28,7 +28,9 @@ typedef struct pv_closure {
     pv_signature *signature;
     struct pv_closure *next;
     bool is_stub;
-    ptrdiff_t slot;            /* for pv_closure_dispatch */
+    void *on_error;            /* or NULL: gives the result after a failure, from the same arguments */
+    ptrdiff_t slot_to_clear;   /* or -1: a destructor's own, cleared even after Python has ended */
+    pv_slot slot;              /* for pv_closure_dispatch */
     uint8_t userdata_position; /* for pv_delegate_fire_by_userdata */
     bool insistent; /* it runs even after it has failed, as a destructor must */
     char name[62];  /* for reports, also after release */

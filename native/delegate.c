@@ -93,7 +93,7 @@ static bool rebuild(pv_delegate *delegate, const list *source, pv_listener *extr
 }
 
 static void prepare(pv_listener *listener) {
-    listener->only_adds_receiver = listener->signature->in_registers && !listener->payload && listener->slot < 0;
+    listener->only_adds_receiver = listener->signature->in_registers && !listener->payload && listener->slot.offset < 0;
 }
 
 bool pv_delegate_add(pv_delegate *delegate, pv_listener *listener) {
@@ -154,7 +154,7 @@ static void call_listener(const pv_listener *listener, pv_closure *closure, void
     for (unsigned i = 0; i < count; i++) *next++ = arguments[i];
     for (pyvtable_column *part = listener->payload; next < all + listener->signature->cif.nargs; part++)
         *next++ = part->stored ? (void *)part->origin : &part->origin;
-    if (listener->slot >= 0) function = *(void **)(listener->receiver + (uintptr_t)listener->slot);
+    if (listener->slot.offset >= 0) function = pv_slot_read(listener->slot, (char *)listener->receiver);
     if (function) pv_call(listener->signature, function, result, all);
     else pv_gate_refuse(closure, PV_UNBOUND, result);
 }

@@ -25,7 +25,7 @@
 typedef struct pv_listener {
     const pv_signature *signature; /* the receiver, the call's arguments, then the payload */
     void *function;
-    ptrdiff_t slot;                /* instead of `function`, a slot's offset in the receiver; or -1 */
+    pv_slot slot;                  /* in the receiver, instead of `function` */
     uintptr_t receiver;            /* or 0 for none */
     pyvtable_column *payload;
     uintptr_t identity;            /* odd, and never reused: what a guard bars */

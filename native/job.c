@@ -26,7 +26,7 @@ static pv_outcome call_any_signature(const pv_job *job, pv_walk *walk) {
             arguments[i] = column->stored ? (void *)places[i] : &places[i];
         }
         void *function = job->function;
-        if (job->slot >= 0) function = *(void **)(pointer_at(job->columns, walk->next) + job->slot);
+        if (job->slot.offset >= 0) function = pv_slot_read(job->slot, pointer_at(job->columns, walk->next));
         if (!function) return PV_EMPTY_SLOT;
         pv_call(job->signature, function, result, arguments);
         if (walk->guard->failure) return PV_RAISED;
@@ -43,7 +43,7 @@ call_three_words(const pv_job *job, pv_walk *walk, unsigned walker, bool dispatc
     for (unsigned i = 0; i < job->signature->cif.nargs; i++) words[i] = place(&job->columns[i], walk->next);
     uintptr_t a = words[0], b = words[1], c = words[2];
     const size_t stride = (size_t)job->columns[walker].stride;
-    const uintptr_t source = dispatch ? (uintptr_t)job->slot : (uintptr_t)job->function;
+    const uintptr_t source = dispatch ? (uintptr_t)job->slot.offset : (uintptr_t)job->function;
     const pv_guard *guard = walk->guard;
     pv_outcome outcome = PV_FINE;
     size_t left = walk->end - walk->next;
@@ -68,7 +68,7 @@ call_three_words(const pv_job *job, pv_walk *walk, unsigned walker, bool dispatc
 static int sole_walker(const pv_job *job) {
     const ffi_cif *cif = &job->signature->cif;
     int walker = -1;
-    if (cif->nargs > 3 || cif->rtype->type != FFI_TYPE_VOID) return -1;
+    if (cif->nargs > 3 || cif->rtype->type != FFI_TYPE_VOID || job->slot.entry >= 0) return -1;
     for (unsigned i = 0; i < cif->nargs; i++) {
         if (job->columns[i].stored || (job->columns[i].stride && walker >= 0)) return -1;
         if (job->columns[i].stride) walker = (int)i;
@@ -78,7 +78,7 @@ static int sole_walker(const pv_job *job) {
 
 static pv_outcome call_one_by_one(const pv_job *job, pv_walk *walk) {
 #define WALKING(walker)                                                \
-    job->slot >= 0 ? call_three_words(job, walk, walker, true) \
+    job->slot.offset >= 0 ? call_three_words(job, walk, walker, true) \
                    : call_three_words(job, walk, walker, false)
     switch (sole_walker(job)) {
     case 0: return WALKING(0);
@@ -91,10 +91,9 @@ static pv_outcome call_one_by_one(const pv_job *job, pv_walk *walk) {
 
 /* How many elements from `first` on, up to `count`, hold the kernel's function in their slot. */
 static size_t run_for_kernel(const pv_job *job, size_t first, size_t count) {
-    if (job->slot < 0 || job->kernel_reads_slot) return count;
+    if (job->slot.offset < 0 || job->kernel_reads_slot) return count;
     for (size_t i = 0; i < count; i++) {
-        char *self = pointer_at(job->columns, first + i);
-        if (!self || *(void **)(self + job->slot) != job->function) return i;
+        if (pv_slot_read(job->slot, pointer_at(job->columns, first + i)) != job->function) return i;
         if (!job->columns->stride) break;
     }
     return count;

@@ -16,7 +16,7 @@
 typedef struct pv_job {
     const pv_signature *signature;
     void *function;         /* with a slot: the function that `kernel` stands for */
-    ptrdiff_t slot;         /* the offset of a slot in the first argument, or -1 */
+    pv_slot slot;           /* in the first argument */
     pyvtable_kernel kernel; /* or NULL */
     bool kernel_reads_slot; /* so it may be given any elements, and stops at one that differs */
     pyvtable_column *columns;

@@ -17,17 +17,22 @@ from pyvtable.explain import explain
 from pyvtable.functions.library import Library, get_errno, set_errno
 from pyvtable.functions.lifetime import give, guard, release
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
+from pyvtable.header.check import check_header
+from pyvtable.header.export import c_header
 from pyvtable.jobs.arguments import each
 from pyvtable.jobs.handle import JobHandle
 from pyvtable.jobs.job import Job
 from pyvtable.random import Random
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import downcast, ref_to_ref
+from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.layout import field
+from pyvtable.structs.placement import emplace
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.queries import addressof, alignof, offsetof, sizeof
+from pyvtable.structs.slots import const, virtual
 from pyvtable.structs.struct import Struct
-from pyvtable.structs.virtuals import const, virtual
+from pyvtable.structs.tables import table_of
 from pyvtable.types.annotations import (
     Borrowed,
     ByValue,
@@ -35,6 +40,18 @@ from pyvtable.types.annotations import (
     CStr,
     Py,
     VoidPtr,
+    c_char,
+    c_int,
+    c_long,
+    c_longdouble,
+    c_longlong,
+    c_schar,
+    c_short,
+    c_uchar,
+    c_uint,
+    c_ulong,
+    c_ulonglong,
+    c_ushort,
     f32,
     f64,
     i8,
@@ -58,6 +75,7 @@ __all__ = [
     "CastError",
     "CompileError",
     "Const",
+    "CppInterface",
     "Delegate",
     "FunctionPointer",
     "Job",
@@ -77,10 +95,25 @@ __all__ = [
     "VoidPtr",
     "addressof",
     "alignof",
+    "c_char",
+    "c_header",
+    "c_int",
+    "c_long",
+    "c_longdouble",
+    "c_longlong",
+    "c_schar",
+    "c_short",
+    "c_uchar",
+    "c_uint",
+    "c_ulong",
+    "c_ulonglong",
+    "c_ushort",
+    "check_header",
     "compiled",
     "const",
     "downcast",
     "each",
+    "emplace",
     "explain",
     "f32",
     "f64",
@@ -99,6 +132,7 @@ __all__ = [
     "release",
     "set_errno",
     "sizeof",
+    "table_of",
     "u8",
     "u16",
     "u32",

@@ -6,7 +6,7 @@ import pkgutil
 import sys
 from importlib.metadata import version
 
-from pyvtable import CompileError, demo, explain, get_include
+from pyvtable import CompileError, c_header, check_header, demo, explain, get_include
 
 
 def load(target: str) -> object:
@@ -15,6 +15,13 @@ def load(target: str) -> object:
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise argparse.ArgumentTypeError(f"cannot load {target}: {error}") from None
+
+
+def check(options: argparse.Namespace) -> None:
+    check_header(
+        options.header, *options.targets, include_dirs=options.folders, prefix=options.prefix
+    )
+    print(f"The declarations match {options.header}.")
 
 
 def main() -> None:
@@ -31,10 +38,23 @@ def main() -> None:
     command.set_defaults(
         run=lambda options: print(explain(options.target, assembly=options.assembly))
     )
+    command = commands.add_parser("header", help="print a C header for some classes")
+    command.add_argument("targets", type=load, nargs="+", metavar="module[:Name]")
+    command.set_defaults(run=lambda options: print(c_header(*options.targets), end=""))
+    command = commands.add_parser(
+        "check-header", help="compare classes and functions with a header"
+    )
+    command.add_argument("header")
+    command.add_argument("targets", type=load, nargs="+", metavar="module:Name")
+    command.add_argument(
+        "-I", dest="folders", action="append", default=[], help="a folder of headers"
+    )
+    command.add_argument("--prefix", action="store_true", help="let the header's structs be longer")
+    command.set_defaults(run=check)
     options = parser.parse_args()
     try:
         options.run(options)
-    except (TypeError, CompileError) as error:
+    except (TypeError, OSError, CompileError) as error:
         sys.exit(f"pyvtable: {error}")
 
 

@@ -14,6 +14,7 @@ __all__ = [
     "current_task",
     "ffi",
     "immortalise",
+    "latest_failure",
     "lib",
     "take_failures",
 ]
@@ -25,6 +26,7 @@ atexit.register(lib.pv_gate_close)
 
 caller: Callable[[int, int], Callable[..., Any]] = _builtins["caller"]
 current_task: Callable[[], int] = _builtins["current_task"]
+latest_failure: Callable[[], BaseException | None] = _builtins["latest_failure"]
 take_failures: Callable[[int], list[BaseException]] = _builtins["take_failures"]
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ from pyvtable.errors import mismatch
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.pointer import Handle, Typed
 from pyvtable.jobs.job import Job
-from pyvtable.memory.raw import WORDS
 from pyvtable.memory.view import admit
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.struct_type import StructType
@@ -72,16 +71,21 @@ def _struct(kind: Any, address: int | None, assembly: bool) -> list[str]:
         for field, its in kind.layout.native_fields()
     ]
     listings: list[str] = []
+    in_table: list[str] = []
     for method in kind.methods.values():
         held = _held(method, address)
-        rows.append(
-            (
-                method.slot.offset,
-                8,
-                f"{method.slot.name}: slot -> {held if isinstance(held, str) else _one_line(held)}",
-            )
-        )
+        text = f"{method.slot.name}: slot -> {held if isinstance(held, str) else _one_line(held)}"
+        place = method.slot.place
+        if place.entry < 0:
+            rows.append((place.offset, 8, text))
+        else:
+            in_table.append(f"{'':16}at {place.entry} in the table, {text}")
         listings += _assembly(held, assembly)
+    rows += (
+        [(kind.table.offset, 8, "\n".join([f"{kind.table.name}: table", *in_table]))]
+        if kind.table
+        else []
+    )
     lines, end = [f"{kind.name}: {kind.size} bytes, aligned to {kind.align}", "offset  size"], 0
     for offset, size, text in [*sorted(rows), (kind.size, 0, "")]:
         lines += [f"{end:6}  {offset - end:4}  (padding)"] * (offset > end)
@@ -95,11 +99,13 @@ def _struct(kind: Any, address: int | None, assembly: bool) -> list[str]:
 def _held(method: Method, address: int | None) -> Function | str:
     if address is None:
         return (
-            "abstract"
-            if method.slot.name in method.kind.cls.__abstractmethods__
-            else method.function
+            method.function
+            if method.is_implemented
+            else "abstract"
+            if method.is_abstract
+            else "NULL"
         )
-    word = WORDS[address + method.slot.offset]
+    word = method.slot.place.read(address)
     return next(iter(functions_at(word)), f"C code at {word:#x}" if word else "NULL")
 
 

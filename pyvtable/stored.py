@@ -32,14 +32,16 @@ from pyvtable.memory.holds import bytes_of
 from pyvtable.memory.raw import BYTES, WORDS
 from pyvtable.memory.view import View, admit, owner_of, place_within, span_of
 from pyvtable.structs.array import Array, InlineArray
+from pyvtable.structs.by_value import Copied
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct import Struct
-from pyvtable.structs.struct_type import Copied, StructType
+from pyvtable.structs.struct_type import StructType
+from pyvtable.structs.text import InlineText
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer, pack_word, whole
-from pyvtable.types.scalars import Scalar, scalar_of_code
+from pyvtable.types.scalars import Enumeration, Scalar, scalar_of_code
 from pyvtable.types.tuples import NumberTuple
 
 VERSION = 1
@@ -51,6 +53,10 @@ Path = tuple[str | int, ...]
 
 def spec_of(kind: NativeType) -> Any:
     match kind:
+        case Enumeration():
+            return "enum", kind.python_type, kind.code
+        case InlineText():
+            return "text", kind.length
         case Scalar():
             return kind.code
         case StructType():
@@ -80,6 +86,10 @@ def kind_of(spec: Any) -> Any:
             return scalar_of_code(spec)
         case type():
             return spec._pv_type  # type: ignore[attr-defined]
+        case "enum", cls, code:
+            return Enumeration(cls, kind_of(code))
+        case "text", length:
+            return InlineText(length)
         case "Ptr", target, const, nullable:
             return Pointer(kind_of(target), const=const, nullable=nullable)
         case "Array", target, const:
@@ -133,10 +143,10 @@ def _check_version(version: int) -> None:
 def _state_of(view: View, protocol: int) -> tuple[Any, ...]:
     address, (kind, length, stride) = admit(view, write=False), view._pv_elements()
     leaves, values = list(_leaves(kind)), {}
-    for offset, method in kind.slot_methods() if isinstance(kind, StructType) and length else ():
-        if set(words(address + offset, length, stride)) != {method.function.address}:
+    for offset, word in kind.slot_words() if isinstance(kind, StructType) and length else ():
+        if set(words(address + offset, length, stride)) != {word}:
             raise TypeError(
-                f"cannot pickle {kind.name}: C has put a raw address in the slot of {method.name}."
+                f"cannot pickle {kind.name}: C has put a raw address in its slot at byte {offset}."
             )
     for path, its, offset in leaves:
         if its.pointers and any(words(address + offset, length, stride)):
@@ -153,9 +163,8 @@ def _state_of(view: View, protocol: int) -> tuple[Any, ...]:
         else bytearray(bytes_of(view))
     )
     for offset, _ in kind.pointers if length else ():
-        memoryview(data).cast("Q")[offset // 8 :: kind.size // 8] = memoryview(
-            bytes(8 * length)
-        ).cast("Q")
+        for byte in range(offset, offset + 8):
+            data[byte :: kind.size] = bytes(length)
     schema = kind.size, [(path, spec_of(its), offset, its.size) for path, its, offset in leaves]
     attributes = view._pv_place[1].attributes if getattr(kind, "python_fields", None) else None
     return schema, pickle.PickleBuffer(data) if protocol >= 5 else bytes(data), values, attributes
@@ -206,10 +215,10 @@ def fill(view: View, state: tuple[Any, ...]) -> None:
 
 def _fill_slots(view: View) -> None:
     address, (kind, length, _) = view._pv_place[0], view._pv_elements()
-    for offset, method in kind.slot_methods() if isinstance(kind, StructType) and length else ():
+    for offset, word in kind.slot_words() if isinstance(kind, StructType) and length else ():
         start = address + offset
         WORDS[start : start + length * kind.size : kind.size] = memoryview(
-            pack_word(method.function.address) * length
+            pack_word(word) * length
         ).cast("Q")
 
 

@@ -2,12 +2,13 @@
 
 import importlib
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 from PIL import Image
-from support import ROOT
+from support import ROOT, run_script
 
 EXAMPLES = ROOT / "examples"
 
@@ -64,3 +65,80 @@ def test_jobs_run_in_other_processes(name, monkeypatch):
     walkers = importlib.import_module("walkers")
     mean = sum(sum(job.run()) for job in walkers.make_jobs()) / 4000
     assert run(EXAMPLES / "processes" / f"{name}.py").endswith(f": {mean:.1f}\n")
+
+
+def test_sqlite():
+    assert run(EXAMPLES / "sqlite_table.py").splitlines() == [
+        "words: ['20', '300']",
+        "numbers: ['4999950000']",
+        "Python raises ValueError, and SQLite says: invalid literal for int() with base 10: 'four'",
+    ]
+
+
+def test_arrow():
+    assert run(EXAMPLES / "arrow_stream.py").splitlines() == [
+        "the batches outlive their stream: [1, 2, 3]",
+        "dropped half-read: [4]",
+        "dropped during an exception",
+        "Python raises OverflowError, and Arrow said: OverflowError",
+    ]
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_cpp(compiler, monkeypatch):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("CXX", compiler)
+    assert run(EXAMPLES / "cpp_interface" / "shapes.py").splitlines() == [
+        "C++ deletes the square",
+        "C++ saw N8pyvtable6SquareE of area 9, 4 corners",
+        "Python saw a circle of area 314.2",
+        "circles left: 0",
+    ]
+
+
+def test_plugin():
+    output = run(EXAMPLES / "plugin" / "effects.py")
+    assert output.startswith("level 4.0 after 4 steps\n")
+    assert re.search(
+        "compiled kernel.*the C function ships.*Python function ships no", output, re.S
+    )
+
+
+ROUNDS = {
+    "sqlite_table": """
+        db = connect()
+        add_table(db, "words", lambda: ListScan(2, items=["1", "x"]))
+        def work():
+            with contextlib.suppress(ValueError):
+                query(db, "SELECT a FROM words")
+    """,
+    "arrow_stream": """
+        def work():
+            read([[1, 2], [3]]).read_next_batch()
+    """,
+    "shapes": """
+        Square.delete.__wrapped__.__globals__["print"] = lambda text: None
+        def work():
+            consume(give(Square(1)))
+    """,
+}
+
+
+@pytest.mark.parametrize("module", ROUNDS)
+def test_ten_thousand_rounds_leave_nothing_behind(module):
+    script = f"""
+        import contextlib, gc, sys
+        sys.path += [{str(EXAMPLES)!r}, {str(EXAMPLES / "cpp_interface")!r}]
+        from {module} import *
+        {ROUNDS[module]}
+        def census(rounds):
+            for _ in range(rounds):
+                work()
+            gc.collect()
+            alive = sum(isinstance(each, Struct) for each in gc.get_objects())
+            return alive, sys.getallocatedblocks()
+        (structs, blocks), (structs_later, blocks_later) = census(100), census(10_000)
+        print(structs_later - structs, blocks_later - blocks < 1000)
+    """
+    assert run_script(script) == "0 True"

@@ -76,6 +76,14 @@ static PyObject *immortalise(PyObject *module, PyObject *thing) {
     Py_RETURN_NONE;
 }
 
+/* latest_failure() -> the exception that was last reported on this thread, or None */
+static PyObject *latest_failure(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    pv_guard *guard = pv_guard_innermost();
+    if (!guard) return PyObject_CallMethod(PyThreadState_GetDict(), "pop", "sO", PV_UNGUARDED_FAILURE, Py_None);
+    return Py_NewRef(guard->reported ? PyList_GetItem(guard->failure, (Py_ssize_t)guard->reported - 1) : Py_None);
+}
+
 /* connect(UnboundError, the function that raises a list of exceptions) */
 static PyObject *connect(PyObject *module, PyObject *given) {
     (void)module;
@@ -90,6 +98,7 @@ static PyMethodDef builtins[] = {
     {"take_failures", take_failures, METH_O, NULL},
     {"current_task", current_task, METH_NOARGS, NULL},
     {"immortalise", immortalise, METH_O, NULL},
+    {"latest_failure", latest_failure, METH_NOARGS, NULL},
     {"connect", connect, METH_VARARGS, NULL},
 };
 

@@ -75,17 +75,19 @@ static void leave(visit *visit) {
 static void report(const void *function) {
     pv_guard *guard = pv_guard_innermost();
     bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback) PyException_SetTraceback(value, traceback);
     pv_guard_fail(function);
     if (!guard) {
+        PyDict_SetItemString(PyThreadState_GetDict(), PV_UNGUARDED_FAILURE, value);
+        PyErr_Restore(type, value, traceback);
         if (!interrupted) PyErr_WriteUnraisable(NULL);
         PyErr_Clear();
         if (interrupted) PyErr_SetInterrupt();
         return;
     }
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (traceback) PyException_SetTraceback(value, traceback);
     if (!guard->failure) guard->failure = PyList_New(0);
     if (!guard->failure || PyList_Append(guard->failure, value)) PyErr_WriteUnraisable(value);
     else guard->reported++;
@@ -177,6 +179,7 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     if (!call_handler(closure, result, arguments)) {
         pv_closure_return_error(closure, result);
         report(pv_closure_identity(closure));
+        if (closure->on_error) pv_call(closure->signature, closure->on_error, result, arguments);
     }
     leave(&visit);
 }

@@ -7,6 +7,9 @@
 #include "../gate.h"
 #include "../guard.h"
 
+/* Where a thread keeps its last exception that had no guard, for an error hook to find. */
+#define PV_UNGUARDED_FAILURE "pyvtable.failure"
+
 extern PyObject *pv_unbound_error;
 
 /* A raw value is an int, a float, the bytes of a struct, or None for void. The Python side has

@@ -1,16 +1,14 @@
 """How C passes a signature's raw values: System V on x86-64, and AAPCS64."""
 
-import struct
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyvtable.compiler.emit import Reg
 from pyvtable.compiler.frame import Frame
 from pyvtable.compiler.jit import IS_X86_64
 from pyvtable.compiler.marshal import raw_types
 from pyvtable.functions.signature import Signature
-from pyvtable.types.base import Abi, NativeType
-from pyvtable.types.scalars import Scalar, scalar_of_code
+from pyvtable.types.base import NativeType, scalars_in
+from pyvtable.types.scalars import U8, Scalar, scalar_of_code
 
 
 class Passing(NamedTuple):
@@ -21,19 +19,8 @@ class Passing(NamedTuple):
     in_memory: bool = False
 
 
-def _scalars(abi: Abi, offset: int = 0) -> Iterator[tuple[int, Any]]:
-    if isinstance(abi, str):
-        yield offset, scalar_of_code(abi)
-        return
-    for member in abi[2]:
-        size, align = [struct.calcsize(member)] * 2 if isinstance(member, str) else member[:2]
-        offset += -offset % align
-        yield from _scalars(member, offset)
-        offset += size
-
-
 def _struct_registers(kind: NativeType) -> list[str] | None:
-    members = list(_scalars(kind.abi[0]))
+    members = [(offset, scalar_of_code(code) or U8) for offset, code in scalars_in(kind.abi[0])]
     codes = {scalar.code for _, scalar in members}
     if not IS_X86_64:
         if (

@@ -33,7 +33,7 @@ from pyvtable.compiler.values import (
 )
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.signature import Signature
-from pyvtable.structs.struct_type import Copied
+from pyvtable.structs.by_value import Copied
 from pyvtable.types.base import VOID
 
 if TYPE_CHECKING:

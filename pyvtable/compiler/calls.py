@@ -8,7 +8,7 @@ from typing import Any
 from pyvtable.compiler import marshal
 from pyvtable.compiler.abi import Convention
 from pyvtable.compiler.decorator import Compiled
-from pyvtable.compiler.emit import NULL, Reg
+from pyvtable.compiler.emit import NULL, Reg, pointer
 from pyvtable.compiler.frame import FUEL, Frame
 from pyvtable.compiler.values import Ref, Span, Value, sites_of
 from pyvtable.errors import CompileError, UnboundError
@@ -150,7 +150,8 @@ def run_method(frame: Frame, method: Method, arguments: Mapping[str, Value]) -> 
     definition, signature = declared_by(method.source), method.definer.own_signature
     if isinstance(definition, Compiled):
         return run_compiled(frame, definition, signature, arguments)
-    return run_native(frame, method.name, frame.unit.address_of(method), signature, arguments)
+    frame.unit.kept.append(method.body)
+    return run_native(frame, method.name, pointer(method.body.address), signature, arguments)
 
 
 def run_virtual(
@@ -164,12 +165,13 @@ def run_virtual(
         first = signature.parameters[0].as_const() if is_const else signature.parameters[0]
         signature = Signature([first, *signature.parameters[1:]], signature.result)
     lower_arguments(frame, method.name, signature.parameters, arguments)  # to check them
-    can_inline = receiver.exact and isinstance(declared_by(method.source), Compiled)
+    is_plain = method.is_implemented and not method.slot.options.destructor
+    can_inline = receiver.exact and is_plain and isinstance(declared_by(method.source), Compiled)
     if can_inline and receiver.trusted:
         frame.unit.trusted_methods.add(method)
         return run_method(frame, method, arguments)
     held, name = (
-        frame.load("ptr", receiver.address, method.slot.offset),
+        frame.read_slot(receiver.address, method.slot.place),
         f"the slot of {method.name}",
     )
     if not can_inline:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pyvtable.compiler import calls, jit, marshal
 from pyvtable.compiler.abi import Convention
 from pyvtable.compiler.decorator import Compiled, CompiledFunction
-from pyvtable.compiler.emit import Reg, integer
+from pyvtable.compiler.emit import Reg, integer, pointer
 from pyvtable.compiler.frame import Frame
 from pyvtable.compiler.frontend import Location
 from pyvtable.compiler.unit import Unit
@@ -14,7 +14,7 @@ from pyvtable.functions.calls import parameter_names
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Footprint, Function
 from pyvtable.functions.signature import Signature
-from pyvtable.structs.struct_type import Copied
+from pyvtable.structs.by_value import Copied
 from pyvtable.types.base import NativeType
 
 
@@ -84,7 +84,13 @@ def _define(
 
     frame.start(frame.failed)
     frame.external("void", "pv_guard_fail", [itself], "cold")
-    frame.jump(turned_away)
+    if definition.on_error is not None:
+        unit.kept.append(definition.on_error)
+        convention.give_back(
+            frame, convention.call(frame, pointer(definition.on_error.address), raws)
+        )
+    else:
+        frame.jump(turned_away)
     frame.start(turned_away)
     result = signature.result
     error_value = frame.reserve(result.size + 8, result.align)

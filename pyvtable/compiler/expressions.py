@@ -39,7 +39,7 @@ from pyvtable.structs.casts import ref_to_ref
 from pyvtable.structs.queries import addressof, alignof, offsetof, sizeof
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.struct_type import StructType
-from pyvtable.structs.virtuals import Method
+from pyvtable.structs.virtuals import Method, StaticSlot
 from pyvtable.types.cell import Ptr
 
 _ABSENT = object()
@@ -105,6 +105,9 @@ def _member(frame: Frame, owner: Ref, name: str) -> Value:
 def _bind_member(frame: Frame, member: Any, owner: Ref, dispatches: bool) -> Value:
     if isinstance(member, property):
         return call(frame, Static(member.fget), [owner])
+    if isinstance(member, StaticSlot):
+        place = member.method.slot.place
+        return Code(frame.read_slot(owner.address, place), member.method.signature())
     if isinstance(member, staticmethod):
         return Static(member.__func__)
     if isinstance(member, FunctionType):

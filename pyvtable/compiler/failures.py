@@ -111,4 +111,4 @@ def as_python_would(function: Callable[..., object], fallback: BaseException) ->
 
 
 RAISER = Callback(_raise_site, Signature([U64, U64], VOID), 0)
-RAISER.keep.native.insistent = True  # type: ignore[attr-defined]
+RAISER.closure.native.insistent = True

@@ -31,6 +31,7 @@ from pyvtable.compiler.values import (
     within,
 )
 from pyvtable.core import lib
+from pyvtable.functions.function import SlotPlace
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 
@@ -154,6 +155,16 @@ class Frame(Builder):
     def points_into(self, address: Reg, start: Reg, size: int) -> Reg:
         one, other = (self.cast("ptrtoint", each, "i64") for each in (address, start))
         return self.compare("ult", self.op("sub", one, other), max(size, 1))
+
+    def read_slot(self, receiver: Reg, place: SlotPlace) -> Reg:
+        word = self.load("ptr", receiver, place.offset)
+        if place.entry < 0:
+            return word
+        # An object with no table reads as an empty slot, from a table of zeros.
+        empty = self.unit.constant(bytes(place.entry + 8))
+        return self.load(
+            "ptr", self.select(self.compare("eq", word, NULL), empty, word), place.entry
+        )
 
     def text_constant(self, text: str | bytes | None) -> Reg:
         try:

@@ -14,7 +14,7 @@ from pyvtable.compiler.emit import NULL, Builder, Reg, integer, pointer
 from pyvtable.compiler.unit import Unit, new_symbol
 from pyvtable.compiler.values import Ref, Value
 from pyvtable.core import ffi
-from pyvtable.functions.function import JobShape, Kernel
+from pyvtable.functions.function import JobShape, Kernel, SlotPlace
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method
 from pyvtable.types.base import VOID
@@ -159,22 +159,26 @@ class _Loop:
         return arguments
 
     def _check_slots(self, arguments: list[Value]) -> None:
-        expected: dict[tuple[Reg, int], Reg] = {}
+        frame = self.frame
+        expected: dict[tuple[Reg, int, SlotPlace, Reg], None] = {}  # each once, in order
         for argument in arguments:
             if (
                 isinstance(argument, Ref)
                 and argument.trusted
                 and isinstance(argument.target, StructType)
             ):
-                for offset, method in argument.target.slot_methods():
+                for start, method in argument.target.slot_methods():
                     if method in self.trusted:
-                        expected[argument.address, offset] = self.unit.address_of(method)
-        checks = set(expected.items())
+                        expected[
+                            argument.address, start, method.slot.place, self.unit.address_of(method)
+                        ] = None
         if self.shape.slot is not None and isinstance(arguments[0], Ref):
-            checks.add(((arguments[0].address, self.shape.slot), pointer(self.function.address)))
-        for (address, offset), function in sorted(checks):
+            expected[arguments[0].address, 0, self.shape.slot, pointer(self.function.address)] = (
+                None
+            )
+        for address, start, place, function in expected:
             self._stop_if(
-                self.frame.compare("ne", self.frame.load("ptr", address, offset), function)
+                frame.compare("ne", frame.read_slot(frame.offset(address, start), place), function)
             )
 
     def _in_a_register(self, value: Value) -> Value:

@@ -28,8 +28,9 @@ from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.pointer import CodePointer, FunctionPointer, Handle, Typed
 from pyvtable.memory.view import View, lend, refuse_if_movable, require_dense
 from pyvtable.structs.array import Array
+from pyvtable.structs.by_value import Copied
 from pyvtable.structs.slices import Slice
-from pyvtable.structs.struct_type import Copied, StructType
+from pyvtable.structs.struct_type import StructType
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
@@ -207,7 +208,7 @@ def unsliced(frame: Frame, value: Ref, what: str) -> Ref:
     if isinstance(kind, StructType) and kind.methods and not value.exact:
         differs = FALSE
         for method in kind.methods.values():
-            held = frame.load("ptr", value.address, method.slot.offset)
+            held = frame.read_slot(value.address, method.slot.place)
             differs = frame.op(
                 "or", differs, frame.compare("ne", held, frame.unit.address_of(method))
             )

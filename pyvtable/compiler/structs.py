@@ -209,7 +209,14 @@ def new_struct(frame: Frame, kind: StructType) -> Ref:
     frame.clear(struct.address, kind.size)
     _fill_defaults(frame, kind, struct.address)
     for offset, method in kind.slot_methods():
-        frame.store(frame.unit.address_of(method), struct.address, offset)
+        if method.slot.place.entry >= 0:
+            frame.refuse(
+                f"{method.kind.name} has a table of functions, so it cannot be a local. Make "
+                "it in Python."
+            )
+        frame.store(
+            frame.unit.address_of(method), struct.address, offset + method.slot.place.offset
+        )
     return struct
 
 

@@ -16,7 +16,8 @@ from pyvtable.functions.function import declared_by
 from pyvtable.functions.pointer import resolve
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.view import View
-from pyvtable.structs.virtuals import Method, receiver_of
+from pyvtable.structs.slots import receiver_of
+from pyvtable.structs.virtuals import Method
 from pyvtable.types.annotations import Scope
 
 EntryKey = tuple[Compiled, Signature, int]  # with its error value
@@ -97,7 +98,9 @@ class Unit:
         """What a class puts in a slot."""
         method.kind.complete()
         definition, definer = declared_by(method.source), method.definer
-        if isinstance(definition, Compiled):
+        if not method.is_implemented:
+            return pointer(0)
+        if isinstance(definition, Compiled) and not method.slot.options.destructor:
             return self.entry(definition, definer.own_signature, definer.error)
         self.kept.append(method.function)
         return pointer(method.function.address)

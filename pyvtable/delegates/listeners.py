@@ -14,7 +14,7 @@ from pyvtable.functions.callbacks import callback_for, identity, result_lines
 from pyvtable.functions.calls import lease_of, parameter_list
 from pyvtable.functions.declarations import conform, name_of
 from pyvtable.functions.foreign import foreign_function
-from pyvtable.functions.function import Function
+from pyvtable.functions.function import NO_SLOT, Function
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer, class_for
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.functions.targets import NativeTarget, native_target
@@ -60,7 +60,7 @@ class Listener:
         self.name, self.target = name_of(target), None if on_death else target
         self.owner = owner_key(_owner_of_target(target))
         self.native = ffi.new(_LISTENER)
-        self.native.identity, self.native.slot = self.identity, -1
+        self.native.identity, self.native.slot = self.identity, NO_SLOT
         self.kept: list[object] = []
         self.guardian: weakref.ref[Guardian] | None = None
         call = _as_callable(target, signature, bool(payload))
@@ -203,7 +203,7 @@ def _relay(identity: int, *arguments: object) -> Any:
 def relay_for(signature: Signature) -> Function:
     """The one callback through which C reaches every Python listener of a signature."""
     relay = callback_for(_relay, Signature([U64, *signature.parameters], signature.result), 0)
-    relay.keep.native.insistent = True  # type: ignore[attr-defined]  # listeners are barred one by one
+    relay.closure.native.insistent = True  # listeners are barred one by one
     return relay
 
 

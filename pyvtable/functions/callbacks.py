@@ -25,6 +25,12 @@ _callbacks = WeakTable()  # by hash: a key that held a signature would keep its 
 
 class Callback(Function):
     language = "Python"
+    hook: Function | None = None  # its closure's `on_error`
+
+    @property
+    def closure(self) -> Closure:
+        assert isinstance(self.keep, Closure)
+        return self.keep
 
     def __init__(self, target: Callable[..., Any], signature: Signature, error: int) -> None:
         name = name_of(target)
@@ -51,7 +57,7 @@ def identity(target: object) -> Hashable:
     return id(target)
 
 
-def callback_for(target: Callable[..., Any], signature: Signature, error: int) -> Function:
+def callback_for(target: Callable[..., Any], signature: Signature, error: int) -> Callback:
     """The same function, signature and error value give the same Callback while it lives."""
     wanted = (identity(target), signature, type(signature.result), error)
     candidates: list[Callback] = _callbacks.objects(hash(wanted))

@@ -14,6 +14,8 @@ from pyvtable.types.base import NativeType
 
 
 class Definition(Declared):
+    on_error: Function | None = None  # gives C its result after a failure: see structs/duties.py
+
     def __init__(self, source: Callable[..., Any]) -> None:
         check_synchronous(source)
         self.source = source

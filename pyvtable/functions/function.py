@@ -7,10 +7,25 @@ from typing import Any, NamedTuple
 
 from pyvtable.core import address_of, caller, ffi, lib
 from pyvtable.functions.signature import Signature
+from pyvtable.memory.raw import WORDS
 from pyvtable.memory.weaktable import WeakTable
 from pyvtable.types.base import NativeType
 
 _by_address = WeakTable()
+
+
+class SlotPlace(NamedTuple):
+    """As `pv_slot` in call.h."""
+
+    offset: int
+    entry: int = -1
+
+    def read(self, receiver: int) -> int:
+        word: int = WORDS[receiver + self.offset]
+        return WORDS[word + self.entry] if word and self.entry >= 0 else word
+
+
+NO_SLOT = SlotPlace(-1)
 
 
 class JobShape(NamedTuple):
@@ -18,7 +33,7 @@ class JobShape(NamedTuple):
 
     columns: tuple[tuple[int, bool, bool], ...]  # stride, stored and required: see pyvtable.h
     known: tuple[NativeType | None, ...]  # for each parameter, the real class of its objects
-    slot: int | None
+    slot: SlotPlace | None
     entangled: str  # why arguments may reach each other's memory, if they may
 
 
@@ -43,7 +58,7 @@ class Function:
     language = "C"
     target: Any = None  # the user's function, if this was made from one
     error = 0  # what C gets if it raises, as a register holds it
-    slot: int | None = None  # it only calls the slot at this offset in its first argument
+    slot: SlotPlace | None = None  # it only calls this slot of its first argument
 
     def __init__(
         self,
@@ -91,6 +106,7 @@ class Closure:
         native.name = name.encode("ascii", "replace")[: len(native.name) - 1]
         native.context = ffi.cast("void *", context)
         native.error, native.insistent = error, False
+        native.on_error, native.slot_to_clear = ffi.NULL, -1
         native.handler = ffi.addressof(lib, handler)
         self.native, self.address = native, address_of(native.address)
 

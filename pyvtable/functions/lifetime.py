@@ -7,28 +7,28 @@ from pyvtable.core import address_of, ffi, lib, take_failures
 from pyvtable.errors import describe, raise_failures
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.pointer import Handle
-from pyvtable.memory.loans import add_gift, gifts, given_view
-from pyvtable.memory.view import View, lend, owner_of, refuse_if_movable
+from pyvtable.memory.loans import add_gift, end_tenancy, gift_key, gifts, give_view, given_view
+from pyvtable.memory.view import View, lend, owner_of
 from pyvtable.types.opaque import CHAR, copy_of_bytes, encode, view_of_anything
-from pyvtable.types.pointers import real_type
 
 T = TypeVar("T")
 
 
 def _key(thing: object) -> Any:
-    # A struct that comes back from C may be another view of the same object.
-    if isinstance(thing, View):
-        return id(owner_of(thing)), thing._pv_place[0], real_type(thing).size
-    return identity(thing)
+    return gift_key(thing) if isinstance(thing, View) else identity(thing)
 
 
 def give(thing: T) -> T:
-    """Keeps a struct, array, buffer or text alive for C until `release(thing)`, and returns it."""
+    """Keeps a struct, array, buffer or text alive for C, and returns it.
+
+    It lasts until `release(thing)`, or until C has called a slot marked as its destructor.
+    """
     if isinstance(thing, Handle):
         thing._hand_over()
-    elif isinstance(thing, View) or not callable(thing):  # passing a function gives it anyway
-        refuse_if_movable(thing, "C")
-        view = None if isinstance(thing, View) else given_view(thing)
+    elif isinstance(thing, View):
+        give_view(thing)
+    elif not callable(thing):  # passing a function gives it anyway
+        view = given_view(thing)
         if view is None:
             is_text = isinstance(thing, str | bytes)
             view = copy_of_bytes(encode(thing), CHAR) if is_text else view_of_anything(thing)  # type: ignore[arg-type]
@@ -60,6 +60,8 @@ def release(thing: object) -> None:
         if not gift.pointers:
             del gifts[key]
         gift.kept = {}
+        if isinstance(thing, View):
+            end_tenancy(thing)
 
 
 _open_guards: set[Any] = set()  # C points to these, even if nobody ends the block

@@ -7,10 +7,10 @@ from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer, borrow
 from pyvtable.memory.view import View, lend
 from pyvtable.structs.array import Array, InlineArray
+from pyvtable.structs.by_value import Copied
 from pyvtable.structs.columns import Column, Use
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.slices import Slice
-from pyvtable.structs.struct_type import Copied
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer

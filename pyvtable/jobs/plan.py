@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pyvtable.core import ffi
 from pyvtable.errors import BAD_VALUE, SignatureError, located, mismatch
-from pyvtable.functions.function import Function, JobShape, functions_at
+from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_at
 from pyvtable.jobs.arguments import Each, refuse_forgotten_each, walked
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
@@ -80,7 +80,7 @@ class Part:
         """What the first element's slot holds."""
         first = self.columns[0]
         receiver = 0 if not self.count else WORDS[first.origin] if first.stored else first.origin
-        return int(WORDS[receiver + (self.function.slot or 0)]) if receiver else 0
+        return self.function.slot.read(receiver) if receiver and self.function.slot else 0
 
     def callee(self) -> Function | None:
         """The function that the first element will run, if we know it."""
@@ -95,7 +95,7 @@ class Part:
             self.native_columns,
             self.count,
         )
-        job.slot = -1 if function.slot is None else function.slot
+        job.slot = function.slot or NO_SLOT
         if callee is not None and self.count:
             job.function = ffi.cast(_VOID_POINTER, callee.address)
             if self.count > 1:

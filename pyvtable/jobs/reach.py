@@ -104,7 +104,7 @@ class Reach:
         if isinstance(run.kind, StructType) and run.kind not in self._seen:
             self._seen.add(run.kind)
             for _, method in run.kind.slot_methods():
-                if method.slot.name not in method.kind.cls.__abstractmethods__:
+                if method.is_implemented:
                     self._add_function(method.function, f"what {method.name} reads")
         for offset, pointer in run.kind.held:
             if pointer is not CSTR:

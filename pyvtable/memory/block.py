@@ -51,12 +51,15 @@ class Block:
         "attributes",
         "barred",
         "born",
+        "destroyed",
         "expired",
         "exports",
         "guardian",
         "holds",
         "is_ours",
         "is_published",
+        "moved",
+        "origin",
         "ready",
         "size",
         "spans",
@@ -80,6 +83,9 @@ class Block:
             None  # only a PolyArray's has them
         )
         self.attributes: dict[str, Any] | None = None  # the owner's Py[...] fields
+        self.destroyed: set[int] | None = None  # the objects whose destructors have run
+        self.origin: Any = None  # the object of which this is a copy that C has moved
+        self.moved: list[Block] | None = None  # such copies, which expire with this lease
         self.guardian: Any = None  # see delegates/listeners.py
         self.exports: weakref.WeakSet[Any] | None = (
             None  # who needs the bytes to stay where they are
@@ -87,6 +93,8 @@ class Block:
 
     def expire(self, reason: str) -> None:
         self.expired, self.barred, self.ready = reason, True, False
+        for block in self.moved or ():
+            block.expire(reason)
 
 
 # C's memory, for as long as C says. A callback's arguments get a block of their own, to expire.

@@ -16,7 +16,9 @@ Contents = tuple[bytes, list[tuple[int, object]]]  # bytes, and the keeper for e
 
 
 def holds_of(block: Block) -> Holds:
-    if block.storage is None:
+    if block.origin is not None:
+        block = block.origin._pv_place[1]
+    elif block.storage is None:
         block = FOREIGN  # C's memory outlives the callback that saw it
     if block.holds is None:
         block.holds = Holds()

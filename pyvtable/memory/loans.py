@@ -3,9 +3,11 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from pyvtable.core import immortalise
+from pyvtable.memory.block import FOREIGN
 from pyvtable.memory.holds import adopt
-from pyvtable.memory.raw import read, write
-from pyvtable.memory.view import Pin, View
+from pyvtable.memory.raw import WORDS, read, write
+from pyvtable.memory.view import Pin, View, lend, owner_of, refuse_if_movable, withdraw
 
 
 class Gift:
@@ -19,6 +21,7 @@ class Gift:
 
 
 gifts: dict[Hashable, Gift] = {}
+immortalise((gifts, FOREIGN))  # C may use them while the interpreter ends, and after
 
 
 def gift_for(key: Hashable, thing: object) -> Gift:
@@ -29,6 +32,38 @@ def add_gift(key: Hashable, thing: object, kept: object) -> None:
     gift = gift_for(key, thing)
     gift.count += 1
     gift.kept[id(kept)] = kept
+
+
+def original_of(view: View) -> View:
+    """The object itself, where `view` sees a copy that C has moved."""
+    origin: View | None = view._pv_place[1].origin
+    return view if origin is None else origin
+
+
+def gift_key(view: View) -> Hashable:
+    """The same for any view of one object, such as one that has come back from C."""
+    view = original_of(view)
+    return id(owner_of(view)), view._pv_place[0]
+
+
+def give_view(view: View) -> None:
+    refuse_if_movable(view, "C")
+    view = original_of(view)
+    address = lend(view, write=False)
+    if view._pv_type.userdata is not None:
+        WORDS[address + view._pv_type.userdata] = address
+    add_gift(gift_key(view), view, owner_of(view))
+
+
+IN_C = object()  # the storage of an object that was placed in C's memory
+
+
+def end_tenancy(view: View) -> None:
+    """Once C has let go of an object in its own memory, it may free that memory."""
+    block = view._pv_place[1]
+    if block.storage is IN_C:
+        withdraw(owner_of(view))
+        block.expire("it was in C's memory, and has been destroyed or released.")
 
 
 def given_view(thing: object) -> View | None:

@@ -172,6 +172,13 @@ def publish(view: View) -> None:
     block.is_published = True
 
 
+def withdraw(owner: View) -> None:
+    start, block, _, _ = owner._pv_place
+    for shift, spans in _shifts:
+        for span in {start >> shift, (start + max(block.size, 1) - 1) >> shift}:
+            spans.discard(span, owner)
+
+
 def find_owner(address: int, size: int = 1) -> View | None:
     """The published owner of the byte at `address`. Borrowed buffers may overlap each other, so
     one of those must hold all `size` bytes."""

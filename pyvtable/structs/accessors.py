@@ -10,8 +10,9 @@ from pyvtable.errors import BAD_VALUE, located
 from pyvtable.memory.raw import cells
 from pyvtable.memory.view import View, admit, admit_part
 from pyvtable.structs.layout import MISSING, Field
+from pyvtable.structs.text import InlineText
 from pyvtable.types.base import NativeType
-from pyvtable.types.scalars import Scalar
+from pyvtable.types.scalars import Enumeration, Scalar
 
 MOST_QUICK_FIELDS = 24  # they are tried in turn
 
@@ -24,13 +25,13 @@ def accessors(class_name: str, field: Field) -> tuple[Getter, Setter]:
     if field.kind is None:
         return _python_accessors(where, field)
     get, put = _native_accessors(where, field.kind, field.offset)
-    if isinstance(field.kind, Scalar):
+    if isinstance(field.kind, Scalar) and not isinstance(field.kind, Enumeration):
         return _scalar_getter(field.kind, field.offset, get), put
     return get, put
 
 
 def _native_accessors(where: str, kind: NativeType, offset: int) -> tuple[Getter, Setter]:
-    read_size = 0 if kind.is_aggregate else kind.size
+    read_size = 0 if kind.is_aggregate and not isinstance(kind, InlineText) else kind.size
 
     def get(struct: View) -> Any:
         try:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pyvtable.memory.loans import Loan
 from pyvtable.memory.view import View, lend
-from pyvtable.structs.struct_type import Copied
+from pyvtable.structs.by_value import Copied
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR, copy_of_bytes
 from pyvtable.types.pointers import whole

@@ -7,21 +7,40 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from pyvtable.errors import BAD_VALUE, LayoutError, located, suggestion
+from pyvtable.functions.function import SlotPlace
 from pyvtable.memory.holds import PointerKind
 from pyvtable.structs.array import InlineArray
 from pyvtable.structs.slices import Slice
-from pyvtable.structs.virtuals import Slot
+from pyvtable.structs.slots import Slot, TablePointer
+from pyvtable.structs.text import InlineText
 from pyvtable.types.annotations import Qualifier, Scope, Unresolved, field_type, peel
 from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import CSTR, AnyPointer
+from pyvtable.types.scalars import U8
 
 MISSING: Any = inspect.Parameter.empty
 LARGEST_STRUCT = 1 << 31
+LARGEST_ALIGNMENT = 4096
+
+
+class ClassOptions(typing.NamedTuple):
+    """The keywords of a class statement."""
+
+    kw_only: bool = False
+    packed: int = 0  # True, or the greatest alignment of a field, as `#pragma pack`
+    align: int = 1
+    union: bool = False
+    opaque: bool = False
+    c_name: str | None = None
 
 
 class FieldOptions(typing.NamedTuple):
     default: Any = MISSING
     default_factory: Callable[[], Any] | None = None
     length: int | None = None
+    align: int = 1
+    table: Any = None
+    userdata: bool = False
 
 
 def field(
@@ -29,9 +48,29 @@ def field(
     default: Any = MISSING,
     default_factory: Callable[[], Any] | None = None,
     length: int | None = None,
+    align: int = 1,
+    table: object = None,
+    userdata: bool = False,
+    bits: None = None,
 ) -> Any:
-    """A field's options. `length` makes an `Array[T]` inline. `default_factory` is for `Py[T]`."""
-    return FieldOptions(default, default_factory, length)
+    """A field's options.
+
+    `length` makes an `Array[T]` or a `CStr` inline, and `default_factory` is for `Py[T]`. `table`
+    makes the field point to its class's table of functions. `userdata` marks the `VoidPtr` by which
+    the object is found after C has moved it.
+    """
+    if bits is not None:
+        raise LayoutError(
+            "bit-fields are not supported. Declare the whole integer, and mask it in a property."
+        )
+    return FieldOptions(default, default_factory, length, align, table, userdata)
+
+
+def _check_alignment(align: object) -> None:
+    if not isinstance(align, int) or align.bit_count() != 1 or not 0 < align <= LARGEST_ALIGNMENT:
+        raise LayoutError(
+            f"an alignment is a power of two up to {LARGEST_ALIGNMENT}, not {align!r}."
+        )
 
 
 class Field(typing.NamedTuple):
@@ -41,38 +80,51 @@ class Field(typing.NamedTuple):
     default: Any
     default_factory: Callable[[], Any] | None
     kw_only: bool
+    align: int = 1  # as asked for
 
 
 class Layout:
-    def __init__(self, base: "Layout | None" = None) -> None:
+    def __init__(self, base: "Layout | None" = None, options: ClassOptions | None = None) -> None:
+        self.options = options or ClassOptions()
         self.size: int = base.size if base else 0
-        self.align: int = base.align if base else 1
+        self.align: int = max(base.align if base else 1, self.options.align)
         self.fields: dict[str, Field] = dict(base.fields) if base else {}
-        self.slots: dict[str, Slot] = dict(base.slots) if base else {}
+        self.slots: dict[str, Slot] = dict(base.slots) if base else {}  # the inline ones
+        self.table: TablePointer | None = base.table if base else None
+        self.userdata: int | None = base.userdata if base else None
 
-    def reserve(self, size: int, align: int) -> int:
-        offset = self.size + -self.size % align
-        self.size, self.align = offset + size, max(self.align, align)
+    def reserve(self, size: int, align: int, asked: int = 1) -> int:
+        align = max(min(align, self.options.packed or align), asked)
+        offset = 0 if self.options.union else self.size + -self.size % align
+        self.size, self.align = max(self.size, offset + size), max(self.align, align)
         if self.size > LARGEST_STRUCT:
             raise LayoutError("a struct holds at most 2 GiB. Use an Array[T] that is not inline.")
         return offset
 
     def add_slots(self, slots: list[Slot], before: str | None) -> None:
         for slot in slots:
-            if slot.before == before:
-                slot.offset = self.reserve(8, 8)
+            if slot.options.before == before:
+                slot.place = SlotPlace(self.reserve(8, 8))
                 self.slots[slot.name] = slot
+
+    def add_table(self, table: TablePointer) -> None:
+        table.offset, self.table = self.reserve(8, 8), table
 
     def native_fields(self) -> list[tuple[Field, NativeType]]:
         return [(each, each.kind) for each in self.fields.values() if each.kind is not None]
 
     def pointers(self) -> tuple[tuple[int, PointerKind], ...]:
-        found: list[tuple[int, PointerKind]] = [(slot.offset, slot) for slot in self.slots.values()]
+        found: list[tuple[int, PointerKind]] = [
+            (slot.place.offset, slot) for slot in self.slots.values()
+        ]
+        found += [(self.table.offset, self.table)] if self.table else []
         for each, kind in self.native_fields():
             found += [(each.offset + offset, pointer) for offset, pointer in kind.pointers]
         return tuple(sorted(found, key=lambda entry: entry[0]))
 
     def format(self) -> str:
+        if self.options.union:  # a format cannot say that fields overlap
+            return f"{self.size}{'x' if self.pointers() else 's'}"
         parts, end = [], 0
         for each, kind in self.native_fields():
             if not kind.format.endswith("x"):
@@ -90,28 +142,75 @@ def _padding(size: int) -> str:
     return f"{size}x" if size else ""
 
 
-def lay_out(cls: type, base: Layout, slots: list[Slot], scope: Scope, kw_only: bool) -> Layout:
-    layout = Layout(base)
+def lay_out(
+    cls: type,
+    base: Layout,
+    slots: list[Slot],
+    table: TablePointer | None,
+    scope: Scope,
+    options: ClassOptions,
+) -> Layout:
+    """`slots` and `table` are the inline slots and the table pointer that the class adds."""
+    for align in (options.align, options.packed or 1):
+        _check_alignment(align)
+    layout = Layout(base, options)
     annotations = _own_annotations(cls)
+    if table is not None and table.name not in annotations:
+        layout.add_table(table)
     for name, annotation in annotations.items():
         try:
             if _is_field(annotation, scope):
                 layout.add_slots(slots, before=name)
-                _add_field(layout, _read_field(cls, name, annotation, scope, kw_only), slots)
+                if table is not None and name == table.name:
+                    layout.add_table(table)
+                else:
+                    _add_field(
+                        layout, _read_field(cls, name, annotation, scope, options.kw_only), slots
+                    )
+                    _note_userdata(layout, layout.fields[name], vars(cls).get(name))
         except BAD_VALUE as error:
             located(error, f"{cls.__name__}.{name}")
             raise
     layout.add_slots(slots, before=None)
-    layout.reserve(0, layout.align)
+    layout.size += -layout.size % layout.align
+    _check_kind_of_class(cls.__name__, base, layout)
     own_fields = [name for name in layout.fields if name not in base.fields]
     for slot in slots:
-        if slot.before is not None and slot.before not in own_fields:
+        if slot.options.before is not None and slot.options.before not in own_fields:
             raise LayoutError(
-                f"{cls.__name__}.{slot.name}: before={slot.before!r} is not a field that this "
-                f"class adds. {suggestion(slot.before, own_fields)}"
+                f"{cls.__name__}.{slot.name}: before={slot.options.before!r} is not a "
+                "field that this "
+                f"class adds. {suggestion(slot.options.before, own_fields)}"
             )
     _take_unannotated_defaults(cls, layout, annotations)
     return layout
+
+
+def _note_userdata(layout: Layout, entry: Field, given: object) -> None:
+    if isinstance(given, FieldOptions) and given.userdata:
+        if not isinstance(entry.kind, AnyPointer) or layout.userdata is not None:
+            raise LayoutError("field(userdata=True) goes on one field, annotated VoidPtr.")
+        layout.userdata = entry.offset
+
+
+def _check_kind_of_class(name: str, base: Layout, layout: Layout) -> None:
+    options, grows = layout.options, layout.size > base.size
+    if grows and (base.userdata is not None or base.options.union):
+        why = "is a union" if base.options.union else "is moved by C, which knows only its size"
+        raise LayoutError(
+            f"{name} cannot add native fields or slots: its base {why}. Use Py[...] fields."
+        )
+    if (options.opaque or base.options.opaque) and (layout.size or layout.fields):
+        raise LayoutError(f"{name} is opaque, so it has no fields or slots. Give it plain methods.")
+    if not options.union:
+        return
+    if base.size or not all(isinstance(pointer, AnyPointer) for _, pointer in layout.pointers()):
+        raise LayoutError(
+            f"{name} is a union, so it has no base, slots or typed pointers: another member could "
+            "overwrite them. Use VoidPtr, and read it with .at()."
+        )
+    if sum(each.default is not MISSING for each, _ in layout.native_fields()) > 1:
+        raise LayoutError(f"{name} is a union, so only one of its fields can have a default.")
 
 
 def _own_annotations(cls: type) -> dict[str, Any]:
@@ -142,13 +241,18 @@ def _read_field(cls: type, name: str, annotation: object, scope: Scope, kw_only:
     given = vars(cls).get(name, MISSING)
     options = given if isinstance(given, FieldOptions) else FieldOptions(given)
     kind = None if _is_python_only(annotation, scope) else field_type(annotation, scope)
-    if options.length is not None:
+    _check_alignment(options.align)
+    if options.length is not None and kind is CSTR:
+        kind = InlineText(InlineArray.checked(U8, options.length).length)
+    elif options.length is not None:
         if not isinstance(kind, Slice):
-            raise LayoutError("field(length=...) makes an inline array. Annotate it Array[T].")
+            raise LayoutError(
+                "field(length=...) makes an inline array. Annotate it Array[T] or CStr."
+            )
         kind = InlineArray.checked(kind.target, options.length)
     if kind is not None:
         kind.check_storable()
-    entry = Field(name, kind, 0, options.default, options.default_factory, kw_only)
+    entry = Field(name, kind, 0, options.default, options.default_factory, kw_only, options.align)
     _check_default(entry)
     return entry
 
@@ -169,7 +273,7 @@ def _add_field(layout: Layout, entry: Field, new_slots: list[Slot]) -> None:
         raise LayoutError("this is a virtual method too. Rename one of them.")
     inherited = layout.fields.get(entry.name)
     if inherited is None:
-        offset = layout.reserve(entry.kind.size, entry.kind.align) if entry.kind else 0
+        offset = layout.reserve(entry.kind.size, entry.kind.align, entry.align) if entry.kind else 0
     elif inherited.kind == entry.kind:
         offset = inherited.offset
     else:

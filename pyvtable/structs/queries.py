@@ -9,6 +9,8 @@ from pyvtable.types.base import NativeType
 
 def _type_of(thing: object) -> NativeType:
     kind: NativeType = thing._pv_type if isinstance(thing, View) else target_type(thing, None)[0]
+    if isinstance(kind, StructType) and kind.options.opaque:
+        kind.check_concrete()
     return kind
 
 
@@ -28,7 +30,8 @@ def offsetof(struct: object, name: str) -> int:
     if not isinstance(kind, StructType):
         raise LayoutError(f"expected a Struct class, got {kind.name}.")
     offsets = {field.name: field.offset for field, _ in kind.layout.native_fields()}
-    offsets |= {slot.name: slot.offset for slot in kind.layout.slots.values()}
+    offsets |= {slot.name: slot.place.offset for slot in kind.layout.slots.values()}
+    offsets |= {kind.table.name: kind.table.offset} if kind.table else {}
     if name not in offsets:
         raise AttributeError(
             f"{kind.name} has no native field {name!r}. {suggestion(name, offsets)}"

@@ -13,7 +13,7 @@ from pyvtable.memory.holds import bytes_of
 from pyvtable.memory.raw import read
 from pyvtable.memory.view import View, admit, lend
 from pyvtable.structs.casts import view_of_buffer
-from pyvtable.structs.layout import MISSING, Field
+from pyvtable.structs.layout import MISSING, ClassOptions, Field
 from pyvtable.structs.struct_type import IncompleteStructType, StructType
 from pyvtable.types.annotations import Scope, Unresolved
 from pyvtable.types.base import NativeType
@@ -30,13 +30,14 @@ class StructMeta(abc.ABCMeta):
         bases: tuple[type, ...],
         namespace: dict[str, Any],
         /,
-        *,
-        kw_only: bool = False,
         **options: Any,
     ) -> "StructMeta":
         scope = Scope.of_caller()
         scope.names = {key: value for key, value in namespace.items() if key[:1].isupper()}
-        kind = IncompleteStructType(_native_base(name, bases), scope, kw_only)
+        own = ClassOptions(
+            **{key: options.pop(key) for key in ClassOptions._fields if key in options}
+        )
+        kind = IncompleteStructType(_native_base(name, bases), scope, own)
         namespace = {"__slots__": (), **namespace, "_pv_type": kind, "_pv_setters": kind.setters}
         if namespace["__slots__"]:
             raise LayoutError(f"{name} cannot have __slots__. Declare `name: Py[...]` fields.")
@@ -104,7 +105,10 @@ def _for_owners_only(finalizer: Any) -> Any:
 
 @dataclass_transform()
 class Struct(View, metaclass=StructMeta):
-    """A C struct. Its annotations are its fields, and it reads like a dataclass."""
+    """A C struct. Its annotations are its fields, and it reads like a dataclass.
+
+    The class statement takes `kw_only`, `packed`, `align`, `union`, `opaque` and `c_name`.
+    """
 
     _pv_type: ClassVar[StructType]  # type: ignore[misc]
     _pv_setters: ClassVar[dict[str, Any]]
@@ -120,6 +124,8 @@ class Struct(View, metaclass=StructMeta):
                 f"{kind.name}() takes at most {len(kind.positional)} positional arguments "
                 f"({', '.join(kind.positional)}), but got {len(args)}."
             )
+        if kind.options.union and len(args) + len(kwargs) > 1:
+            raise TypeError(f"{kind.name} is a union, so give it one field.")
         for name, value in zip(kind.positional, args, strict=False):
             if name in kwargs:
                 raise TypeError(f"{kind.name}() got {name} both by position and by name.")
@@ -169,6 +175,10 @@ class Struct(View, metaclass=StructMeta):
         if type(other) is not type(self):
             return NotImplemented
         assert isinstance(other, Struct)
+        if self._pv_type.options.opaque:
+            return self._pv_place[0] == other._pv_place[0]
+        if self._pv_type.options.union:
+            return bytes(self) == bytes(other)
         return all(_same(self, other, field) for field in self._pv_type.layout.fields.values())
 
     def __repr__(self) -> str:
@@ -176,6 +186,8 @@ class Struct(View, metaclass=StructMeta):
         kind = self._pv_type
         if block.expired:
             return f"<expired {kind.name}>"
+        if kind.options.opaque:
+            return f"<{kind.name} at {address:#x}>"
         admit(self, write=False)
         native = kind.layout.native_fields()
         shown = [f"{field.name}={its.show(self, address + field.offset)}" for field, its in native]
@@ -184,6 +196,16 @@ class Struct(View, metaclass=StructMeta):
     if TYPE_CHECKING:
 
         def _pv_is_struct(self) -> None: ...
+        def __init_subclass__(
+            cls,
+            *,
+            kw_only: bool = False,
+            packed: int = 0,
+            align: int = 1,
+            union: bool = False,
+            opaque: bool = False,
+            c_name: str | None = None,
+        ) -> None: ...
     else:
 
         def __setattr__(self, name, value):

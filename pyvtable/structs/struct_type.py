@@ -8,22 +8,20 @@ from pyvtable.errors import LayoutError, mismatch
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import declared_by
 from pyvtable.lazy import building, lazy
-from pyvtable.memory.block import Block
-from pyvtable.memory.holds import PointerKind, adopt, gather, scatter
-from pyvtable.memory.loans import Loan
+from pyvtable.memory.holds import PointerKind, gather, scatter
 from pyvtable.memory.overwrites import contents_of, is_watched, replace, watch
 from pyvtable.memory.raw import WORDS, read, write
 from pyvtable.memory.view import Place, View, admit, new_blank, place_within, set_place
 from pyvtable.structs.accessors import Setter, accessors, quick_setattr
 from pyvtable.structs.array import InlineArray
-from pyvtable.structs.layout import MISSING, Layout, lay_out
-from pyvtable.structs.virtuals import Method, Slot, declare_methods, receiver_of
+from pyvtable.structs.by_value import Copied, abi_of
+from pyvtable.structs.layout import MISSING, ClassOptions, Layout, lay_out
+from pyvtable.structs.slots import Slot, TablePointer, receiver_of
+from pyvtable.structs.tables import table_pointer_of
+from pyvtable.structs.virtuals import Method, declare_methods
 from pyvtable.types.annotations import Scope
 from pyvtable.types.base import Abi, NativeType
 from pyvtable.types.pointers import Pointer, real_type
-
-LARGEST_BY_VALUE = 1 << 16  # it is copied onto a thread's stack
-LARGEST_IN_REGISTERS = 64  # beyond this, no ABI looks at a struct's members
 
 
 class StructType(NativeType):
@@ -32,9 +30,16 @@ class StructType(NativeType):
     is_aggregate = True
     cls: Any
     layout: Layout
+    options: ClassOptions
 
-    def __init__(self, base: "StructType | None", scope: Scope, kw_only: bool) -> None:
-        self.base, self.kw_only = base, kw_only
+    def __init__(self, base: "StructType | None", scope: Scope, options: ClassOptions) -> None:
+        if base is not None:
+            options = options._replace(
+                union=options.union or base.options.union,
+                opaque=options.opaque or base.options.opaque,
+            )
+        self.base, self.options = base, options
+        self.table: TablePointer | None = None
         self.scope: Scope | None = scope
         self.methods: dict[str, Method] = {}
         self.setters: dict[str, Setter] = {}
@@ -53,18 +58,22 @@ class StructType(NativeType):
     def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
         return self.layout.pointers()
 
+    @property
+    def c_name(self) -> str:
+        return self.options.c_name or self.name
+
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(
             f"{self.name} is pickled by its name. Define it in a module that both processes import."
         )
 
     def declare(self) -> list[Slot]:
-        """Gives the class its virtual methods, which needs no annotation to be resolved."""
+        """Gives the class its virtual methods, and returns the slots that it adds."""
         if self._added_slots is None:
-            inherited = self.base.methods if self.base else {}
-            self.methods, self._added_slots = declare_methods(self, inherited)
+            self.table = table_pointer_of(self)
+            self.methods, self._added_slots = declare_methods(self)
             for name, method in self.methods.items():
-                type.__setattr__(self.cls, name, method.entry)
+                type.__setattr__(self.cls, name, method.in_class)
         return self._added_slots
 
     def complete(self) -> None:
@@ -81,20 +90,29 @@ class StructType(NativeType):
             self.scope, self.__class__ = None, StructType
 
     def _complete(self, scope: Scope) -> None:
+        scope.names[self.name] = self.cls
         added = self.declare()
         self._check_seals()
-        scope.names[self.name] = self.cls
+        new_table = None if self.base and self.base.table else self.table
+        inline = added if self.table is None else self.table.inline(added)
         layout = lay_out(
-            self.cls, self.base.layout if self.base else Layout(), added, scope, self.kw_only
+            self.cls,
+            self.base.layout if self.base else Layout(),
+            inline,
+            new_table,
+            scope,
+            self.options,
         )
+        if self.table is not None:
+            self.table.settle(self, added)
         for method in self.methods.values():
-            method.check(scope, introduces=method.slot in added)
+            method.check(scope, introduces=method.slot in added and method.slot.origin is None)
         for definition, receiver in self._native_plain_methods():
             definition.join_class(receiver, scope.around(definition.source))
             definition.signature()
         self._install_fields(layout)
         self.size, self.align, self.format = layout.size, layout.align, layout.format()
-        self.layout = layout
+        self.layout, self.userdata = layout, layout.userdata
 
     def _check_seals(self) -> None:
         ancestor = self.base
@@ -113,13 +131,28 @@ class StructType(NativeType):
         return own is not inherited
 
     def slot_methods(self) -> Iterator[tuple[int, Method]]:
-        """Each slot's offset and method, those of embedded structs included."""
+        """Each method, with the offset of the struct that it is of: this one, or one inside."""
         for field, kind in self.layout.native_fields():
             unit = getattr(kind, "element", kind)
             if isinstance(unit, StructType) and len(unit.held) < len(unit.pointers):
                 for start in range(field.offset, field.offset + kind.size, unit.size):
                     yield from ((start + at, method) for at, method in unit.slot_methods())
-        yield from ((method.slot.offset, method) for method in self.methods.values())
+        yield from ((0, method) for method in self.methods.values())
+
+    def slot_words(self) -> set[tuple[int, int]]:
+        """The offset and value of each inline slot and table pointer."""
+        return {
+            (at + method.slot.place.offset, method.word()) for at, method in self.slot_methods()
+        } | self._table_word()
+
+    def _table_word(self) -> set[tuple[int, int]]:
+        return {(self.table.offset, self.table_address)} if self.table else set()
+
+    @lazy
+    def table_address(self) -> int:
+        assert self.table is not None
+        self._own_table, address = self.table.build(self)
+        return address
 
     def _native_plain_methods(self) -> Iterator[tuple[Definition, list[Pointer]]]:
         for value in vars(self.cls).values():
@@ -134,6 +167,8 @@ class StructType(NativeType):
         for name, field in layout.fields.items():
             getter, self.setters[name] = accessors(self.name, field)
             type.__setattr__(self.cls, name, property(getter, self.setters[name]))
+        if self.table is not None:
+            type.__setattr__(self.cls, self.table.name, property(self.table.read))
         self.positional = tuple(name for name, each in layout.fields.items() if not each.kw_only)
         self.python_fields = [each for each in layout.fields.values() if each.kind is None]
         if "__match_args__" not in vars(self.cls):
@@ -193,16 +228,24 @@ class StructType(NativeType):
                 kind.store(prototype, address + field.offset, field.default)
             elif (blank := kind.blank()) is not None:
                 write(address + field.offset, blank)
-        for method in self.methods.values():
-            WORDS[address + method.slot.offset] = method.function.address
+        for offset, word in self.slot_words():
+            WORDS[address + offset] = word
         return prototype, read(address, self.size)
 
     def blank(self) -> bytes | None:
         data = self._prototype[1]
         return data if data.count(0) != len(data) else None
 
+    def missing(self) -> list[str]:
+        virtual = (name for name, method in self.methods.items() if method.is_abstract)
+        return sorted({*self.cls.__abstractmethods__, *virtual})
+
     def check_concrete(self) -> None:
-        missing = sorted(self.cls.__abstractmethods__)
+        if self.options.opaque:
+            raise LayoutError(
+                f"{self.name} is opaque, so only C can make one. Use Ptr[{self.name}]."
+            )
+        missing = self.missing()
         if missing:
             raise LayoutError(
                 f"{self.name} is abstract: it lacks {', '.join(missing)}. Use a subclass that has "
@@ -237,13 +280,18 @@ class StructType(NativeType):
         return value
 
     def _has_own_slots(self, address: int) -> bool:
-        methods = self.methods.values()
-        return all(WORDS[address + each.slot.offset] == each.function.address for each in methods)
+        return not self.missing() and all(
+            WORDS[address + at] == word for at, word in self.slot_words()
+        )
 
     def copy(self, struct: View) -> Any:
+        if self.options.opaque:
+            self.check_concrete()
         whole = self.check_exact(self.view(place_within(struct, struct._pv_place[0])))
         twin = self.new()
         scatter(twin, gather(whole))
+        if self.userdata is not None:
+            WORDS[twin._pv_place[0] + self.userdata] = 0
         if self.python_fields:
             twin._pv_place[1].attributes.update(struct._pv_place[1].attributes or {})
         return twin
@@ -263,8 +311,9 @@ class StructType(NativeType):
         if offset == 0 and wanted.accepts(self):
             return self
         for field, kind in self.layout.native_fields():
-            if field.offset <= offset < field.offset + kind.size:
-                return kind.find(offset - field.offset, wanted)
+            is_inside = field.offset <= offset < field.offset + kind.size
+            if is_inside and (found := kind.find(offset - field.offset, wanted)):
+                return found
         return None
 
     def accepts(self, passed: NativeType) -> bool:
@@ -280,25 +329,20 @@ class StructType(NativeType):
 
     @property
     def abi(self) -> tuple[Abi, ...]:  # type: ignore[override]
-        layout = self.layout
-        if self.size > LARGEST_IN_REGISTERS:
-            return ((self.size, self.align, ("B",)),)
-        # The base is a member of its own, so that libffi leaves its tail padding alone.
-        start = self.base.size if self.base else 0
-        parts: list[tuple[int, Iterator[Abi]]] = [
-            (slot.offset, iter(["Q"])) for slot in layout.slots.values()
-        ]
-        parts += [(field.offset, kind.members()) for field, kind in layout.native_fields()]
-        own = sorted((part for part in parts if part[0] >= start), key=lambda part: part[0])
-        members = [
-            *(self.base.abi if self.base and start else ()),
-            *(m for _, ms in own for m in ms),
-        ]
-        return ((self.size, self.align, tuple(members)),) if self.size else ()
+        return abi_of(self)
 
 
 class IncompleteStructType(StructType):
     """A StructType until it is complete. Apart, because a `__getattr__` slows every attribute."""
+
+    @property
+    def userdata(self) -> int | None:
+        self.complete()
+        return self.layout.userdata
+
+    @userdata.setter
+    def userdata(self, offset: int | None) -> None:
+        vars(self)["userdata"] = offset
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("layout", "size", "align", "format", "positional", "python_fields"):
@@ -309,48 +353,3 @@ class IncompleteStructType(StructType):
     def view(self, place: Place) -> Any:
         self.complete()
         return self.view(place)
-
-
-class Copied(NativeType):
-    """`ByValue[T]`."""
-
-    is_aggregate = True
-
-    def __init__(self, target: StructType) -> None:
-        self.target = target
-        self.name, self.key = f"ByValue[{target.name}]", ("value", target.key)
-        if target.scope is None:
-            self._check()
-
-    def _check(self) -> None:
-        self.target.check_storable()
-        if not 0 < self.target.size <= LARGEST_BY_VALUE:
-            raise LayoutError(f"{self.name} must be 1 byte to 64 KiB. Pass it by reference.")
-
-    @property
-    def size(self) -> int:  # type: ignore[override]
-        return self.target.size
-
-    @property
-    def align(self) -> int:  # type: ignore[override]
-        return self.target.align
-
-    @property
-    def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
-        return self.target.held
-
-    @property
-    def abi(self) -> tuple[Abi, ...]:  # type: ignore[override]
-        self._check()
-        return self.target.abi
-
-    def to_c(self, value: Any, loan: Loan) -> bytes:
-        data, keepers = gather(self.target.check_exact(value))
-        loan.kept += [keeper for _, keeper in keepers]
-        return data
-
-    def from_c(self, raw: bytes, lease: Block) -> Any:
-        struct = self.target.new()
-        write(struct._pv_place[0], raw)
-        adopt(struct)
-        return struct

@@ -1,14 +1,14 @@
-"""Virtual methods: a slot in the struct, and each class's function for it."""
+"""Each class's function for a slot, and calls through it."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from types import FunctionType
-from typing import Any, NamedTuple, TypeVar, overload
+from types import FunctionType, MethodType
+from typing import Any
 
 from pyvtable.codegen import Namespace
 from pyvtable.errors import BAD_VALUE, LayoutError, UnboundError, located
-from pyvtable.functions.callbacks import callback_for
+from pyvtable.functions.callbacks import Callback, callback_for
 from pyvtable.functions.calls import (
     call_checked,
     direct_call,
@@ -19,78 +19,19 @@ from pyvtable.functions.calls import (
 from pyvtable.functions.declarations import check_synchronous, conform, declared_signature
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Closure, Declared, Function, declared_by
-from pyvtable.functions.pointer import function_at
+from pyvtable.functions.pointer import FunctionPointer, class_for, function_at
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.lazy import lazy
-from pyvtable.memory.overwrites import follow
-from pyvtable.memory.raw import WORDS, cells
-from pyvtable.memory.view import View, admit, place_within
+from pyvtable.memory.block import Block
+from pyvtable.memory.raw import cells
+from pyvtable.memory.view import View, admit, set_place
+from pyvtable.structs import duties
+from pyvtable.structs.slots import Slot, VirtualOptions, function_of, receiver_of
 from pyvtable.types.annotations import Scope
 from pyvtable.types.pointers import Pointer
 
-C = TypeVar("C", bound=Callable[..., Any])
-
-
-class VirtualOptions(NamedTuple):
-    before: str | None = None
-    error: object = None
-
-
-@overload
-def virtual(method: C, /) -> C: ...
-@overload
-def virtual(*, before: str | None = None, error: object = None) -> Callable[[C], C]: ...
-def virtual(method: Any = None, /, *, before: str | None = None, error: object = None) -> Any:
-    """Makes a method a function pointer in the struct, which C can call and subclasses override.
-
-    The slot follows the class's fields, or stands `before` the one named. C gets `error` if the
-    method raises.
-    """
-
-    def mark(function: Any) -> Any:
-        if not isinstance(function, FunctionType):
-            raise LayoutError(f"@virtual goes on an ordinary method, not on {function!r}.")
-        vars(function)["_pv_virtual"] = VirtualOptions(before, error)
-        return function
-
-    return mark if method is None else mark(method)
-
-
-def const(method: C) -> C:
-    """Says that a method only reads `self`, and holds it to that."""
-    if declared_by(method) is not None:
-        vars(method)["_pv_const"] = True
-        return method
-
-    @functools.wraps(method)
-    def on_const_self(self: View, /, *args: object, **kwargs: object) -> Any:
-        return method(const_view(self), *args, **kwargs)
-
-    vars(on_const_self).update(_pv_const=True, _pv_const_of=method)
-    return on_const_self  # type: ignore[return-value]
-
-
-def const_view(view: View) -> Any:
-    address, _, is_const, _ = view._pv_place
-    return view if is_const else follow(view._pv_type.view(place_within(view, address, const=True)))
-
-
-def receiver_of(kind: Any, function: object, inherits_const: bool = False) -> Pointer:
-    return Pointer(kind, const=inherits_const or hasattr(function, "_pv_const"), nullable=False)
-
-
-class Slot:
-    """A function pointer in a struct, as the class that introduces it declares it."""
-
-    offset: int
-    signature: Signature
-
-    def __init__(self, name: str, source: FunctionType) -> None:
-        self.name, self.source = name, source
-        self.before, self.error = vars(source)["_pv_virtual"]
-
-    def find_keeper(self, raw: int) -> None:
-        return None
+_DESTROYED = Block(None, 0)
+_DESTROYED.expire("it was C's, and its destructor has run.")
 
 
 class Dispatch(Function):
@@ -101,9 +42,8 @@ class Dispatch(Function):
     def __init__(self, method: "Method", error: int) -> None:
         name, slot, self.target, self.error = method.name, method.slot, method.direct, error
         closure = Closure(name, slot.signature, "pv_closure_dispatch", 0, error)
-        closure.native.slot = slot.offset
+        closure.native.slot = self.slot = slot.place
         super().__init__(name, slot.signature, closure.address, closure)
-        self.slot = slot.offset
         self.register()
 
 
@@ -117,53 +57,103 @@ class Method(Declared):
         self.kind, self.slot, self.source = kind, slot, source
         self.definer: Method = inherited.definer if inherited else self
         self.name = f"{kind.name}.{slot.name}"
+        self.is_abstract = (
+            bool(getattr(source, "__isabstractmethod__", False)) and not slot.options.optional
+        )
+        self.is_implemented = not self.is_abstract and not (
+            slot.options.optional and source is slot.source
+        )
+        self._dispatchers: dict[int, Dispatch] = {}
+        self.in_class: Any = StaticSlot(self)
+        if not slot.has_self:  # there is no object to dispatch on, so the class's is as written
+            self.entry = self.direct = source
+            return
         code = getattr(inspect.unwrap(source), "__code__", None)
         spells_all = code and code.co_argcount == inspect.unwrap(slot.source).__code__.co_argcount
         like = source if spells_all else slot.source
-        self.entry = make_entry(self, self._specialise_dispatch, like)
+        self.in_class = self.entry = make_entry(self, self._specialise_dispatch, like)
         self.direct = make_entry(self, self._specialise_direct, like)
         for entry in (self.entry, self.direct):  # pickle finds a function by these
-            entry.__module__, entry.__qualname__ = (
-                kind.cls.__module__,
-                f"{kind.cls.__qualname__}.{slot.name}",
-            )
-        self._dispatchers: dict[int, Dispatch] = {}
+            entry.__module__ = kind.cls.__module__
+            entry.__qualname__ = f"{kind.cls.__qualname__}.{slot.name}"
 
     def check(self, scope: Scope, introduces: bool) -> None:
         """Resolves its annotations, and holds them to the slot's."""
-        scope = scope.around(self.source)
         if self.definer is not self:
             return
+        slot, scope = self.slot, scope.around(self.source)
         check_synchronous(inspect.unwrap(self.source))
         if introduces:
-            receiver = receiver_of(self.kind, self.source)
-            declared = declared_signature(self.source, scope, [receiver])
-            if not declared.parameters:
-                raise LayoutError(f"{self.name} is virtual, so it takes `self` first.")
-            self.slot.signature = Signature([receiver, *declared.parameters[1:]], declared.result)
-        first, *rest = self.slot.signature.parameters
-        receiver = receiver_of(self.kind, self.source, getattr(first, "const", False))
-        wanted = Signature([receiver, *rest], self.slot.signature.result)
-        self.own_signature = conform(self.source, wanted, scope)
-        error = getattr(self.source, "_pv_virtual", VirtualOptions()).error
+            slot.signature = self._declared_signature(scope)
+        wanted = slot.signature
+        if slot.has_self:
+            first, *rest = wanted.parameters
+            wanted = Signature(
+                [receiver_of(self.kind, self.source, getattr(first, "const", False)), *rest],
+                wanted.result,
+            )
+        elif (receiver := getattr(self.kind.cls, "_pv_receivers", {}).get(slot.name)) is not None:
+            first, *rest = wanted.parameters  # a method of another class: see tables.py
+            wanted = Signature(
+                [receiver_of(receiver, self.source, getattr(first, "const", False)), *rest],
+                wanted.result,
+            )
+        is_tables = slot.origin is not None and self.source is slot.source
+        self.own_signature = wanted if is_tables else conform(self.source, wanted, scope)
+        own = getattr(self.source, "_pv_virtual", VirtualOptions())
+        error, hook = (
+            slot.options.error if own.error is None else own.error,
+            own.on_error or slot.options.on_error,
+        )
         try:
-            self.error = wanted.result.error_value(self.slot.error if error is None else error)
+            self.error = wanted.result.error_value(error)
         except BAD_VALUE as problem:
             located(problem, f"{self.name}, error=")
             raise
+        self._hook = hook and functools.partial(duties.error_hook, hook, wanted, error, self.name)
         if isinstance(definition := declared_by(self.source), Definition):
-            definition.scope = None
+            definition.scope, definition.on_error = None, self._hook() if self._hook else None
+
+    def _declared_signature(self, scope: Scope) -> Signature:
+        receiver = [receiver_of(self.kind, self.source)] if self.slot.has_self else []
+        declared = declared_signature(self.source, scope, receiver)
+        signature = Signature([*receiver, *declared.parameters[len(receiver) :]], declared.result)
+        needs_object = self.slot.has_self or self.slot.options.destructor
+        if needs_object and not (
+            declared.parameters and isinstance(signature.parameters[0], Pointer)
+        ):
+            raise LayoutError(
+                f"{self.name} takes its object first. Give it `self`, or make it a @staticmethod."
+            )
+        return signature
 
     @lazy
-    def function(self) -> Function:
-        """What goes in the slot."""
+    def body(self) -> Function:
+        """The method's own code."""
         self.kind.complete()
         if self.definer is not self:
-            return self.definer.function
+            return self.definer.body
         definition = declared_by(self.source)
         if isinstance(definition, Definition):
             return definition.with_signature(self.own_signature, self.error)
         return callback_for(self.source, self.own_signature, self.error)
+
+    @lazy
+    def function(self) -> Function:
+        """What goes in the slot."""
+        body = self.body
+        if self.definer is not self:
+            return self.definer.function
+        function = duties.destructor(body, self.slot) if self.slot.options.destructor else body
+        if self._hook and isinstance(function, Callback):
+            duties.attach_hook(function, self._hook())
+        return function
+
+    def word(self) -> int:
+        """What an object holds where this slot is: its function, or its table."""
+        if self.slot.place.entry >= 0:
+            return int(self.kind.table_address)
+        return self.function.address if self.is_implemented else 0
 
     def signature(self) -> Signature:
         self.kind.complete()
@@ -180,27 +170,52 @@ class Method(Declared):
         return self if type(receiver) is self.kind.cls else _ThroughSuper(self)
 
     def _specialise_direct(self, namespace: Namespace) -> tuple[list[str], Callable[..., Any]]:
-        return direct_call(self.function, parameter_names(self), namespace)
+        return direct_call(self.body, parameter_names(self), namespace)
 
     def _specialise_dispatch(self, namespace: Namespace) -> tuple[list[str], Callable[..., Any]]:
-        own, names = self.function, parameter_names(self)
-        namespace.update(slots=cells("Q", self.slot.offset), address=own.address, cls=self.kind.cls)
+        own, names, place = self.body, parameter_names(self), self.slot.place
+        namespace.update(slots=cells("Q", place.offset), address=own.address, cls=self.kind.cls)
         runs_own = "(slots[p0_address] == address or type(p0) is not cls)"
         body = shortcut_lines(own.signature, namespace, namespace.bind(own.invoke), runs_own)
 
         def general(receiver: Any, *arguments: object) -> Any:
-            function = self._held_by(receiver) if type(receiver) is self.kind.cls else own
-            return call_checked(function, function.signature, names, receiver, *arguments)
+            if type(receiver) is not self.kind.cls:
+                return call_checked(own, own.signature, names, receiver, *arguments)
+            function, (address, block, const, _) = self.held_by(receiver), receiver._pv_place
+            result = call_checked(function, function.signature, names, receiver, *arguments)
+            if self.slot.options.destructor and block.storage is None:
+                set_place(receiver, (address, _DESTROYED, const, None))
+            return result
 
         return body, general
 
-    def _held_by(self, receiver: View) -> Function:
-        address = WORDS[admit(receiver, write=False) + self.slot.offset]
+    def held_by(self, receiver: View) -> Function:
+        address = self.slot.place.read(admit(receiver, write=False))
         if not address:
-            raise UnboundError(f"the slot of {self.name} is NULL in this object. Have C fill it.")
-        if address == self.function.address:
+            raise UnboundError(
+                f"the slot of {self.name} is NULL in this object: it is optional, the "
+                "object has been "
+                "destroyed, or C has not filled it."
+            )
+        if self.is_implemented and address == self.function.address:
             return self.function
         return function_at(address, self.slot.signature)
+
+
+class StaticSlot:
+    """A slot with no `self`. Through an object it reads as the function pointer that it holds."""
+
+    def __init__(self, method: Method) -> None:
+        self.method = method
+
+    def __get__(self, struct: Any, owner: type | None = None) -> Any:
+        method = self.method
+        if type(struct) is not method.kind.cls:
+            return method.direct
+        address = method.slot.place.read(admit(struct, write=False))
+        return class_for(FunctionPointer, method.signature())._holding(
+            function_at(address, method.signature())
+        )
 
 
 class _ThroughSuper(Declared):
@@ -210,40 +225,60 @@ class _ThroughSuper(Declared):
         self.method, self.source, self.entry = method, method.source, method.direct
 
     def signature(self) -> Signature:
-        return self.method.function.signature
+        return self.method.body.signature
 
     def implement(self, wanted: Signature, error: int) -> Function:
-        return self.method.function
+        return self.method.body
 
 
-def declare_methods(
-    kind: Any, inherited: dict[str, Method]
-) -> tuple[dict[str, Method], list[Slot]]:
+def declare_methods(kind: Any) -> tuple[dict[str, Method], list[Slot]]:
     """A class's method for every slot, and the slots that it adds."""
-    cls = kind.cls
-    added = []
-    for name, value in vars(cls).items():
-        wrapped = getattr(value, "fget", None) or getattr(value, "__func__", None)
-        if hasattr(wrapped, "_pv_virtual"):
-            raise LayoutError(f"{cls.__name__}.{name}: only an ordinary method can be @virtual.")
+    cls, inherited = kind.cls, kind.base.methods if kind.base else {}
+    is_new_table = kind.table is not None and not kind.base.table
+    added: list[Slot] = kind.table.slots_for(kind) if is_new_table else []
+    known = {*inherited, *(slot.name for slot in added)}
+    for name, member in vars(cls).items():
+        function = function_of(member)
+        if hasattr(getattr(member, "fget", None), "_pv_virtual"):
+            raise LayoutError(
+                f"{cls.__name__}.{name}: a property cannot be @virtual. Make it a method."
+            )
         if (
-            isinstance(value, FunctionType)
-            and hasattr(value, "_pv_virtual")
-            and name not in inherited
+            isinstance(function, FunctionType)
+            and hasattr(function, "_pv_virtual")
+            and name not in known
         ):
-            added.append(Slot(name, value))
+            added.append(Slot(name, _callable(member, cls), has_self=function is member))
     slots = [method.slot for method in inherited.values()] + added
     return {slot.name: _method_for(kind, slot) for slot in slots}, added
 
 
+def _callable(member: object, cls: type) -> Any:
+    return (
+        MethodType(member.__func__, cls) if isinstance(member, classmethod) else function_of(member)
+    )
+
+
 def _method_for(kind: Any, slot: Slot) -> Method:
-    source = next(vars(base)[slot.name] for base in kind.cls.__mro__ if slot.name in vars(base))
-    other = declared_by(source)
+    member = next(
+        (vars(base)[slot.name] for base in kind.cls.__mro__ if slot.name in vars(base)), slot.source
+    )
+    other = member.method if isinstance(member, StaticSlot) else declared_by(member)
     if isinstance(other, Method) and other.slot is slot and issubclass(kind.cls, other.kind.cls):
-        return Method(kind, slot, other.source, other)
-    if not isinstance(source, FunctionType):
+        source = other.source
+        if (
+            isinstance(source, MethodType)
+            and source.__self__ is other.kind.cls
+            and other.is_implemented
+        ):
+            return Method(kind, slot, MethodType(source.__func__, kind.cls), None)  # a classmethod
+        return Method(kind, slot, source, other)
+    source = _callable(member, kind.cls)
+    source = slot.source if source == slot.source else source
+    if not isinstance(source, FunctionType | MethodType) or slot.has_self != (source is member):
+        wanted = "a method" if slot.has_self else "a @staticmethod or a @classmethod"
         raise LayoutError(
-            f"{kind.name}.{slot.name} is a virtual method, so only a method can override it, not "
-            f"{source!r}. Rename this one."
+            f"{kind.name}.{slot.name} is virtual, so only {wanted} can override it, not "
+            f"{member!r}. Rename this one."
         )
     return Method(kind, slot, source, None)

@@ -3,6 +3,7 @@
 import collections.abc
 import enum
 import inspect
+import os
 import sys
 import types
 import typing
@@ -50,6 +51,22 @@ isize = Annotated[int, Marker(scalars.ISIZE)]
 usize = Annotated[int, Marker(scalars.USIZE)]
 f32 = Annotated[float, Marker(scalars.F32)]
 f64 = Annotated[float, Marker(scalars.F64)]
+c_char = Annotated[
+    int, Marker(scalars.Integer("c_char", "b" if os.uname().machine == "x86_64" else "B"))
+]
+c_schar = Annotated[int, Marker(scalars.Integer("c_schar", "b"))]
+c_uchar = Annotated[int, Marker(scalars.Integer("c_uchar", "B"))]
+c_short = Annotated[int, Marker(scalars.Integer("c_short", "h"))]
+c_ushort = Annotated[int, Marker(scalars.Integer("c_ushort", "H"))]
+c_int = Annotated[int, Marker(scalars.Integer("c_int", "i"))]
+c_uint = Annotated[int, Marker(scalars.Integer("c_uint", "I"))]
+c_long = Annotated[int, Marker(scalars.Integer("c_long", "q"))]
+c_ulong = Annotated[int, Marker(scalars.Integer("c_ulong", "Q"))]
+c_longlong = Annotated[int, Marker(scalars.Integer("c_longlong", "q"))]
+c_ulonglong = Annotated[int, Marker(scalars.Integer("c_ulonglong", "Q"))]
+_LONG_DOUBLE = NativeType()
+_LONG_DOUBLE.name = "c_longdouble"
+c_longdouble = Annotated[float, Marker(_LONG_DOUBLE)]
 CStr = Annotated[str, Marker(CSTR)]
 VoidPtr = Annotated[Any, Marker(VOID_POINTER)]
 Const = Annotated[T, Qualifier.CONST]
@@ -60,6 +77,7 @@ Py = Annotated[T, Qualifier.PYTHON]
 _CHOICES = {
     int: "i8, i16, i32, i64, u8, u16, u32, u64, isize or usize",
     float: "f32 or f64",
+    complex: "a Struct of two floats, as complex numbers are not supported",
     str: "CStr",
     bytes: "Const[Array[u8]], CStr or VoidPtr",
 }
@@ -130,7 +148,7 @@ def peel(annotation: object, scope: Scope | None) -> tuple[Any, set[Qualifier]]:
             annotation = (scope or Scope.of_caller()).evaluate(annotation)
         elif origin is Annotated:
             qualifiers.update(tag for tag in arguments if isinstance(tag, Qualifier))
-            annotation = next((tag for tag in arguments if isinstance(tag, Marker)), arguments[0])
+            annotation = _tagged(*arguments)
         elif origin in _UNIONS and len(arguments) == 2 and type(None) in arguments:
             qualifiers.add(Qualifier.OPTIONAL)
             annotation = arguments[arguments[0] is type(None)]
@@ -141,17 +159,38 @@ def peel(annotation: object, scope: Scope | None) -> tuple[Any, set[Qualifier]]:
     return annotation, qualifiers
 
 
+def _tagged(core: Any, *tags: object) -> object:
+    """`Annotated[Colour, u8]` is an enum of that width."""
+    markers = [
+        each
+        for tag in tags
+        for each in (tag, *getattr(tag, "__metadata__", ()))
+        if isinstance(each, Marker)
+    ]
+    if markers and _is_enum(core) and isinstance(markers[0].kind, scalars.Integer):
+        return Marker(scalars.Enumeration(core, markers[0].kind))
+    return markers[0] if markers else core
+
+
+def _is_enum(core: object) -> bool:
+    return isinstance(core, type) and issubclass(core, enum.IntEnum | enum.IntFlag)
+
+
 _UNIONS = (typing.Union, types.UnionType)
 
 
 def _core_type(core: Any, scope: Scope | None) -> NativeType:
     origin = typing.get_origin(core)
     if isinstance(core, Marker):
+        if core.kind is _LONG_DOUBLE:
+            raise LayoutError("`long double` is not supported. Wrap it in C, and use f64.")
         return core.kind
     if core is None or core is type(None):
         return VOID
     if core is bool:
         return scalars.BOOL
+    if _is_enum(core):
+        return scalars.Enumeration(core)
     if origin is Ptr:
         target, const = target_type(core.__args__[0], scope)
         return Pointer(target, const=const)

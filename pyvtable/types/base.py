@@ -1,5 +1,6 @@
 """The description of a native type."""
 
+import struct
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +15,18 @@ from pyvtable.types.cell import cell_at
 
 # How C passes a value: a scalar's `struct` code, or (size, alignment, members) for a struct.
 Abi = str | tuple[int, int, tuple["Abi", ...]]
+
+
+def scalars_in(abi: Abi, offset: int = 0) -> Iterator[tuple[int, str]]:
+    """The offset and code of each scalar."""
+    if isinstance(abi, str):
+        yield offset, abi
+        return
+    for member in abi[2]:
+        size, align = [struct.calcsize(member)] * 2 if isinstance(member, str) else member[:2]
+        offset += -offset % align
+        yield from scalars_in(member, offset)
+        offset += size
 
 
 class Shortcut(NamedTuple):
@@ -38,6 +51,7 @@ class NativeType:
     pointers: tuple[tuple[int, PointerKind], ...] = ()  # and slots, each with its offset
     is_aggregate = False  # a struct or an inline array
     depth = 0  # how deeply those nest in it
+    userdata: int | None = None  # the offset of the field by which a moved struct is found
     is_plain_number = False  # so `from_c` has nothing to do
 
     def __eq__(self, other: object) -> bool:

@@ -16,6 +16,23 @@ class _HasFields(Protocol):
 S = TypeVar("S", bound=_HasFields)
 
 
+if TYPE_CHECKING:
+
+    class _Value:
+        """To a type checker, the value of a `Ptr[Ptr[S]]` is an `S` or None."""
+
+        @overload
+        def __get__(self, cell: "Ptr[Ptr[S]]", owner: object) -> S | None: ...
+        @overload
+        def __get__(self, cell: "Ptr[T]", owner: object) -> T: ...
+        def __get__(self, cell: object, owner: object) -> Any: ...
+        @overload
+        def __set__(self, cell: "Ptr[Ptr[S]]", value: S | None) -> None: ...
+        @overload
+        def __set__(self, cell: "Ptr[T]", value: T) -> None: ...
+        def __set__(self, cell: object, value: object) -> None: ...
+
+
 class Ptr(View, Generic[T]):
     """A pointer. As a field it reads as its target, or None, and keeps that target alive.
 
@@ -31,19 +48,20 @@ class Ptr(View, Generic[T]):
     def __class_getitem__(cls, target: object) -> GenericAlias:
         return _PtrOf(cls, (target,))
 
-    @property
-    def value(self) -> T:
-        """What it points to."""
-        value: T = self._pv_type.load(self, admit(self, write=False))
-        return value
+    def _get_value(self) -> Any:
+        return self._pv_type.load(self, admit(self, write=False))
 
-    @value.setter
-    def value(self, value: T) -> None:
+    def _set_value(self, value: object) -> None:
         try:
             self._pv_type.store(self, admit(self, write=True), value)
         except BAD_VALUE as error:
             located(error, f"Ptr[{self._pv_type.name}].value")
             raise
+
+    if TYPE_CHECKING:
+        value = _Value()
+    else:
+        value = property(_get_value, _set_value, doc="What it points to.")
 
     @property
     def _pv_description(self) -> str:
@@ -81,7 +99,7 @@ class _PtrOf(GenericAlias):
             )
         cell: Ptr[Any] = target.new()
         if value is not None:
-            cell.value = value
+            cell._set_value(value)
         return cell
 
 

@@ -8,7 +8,7 @@ from pyvtable.errors import CastError, mismatch
 from pyvtable.memory.block import FOREIGN, Block
 from pyvtable.memory.buffers import as_buffer, borrow_dense
 from pyvtable.memory.holds import deposit, keeper_at
-from pyvtable.memory.loans import Loan
+from pyvtable.memory.loans import Loan, gift_key, gifts, give_view
 from pyvtable.memory.overwrites import follow
 from pyvtable.memory.raw import WORDS
 from pyvtable.memory.view import (
@@ -53,6 +53,15 @@ class Word(NativeType):
     def store(self, parent: View, address: int, value: Any) -> None:
         raw, keeper = self.point(value)
         refuse_if_movable(keeper, "a pointer")
+        if (
+            _is_out_parameter(parent)
+            and isinstance(value, View)
+            and value._pv_place[1].storage is not None
+        ):
+            # C copies it from there at once, so that place cannot be what keeps it alive.
+            keeper = None
+            if gift_key(value) not in gifts:
+                give_view(value)
         deposit(parent, address, (pack_word(raw), [(0, keeper)]))
 
     def to_c(self, value: Any, loan: Loan) -> int:
@@ -62,6 +71,10 @@ class Word(NativeType):
 
     def as_optional(self) -> NativeType:
         return self
+
+
+def _is_out_parameter(view: View) -> bool:
+    return view._pv_place[1].storage is None and not view._pv_type.is_aggregate
 
 
 class Pointer(Word):
@@ -193,15 +206,38 @@ def whole(view: View) -> View:
 def reach(raw: int, target: NativeType, const: bool, lease: Block) -> Any:
     """The object at an address from C. If Python made it, it has its real class and its owner."""
     owner = find_owner(raw, target.size)
+    real = None if owner is None else owner._pv_type.find(raw - owner._pv_place[0], target)
+    if (
+        real is None
+        and target.userdata is not None
+        and (moved := _moved(raw, target, const, lease)) is not None
+    ):
+        return moved
     if owner is None:
         return target.view((raw, lease, const, None))
-    start, block, readonly, _ = owner._pv_place
-    real = owner._pv_type.find(raw - start, target)
+    _, block, readonly, _ = owner._pv_place
     if real is None:
         check_reinterpreted(owner, raw, target.size, target.name)
     elif real is owner._pv_type and (readonly or not const):
         return owner
     return follow((real or target).view((raw, block, const or readonly, owner)))
+
+
+def _moved(raw: int, target: NativeType, const: bool, lease: Block) -> Any:
+    """A struct that C has moved: its native fields are here, and the rest is with the original."""
+    address = WORDS[raw + (target.userdata or 0)]
+    original = find_owner(address, target.size)
+    if (
+        original is None
+        or original._pv_place[0] != address
+        or not target.accepts(original._pv_type)
+    ):
+        return None
+    block = Block(None, 0)
+    block.origin, block.attributes = original, original._pv_place[1].attributes
+    if lease is not FOREIGN:
+        lease.moved = [*(lease.moved or ()), block]
+    return original._pv_type.view((raw, block, const, None))
 
 
 def check_reinterpreted(owner: View, raw: int, size: int, name: str) -> None:

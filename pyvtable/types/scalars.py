@@ -1,5 +1,6 @@
 """Integers, floats and bool."""
 
+import enum
 import math
 import operator
 import struct
@@ -75,6 +76,48 @@ class Integer(Scalar):
 
     def error_value(self, error: object) -> int:
         return (-self.is_signed if error is None else self.check(error)) & ALL_BITS
+
+
+class Enumeration(Integer):
+    """An `IntEnum` or `IntFlag`. A value from C that it does not list reads as a plain `int`."""
+
+    is_plain_number = False
+
+    def __init__(self, cls: type[enum.Enum], base: Integer | None = None) -> None:
+        values = [member.value for member in cls.__members__.values()]
+        holding = (
+            each
+            for each in (I32, U32, I64, U64)
+            if all(each.lowest <= v <= each.highest for v in values)
+        )
+        base = base or next(holding, I64)  # `int` if it can be, as in C
+        super().__init__(cls.__name__, base.code)
+        self.python_type, self.base, self.key = cls, base, (cls, base.code)
+        for value in values:
+            base.check(value)
+
+    def check(self, value: Any) -> int:
+        if isinstance(value, enum.Enum) and not isinstance(value, self.python_type):
+            raise mismatch(f"a {self.name}", type(value))
+        return int(self.python_type(self.base.check(value)))
+
+    def load(self, parent: View, address: int) -> Any:
+        return self.from_c(self.cells[address], parent._pv_place[1])
+
+    def from_c(self, raw: Any, lease: Block) -> Any:
+        try:
+            return self.python_type(raw)
+        except ValueError:
+            return raw
+
+    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut:
+        in_range = f"{self.lowest} <= {variable} <= {self.highest}"
+        return Shortcut(
+            f"type({variable}) is {namespace.bind(self.python_type)} and {in_range}", variable
+        )
+
+    def agrees_with(self, python_type: object) -> bool:
+        return python_type in (int, self.python_type)
 
 
 class Real(Scalar):

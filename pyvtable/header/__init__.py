@@ -1,0 +1,1 @@
+"""C headers, both ways: writing one for our classes, and checking them against a library's."""

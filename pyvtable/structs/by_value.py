@@ -1,0 +1,106 @@
+"""Structs that are passed by value."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from pyvtable.errors import LayoutError
+from pyvtable.memory.block import Block
+from pyvtable.memory.holds import PointerKind, adopt, gather
+from pyvtable.memory.loans import Loan
+from pyvtable.memory.raw import write
+from pyvtable.types.base import Abi, NativeType, scalars_in
+
+LARGEST_BY_VALUE = 1 << 16  # it is copied onto a thread's stack
+LARGEST_IN_REGISTERS = 64  # beyond this, no ABI looks at a struct's members
+
+
+class Copied(NativeType):
+    """`ByValue[T]`."""
+
+    is_aggregate = True
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        self.name, self.key = f"ByValue[{target.name}]", ("value", target.key)
+        if target.scope is None:
+            self._check()
+
+    def _check(self) -> None:
+        self.target.check_storable()
+        if not 0 < self.target.size <= LARGEST_BY_VALUE:
+            raise LayoutError(f"{self.name} must be 1 byte to 64 KiB. Pass it by reference.")
+        abi_of(self.target)
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return int(self.target.size)
+
+    @property
+    def align(self) -> int:  # type: ignore[override]
+        return int(self.target.align)
+
+    @property
+    def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
+        return tuple(self.target.held)
+
+    @property
+    def abi(self) -> tuple[Abi, ...]:  # type: ignore[override]
+        self._check()
+        return abi_of(self.target)
+
+    def to_c(self, value: Any, loan: Loan) -> bytes:
+        data, keepers = gather(self.target.check_exact(value))
+        loan.kept += [keeper for _, keeper in keepers]
+        return bytes(data)
+
+    def from_c(self, raw: bytes, lease: Block) -> Any:
+        struct = self.target.new()
+        write(struct._pv_place[0], raw)
+        adopt(struct)
+        return struct
+
+
+def abi_of(kind: Any) -> tuple[Abi, ...]:
+    """A struct's members, as the calling convention sorts them into registers."""
+    layout = kind.layout
+    if (
+        layout.options.packed
+        or layout.options.align > 1
+        or any(f.align > 1 for f in layout.fields.values())
+    ):
+        raise LayoutError(
+            f"{kind.name} is packed or over-aligned, which is not supported by value. Pass it "
+            "by reference."
+        )
+    if kind.size > LARGEST_IN_REGISTERS:
+        return ((kind.size, kind.align, ("B",)),)
+    # The base is a member of its own, so that libffi leaves its tail padding alone.
+    start = kind.base.size if kind.base and not layout.options.union else 0
+    words = [
+        at for at, pointer in layout.pointers() if pointer in (*layout.slots.values(), layout.table)
+    ]
+    parts: list[tuple[int, Iterator[Abi]]] = [(offset, iter(["Q"])) for offset in words]
+    parts += [(field.offset, its.members()) for field, its in layout.native_fields()]
+    own = [
+        tuple(members)
+        for offset, members in sorted(parts, key=lambda part: part[0])
+        if offset >= start
+    ]
+    if layout.options.union:
+        return ((kind.size, kind.align, _merged(own, kind.size, kind.align)),)
+    members = (*(abi_of(kind.base) if start else ()), *(each for part in own for each in part))
+    return ((kind.size, kind.align, members),) if kind.size else ()
+
+
+def _merged(alternatives: list[tuple[Abi, ...]], size: int, unit: int) -> tuple[Abi, ...]:
+    """A union as a struct: each unit is a float only if every alternative has floats there."""
+    scalars = [each for members in alternatives for each in scalars_in((size, unit, members))]
+    codes = {code for _, code in scalars}
+    integers = {offset // unit for offset, code in scalars if code not in "fd"}
+    if len(codes) > 1 and os.uname().machine != "x86_64":  # there, only a uniform one is floats
+        integers = set(range(size // unit))
+    as_integer = "BHIQ"[unit.bit_length() - 1]
+    return tuple(
+        as_integer if index in integers else "fd"[unit == 8] for index in range(size // unit)
+    )

@@ -1,0 +1,80 @@
+"""C++ abstract classes, under the Itanium ABI.
+
+An object starts with a pointer into its class's table. Before the functions stand the object's
+offset in the whole, which is 0, and its `std::type_info`, which `dynamic_cast` and `typeid` read.
+"""
+
+import functools
+from typing import Any
+
+from pyvtable.errors import LayoutError
+from pyvtable.functions.function import SlotPlace
+from pyvtable.functions.library import Library
+from pyvtable.memory.raw import WORDS
+from pyvtable.memory.view import View, admit, lend
+from pyvtable.structs.array import array_of
+from pyvtable.structs.slots import Slot, TablePointer
+from pyvtable.structs.struct import Struct
+from pyvtable.types.opaque import CHAR, copy_of_bytes
+from pyvtable.types.scalars import U64
+
+HEADER = 16
+
+
+@functools.cache
+def _type_info_table(kind: str) -> int:
+    """The table of the C++ runtime's class for a `type_info` with no base, or with one."""
+    return Library("libstdc++.so.6")._find(f"_ZTVN10__cxxabiv1{len(kind)}{kind}E") + HEADER
+
+
+def _mangled(kind: Any) -> bytes:
+    is_interface = kind.options.c_name or kind.base.cls is CppInterface
+    parts = (kind.c_name if is_interface else f"pyvtable::{kind.name}").encode().split(b"::")
+    name = b"".join(b"%d%s" % (len(part), part) for part in parts)
+    return name if len(parts) == 1 else b"N" + name + b"E"
+
+
+def _type_info(kind: Any, kept: list[object]) -> int:
+    """The runtime compares these by name, so they need not be the library's own."""
+    name = copy_of_bytes(_mangled(kind), CHAR)
+    base = [] if kind.base.cls is CppInterface else [_type_info(kind.base, kept)]
+    table = _type_info_table("__si_class_type_info" if base else "__class_type_info")
+    kept += [name, info := array_of(U64, [table, name._pv_place[0], *base])]
+    return lend(info, write=False)
+
+
+class VirtualTable(TablePointer):
+    name = "_vptr"
+
+    def inline(self, added: list[Slot]) -> list[Slot]:
+        return []
+
+    def settle(self, kind: Any, added: list[Slot]) -> None:
+        end = max((each.slot.place.entry + 8 for each in kind.base.methods.values()), default=0)
+        for slot in added:
+            if not slot.has_self or slot.options.optional:
+                raise LayoutError(
+                    f"{kind.name}.{slot.name}: C++ has no static or optional virtual functions."
+                )
+            # A destructor has two entries. Python calls the second, which also frees the object.
+            end += 16 if slot.options.destructor else 8
+            slot.place = SlotPlace(self.offset, end - 8)
+
+    def build(self, kind: Any) -> tuple[object, int]:
+        kept: list[object] = []
+        entries = [0, 0 if kind.cls is CppInterface else _type_info(kind, kept)]
+        for method in kind.methods.values():
+            entries += [method.function.address] * (1 + method.slot.options.destructor)
+        table = array_of(U64, entries)
+        return (table, kept), lend(table, write=False) + HEADER
+
+    def read(self, struct: View) -> Any:
+        return WORDS[admit(struct, write=False) + self.offset]
+
+
+class CppInterface(Struct):
+    """The base for a C++ abstract class with no data members. Declare its `@virtual` methods in the
+    header's order, with `destructor=True` on the virtual destructor, and give its qualified name as
+    `c_name`."""
+
+    _vptr = VirtualTable()

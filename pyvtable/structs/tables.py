@@ -1,0 +1,132 @@
+"""Tables of functions that objects share. A table is a Struct whose slots are static."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pyvtable.errors import LayoutError
+from pyvtable.functions.function import SlotPlace, declared_by
+from pyvtable.memory.block import FOREIGN
+from pyvtable.memory.raw import WORDS
+from pyvtable.memory.view import View, admit, lend
+from pyvtable.structs.layout import FieldOptions
+from pyvtable.structs.slots import Slot, TablePointer
+from pyvtable.structs.virtuals import Method
+from pyvtable.types.pointers import Pointer
+
+T = TypeVar("T")
+
+
+def table_of(table: Callable[..., T], /, *classes: type, **fields: object) -> T:
+    """A new `table`, whose slots are the methods of the same names in `classes`.
+
+    A slot whose first parameter points to one of the classes, or to a base of it, gets that class's
+    method. Any other gets a static or class method. A required slot that none has is refused.
+    """
+    kind = _struct_type(table)
+    members: dict[str, Any] = {"__module__": kind.cls.__module__, "_pv_receivers": {}}
+    for name, method in kind.methods.items():
+        if method.slot.has_self:
+            raise LayoutError(f"{method.name} takes the table as `self`. Make it a @staticmethod.")
+        receiver = next((cls for cls in classes if _is_about(method.slot, _struct_type(cls))), None)
+        found = [
+            getattr(cls, name)
+            for cls in ([receiver] if receiver else classes)
+            if hasattr(cls, name)
+        ]
+        own = declared_by(found[0]) if found else None
+        source = own.source if isinstance(own, Method) else found[0] if found else method.source
+        if source is not method.source:
+            members[name] = staticmethod(source)
+            if receiver and not isinstance(
+                inspect.getattr_static(receiver, name), staticmethod | classmethod
+            ):
+                members["_pv_receivers"][name] = _struct_type(receiver)
+    names = " and ".join(cls.__name__ for cls in classes)
+    missing = [name for name in kind.missing() if name not in members]
+    if missing:
+        raise LayoutError(f"{kind.name} requires {', '.join(missing)}, which {names} must define.")
+    constants = {
+        name: getattr(cls, name)
+        for cls in classes
+        for name in kind.setters
+        if _is_constant(cls, name)
+    }
+    filled: T = type(kind.cls)(f"{kind.name}", (kind.cls,), members)(**(constants | fields))
+    return filled
+
+
+def _struct_type(cls: Any) -> Any:
+    if not (isinstance(cls, type) and hasattr(cls, "_pv_setters")):
+        raise LayoutError(f"expected a Struct class, got {cls!r}.")
+    kind = vars(cls)["_pv_type"]
+    kind.complete()
+    return kind
+
+
+def _is_about(slot: Slot, kind: Any) -> bool:
+    first = slot.signature.parameters[:1]
+    return bool(first) and isinstance(first[0], Pointer) and first[0].target.accepts(kind)
+
+
+def _is_constant(cls: type, name: str) -> bool:
+    return hasattr(cls, name) and not hasattr(type(inspect.getattr_static(cls, name)), "__get__")
+
+
+class DeclaredTable(TablePointer):
+    """`field(table=Table)`: the table's slots about this class are its virtual methods."""
+
+    def __init__(self, name: str, table: Any) -> None:
+        self.name, self.table = name, table
+
+    def slots_for(self, kind: Any) -> list[Slot]:
+        scope = getattr(getattr(self.table, "_pv_type", None), "scope", None)
+        if scope is not None:  # it refers to the class whose definition is ending
+            scope.names[kind.name] = kind.cls
+        slots = []
+        for name, method in _struct_type(self.table).methods.items():
+            if _is_about(method.slot, kind):
+                slots.append(slot := Slot(name, method.slot.source, has_self=True))
+                slot.origin, slot.signature = method.slot, method.slot.signature
+        return slots
+
+    def inline(self, added: list[Slot]) -> list[Slot]:
+        return [slot for slot in added if slot.origin is None]
+
+    def settle(self, kind: Any, added: list[Slot]) -> None:
+        for slot in added:
+            if slot.origin is not None:
+                slot.place = SlotPlace(self.offset, slot.origin.place.offset)
+
+    def build(self, kind: Any) -> tuple[object, int]:
+        table: View = table_of(self.table, kind.cls)
+        address = lend(table, write=True)
+        for (
+            method
+        ) in kind.methods.values():  # the class's own, so that an address tells which it is
+            if method.slot.origin is not None:
+                WORDS[address + method.slot.place.entry] = (
+                    method.function.address if method.is_implemented else 0
+                )
+        return table, address
+
+    def read(self, struct: View) -> Any:
+        pointer = Pointer(self.table._pv_type, const=True)
+        return pointer.from_c(WORDS[admit(struct, write=False) + self.offset], FOREIGN)
+
+
+def table_pointer_of(kind: Any) -> TablePointer | None:
+    own = [
+        value if isinstance(value, TablePointer) else DeclaredTable(name, value.table)
+        for name, value in vars(kind.cls).items()
+        if isinstance(value, TablePointer)
+        or (isinstance(value, FieldOptions) and value.table is not None)
+    ]
+    if kind.base is not None:
+        kind.base.declare()
+        own += filter(None, [kind.base.table])
+    if len(own) > 1:
+        raise LayoutError(
+            f"{kind.name} has two tables. Make one an ordinary Ptr field, set with table_of()."
+        )
+    return own[0] if own else None
