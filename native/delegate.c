@@ -195,8 +195,10 @@ static void run(const pv_delegate *delegate, pv_closure *closure, void *result, 
         return;
     }
     /* Through its own address, a delegate can be its own listener. */
-    if ((uintptr_t)__builtin_frame_address(0) - pv_stack_floor() < PV_STACK_MARGIN) {
-        pv_gate_refuse(closure, PV_TOO_DEEP, result);
+    pv_descent descent = pv_descend();
+    if (descent != PV_GO_ON) {
+        if (descent == PV_STOPPED) pv_closure_return_error(closure, result);
+        else pv_gate_refuse(closure, PV_TOO_DEEP, result);
         return;
     }
     pv_guard *guard = delegate->is_multicast ? pv_guard_innermost() : NULL;

@@ -11,6 +11,7 @@ enum {
 };
 
 static _Thread_local pv_task *current;
+static _Thread_local size_t current_batch[2];
 
 static void leave_in_child(void) { current = NULL; }
 
@@ -19,6 +20,8 @@ __attribute__((constructor)) static void survive_fork(void) {
 }
 
 uint64_t pv_task_current_id(void) { return current ? current->id : 0; }
+
+const size_t *pv_task_current_batch(void) { return current_batch; }
 
 bool pv_task_is_cancelled_here(void) {
     return current && __atomic_load_n(&current->is_cancelled, __ATOMIC_RELAXED);
@@ -51,6 +54,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
     while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
         size_t first = __atomic_fetch_add(&task->next, batch, __ATOMIC_RELAXED);
         if (first >= task->count) break;
+        if (!outer) current_batch[0] = first, current_batch[1] = first + batch;
         run_elements(task, share, first, smaller(first + batch, task->count));
         if (share->outcome || first + batch >= task->count) break;
         int64_t after = pv_now_ns();

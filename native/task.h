@@ -51,4 +51,7 @@ void pv_task_work(pv_task *task, pv_share *share);
 uint64_t pv_task_current_id(void);
 bool pv_task_is_cancelled_here(void);
 
+/* The first of that task's elements that this thread has in hand, and the one after its last. */
+const size_t *pv_task_current_batch(void);
+
 #endif

@@ -9,7 +9,11 @@
 #include "gate.h"
 #include "task.h"
 
-enum { DEEPEST_STACK = 256 << 20 }; /* where the system sets no limit */
+enum {
+    DEEPEST_STACK = 256 << 20, /* where the system sets no limit */
+    STACK_MARGIN = 256 << 10,  /* for a frame's locals, and for Python to make the exception */
+    DESCENTS_PER_POLL = 4096,
+};
 
 int64_t pv_now_ns(void) {
     struct timespec now;
@@ -26,12 +30,14 @@ __attribute__((noinline)) static uintptr_t find_stack_floor(void) {
     pthread_attr_destroy(&attributes);
     if (size > DEEPEST_STACK) return (uintptr_t)low + size - DEEPEST_STACK;
     /* A small stack keeps half of itself in reserve. */
-    return (uintptr_t)low - (size < 2 * PV_STACK_MARGIN ? PV_STACK_MARGIN - size / 2 : 0);
+    return (uintptr_t)low - (size < 2 * STACK_MARGIN ? STACK_MARGIN - size / 2 : 0);
 }
 
-uintptr_t pv_stack_floor(void) {
-    static _Thread_local uintptr_t floor;
-    return floor ? floor : (floor = find_stack_floor());
+pv_descent pv_descend(void) {
+    static _Thread_local struct { uintptr_t floor; unsigned count; } stack;
+    if (!stack.floor) stack.floor = find_stack_floor();
+    if ((uintptr_t)__builtin_frame_address(0) - stack.floor < STACK_MARGIN) return PV_TOO_FAR_DOWN;
+    return ++stack.count % DESCENTS_PER_POLL == 0 && pv_poll() ? PV_STOPPED : PV_GO_ON;
 }
 
 bool pv_poll(void) {

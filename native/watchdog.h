@@ -6,10 +6,10 @@
 #include <stdint.h>
 
 /* cdef: begin */
-#define PV_STACK_MARGIN 262144
+typedef enum { PV_GO_ON, PV_STOPPED, PV_TOO_FAR_DOWN } pv_descent;
 
-/* A stack pointer less than PV_STACK_MARGIN above this is too deep for another call. */
-uintptr_t pv_stack_floor(void);
+/* For a function that may recurse, to call as it starts. Now and then it polls. */
+pv_descent pv_descend(void);
 
 /* For loops to call now and then. Returns true, with an exception reported, to stop them. */
 bool pv_poll(void);

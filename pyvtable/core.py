@@ -11,6 +11,7 @@ __all__ = [
     "Exporter",
     "address_of",
     "caller",
+    "current_batch",
     "current_task",
     "ffi",
     "immortalise",
@@ -25,6 +26,7 @@ _builtins["connect"](UnboundError, raise_failures)
 atexit.register(lib.pv_gate_close)
 
 caller: Callable[[int, int], Callable[..., Any]] = _builtins["caller"]
+current_batch: Callable[[], tuple[int, int]] = _builtins["current_batch"]
 current_task: Callable[[], int] = _builtins["current_task"]
 latest_failure: Callable[[], BaseException | None] = _builtins["latest_failure"]
 take_failures: Callable[[int], list[BaseException]] = _builtins["take_failures"]

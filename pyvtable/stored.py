@@ -77,7 +77,7 @@ def spec_of(kind: NativeType) -> Any:
             return ("function",)
         case CodePointer(signature=Signature() as signature):
             return "function", spec_of(signature.result), *map(spec_of, signature.parameters)
-    return ("CStr",) if kind is CSTR else ("void",)
+    return ("CStr",) if kind == CSTR else ("void",)
 
 
 def kind_of(spec: Any) -> Any:
@@ -181,7 +181,7 @@ def _target(kind: NativeType, parent: View, address: int) -> object:
     return (
         _aliased(value)
         if isinstance(value, View) and span_of(value)
-        else value or (value if kind is CSTR else None)
+        else value or (value if kind == CSTR else None)
     )
 
 
@@ -396,6 +396,21 @@ def restore_job(
     return job
 
 
+def _with_its_aliases(view: View, all_views: list[View]) -> object:
+    span = span_of(view)
+    overlapping = [
+        o
+        for o in all_views
+        if o is not view and span.start < span_of(o).stop and span_of(o).start < span.stop
+    ]
+    if any(owner_of(other) is not owner_of(view) for other in overlapping):
+        raise TypeError(
+            "cannot pickle a job whose buffers overlap. Take them as slices of one Array."
+        )
+    may_be_pointed_to = any(each._pv_elements()[0].held for each in all_views)
+    return _aliased(view) if overlapping or (may_be_pointed_to and span) else view
+
+
 def _reduce_job(job: Job[Any], protocol: int) -> tuple[Any, ...]:
     function, given = job._target, list(job._arguments)
     receiver = getattr(function, "__self__", None)
@@ -403,18 +418,14 @@ def _reduce_job(job: Job[Any], protocol: int) -> tuple[Any, ...]:
         function, given = getattr(type(receiver), function.__name__), [receiver, *given]
     values = [each.items if isinstance(each, Each) else each for each in given]
     views = [each for each in values if isinstance(each, View)]
-
-    def shares_memory(view: View) -> bool:
-        a = span_of(view)
-        return any(
-            other is not view and a.start < (b := span_of(other)).stop and b.start < a.stop
-            for other in views
+    values = [_with_its_aliases(each, views) if isinstance(each, View) else each for each in values]
+    if any(isinstance(each, PolyArray) for each in values) and any(
+        v._pv_place[1].spans is not None for v in views
+    ):
+        raise TypeError(
+            "cannot pickle a job over a PolyArray and a handle, which would come apart. "
+            "Pass a copy."
         )
-
-    values = [
-        _aliased(each) if isinstance(each, View) and shares_memory(each) else each
-        for each in values
-    ]
     arguments = [(isinstance(each, Each), value) for each, value in zip(given, values, strict=True)]
     own = {name: value for name, value in vars(job).items() if name not in _JOB_ATTRIBUTES}
     return restore_job, (VERSION, type(job), function, arguments, job._parallel), own or None

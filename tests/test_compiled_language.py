@@ -203,6 +203,19 @@ PROGRAMS = {
         return total + (low, high)[w.count % 2] + math.dist((0, 0), (low, high)) + min(*order(1, 2))
     """,
     "module constants": "return SQUARES[w.count] + TABLE[-1] + Colour.RED + math.pi + len(SQUARES)",
+    "assignment expressions": """
+        while (half := w.count // 2) > 1:
+            a = b = w.count = half
+            a += 1
+        return half + a * 10 + b * 100
+    """,
+    "ranges as sets": "return (w.count in range(1, 9, 3)) + 2 * (w.count in range(9, 0, -4))",
+    "a u64 below zero": """
+        small, large = w.random.seed - 39, w.random.seed - 37
+        below = small - large
+        wrapped = below % 2**64 >> 60
+        return max(below, 0) + abs(below) * 10 + (below < 0) + below * 0.5 + (below + 3) + wrapped
+    """,
     "mutual recursion": "return is_even(w.count) + 2 * is_odd(w.count)",
     "match": """
         match w.count:

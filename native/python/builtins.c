@@ -84,6 +84,11 @@ static PyObject *latest_failure(PyObject *module, PyObject *unused) {
     return Py_NewRef(guard->reported ? PyList_GetItem(guard->failure, (Py_ssize_t)guard->reported - 1) : Py_None);
 }
 
+static PyObject *current_batch(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return Py_BuildValue("kk", pv_task_current_batch()[0], pv_task_current_batch()[1]);
+}
+
 /* connect(UnboundError, the function that raises a list of exceptions) */
 static PyObject *connect(PyObject *module, PyObject *given) {
     (void)module;
@@ -99,6 +104,7 @@ static PyMethodDef builtins[] = {
     {"current_task", current_task, METH_NOARGS, NULL},
     {"immortalise", immortalise, METH_O, NULL},
     {"latest_failure", latest_failure, METH_NOARGS, NULL},
+    {"current_batch", current_batch, METH_NOARGS, NULL},
     {"connect", connect, METH_VARARGS, NULL},
 };
 

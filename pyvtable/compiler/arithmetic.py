@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from pyvtable.compiler import prelude
@@ -75,6 +76,10 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
     a, b = concrete(left), concrete(right)
     if function in _BITWISE and isinstance(a, Flag) and isinstance(b, Flag):
         return Flag(frame.op(_BITWISE[function], a.reg, b.reg))
+    if function is operator.mod and right == Static(1 << 64) and not isinstance(a, Real):
+        return _on_integers(
+            frame, operator.and_, whole(frame, left), whole(frame, Static(ALL_ONES))
+        )
     has_negative_power = function is operator.pow and isinstance(b, Int) and b.high < 0
     if isinstance(a, Real) or isinstance(b, Real) or has_negative_power:
         return _on_floats(frame, function, Real(frame.as_real(left)), Real(frame.as_real(right)))
@@ -134,7 +139,8 @@ def _on_integers(frame: Frame, function: Operator, a: Int, b: Int) -> Value | No
     unsigned = _unsigned(frame, a, b)
     if function in _PLAIN:
         corners = [function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-        return _bounded(frame.op(_PLAIN[function], a.reg, b.reg), corners, unsigned)
+        result = _bounded(frame.op(_PLAIN[function], a.reg, b.reg), corners, unsigned)
+        return replace(result, borrow=_is_below_zero(frame, function, a, b)) if unsigned else result
     if function in _BITWISE:
         ones = (1 << max(a.high, b.high).bit_length()) - 1
         bounds = [0, ones] if min(a.low, b.low) >= 0 else [LOWEST, HIGHEST]
@@ -142,9 +148,30 @@ def _on_integers(frame: Frame, function: Operator, a: Int, b: Int) -> Value | No
     if function not in (operator.truediv, operator.floordiv, operator.mod, divmod):
         return None
     raise_as_python(frame, frame.compare("eq", b.reg, 0), function, a, b)
+    _require_no_borrow(frame, a, b)
     if function is operator.truediv:
         return _true_quotient(frame, a, b)
     return _pick(function, *_divide(frame, a, b, unsigned))
+
+
+def _is_below_zero(frame: Frame, function: Operator, a: Int, b: Int) -> Reg:
+    if function is operator.mul:
+        has_zero = frame.op("or", frame.compare("eq", a.reg, 0), frame.compare("eq", b.reg, 0))
+        return frame.select(has_zero, FALSE, frame.op("xor", a.borrow, b.borrow))
+    if function is operator.add and a.borrow == b.borrow == FALSE:
+        return FALSE
+    exact = frame.op(_PLAIN[function], _as_wide_integer(frame, a), _as_wide_integer(frame, b))
+    return frame.compare("slt", exact, 0)
+
+
+def _require_no_borrow(frame: Frame, *numbers: Int) -> None:
+    for number in numbers:
+        if number.borrow != FALSE:
+            frame.fail_if(
+                number.borrow,
+                OverflowError,
+                "this u64 has gone below zero. Convert it with int() before subtracting.",
+            )
 
 
 def _pick(function: Operator, quotient: Value, remainder: Value) -> Value:
@@ -153,7 +180,7 @@ def _pick(function: Operator, quotient: Value, remainder: Value) -> Value:
 
 
 def _is_negative(frame: Frame, number: Int) -> Reg:
-    return FALSE if number.unsigned else frame.compare("slt", number.reg, 0)
+    return number.borrow if number.unsigned else frame.compare("slt", number.reg, 0)
 
 
 def _divide(frame: Frame, a: Int, b: Int, unsigned: bool) -> tuple[Int, Int]:
@@ -212,6 +239,7 @@ def _shift(frame: Frame, function: Operator, a: Int, count: Int) -> Int:
         frame.fail_if(lost, OverflowError, str(TOO_WIDE))
         return _bounded(frame.op("shl", a.reg, steps), corners, a.unsigned)
     if a.unsigned:
+        _require_no_borrow(frame, a)
         return _bounded(
             frame.select(beyond, integer(0), frame.op("lshr", a.reg, steps)), corners, True
         )
@@ -264,7 +292,10 @@ def compare(frame: Frame, name: str, left: Value, right: Value) -> Reg:
     if not (isinstance(a, Real) or isinstance(b, Real)):
         a, b = whole(frame, left), whole(frame, right)
         sign = "u" if _unsigned(frame, a, b) else "s"
-        return frame.compare(name if name in ("eq", "ne") else sign + name, a.reg, b.reg)
+        regs = [a.reg, b.reg]
+        if not a.borrow == b.borrow == FALSE:
+            sign, regs = "s", [_as_wide_integer(frame, a), _as_wide_integer(frame, b)]
+        return frame.compare(name if name in ("eq", "ne") else sign + name, *regs)
     x, y = frame.as_real(left), frame.as_real(right)
     rounded = frame.compare("une" if name == "ne" else f"o{name}", x, y)
     if all(_fits_a_float(each) for each in (a, b) if isinstance(each, Int)):
@@ -277,7 +308,11 @@ def compare(frame: Frame, name: str, left: Value, right: Value) -> Reg:
 
 def _as_wide_integer(frame: Frame, number: Value) -> Reg:
     if isinstance(number, Int):
-        return frame.cast("zext" if number.unsigned else "sext", number.reg, "i128")
+        signed = frame.cast("sext", number.reg, "i128")
+        if not number.unsigned:
+            return signed
+        wide = frame.cast("zext", number.reg, "i128")
+        return frame.select(number.borrow, frame.op("sub", wide, 1 << 64), wide)
     quarter = frame.op("fmul", frame.as_real(number), real(0.25))
     is_large = frame.compare("oge", intrinsic(frame, "fabs", quarter), real(2.0**60))
     small, large = (
@@ -293,11 +328,13 @@ def to_integer(frame: Frame, function: Operator, value: Value, rounding: str) ->
         number = whole(frame, value)
         if number.unsigned and function is int:
             frame.fail_if(
-                frame.compare("slt", number.reg, 0),
+                frame.op("xor", frame.compare("slt", number.reg, 0), number.borrow),
                 OverflowError,
                 "int() of this u64 does not fit a signed 64-bit integer.",
             )
-            return Int(number.reg, 0, min(number.high, HIGHEST))
+            return Int(
+                number.reg, 0 if number.borrow == FALSE else LOWEST, min(number.high, HIGHEST)
+            )
         return number
     rounded = intrinsic(frame, rounding, value.reg)
     outside = frame.op(

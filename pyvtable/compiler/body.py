@@ -73,15 +73,19 @@ def lower(
     signature: Signature,
     hints: tuple[Ref | None, ...],
     symbol: str,
-) -> tuple[str, bool]:
-    """The text of `i1 failed(ptr result, raw arguments...)`, and whether it may run for long."""
+) -> str:
+    """The text of `i1 failed(ptr result, ptr fuel, raw arguments...)`."""
     shapes: Shapes = {}
+    descends = False
     while True:
         body = _Body(unit, function, signature, shapes)
         header = body.receive(hints, symbol)
+        if descends:
+            body.frame.descend()
         body.lower_blocks()
-        if body.is_settled:
-            return body.frame.text(header), body.frame.loops
+        if body.is_settled and descends >= body.frame.descends:
+            return body.frame.text(header)
+        descends |= body.frame.descends
 
 
 class _Body:
@@ -89,14 +93,16 @@ class _Body:
         self, unit: "Unit", function: FunctionType, signature: Signature, shapes: Shapes
     ) -> None:
         self.flow, self.signature, self.shapes = flow_of(function), signature, shapes
-        self.frame = Frame(unit, Location(function, function.__code__.co_firstlineno))
+        self.frame = Frame(
+            unit, Location(function, function.__code__.co_firstlineno), Reg("ptr", "%fuel")
+        )
         self.arguments: list[Value] = []
         self.arrivals: dict[int, list[tuple[str, Variables]]] = {}
         self.meetings: dict[int, Meeting] = {}
         self.is_settled = True
 
     def receive(self, hints: tuple[Ref | None, ...], symbol: str) -> str:
-        frame, spelled = self.frame, ["ptr noalias %result"]
+        frame, spelled = self.frame, ["ptr noalias %result", "ptr noalias %fuel"]
         for kind, hint in zip(self.signature.parameters, hints, strict=True):
             raws = [
                 Reg(type, f"%a{len(spelled) + i}") for i, type in enumerate(marshal.raw_types(kind))
@@ -143,7 +149,6 @@ class _Body:
             self.arrivals.setdefault(target, []).append((edge, variables))
             frame.jump(edge)
             return
-        frame.loops = True
         if meeting.outer == meeting.label:
             frame.spend(1)
         changed = {
@@ -373,8 +378,13 @@ class _Body:
                 return self._call(node)
             case "getiter":
                 items, state = loops.counted(frame, read(node.value)), frame.reserve(16)
+                if items.is_one_shot and not node.value.name.startswith("$"):
+                    frame.refuse(
+                        "an iterator in a variable does not compile. Make it in the "
+                        "`for` statement."
+                    )
                 frame.store(integer(0), state)
-                return Cursor(items.count, items.item, items.sites, items.finish, state)
+                return Cursor(items.count, items.item, items.sites, items.finish, state=state)
             case "iternext" if isinstance(cursor := read(node.value), Cursor):
                 return Step(cursor)
             case "pair_first" | "pair_second":

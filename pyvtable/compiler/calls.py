@@ -95,16 +95,13 @@ def run_compiled(
         if frame.statement is not None:
             error.add_note(f"  called from {frame.location}")
         raise
-    if body.loops is None:  # it is still being lowered, so this is recursion
-        frame.check_depth()
-        frame.loops = True
+    frame.descends |= not body.is_lowered
     out = frame.reserve(signature.result.size + 8, signature.result.align)
     frame.leave_if(
-        frame.call("i1", f"@{body.symbol}", [out, *(reg for regs in raws for reg in regs)])
+        frame.call(
+            "i1", f"@{body.symbol}", [out, frame.fuel, *(reg for regs in raws for reg in regs)]
+        )
     )
-    if body.loops and frame.is_in_loop:
-        frame.spend(FUEL_FOR_A_CALL)
-    frame.loops |= bool(body.loops)
     return marshal.load_raw(frame, signature.result, out)
 
 
@@ -114,13 +111,10 @@ def run_native(
     address: Reg,
     signature: Signature,
     arguments: Mapping[str, Value],
-    may_recurse: bool = True,
 ) -> list[Reg]:
     """The raw result of C code that we cannot see into. It may call Python, which may raise."""
     raws = lower_arguments(frame, name, signature.parameters, arguments)
-    frame.unit.calls_unknown_code = frame.loops = True
-    if may_recurse:
-        frame.check_depth()
+    frame.unit.calls_unknown_code = frame.descends = True
     before = frame.counter("pv_failures")
     result = Convention(signature).call(frame, address, raws)
     with frame.when(frame.compare("ne", frame.counter("pv_failures"), before), rarely=True):

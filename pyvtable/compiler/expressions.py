@@ -380,8 +380,12 @@ def _identical(frame: Frame, left: Value, right: Value) -> Value:
 def _contains(frame: Frame, container: Value, item: Value) -> Value:
     constant = container.value if isinstance(container, Static) else None
     group = concrete(Static(tuple(constant)) if isinstance(constant, frozenset) else container)
+    if isinstance(group, Counted) and group.contains is not None:
+        return Flag(group.contains(item))
     if not isinstance(group, Group):
-        frame.refuse(f"`in` compiles for a tuple, not {container}. Use a loop or two comparisons.")
+        frame.refuse(
+            f"`in` compiles for a tuple or a range, not {container}. Use a loop or two comparisons."
+        )
     found = FALSE
     for candidate in group.items:
         found = frame.op("or", found, as_flag(frame, binary(frame, operator.eq, item, candidate)))
@@ -458,7 +462,10 @@ def _call_function(
         try:
             inspect.signature(handler).bind(frame, *arguments, **named)
         except TypeError as error:
-            frame.refuse(f"{name_of(function)}() does not compile with these arguments: {error}.")
+            frame.refuse(
+                f"{name_of(function)}() compiles only in its simplest form ({error}). Do the "
+                "rest in steps."
+            )
         return handler(frame, *arguments, **named)
     if _is_deferrable(function):
         return _defer(function, arguments, named)

@@ -53,7 +53,7 @@ def _box(value: Value, words: Iterator[bytes]) -> Any:
         case Flag():
             return bool(take("B") & 1)
         case Int():
-            return take("Q" if value.unsigned else "q")
+            return take("Q" if value.unsigned else "q") - ((take("B") & 1) << 64)
         case Real():
             return take("d")
         case Text():

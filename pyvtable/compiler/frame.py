@@ -47,18 +47,19 @@ class Raised(Exception):
 
 
 class Frame(Builder):
-    def __init__(self, unit: "Unit", location: Location) -> None:
+    def __init__(self, unit: "Unit", location: Location, fuel: Reg | None = None) -> None:
         super().__init__(unit.declarations)
         self.unit, self.location = unit, location
         self.variables: dict[str, Value] = {}
         self.first_argument: Value | None = None  # for super()
         self.statement: Hashable = None
         self.failed = self.label()  # where to go once an exception has been reported
-        self.loops = False  # it may run for long
+        self.descends = False  # it makes calls that may lead back to it
         self.is_in_loop = False
         self.displaced_arrays: set[Span] = set()  # those that an assignment may have replaced
+        self.read_copies: frozenset[Hashable] = frozenset()  # of views that were then read through
         self._locals_made = 0
-        self._fuel = self.reserve(8, initial=integer(FUEL))
+        self.fuel = fuel or self.reserve(8, initial=integer(FUEL))
 
     def begin(self, statement: Hashable, line: int) -> None:
         self.statement, self._locals_made = statement, 0
@@ -113,18 +114,18 @@ class Frame(Builder):
         return self.assign("i64", f"load atomic i64, ptr @{name} unordered, align 8")
 
     def spend(self, iterations: Reg | int) -> None:
-        fuel = self.op("sub", self.load("i64", self._fuel), iterations)
-        self.store(fuel, self._fuel)
+        fuel = self.op("sub", self.load("i64", self.fuel), iterations)
+        self.store(fuel, self.fuel)
         with self.when(self.compare("slt", fuel, 0), rarely=True):
-            self.store(integer(FUEL), self._fuel)
+            self.store(integer(FUEL), self.fuel)
             self.leave_if(self.ask("pv_poll"))
 
-    def check_depth(self) -> None:
-        floor = self.external("i64", "pv_stack_floor", [], "memory(none) willreturn speculatable")
-        here = self.external("ptr", "llvm.frameaddress.p0", [integer(0, "i32")])
-        room = self.op("sub", self.cast("ptrtoint", here, "i64"), floor)
-        too_deep = self.compare("ult", room, lib.PV_STACK_MARGIN)
-        self.fail_if(too_deep, RecursionError, "maximum recursion depth exceeded in compiled code")
+    def descend(self) -> None:
+        """Opens a function that may recurse, without end or for a very long time."""
+        verdict = self.external("i32", "pv_descend", [], "memory(inaccessiblemem: readwrite)")
+        with self.when(self.compare("ne", verdict, lib.PV_GO_ON), rarely=True):
+            self.leave_if(self.compare("eq", verdict, lib.PV_STOPPED))
+            self.fail_if(TRUE, RecursionError, "maximum recursion depth exceeded in compiled code")
 
     # Values.
 
@@ -182,7 +183,10 @@ class Frame(Builder):
             return real(float(value.value))
         if isinstance(value, Int | Flag):
             number = self.as_int(value)
-            return self.cast("uitofp" if number.unsigned else "sitofp", number.reg, "double")
+            signed = self.cast("sitofp", number.reg, "double")
+            if not number.unsigned:
+                return signed
+            return self.select(number.borrow, signed, self.cast("uitofp", number.reg, "double"))
         if not isinstance(value, Real):
             self.refuse(f"expected a number, got {value}.")
         return value.reg

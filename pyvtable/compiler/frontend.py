@@ -8,7 +8,7 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from numba.core import compiler, errors, ir
+from numba.core import bytecode, errors, interpreter, ir, postproc
 
 from pyvtable.errors import CompileError
 from pyvtable.functions.declarations import name_of
@@ -75,16 +75,28 @@ def forget(function: FunctionType) -> None:
     _flows.pop(function, None)
 
 
+class _Interpreter(interpreter.Interpreter):  # type: ignore[misc]
+    def _remove_unused_temporaries(self) -> None:
+        """Numba's own also removes some that are used, as in `if (y := x) > 3`."""
+
+
 def _translate(function: FunctionType) -> Any:
     line = function.__code__.co_firstlineno
     for instruction in dis.get_instructions(function):
         line = (instruction.positions and instruction.positions.lineno) or line
+        if instruction.opname == "RAISE_VARARGS" and instruction.arg == 2:
+            raise Location(function, line).error(
+                "`raise ... from` does not compile. Leave out `from`."
+            )
         if instruction.opname in _UNSUPPORTED:
             raise Location(function, line).error(_UNSUPPORTED[instruction.opname])
     code = _without_super_opcode(function.__code__)
     readable = FunctionType(code, function.__globals__, closure=function.__closure__)
     try:
-        return compiler.run_frontend(readable, emit_dels=True)
+        identity = bytecode.FunctionIdentity.from_function(readable)
+        program = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        postproc.PostProcessor(program).run(emit_dels=True)
+        return program
     except (errors.NumbaError, errors.UnsupportedBytecodeError, ValueError) as error:
         text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip()
         found = re.search(r"line (\d+)|\((\d+)[:)]", text)

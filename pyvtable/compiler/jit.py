@@ -15,7 +15,7 @@ _NO_GATHER = ",+prefer-no-gather,+prefer-no-scatter"
 
 _RUNTIME = (
     "pv_failures pv_barring_guards pv_guard_failed_since pv_guard_fail pv_guard_admits "
-    "pv_stack_floor pv_poll"
+    "pv_descend pv_poll"
 )
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pyvtable.compiler import calls, entries, marshal
 from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.emit import NULL, Builder, Reg, integer, pointer
+from pyvtable.compiler.frame import FUEL
 from pyvtable.compiler.unit import Unit, new_symbol
 from pyvtable.compiler.values import Ref, Value
 from pyvtable.core import ffi
@@ -96,6 +97,7 @@ class _Loop:
         frame.jump(top)
         frame.start(top)
         index = frame.load("i64", counter)
+        frame.store(integer(FUEL), frame.fuel)  # so that short loops in the body fold away
         arguments = self._arguments(index)
         self._check_slots(arguments)
         arguments = [self._in_a_register(each) for each in arguments]

@@ -42,7 +42,9 @@ def counted(frame: Frame, value: Value) -> Counted:
             return structs.read_at(frame, array, array.target, address)
 
         return Counted(Int(array.length, 0), element, array.sites)
-    if not isinstance(known, Group) or not known.items:
+    if known == Group(()):
+        return make_range(frame, Static(0))
+    if not isinstance(known, Group):
         frame.refuse(f"cannot walk or index {value}. Use a range, an Array or a tuple.")
     items = known.items
 
@@ -98,7 +100,17 @@ def make_range(
             frame.external("void", "llvm.assume", [frame.compare("sge", number, start.reg)])
         return Int(number, lowest, highest)
 
-    return Counted(Int(count, 0, min(highest - min(lowest, stop.low), HIGHEST)), item)
+    def contains(value: Value) -> Reg:
+        distance = frame.op("sub", whole(frame, value, " to look for in a range").reg, start.reg)
+        distance = frame.select(rising, distance, frame.op("sub", integer(0), distance))
+        is_on_step = frame.compare("eq", frame.op("urem", distance, stride), 0)
+        return frame.op(
+            "and", is_on_step, frame.compare("ult", frame.op("udiv", distance, stride), count)
+        )
+
+    return Counted(
+        Int(count, 0, min(highest - min(lowest, stop.low), HIGHEST)), item, contains=contains
+    )
 
 
 def make_enumerate(frame: Frame, iterable: Value, start: Value | None = None) -> Counted:
@@ -107,7 +119,7 @@ def make_enumerate(frame: Frame, iterable: Value, start: Value | None = None) ->
     def item(index: Reg) -> Value:
         return Group((Int(frame.op("add", first.reg, index), first.low), inner.item(index)))
 
-    return replace(inner, item=item)
+    return replace(inner, item=item, is_one_shot=True, contains=None)
 
 
 def make_zip(frame: Frame, first: Value, /, *others: Value, strict: Value | None = None) -> Counted:
@@ -128,10 +140,12 @@ def make_zip(frame: Frame, first: Value, /, *others: Value, strict: Value | None
     def item(index: Reg) -> Value:
         return Group(tuple(part.item(index) for part in parts))
 
-    return Counted(Int(count, 0), item, sites_of(*parts), finish)
+    return Counted(Int(count, 0), item, sites_of(*parts), finish, is_one_shot=True)
 
 
 def make_reversed(frame: Frame, sequence: Value, /) -> Counted:
     inner = counted(frame, sequence)
     last = frame.op("sub", inner.count.reg, 1)
-    return replace(inner, item=lambda index: inner.item(frame.op("sub", last, index)))
+    return replace(
+        inner, item=lambda index: inner.item(frame.op("sub", last, index)), is_one_shot=True
+    )

@@ -115,7 +115,7 @@ def from_raw(frame: Frame, kind: NativeType, raws: list[Reg], const: bool = Fals
         case NumberTuple():
             places = zip(kind.items, kind.offsets, strict=True)
             return Group(tuple(load(frame, item, frame.offset(raw, at)) for item, at in places))
-    assert kind is CSTR
+    assert kind == CSTR
     return Text(raw)
 
 
@@ -185,9 +185,9 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Reg
             for item, at, part in zip(kind.items, kind.offsets, items, strict=True):
                 store_raw(frame, item, to_raw(frame, item, part, what), frame.offset(packed, at))
             return [packed]
-        case _, Text(address) if kind is CSTR:
+        case _, Text(address) if kind == CSTR:
             return [address]
-        case _, Static(str() | bytes() as text) if kind is CSTR:
+        case _, Static(str() | bytes() as text) if kind == CSTR:
             return [frame.text_constant(text)]
     return None
 

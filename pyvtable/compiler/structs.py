@@ -20,6 +20,7 @@ from pyvtable.compiler.values import (
     sites_of,
 )
 from pyvtable.errors import BAD_VALUE, CastError, suggestion
+from pyvtable.memory.overwrites import AMBIGUOUS
 from pyvtable.memory.raw import read
 from pyvtable.structs.array import InlineArray
 from pyvtable.structs.layout import MISSING, Field
@@ -69,6 +70,8 @@ def _initialise(
 
 def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Reg:
     if isinstance(value, Ref) and value.target is kind:
+        if value.copies & frame.read_copies:
+            frame.fail_if(frame.compare("ne", value.source, value.address), ValueError, AMBIGUOUS)
         return marshal.unsliced(frame, value, what).source
     if isinstance(kind, InlineArray) and isinstance(value, Span) and value.target == kind.element:
         if value in frame.displaced_arrays:
@@ -145,6 +148,7 @@ def _may_lie_in(inner: NativeType, outer: NativeType) -> bool:
 def field_of(frame: Frame, owner: Ref, name: str) -> tuple[NativeType, Reg] | None:
     """The type and address of a field, or of a Ptr's `value`."""
     kind = owner.target
+    frame.read_copies |= owner.copies
     if not isinstance(kind, StructType):
         if name != "value":
             frame.refuse(f"{owner} has no attribute {name!r}. Use `.value`.")

@@ -33,7 +33,7 @@ def new_symbol(prefix: str) -> str:
 @dataclass
 class Body:
     symbol: str
-    loops: bool | None = None  # None while it is being lowered
+    is_lowered: bool = False
 
 
 class Unit:
@@ -56,13 +56,12 @@ class Unit:
         if key not in self._bodies:
             found = self._bodies[key] = Body(new_symbol("body"))
             try:
-                text, found.loops = body.lower(
-                    self, definition.body, signature, hints, found.symbol
-                )
+                text = body.lower(self, definition.body, signature, hints, found.symbol)
             except CompileError:
                 frontend.forget(definition.body)
                 raise
             self.definitions.append(text)
+            found.is_lowered = True
         return self._bodies[key]
 
     def call(self, frame: Frame, function: object, arguments: Sequence[Value]) -> Value:

@@ -57,6 +57,7 @@ class Int(Value):
     low: int = LOWEST
     high: int = HIGHEST
     unsigned: bool = False
+    borrow: Reg = FALSE  # a subtraction has taken this u64 below zero
 
     def __str__(self) -> str:
         return "a u64" if self.unsigned else "an integer"
@@ -166,6 +167,8 @@ class Counted(Value):
     item: Callable[[Reg], Value]
     sites: Sites = frozenset()
     finish: Callable[[], None] = lambda: None  # emits what happens when it runs out
+    is_one_shot: bool = False  # in Python, a second loop would go on where the first stopped
+    contains: Callable[[Value], Reg] | None = None
 
     def __eq__(self, other: object) -> bool:
         return self is other

@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, overload
 
 from pyvtable.core import address_of
 from pyvtable.delegates.firing import make_fire
-from pyvtable.delegates.listeners import Listener, owner_key, target_key
+from pyvtable.delegates.listeners import Listener, owner_key
 from pyvtable.delegates.roster import Roster
 from pyvtable.errors import BAD_VALUE, SignatureError, UnboundError, located
+from pyvtable.functions.callbacks import identity
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Closure, Footprint, Function
-from pyvtable.functions.pointer import RELEASED, FunctionPointer, Typed, class_for
+from pyvtable.functions.pointer import FunctionPointer, Typed, class_for
 from pyvtable.functions.signature import Signature
 from pyvtable.types.opaque import VOID_POINTER
 
@@ -66,7 +67,6 @@ class _Base(Typed, Generic[P, R]):
         self._entrances: weakref.WeakValueDictionary[int | None, _Entrance] = (
             weakref.WeakValueDictionary()
         )
-        self._pointers: weakref.WeakValueDictionary[int | None, Any] = weakref.WeakValueDictionary()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Fires it. The first call gives this signature's class a faster method for the rest."""
@@ -78,12 +78,10 @@ class _Base(Typed, Generic[P, R]):
         return result
 
     def _pointer_at(self, position: int | None) -> Any:
-        pointer = self._pointers.get(position)
-        if pointer is None or pointer._function is RELEASED:
-            entrance = self._entrances.get(position) or _Entrance(self, position)
-            pointer = class_for(FunctionPointer, entrance.signature)._holding(entrance)
-            self._entrances[position], self._pointers[position] = entrance, pointer
-        return pointer
+        entrance = self._entrances.get(position) or self._entrances.setdefault(
+            position, _Entrance(self, position)
+        )
+        return class_for(FunctionPointer, entrance.signature)._holding(entrance, is_stand_in=True)
 
     @property
     def pointer(self) -> FunctionPointer[P, R]:
@@ -195,7 +193,11 @@ class MulticastDelegate(_Base[P, None]):
     _is_multicast = True
 
     def __class_getitem__(cls, parameters: Any) -> Any:
-        is_whole = isinstance(parameters, tuple) and parameters[1:] == (None,)
+        is_whole = isinstance(parameters, tuple) and isinstance(parameters[0], list)
+        if is_whole and parameters[1:] != (None,):
+            raise SignatureError(
+                "a MulticastDelegate has no result. Write MulticastDelegate[[...]]."
+            )
         return super().__class_getitem__(parameters if is_whole else (parameters, None))
 
     def __init__(self) -> None:
@@ -216,10 +218,10 @@ class MulticastDelegate(_Base[P, None]):
 
     def remove(self, target: object) -> None:
         """Removes the earliest listener with this target. Raises `ValueError` if there is none."""
-        identity = self._roster.find(target_key(target))
-        if identity is None:
+        found = self._roster.find(identity(target))
+        if found is None:
             raise ValueError(f"{name_of(target)} is not a listener. Pass what was passed to add().")
-        self._roster.remove(identity)
+        self._roster.remove(found)
 
     def remove_all(self, owner: object) -> None:
         """Removes every listener that is a method of `owner`, or is `owner` itself."""

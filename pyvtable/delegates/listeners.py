@@ -31,14 +31,7 @@ _identities = itertools.count(1, 2)
 
 
 def owner_key(owner: object) -> Hashable:
-    """Equal for two views of one struct."""
-    return ("at", owner._pv_place[0]) if isinstance(owner, View) else id(owner)
-
-
-def target_key(target: object) -> Hashable:
-    if isinstance(target, MethodType) and isinstance(target.__self__, View):
-        return owner_key(target.__self__), target.__func__.__name__
-    return identity(target)
+    return identity(owner) if isinstance(owner, View) else id(owner)
 
 
 def _owner_of_target(target: object) -> object:
@@ -56,7 +49,7 @@ class Listener:
         payload: Sequence[object],
         on_death: Callable[[int], None] | None,
     ) -> None:
-        self.identity, self.key = next(_identities), target_key(target)
+        self.identity, self.key = next(_identities), identity(target)
         self.name, self.target = name_of(target), None if on_death else target
         self.owner = owner_key(_owner_of_target(target))
         self.native = ffi.new(_LISTENER)
@@ -161,7 +154,7 @@ class Listener:
         if native is not None and not native.receiver:
             raise TypeError(f"{name} is native code with no object to follow. Bind it strongly.")
         if isinstance(owner, View):
-            return self._weak_struct_method(target.__func__, owner, on_death)
+            return self._weak_struct_method(getattr(target, "__func__", _call), owner, on_death)
         try:
             reference = weakref.ref(owner, on_death)
         except TypeError:

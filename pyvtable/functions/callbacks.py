@@ -11,7 +11,7 @@ from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Closure, Footprint, Function
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.block import Block
-from pyvtable.memory.loans import Loan
+from pyvtable.memory.loans import Loan, gift_key
 from pyvtable.memory.view import View, owner_of
 from pyvtable.memory.weaktable import WeakTable
 from pyvtable.types.base import VOID, NativeType
@@ -25,7 +25,6 @@ _callbacks = WeakTable()  # by hash: a key that held a signature would keep its 
 
 class Callback(Function):
     language = "Python"
-    hook: Function | None = None  # its closure's `on_error`
 
     @property
     def closure(self) -> Closure:
@@ -38,6 +37,7 @@ class Callback(Function):
         self.target, self.error = target, error
         handler = _make_handler(target, name, signature)
         closure = Closure(name, signature, "pv_gate_call", id(handler), error)
+        closure.kept.append(handler)
         super().__init__(name, signature, closure.address, closure, invoke=handler)
         self.register()
 
@@ -46,15 +46,17 @@ class Callback(Function):
         views = [(owner, not hasattr(self.target, "_pv_const"))] if isinstance(owner, View) else []
         return Footprint(views, runs_python=True)
 
-    def __del__(self) -> None:
-        self.keep = None  # the gate lets go of the handler before we do
-
 
 def identity(target: object) -> Hashable:
-    """Equal for two spellings of one callable: `obj.method` is a new object every time."""
-    if callable(target) and getattr(target, "__self__", None) is not None:
-        return id(target.__self__), getattr(target, "__func__", None) or target.__name__  # type: ignore[attr-defined]
-    return id(target)
+    """Equal for two spellings of one callable: `obj.method` and `array[0]` are new every time."""
+    if isinstance(target, View):
+        return gift_key(target)
+    owner = getattr(target, "__self__", None) if callable(target) else None
+    if owner is None:
+        return id(target)
+    is_const = isinstance(owner, View) and owner._pv_place[2]
+    function = getattr(target, "__func__", None) or getattr(target, "__name__", None)
+    return identity(owner) if isinstance(owner, View) else id(owner), function, is_const
 
 
 def callback_for(target: Callable[..., Any], signature: Signature, error: int) -> Callback:

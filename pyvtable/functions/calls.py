@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from pyvtable.codegen import Namespace, compile_function, indent
-from pyvtable.errors import BAD_VALUE, SignatureError, located
+from pyvtable.errors import BAD_VALUE, SignatureError, located, mismatch
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Declared, Function
 from pyvtable.functions.signature import Signature
@@ -19,6 +19,8 @@ from pyvtable.types.base import NativeType
 def lower(kind: NativeType, value: object, loan: Loan, where: str) -> tuple[Any, ...]:
     """One argument as raw values."""
     try:
+        if value is None and kind.must_be_given:
+            raise mismatch(kind.name, value, f"Annotate it `{kind.name} | None` if it may be NULL.")
         raw = kind.to_c(value, loan)
     except BAD_VALUE as error:
         located(error, where)

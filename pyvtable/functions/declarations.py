@@ -8,7 +8,7 @@ from typing import Any, Never, NoReturn, Self
 from pyvtable.errors import LayoutError, SignatureError, located
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.types.annotations import Scope, Unresolved, passed_type, peel
-from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.base import UNANNOTATED, VOID, NativeType
 
 EMPTY = inspect.Parameter.empty
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -58,7 +58,6 @@ def declared_signature(
     function: Callable[..., Any],
     scope: Scope,
     inferred: Sequence[NativeType | None] = (),
-    unannotated_result: NativeType = VOID,
 ) -> Signature:
     """The signature that the annotations spell. `inferred` stands in for any that are missing."""
     name, spelled = name_of(function), python_signature(function)
@@ -87,16 +86,19 @@ def declared_signature(
         else:
             raise SignatureError(f"{name}: annotate {parameter.name} with a type, such as i32.")
     if spelled.return_annotation is EMPTY:
-        return Signature(parameters, unannotated_result)
+        return Signature(parameters, UNANNOTATED)
     return Signature(parameters, read(spelled.return_annotation, "result"))
 
 
 def conform(
-    function: Callable[..., Any], wanted: Signature, scope: Scope | None = None, payload: int = 0
+    function: Callable[..., Any],
+    wanted: Signature,
+    scope: Scope | None = None,
+    payload: int | None = None,
 ) -> Signature:
     """`wanted`, made as const as `function` says that it is. Raises unless its annotations agree.
 
-    `payload` more arguments, of no declared type, follow the wanted ones.
+    A listener has `payload` more arguments after the wanted ones, and may drop its result.
     """
     check_synchronous(function)
     lenient = scope is None  # with no scope to go by, a name may be only for type checkers
@@ -115,14 +117,14 @@ def _conform(
     spelled: inspect.Signature,
     wanted: Signature,
     given_scope: Scope | None,
-    payload: int,
+    payload: int | None,
 ) -> Signature:
     scope = given_scope or scope_of(function, (*wanted.parameters, wanted.result))
     try:
-        spelled.bind(*wanted.parameters, *range(payload))
+        spelled.bind(*wanted.parameters, *range(payload or 0))
     except TypeError as error:
         raise misfit(
-            name_of(function), _spell(spelled, scope), wanted, f"It has {error}."
+            name_of(function), _spell(spelled, scope), wanted, f"Calling it fails: {error}."
         ) from None
 
     def agree(annotation: object, kind: NativeType, is_result: bool) -> NativeType:
@@ -138,6 +140,8 @@ def _conform(
     parameters = [
         agree(a, kind, False) for a, kind in zip(annotations, wanted.parameters, strict=False)
     ]
+    if payload is not None and wanted.result == VOID:
+        return Signature(parameters, wanted.result)
     return Signature(parameters, agree(spelled.return_annotation, wanted.result, True))
 
 

@@ -108,6 +108,7 @@ class Closure:
         native.error, native.insistent = error, False
         native.on_error, native.slot_to_clear = ffi.NULL, -1
         native.handler = ffi.addressof(lib, handler)
+        self.kept: list[object] = []  # what its fields point to
         self.native, self.address = native, address_of(native.address)
 
     # The defaults outlast this module's globals, at exit.

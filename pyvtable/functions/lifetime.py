@@ -7,15 +7,11 @@ from pyvtable.core import address_of, ffi, lib, take_failures
 from pyvtable.errors import describe, raise_failures
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.pointer import Handle
-from pyvtable.memory.loans import add_gift, end_tenancy, gift_key, gifts, give_view, given_view
+from pyvtable.memory.loans import add_gift, end_tenancy, gifts, give_view, given_view, giving
 from pyvtable.memory.view import View, lend, owner_of
 from pyvtable.types.opaque import CHAR, copy_of_bytes, encode, view_of_anything
 
 T = TypeVar("T")
-
-
-def _key(thing: object) -> Any:
-    return gift_key(thing) if isinstance(thing, View) else identity(thing)
 
 
 def give(thing: T) -> T:
@@ -33,7 +29,7 @@ def give(thing: T) -> T:
             is_text = isinstance(thing, str | bytes)
             view = copy_of_bytes(encode(thing), CHAR) if is_text else view_of_anything(thing)  # type: ignore[arg-type]
         lend(view, write=False)
-        add_gift(_key(thing), thing, owner_of(view))
+        add_gift(identity(thing), thing, owner_of(view))
     return thing
 
 
@@ -43,25 +39,32 @@ def release(thing: object) -> None:
     A function that went to C twice needs two releases. A `FunctionPointer` needs one.
     """
     if isinstance(thing, Handle):
+        target = thing._function.target
+        is_stand_in = thing._is_stand_in and id(thing) not in gifts and identity(target) in gifts
         thing._release()
-        return
-    key = _key(thing)
-    gift = gifts.get(key)
-    if gift is None:
-        raise ReferenceError(
-            f"cannot release {describe(thing)}: C does not hold it. It was released already, or "
-            "only lent for a call."
-        )
-    if not gift.count:
-        next(reversed(gift.pointers.values()))._release()
-        return
-    gift.count -= 1
-    if not gift.count:
+        if not is_stand_in:
+            return
+        thing = target
+    with giving:
+        gift = gifts.get(key := identity(thing))
+        if gift is None:
+            raise ReferenceError(
+                f"cannot release {describe(thing)}: C does not hold it. It was released already, "
+                "or only lent for a call."
+            )
+        kept = gift.kept, thing  # their finalizers run outside the lock
+        if not gift.count:
+            next(reversed(gift.pointers.values()))._release()
+            return
+        gift.count -= 1
+        if gift.count:
+            return
+        gift.kept = {}
         if not gift.pointers:
             del gifts[key]
-        gift.kept = {}
-        if isinstance(thing, View):
-            end_tenancy(thing)
+    if isinstance(thing, View):
+        end_tenancy(thing)
+    del kept
 
 
 _open_guards: set[Any] = set()  # C points to these, even if nobody ends the block

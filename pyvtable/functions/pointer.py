@@ -16,11 +16,11 @@ from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.memory.block import Block
 from pyvtable.memory.holds import keeper_at
-from pyvtable.memory.loans import Loan, add_gift, gift_for, gifts
+from pyvtable.memory.loans import Loan, add_gift, gift_for, gifts, giving
 from pyvtable.memory.raw import WORDS
 from pyvtable.memory.view import View
 from pyvtable.memory.weaktable import WeakTable
-from pyvtable.types.annotations import Scope, Unresolved, generic_types, passed_type
+from pyvtable.types.annotations import NoScope, Scope, Unresolved, generic_types, passed_type
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import VOID_POINTER, for_ctypes
 from pyvtable.types.pointers import Word
@@ -44,40 +44,61 @@ RELEASED = _absent(ReferenceError, "was released. Make a new one.")
 class Handle:
     """One holder of a function. Once its address has gone to C, it lives until its release."""
 
-    __slots__ = ("__weakref__", "_function")
+    __slots__ = ("__weakref__", "_function", "_hash", "_is_stand_in", "_was_only_looked_at")
     _function: Function
 
     @classmethod
-    def _holding(cls, function: Function) -> Self:
+    def _holding(cls, function: Function, is_stand_in: bool = False) -> Self:
         handle = object.__new__(cls)
-        handle._function = function
+        handle._hold(function, is_stand_in)
         return handle
+
+    def _hold(self, function: Function, is_stand_in: bool = False) -> None:
+        self._function, self._is_stand_in, self._hash = function, is_stand_in, function.address
 
     def _live(self) -> Function:
         if self._function is RELEASED:
             RELEASED.invoke()
         return self._function
 
+    def _stand_ins_in_c(self) -> list["Handle"]:
+        """A pointer that is read from a field or a delegate is a new object each time. Looking at
+        the addresses of many such is no more than passing one of them to C."""
+        gift = gifts.get(identity(self._function.target)) if self._is_stand_in else None
+        holders = list(gift.pointers.values()) if gift else []
+        return [each for each in holders if each._is_stand_in and each._function is self._function]
+
     def _hand_over(self) -> None:
-        if self._function.keep is not None and id(self) not in gifts:
-            gift_for(id(self), self)
-            target = self._function.target
-            if target is not None:  # so that releasing the function finds this pointer
-                gift_for(identity(target), target).pointers[id(self)] = self
+        target, self._was_only_looked_at = self._function.target, False
+        with giving:
+            for other in self._stand_ins_in_c():
+                if other._was_only_looked_at:
+                    other._withdraw()
+            if self._function.keep is not None and id(self) not in gifts:
+                gift_for(id(self), self)
+                if target is not None:  # so that releasing the function finds this pointer
+                    gift_for(identity(target), target).pointers[id(self)] = self
 
     def _release(self) -> None:
-        function, self._function = self._function, RELEASED
-        if gifts.pop(id(self), None) is not None and function.target is not None:
-            key = identity(function.target)
-            del gifts[key].pointers[id(self)]
-            if not gifts[key].pointers and not gifts[key].count:
-                del gifts[key]
+        self._withdraw()
+        self._function = RELEASED
+
+    def _withdraw(self) -> None:
+        function = self._function
+        with giving:
+            if gifts.pop(id(self), None) is not None and function.target is not None:
+                key = identity(function.target)
+                del gifts[key].pointers[id(self)]
+                if not gifts[key].pointers and not gifts[key].count:
+                    del gifts[key]
 
     @property
     def address(self) -> int:
         """The address, for C or another tool. It stays valid until this pointer is released."""
         function = self._live()
-        self._hand_over()
+        if not self._stand_ins_in_c():
+            self._hand_over()
+            self._was_only_looked_at = True
         return function.address
 
     @property
@@ -93,7 +114,7 @@ class Handle:
         return self._function.address == other._function.address
 
     def __hash__(self) -> int:
-        return hash(self._live().address)
+        return hash(self._hash)
 
     def __enter__(self) -> Self:
         return self
@@ -122,7 +143,7 @@ class NonGenericFunctionPointer(Handle):
     __slots__ = ()
 
     def __init__(self) -> None:
-        self._function = NULL
+        self._hold(NULL)
 
     @classmethod
     def _pv_native_type(cls, scope: Scope | None) -> NativeType:
@@ -159,6 +180,7 @@ class Typed:
     __slots__ = ()
     _spelled: ClassVar[tuple[Any, ...]]
     _known: ClassVar[Signature | None] = None
+    _scope: ClassVar[Scope | None] = None
 
     def __class_getitem__(cls, spelled: Any) -> Any:
         """The subclass for one signature. Forward references wait until it is used."""
@@ -167,16 +189,17 @@ class Typed:
         if spelled[0] is ... or isinstance(spelled[0], ParamSpec):  # only a type checker's business
             return cls
         try:
-            return class_for(cls, signature_from(spelled, None))
+            return class_for(cls, signature_from(spelled, NoScope({})))
         except Unresolved:
-            return type(cls.__name__, (cls,), {"__slots__": (), "_spelled": spelled})
+            members = {"__slots__": (), "_spelled": spelled, "_scope": Scope.of_caller()}
+            return type(cls.__name__, (cls,), members)
 
     @classmethod
     def _signature(cls, scope: Scope | None = None) -> Signature:
         if not hasattr(cls, "_spelled"):
             raise LayoutError(f"name its signature, as in {cls.__name__}[[i32, f64], ...].")
         if cls._known is None:
-            cls._known = signature_from(cls._spelled, scope)
+            cls._known, cls._scope = signature_from(cls._spelled, scope or cls._scope), None
         return cls._known
 
 
@@ -190,7 +213,7 @@ class FunctionPointer(Handle, Typed, Generic[P, R]):
     __slots__ = ()
 
     def __init__(self, function: Callable[P, R] | None = None, *, error: R | None = None) -> None:
-        self._function = resolve(function, self._signature(), error)
+        self._hold(resolve(function, self._signature(), error))
 
     @classmethod
     def _pv_native_type(cls, scope: Scope | None) -> NativeType:
@@ -348,7 +371,7 @@ class CodePointer(Word):
         return self._handle(keeper if isinstance(keeper, Function) else NULL)
 
     def _handle(self, function: Function) -> Handle | None:
-        return None if self.optional and function is NULL else self.handle._holding(function)
+        return None if self.optional and function is NULL else self.handle._holding(function, True)
 
     def show(self, parent: View, address: int) -> str:
         return repr(self.load(parent, address)) if WORDS[address] else "None"

@@ -280,7 +280,7 @@ def _same(kind: NativeType, declared: Node) -> bool:
     return (
         _same(kind.target, node.type)
         if isinstance(kind, Pointer)
-        else kind is CSTR and target.number("byte_size") == 1
+        else kind == CSTR and target.number("byte_size") == 1
     )
 
 

@@ -157,8 +157,8 @@ class _Writer:
                 return self.function(
                     kind.signature or Signature((), VOID), f"(*{qualifier}{inner})"
                 )
-        if kind is CSTR or kind == VOID:
-            return f"const char *{qualifier}{inner}" if kind is CSTR else f"void {inner}"
+        if kind in (CSTR, VOID):
+            return f"const char *{qualifier}{inner}" if kind == CSTR else f"void {inner}"
         raise LayoutError(f"{kind.name} has no name in C. Use a Struct.")
 
     def function(self, signature: Signature, inner: str, source: Any = None) -> str:

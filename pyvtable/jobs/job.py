@@ -18,10 +18,8 @@ from pyvtable.jobs.arguments import infer_type
 from pyvtable.jobs.handle import JobHandle, progress_bar, tasks_of
 from pyvtable.jobs.plan import Plan
 from pyvtable.jobs.task import Task
-from pyvtable.memory.loans import Loan
 from pyvtable.structs.array import Array
 from pyvtable.types.annotations import Scope
-from pyvtable.types.base import Void
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
@@ -83,16 +81,6 @@ class Job(Generic[R]):
         )
 
 
-class _Unannotated(Void):
-    """The result of a Python function that declares none, where a value would be lost."""
-
-    name = "nothing"
-
-    def to_c(self, value: Any, loan: Loan) -> None:
-        if value is not None:
-            raise mismatch("None", value, "To collect results, annotate their type, as `-> i32`.")
-
-
 def _bind(
     target: Any, arguments: Sequence[object]
 ) -> tuple[Function, Sequence[str], Sequence[object]]:
@@ -124,9 +112,6 @@ def _python_function(
     values = [*arguments, *(each.default for each in parameters[len(arguments) :])]
     inferred = [infer_type(value) for value in values]
     scope = scope_of(target, [kind for kind in inferred if kind is not None], Scope.of_caller())
-    signature = declared_signature(target, scope, inferred, _UNANNOTATED)
+    signature = declared_signature(target, scope, inferred)
     function = callback_for(target, signature, signature.result.error_value(None))
     return function, [each.name for each in parameters], defaults
-
-
-_UNANNOTATED = _Unannotated()

@@ -44,14 +44,14 @@ class Ledger:
         return self._claims
 
     def _file(self, task: Task) -> None:
-        for start, end, writes, _ in task.claims:
+        for start, end, writes, *_ in task.claims:
             self._claims.add(task, start, end, writes)
 
     def enter(self, task: Task, after: Sequence[Task], is_opaque: bool, is_nested: bool) -> None:
         """Hands a task to the pool, behind all that it conflicts with."""
         with self.lock:
             earlier = dict.fromkeys(after, True) if after else {}
-            for start, end, writes, _ in task.claims if self.claims.starts else ():
+            for start, end, writes, *_ in task.claims if self.claims.starts else ():
                 for other, is_vital in self.claims.conflicts(start, end, writes).items():
                     earlier[other] = is_vital or earlier.get(other, False)
             if not is_nested and (is_opaque or self._barrier):
@@ -117,7 +117,7 @@ class Ledger:
         if failure is None or failure.is_raised or task.is_the_callers:
             self.drop_claims(task)
             return unneeded
-        for start, end, _, _ in task.claims:
+        for start, end, *_ in task.claims:
             self.claims.remove(task, start, end, as_writer=False)
         written = [claim for claim in task.claims if claim.writes]
         on_death = functools.partial(self._note_death, task)
@@ -131,7 +131,7 @@ class Ledger:
     def drop_claims(self, task: Task) -> None:
         if task is self._lone:
             self._lone, task.claims = None, ()
-        for start, end, _, _ in task.claims:
+        for start, end, *_ in task.claims:
             self.claims.remove(task, start, end, as_writer=True)
         task.claims = ()
         self.failed.pop(task, None)
@@ -148,6 +148,11 @@ class Ledger:
                 self.claims.remove(task, claim.start, claim.end, as_writer=True)
         if all(owner() is None for owner in owners):
             self.drop_claims(task)
+
+    @property
+    def may_change_pointers(self) -> bool:
+        """Whether Python code is still to run, which alone can store a pointer that we follow."""
+        return self._barrier is not None
 
     @property
     def has_news(self) -> bool:

@@ -30,6 +30,7 @@ class Claim(NamedTuple):
     end: int
     writes: bool
     view: Any
+    first_index: int | None = None  # if it is walked, its first element's place in the job
 
 
 class Part:
@@ -128,9 +129,14 @@ class Plan:
         self.parts = [Part(function, names, each, self.loan) for each in variants]
         self.count, self.element = sum(part.count for part in self.parts), _result_element(function)
         self.uses = [use for part in self.parts for use in part.uses]
-        by_access = sorted(self.uses, key=lambda use: use.writes)
-        spans = ((span_of(use.view), use) for use in by_access)
-        self.claims = tuple(Claim(s.start, s.stop, use.writes, use.view) for s, use in spans if s)
+        firsts = itertools.accumulate((part.count for part in self.parts), initial=0)
+        claims = [
+            Claim(span.start, span.stop, use.writes, use.view, first if use.walks else None)
+            for part, first in zip(self.parts, firsts, strict=False)
+            for use in part.uses
+            if (span := span_of(use.view))
+        ]
+        self.claims = tuple(sorted(claims, key=lambda claim: claim.writes))
         self.movable = [use.view for use in self.uses if use.view._pv_place[1].spans is not None]
         self._places = [
             (each, each._pv_place)
@@ -228,7 +234,7 @@ def _result_element(function: Function) -> NativeType | None:
     result = function.signature.result
     if result == VOID:
         return None
-    if any(kind is CSTR for _, kind in result.pointers):
+    if any(kind == CSTR for _, kind in result.pointers):
         raise SignatureError(
             f"{function.name} returns text, which lasts only until its next call, so a job cannot "
             "collect it. Store the text in a field instead."

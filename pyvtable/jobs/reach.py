@@ -107,7 +107,7 @@ class Reach:
                 if method.is_implemented:
                     self._add_function(method.function, f"what {method.name} reads")
         for offset, pointer in run.kind.held:
-            if pointer is not CSTR:
+            if pointer != CSTR:
                 for raw, length, times in _targets(run, offset, pointer):
                     self._visit(run, pointer, raw, length, run.is_shared or times > 1)
 

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pyvtable.core import current_task, ffi, immortalise, lib
+from pyvtable.core import current_batch, current_task, ffi, immortalise, lib
 from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.signature import Signature
 from pyvtable.jobs.ledger import Ledger
+from pyvtable.jobs.plan import Claim
 from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.task import Failure, Task, thread_count
 from pyvtable.memory.block import Scheduling
@@ -56,13 +57,13 @@ def _start_workers() -> None:
 
 
 def _submit(task: Task, after: Sequence[Task]) -> None:
-    is_opaque = task.stake_claims()
     if _ledger.has_news:
         _ledger.reap()
+    is_opaque = task.stake_claims(_ledger.may_change_pointers and not current_task())
     outer = _ledger.pending.get(current_task())
     if outer is not None:
-        for start, end, writes, view in task.claims:
-            _check_inside(outer, view, start, end, writes, is_job=True)
+        for start, end, writes, view, _ in task.claims:
+            _check_inside(outer, view, start, end, writes)
         task.become_part_of_another()
     elif task.is_parallel or not task.is_the_callers:
         _start_workers()
@@ -151,7 +152,7 @@ def _wait_for_memory(
     outer = _ledger.pending.get(current_task())
     for span in spans:
         if outer is not None:
-            _check_inside(outer, view, *span, is_job=False)
+            _check_inside(outer, view, *span)
             continue
         if _ledger.failed:
             _ledger.reap()
@@ -171,20 +172,17 @@ def _clear_if_unclaimed(view: View) -> None:
         is_claimed = (
             claims.conflicts(start, start + block.size, True) if block.is_ours else claims.starts
         )
-        if not (is_claimed or _ledger.parallel_python or block.expired):
+        if not (is_claimed or _ledger.parallel_python or block.expired or block.displaced):
             block.barred = Scheduling.era.barred
 
 
-def _check_inside(
-    outer: Task, view: View, start: int, end: int, writes: bool, is_job: bool
-) -> None:
+def _check_inside(outer: Task, view: View, start: int, end: int, writes: bool) -> None:
     """Inside a job nothing waits."""
     if outer.is_barrier and not outer.is_parallel and not _ledger.failed:
         return  # it runs alone
     own = [claim for claim in outer.claims if claim.start < end and start < claim.end]
-    is_walked = any(claim.writes for claim in own)
-    is_shared = view._pv_place[1].born < outer.era and not is_walked
-    if outer.is_parallel and ((writes and is_shared) or (is_job and is_walked)):
+    is_old = view._pv_place[1].born < outer.era
+    if outer.is_parallel and is_old and not _is_this_threads(own, start, end, writes):
         raise RaceError(
             f"{outer.name} runs in parallel, and its other elements can reach "
             f"{view._pv_description} "
@@ -200,6 +198,26 @@ def _check_inside(
                 f"the job that runs {other.name} is using {view._pv_description}, and inside a job "
                 "nothing waits. Make it an argument of this job, or complete the other first."
             )
+
+
+def _is_this_threads(claims: list[Claim], start: int, end: int, writes: bool) -> bool:
+    """Whether a parallel job's elements on other threads leave these bytes alone."""
+    written = [claim for claim in claims if claim.writes]
+    first, stop = current_batch()
+    for claim in written:
+        if claim.first_index is None:  # reached through pointers, which were checked to be apart
+            return True
+        element, _, stride = claim.view._pv_elements()
+        places = (
+            divmod(at - claim.view._pv_place[0] - (element.size - 1) * (stride < 0), stride)
+            for at in (start, end - 1)
+        )
+        if all(
+            first <= claim.first_index + index < stop and abs(rest) < element.size
+            for index, rest in places
+        ):
+            return True
+    return not (written or writes)
 
 
 def _finish_at_exit() -> None:

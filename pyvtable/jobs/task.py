@@ -95,17 +95,24 @@ class Task:
         )
         if self.results is not None:
             native.results = ffi.cast(_CHARS, self.results._pv_place[0])
+        if self.results is not None and plan.mixed is not None:
+            plan.mixed._vouch_for(self.results)
         self._pins = tuple(map(Pin, plan.movable))
         if plan.loan.handovers and plan.function.language != "Python":
             plan.loan.hand_over()
 
-    def stake_claims(self) -> bool:
+    def stake_claims(self, pointers_may_change: bool) -> bool:
         """Lists the memory that it uses, reads before writes. True if it may touch any other."""
         plan, self.plan = self.plan, None
         assert plan is not None
         self.claims = plan.claims
         if self.is_the_callers and not self.is_parallel:  # to follow its pointers may outlast it
             return not plan.is_self_contained
+        if pointers_may_change and any(use.view._pv_elements()[0].held for use in plan.uses):
+            # Nothing can be known of what it will reach, so it runs alone and on one thread.
+            self.claims = [Claim(0, 1 << 64, True, plan.uses[0].view)]
+            self.native.share_count, self.is_parallel = 1, False
+            return True
         reach = plan.reach()
         if reach.touches:
             self.claims = sorted(

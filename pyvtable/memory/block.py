@@ -52,6 +52,7 @@ class Block:
         "barred",
         "born",
         "destroyed",
+        "displaced",
         "expired",
         "exports",
         "guardian",
@@ -83,6 +84,7 @@ class Block:
             None  # only a PolyArray's has them
         )
         self.attributes: dict[str, Any] | None = None  # the owner's Py[...] fields
+        self.displaced: weakref.WeakValueDictionary[int, Any] | None = None  # see overwrites.py
         self.destroyed: set[int] | None = None  # the objects whose destructors have run
         self.origin: Any = None  # the object of which this is a copy that C has moved
         self.moved: list[Block] | None = None  # such copies, which expire with this lease

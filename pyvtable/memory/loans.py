@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from pyvtable.core import immortalise
+from pyvtable.lazy import fork_safe_lock
 from pyvtable.memory.block import FOREIGN
 from pyvtable.memory.holds import adopt
 from pyvtable.memory.raw import WORDS, read, write
@@ -21,6 +22,7 @@ class Gift:
 
 
 gifts: dict[Hashable, Gift] = {}
+giving = fork_safe_lock()
 immortalise((gifts, FOREIGN))  # C may use them while the interpreter ends, and after
 
 
@@ -29,9 +31,10 @@ def gift_for(key: Hashable, thing: object) -> Gift:
 
 
 def add_gift(key: Hashable, thing: object, kept: object) -> None:
-    gift = gift_for(key, thing)
-    gift.count += 1
-    gift.kept[id(kept)] = kept
+    with giving:
+        gift = gift_for(key, thing)
+        gift.count += 1
+        gift.kept[id(kept)] = kept
 
 
 def original_of(view: View) -> View:
@@ -43,7 +46,12 @@ def original_of(view: View) -> View:
 def gift_key(view: View) -> Hashable:
     """The same for any view of one object, such as one that has come back from C."""
     view = original_of(view)
-    return id(owner_of(view)), view._pv_place[0]
+    address, block, _, _ = view._pv_place
+    return (
+        id(view)
+        if block.storage is None or block.spans is not None
+        else (id(owner_of(view)), address)
+    )
 
 
 def give_view(view: View) -> None:

@@ -2,9 +2,11 @@
 
 Views of elements and embedded fields are watched. When an assignment moves another element over
 one, each live view of it remembers the old value, and stores that if it is assigned in its turn,
-as with a list. Where the user could as well mean the new value, that assignment raises.
+as with a list. Where the user could as well mean the new value, that assignment raises: if the
+new value was not itself being moved, or has been read through the view, or has changed since.
 """
 
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,10 +14,15 @@ from pyvtable.memory.holds import Contents, bytes_of, gather, scatter
 from pyvtable.memory.view import V, View, admit, span_of
 from pyvtable.memory.weaktable import Entry, WeakTable
 
+AMBIGUOUS = (
+    "this view was taken before its element was replaced, so it could mean either value. Take "
+    "copy.copy(view) beforehand for the old one, or index again for the new one."
+)
+
 
 class _Displaced(NamedTuple):
     before: Contents
-    after: bytes | None  # None if what replaced it was not itself being moved
+    after: bytes
 
 
 def watch(view: V, note: object = None) -> V:
@@ -54,15 +61,12 @@ def contents_of(view: View) -> Contents:
     """What assigning `view` somewhere stores."""
     admit(view, write=False)
     entry = _entry_of(view)
-    displaced: _Displaced | None = entry.note if entry is not None else None
-    if displaced is None:
+    if entry is None or entry.note is None:
         return gather(view)
-    if displaced.after != bytes_of(view):
-        raise ValueError(
-            f"this view of a {view._pv_type.name} was taken before that element was replaced, so "
-            "it could mean either value. Take copy.copy(view) beforehand for the old one, or "
-            "index again for the new one."
-        )
+    displaced: _Displaced = entry.note
+    is_unread = id(view) in (view._pv_place[1].displaced or ())
+    if not is_unread or displaced.after != bytes_of(view):
+        raise ValueError(AMBIGUOUS)
     return displaced.before
 
 
@@ -72,10 +76,16 @@ def replace(target: View, contents: Contents, through: View, *, moving: bool) ->
     scatter(target, contents)
     for entry, view, old in before:
         now = bytes_of(view)
-        if now != old[0]:
-            entry.note = _Displaced(
-                entry.note.before if entry.note else old, now if moving else None
-            )
+        if now == old[0]:
+            continue
+        block, is_first = view._pv_place[1], entry.note is None
+        entry.note = _Displaced(old if is_first else entry.note.before, now)
+        if block.displaced is None:
+            block.displaced = weakref.WeakValueDictionary()
+        if not moving:
+            block.displaced.pop(id(view), None)
+        elif is_first:  # until a field is read through it, which being barred lets us see
+            block.displaced[id(view)], block.barred = view, True
 
 
 def _views_inside(target: View, through: View) -> Iterator[tuple[Entry, View]]:

@@ -124,8 +124,12 @@ def admit(view: View, *, write: bool) -> int:
 def admit_part(view: View, offset: int, size: int, *, write: bool) -> int:
     """`admit` for a field or an element. A `size` of 0 is for one that is only being viewed."""
     address = check(view, write=write) + offset
-    if size and view._pv_place[1].barred:
-        Scheduling.wait(view, address, address + size, write, False)
+    block = view._pv_place[1]
+    if block.barred:
+        if block.displaced:
+            block.displaced.pop(id(view), None)
+        if size:
+            Scheduling.wait(view, address, address + size, write, False)
     return address
 
 

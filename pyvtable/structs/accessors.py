@@ -77,9 +77,13 @@ def quick_setattr(fields: Iterable[Field], general: Callable[..., None]) -> Call
 
 
 def _python_accessors(where: str, field: Field) -> tuple[Getter, Setter]:
+    name, default = field.name, field.default
+
     def get(struct: View) -> Any:
-        admit(struct, write=False)
-        value = (struct._pv_place[1].attributes or {}).get(field.name, field.default)
+        block = struct._pv_place[1]
+        if block.barred:
+            admit(struct, write=False)
+        value = block.attributes.get(name, default) if block.attributes else default
         if value is MISSING:
             raise AttributeError(f"{where} is not set. Assign it, or give it a default.")
         return value

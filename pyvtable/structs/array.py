@@ -30,7 +30,7 @@ from pyvtable.types.annotations import field_type, target_type
 from pyvtable.types.base import Abi, NativeType
 from pyvtable.types.cell import Ptr, S
 from pyvtable.types.opaque import for_ctypes, locate
-from pyvtable.types.pointers import check_reinterpreted
+from pyvtable.types.pointers import buffer_holds, check_reinterpreted
 from pyvtable.types.scalars import Scalar, scalar_of_buffer
 
 T = TypeVar("T")
@@ -55,8 +55,10 @@ class Array(View, Sequence[T]):
     def __new__(cls, element: Callable[..., T], items: int | Iterable[T], /) -> Self: ...
     @overload
     def __new__(cls, element: object, items: int | Iterable[Any], /) -> "Array[Any]": ...
-    def __new__(cls, element: object, items: Any, /) -> Any:
-        kind = field_type(element)
+    @overload
+    def __new__(cls, element: Callable[..., T], /, *, length: int) -> Self: ...
+    def __new__(cls, element: object, items: Any = None, /, *, length: int | None = None) -> Any:
+        kind, items = field_type(element), length if items is None else items
         if isinstance(items, Iterable):
             return array_of(kind, items)
         inline = InlineArray.checked(kind, items)
@@ -80,8 +82,15 @@ class Array(View, Sequence[T]):
         """A view of another object's bytes, which it keeps alive. Read-only stays read-only."""
         kind = field_type(element)
         typed = None if isinstance(buffer, View) else as_buffer(buffer)
-        theirs = None if typed is None or typed.itemsize == 1 else scalar_of_buffer(typed)
-        if isinstance(kind, Scalar) and kind.size > 1 and theirs not in (None, kind):
+        is_typed = typed is not None and typed.itemsize > 1 and not typed.format.startswith("T")
+        if (
+            typed
+            and is_typed
+            and isinstance(kind, Scalar)
+            and kind.size > 1
+            and not buffer_holds(typed, kind)
+        ):
+            theirs = scalar_of_buffer(typed) or f"format {typed.format!r}"
             raise CastError(
                 f"expected a buffer of {kind.name}, got one of {theirs}. Convert it, or pass "
                 "memoryview(buffer).cast('B') to reinterpret its bytes."
@@ -298,7 +307,7 @@ def array_of(element: NativeType, items: Iterable[Any]) -> Any:
 def assign(target: Array[Any], value: Any, through: View) -> None:
     """Replaces every element, or raises with none replaced."""
     if not isinstance(value, Iterable):
-        raise mismatch(f"{len(target)} elements", value)
+        raise mismatch(f"an iterable of {len(target)} elements", value)
     items = value if isinstance(value, Sized) else list(itertools.islice(value, len(target) + 1))
     if len(items) != len(target):
         raise ValueError(

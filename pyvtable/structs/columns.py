@@ -49,6 +49,6 @@ def shared(kind: NativeType, value: Any, name: str, loan: Loan) -> tuple[list[Co
         loan.kept.append(cell)
         return [Column(cell._pv_place[0], stored=True)], []
     view = value if isinstance(value, View) else loan.kept[-1] if len(loan.kept) > lent else None
-    writes = not getattr(kind, "const", kind is CSTR)
+    writes = not getattr(kind, "const", kind == CSTR)
     uses = [Use(name, whole(view), writes, walks=False)] if isinstance(view, View) else []
     return [Column(part) for part in (raw if kind.c_parameters > 1 else [raw])], uses

@@ -67,4 +67,4 @@ def error_hook(
 
 def attach_hook(callback: Callback, hook: Function) -> None:
     callback.closure.native.on_error = ffi.cast("void *", hook.address)
-    callback.hook = hook
+    callback.closure.kept.append(hook)

@@ -242,7 +242,7 @@ def _read_field(cls: type, name: str, annotation: object, scope: Scope, kw_only:
     options = given if isinstance(given, FieldOptions) else FieldOptions(given)
     kind = None if _is_python_only(annotation, scope) else field_type(annotation, scope)
     _check_alignment(options.align)
-    if options.length is not None and kind is CSTR:
+    if options.length is not None and kind == CSTR:
         kind = InlineText(InlineArray.checked(U8, options.length).length)
     elif options.length is not None:
         if not isinstance(kind, Slice):
@@ -263,6 +263,16 @@ def _check_default(entry: Field) -> None:
             raise LayoutError("all instances would share this. Use field(default_factory=...).")
     elif entry.default_factory is not None:
         raise LayoutError("default_factory is for Py[...]. Use a default, which is copied.")
+    elif (
+        isinstance(entry.kind, Slice)
+        and not entry.kind.const
+        and isinstance(entry.default, list | tuple)
+        and entry.default
+    ):
+        raise LayoutError(
+            "all instances would share these elements. Add field(length=...), or assign it "
+            "in __post_init__."
+        )
     elif entry.default is not MISSING:
         scratch = InlineArray(entry.kind, 1).new()
         entry.kind.store(scratch, scratch._pv_place[0], entry.default)

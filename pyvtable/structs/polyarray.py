@@ -143,6 +143,9 @@ class PolyArray(Generic[T]):
             raise TypeError(f"expected a {self._base.name} or a subclass of it, got {kind.name}.")
         return self._runs.get(kind) or self._runs.setdefault(kind, _Run(kind))
 
+    def _vouch_for(self, results: View) -> None:
+        results._pv_place[1].attributes = {"order": (id(self), self._version)}
+
     def _runs_as_arrays(self) -> list[Array[Any]]:
         return [run.as_array() for run in self._runs.values()]
 
@@ -188,7 +191,14 @@ class PolyArray(Generic[T]):
         if isinstance(which, View) and not isinstance(which, Array):
             self._remove_handle(which)
             return
-        marks = _marks_in(which)
+        marks, now = _marks_in(which), (id(self), self._version)
+        if (
+            isinstance(which, View)
+            and (which._pv_place[1].attributes or {}).get("order", now) != now
+        ):
+            raise ValueError(
+                "the PolyArray has changed since the job made these marks. Run it again."
+            )
         if len(marks) != len(self):
             raise ValueError(
                 f"expected {len(self):,} marks, one for each element, got {len(marks):,}."

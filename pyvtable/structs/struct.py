@@ -4,6 +4,8 @@ import abc
 import contextlib
 import functools
 import inspect
+import itertools
+import math
 import reprlib
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
@@ -20,6 +22,7 @@ from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import for_ctypes, locate
 from pyvtable.types.pointers import reach, real_type
 
+_serials = itertools.count()
 _class_attribute = type.__getattribute__
 
 
@@ -44,8 +47,17 @@ class StructMeta(abc.ABCMeta):
         if "__del__" in namespace:
             namespace["__del__"] = _for_owners_only(namespace["__del__"])
         cls = super().__new__(meta, name, bases, namespace, **options)
+        # When a notebook's cell runs again, a class that followed this one is still the old one.
+        earlier = getattr(scope.find(name), "_pv_serial", math.inf)
+        scope.is_stale = lambda other: (
+            other is not cls
+            and isinstance(other, StructMeta)
+            and getattr(other, "_pv_serial", 0) > earlier
+        )
+        type.__setattr__(cls, "_pv_serial", next(_serials))
         with contextlib.suppress(Unresolved):
             kind.complete()
+        scope.is_stale = lambda other: False
         return cls
 
     if not TYPE_CHECKING:
@@ -136,8 +148,8 @@ class Struct(View, metaclass=StructMeta):
                     f"{kind.name} has no field {name!r}. {suggestion(name, kind.setters)}"
                 )
             kind.setters[name](self, value)
-        if hasattr(self, "__post_init__"):
-            self.__post_init__()
+        if kind.has_post_init:
+            self.__post_init__()  # type: ignore[attr-defined]
 
     @classmethod
     def _pv_native_type(cls, scope: Scope | None) -> NativeType:
@@ -249,6 +261,8 @@ def _set_other(struct: Struct, name: str, value: object) -> None:
             f"{kind.name}.{name} is a virtual method. Override it in a subclass, or use a "
             "FunctionPointer field for a function that changes."
         )
+    if name == "__class__":
+        raise AttributeError("an object's class is its layout. Use ref_to_ref or downcast.")
     if not hasattr(inspect.getattr_static(struct, name, None), "__set__"):
         raise AttributeError(
             f"{kind.name} has no field {name!r}. {suggestion(name, kind.setters)} Declare "

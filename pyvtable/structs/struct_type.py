@@ -169,6 +169,7 @@ class StructType(NativeType):
             type.__setattr__(self.cls, name, property(getter, self.setters[name]))
         if self.table is not None:
             type.__setattr__(self.cls, self.table.name, property(self.table.read))
+        self.has_post_init = hasattr(self.cls, "__post_init__")
         self.positional = tuple(name for name, each in layout.fields.items() if not each.kw_only)
         self.python_fields = [each for each in layout.fields.values() if each.kind is None]
         if "__match_args__" not in vars(self.cls):
@@ -192,7 +193,9 @@ class StructType(NativeType):
     def has_own_setattr(self) -> bool:
         """Whether it has a user's, rather than Struct's or a quick one in front of that."""
         setattr_ = self.cls.__setattr__
-        return not setattr_.__globals__.get("general", setattr_).__module__.startswith("pyvtable.")
+        return not getattr(
+            getattr(setattr_, "__globals__", {}).get("general", setattr_), "__module__", ""
+        ).startswith("pyvtable.")
 
     # Making and copying objects.
 

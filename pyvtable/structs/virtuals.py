@@ -7,7 +7,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from pyvtable.codegen import Namespace
-from pyvtable.errors import BAD_VALUE, LayoutError, UnboundError, located
+from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError, located
 from pyvtable.functions.callbacks import Callback, callback_for
 from pyvtable.functions.calls import (
     call_checked,
@@ -100,6 +100,7 @@ class Method(Declared):
             )
         is_tables = slot.origin is not None and self.source is slot.source
         self.own_signature = wanted if is_tables else conform(self.source, wanted, scope)
+        self._check_defaults()
         own = getattr(self.source, "_pv_virtual", VirtualOptions())
         error, hook = (
             slot.options.error if own.error is None else own.error,
@@ -113,6 +114,19 @@ class Method(Declared):
         self._hook = hook and functools.partial(duties.error_hook, hook, wanted, error, self.name)
         if isinstance(definition := declared_by(self.source), Definition):
             definition.scope, definition.on_error = None, self._hook() if self._hook else None
+
+    def _check_defaults(self) -> None:
+        ours, theirs = (
+            getattr(inspect.unwrap(f), "__defaults__", None) or ()
+            for f in (self.source, self.slot.source)
+        )
+        if any(
+            a is not b and a != b for a, b in zip(reversed(ours), reversed(theirs), strict=False)
+        ):
+            raise SignatureError(
+                f"{self.name} changes a default argument, but native callers pass the base's. Keep "
+                f"the defaults {theirs}."
+            )
 
     def _declared_signature(self, scope: Scope) -> Signature:
         receiver = [receiver_of(self.kind, self.source)] if self.slot.has_self else []
@@ -237,7 +251,10 @@ def declare_methods(kind: Any) -> tuple[dict[str, Method], list[Slot]]:
     is_new_table = kind.table is not None and not kind.base.table
     added: list[Slot] = kind.table.slots_for(kind) if is_new_table else []
     known = {*inherited, *(slot.name for slot in added)}
-    for name, member in vars(cls).items():
+    own = [each for each in cls.__mro__ if kind.base is None or each not in kind.base.cls.__mro__]
+    for name, member in (
+        item for each in reversed(own) for item in vars(each).items()
+    ):  # mixins too
         function = function_of(member)
         if hasattr(getattr(member, "fget", None), "_pv_virtual"):
             raise LayoutError(
@@ -249,6 +266,7 @@ def declare_methods(kind: Any) -> tuple[dict[str, Method], list[Slot]]:
             and name not in known
         ):
             added.append(Slot(name, _callable(member, cls), has_self=function is member))
+            known.add(name)
     slots = [method.slot for method in inherited.values()] + added
     return {slot.name: _method_for(kind, slot) for slot in slots}, added
 

@@ -97,6 +97,7 @@ class Scope:
         self.globals = globals_
         self.frame = frame  # of the function that holds the definition, which may define more yet
         self.names: dict[str, Any] = {}
+        self.is_stale: Callable[[object], bool] = lambda value: False  # it is about to be redefined
 
     @classmethod
     def of_caller(cls) -> "Scope":
@@ -109,7 +110,7 @@ class Scope:
     def around(self, function: Any) -> "Scope":
         """This scope, with the globals of a function that may come from another module."""
         scope = Scope(getattr(inspect.unwrap(function), "__globals__", self.globals), self.frame)
-        scope.names = self.names
+        scope.names, scope.is_stale = self.names, self.is_stale
         return scope
 
     def _locals(self) -> dict[str, Any]:
@@ -120,11 +121,27 @@ class Scope:
             snapshot.clear()  # before 3.13 it stays on the frame, and keeps deleted locals alive
         return names
 
+    def find(self, name: str) -> object:
+        return self._locals().get(name, self.globals.get(name))
+
     def evaluate(self, text: str) -> object:
+        code, names = compile(text.strip(), "<annotation>", "eval"), self._locals()
+        its = self.frame.f_code if self.frame else None
+        to_come = {*its.co_varnames, *its.co_cellvars} - names.keys() if its else set()
         try:
-            return eval(text, self.globals, self._locals())
+            for name in code.co_names[:1] + tuple(n for n in code.co_names if f".{n}" not in text):
+                if name in to_come or self.is_stale(names.get(name, self.globals.get(name))):
+                    raise NameError(f"name {name!r} is not defined")
+            return eval(code, self.globals, names)
         except NameError as error:
             raise Unresolved(f"{error}. Define or import it before this is first used.") from None
+
+
+class NoScope(Scope):
+    """For what must not resolve a name yet, as it may mean a class that is still to come."""
+
+    def evaluate(self, text: str) -> object:
+        raise Unresolved(text)
 
 
 _MACHINERY = (
@@ -152,6 +169,8 @@ def peel(annotation: object, scope: Scope | None) -> tuple[Any, set[Qualifier]]:
         elif origin in _UNIONS and len(arguments) == 2 and type(None) in arguments:
             qualifiers.add(Qualifier.OPTIONAL)
             annotation = arguments[arguments[0] is type(None)]
+        elif origin is typing.Final or isinstance(annotation, typing.NewType):
+            annotation = arguments[0] if arguments else annotation.__supertype__  # type: ignore[attr-defined]
         elif type(annotation).__name__ == "TypeAliasType":
             annotation = annotation.__value__  # type: ignore[attr-defined]
         else:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from pyvtable.codegen import Namespace
-from pyvtable.errors import LayoutError
+from pyvtable.errors import LayoutError, mismatch
 from pyvtable.lazy import lazy
 from pyvtable.memory.block import Block, allocate
 from pyvtable.memory.holds import PointerKind
@@ -52,6 +52,7 @@ class NativeType:
     is_aggregate = False  # a struct or an inline array
     depth = 0  # how deeply those nest in it
     userdata: int | None = None  # the offset of the field by which a moved struct is found
+    must_be_given = False  # C may send us NULL for it, but may crash if we send NULL
     is_plain_number = False  # so `from_c` has nothing to do
 
     def __eq__(self, other: object) -> bool:
@@ -169,4 +170,15 @@ class Void(NativeType):
         raise LayoutError("None is only a result type. Use VoidPtr for a pointer to anything.")
 
 
-VOID = Void()
+class _Unannotated(Void):
+    """The result of a function that declares none, where a value would be lost."""
+
+    def to_c(self, value: Any, loan: Loan) -> None:
+        if value is not None:
+            raise mismatch("None", value, "To return a value, annotate its type, as `-> i32`.")
+
+    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut:
+        return Shortcut(f"{variable} is None", variable)
+
+
+VOID, UNANNOTATED = Void(), _Unannotated()

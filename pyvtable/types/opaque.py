@@ -38,6 +38,13 @@ def encode(text: str | bytes) -> bytes:
 
 
 class Text(Word):
+    def __init__(self, *, is_optional: bool) -> None:
+        super().__init__("CStr | None" if is_optional else "CStr", "char*")
+        self.must_be_given = not is_optional
+
+    def as_optional(self) -> NativeType:
+        return Text(is_optional=True)
+
     def point(self, value: Any) -> tuple[int, object]:
         if value is None:
             return 0, None
@@ -155,5 +162,5 @@ class AnyPointer(Word):
         return AnyPointer(const=True)
 
 
-CSTR = Text("CStr", "char*")
+CSTR = Text(is_optional=False)
 VOID_POINTER = AnyPointer(const=False)

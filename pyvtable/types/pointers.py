@@ -9,7 +9,7 @@ from pyvtable.memory.block import FOREIGN, Block
 from pyvtable.memory.buffers import as_buffer, borrow_dense
 from pyvtable.memory.holds import deposit, keeper_at
 from pyvtable.memory.loans import Loan, gift_key, gifts, give_view
-from pyvtable.memory.overwrites import follow
+from pyvtable.memory.overwrites import follow, watch
 from pyvtable.memory.raw import WORDS
 from pyvtable.memory.view import (
     View,
@@ -220,7 +220,8 @@ def reach(raw: int, target: NativeType, const: bool, lease: Block) -> Any:
         check_reinterpreted(owner, raw, target.size, target.name)
     elif real is owner._pv_type and (readonly or not const):
         return owner
-    return follow((real or target).view((raw, block, const or readonly, owner)))
+    view = (real or target).view((raw, block, const or readonly, owner))
+    return watch(view) if target.is_aggregate else follow(view)
 
 
 def _moved(raw: int, target: NativeType, const: bool, lease: Block) -> Any:
