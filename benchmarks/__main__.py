@@ -1,11 +1,11 @@
 """Prints each ratio beside its peer, as a Markdown table."""
 
-import sys
+import argparse
 
 from benchmarks import compiler, core, delegates, interfaces, scheduling  # noqa: F401
 from benchmarks.harness import BENCHMARKS, Result
 
-PREFIXES = {"M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
+PREFIXES = {"G": 1e9, "M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
 
 
 def amount(value: float, unit: str) -> str:
@@ -23,13 +23,37 @@ def row(result: Result) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def draw(results: list[Result], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    speeds = {each.headline: each.times[1] / each.times[0] for each in results if each.headline}
+    speeds = dict(sorted(speeds.items(), key=lambda item: item[1]))
+    figure = Figure(figsize=(9, 0.36 * len(speeds) + 0.9), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(list(speeds), list(speeds.values()), color="#2f6fb0")
+    axes.bar_label(bars, fmt="%.1fx", padding=3)
+    axes.axvline(1, color="#888888", linewidth=1)
+    axes.set_xlabel("pyvtable's speed as a multiple of its peer's (1 is equal)")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument(
+        "words", nargs="*", help="run only the benchmarks with one of these in their name"
+    )
+    parser.add_argument("--chart", metavar="PNG", help="draw the headline ratios")
+    options, results = parser.parse_args(), []
     print("| Work | Peer | Ours | Peer's | Ratio | Target |\n|---|---|---|---|---|---|")
     for run in BENCHMARKS:
         name = f"{run.__module__}.{run.__name__}"
-        if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
+        if not options.words or any(word in name for word in options.words):
             for result in run():
+                results.append(result)
                 print(row(result), flush=True)
+    if options.chart:
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,13 @@ def life_steal() -> Iterator[Result]:
         work = f"Life steal in compiled Python, {count:,} targets"
         if count == MILLION:
             peer = functools.partial(cast_virtually, new_life_steal(), caster, targets)
-            yield Result(work, "C++ virtual calls", race(job.run, peer, count), faster=10)
+            yield Result(
+                work,
+                "C++ virtual calls",
+                race(job.run, peer, count),
+                faster=10,
+                headline="One spell on 1,000,000 targets, beside C++ virtual calls",
+            )
         times = race(job.run, functools.partial(add_one, targets, 2 * count), count)
         yield Result(work, "one pass that adds 1 to every word", times, within=1.3)
 
@@ -215,7 +221,13 @@ def ray_tracer() -> Iterator[Result]:
         job.run, lambda: render(pixels, scene.width, scene.height, scene.samples), seconds=4
     )
     assert bytes(job.run()) == pixels
-    yield Result("The ray tracer", "the same in C++, with the same pixels", times, within=1.5)
+    yield Result(
+        "The ray tracer",
+        "the same in C++, with the same pixels",
+        times,
+        within=1.5,
+        headline="A ray tracer, beside C++",
+    )
 
 
 OUR_PROGRAM = """

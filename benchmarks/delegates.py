@@ -52,7 +52,13 @@ def python_listeners() -> Iterator[Result]:
     }
     for peer, (method, signal, target) in (peers | {"blinker": ("send", by_blinker, None)}).items():
         theirs = repeated(f"signal.{method}(5)", 10_000, signal=signal)
-        yield Result(work, peer, race(ours, theirs, 10_000), faster=target)
+        yield Result(
+            work,
+            peer,
+            race(ours, theirs, 10_000),
+            faster=target,
+            headline="Ten Python listeners, beside psygnal" * bool(target),
+        )
 
 
 @benchmark

@@ -29,6 +29,7 @@ class Result:
     faster: float | None = None
     within: float | None = None
     unit: str = "s"
+    headline: str = ""  # its label in the chart, if it is there
 
     @property
     def ratio(self) -> float:

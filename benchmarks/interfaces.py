@@ -149,5 +149,6 @@ def sqlite() -> Iterator[Result]:
             peer,
             times,
             within=target,
+            headline="A compiled SQLite table, beside one in C" * (peers == "in_c"),
         )
     del kept

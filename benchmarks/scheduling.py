@@ -57,9 +57,21 @@ def mixed_classes() -> Iterator[Result]:
     assert ours == theirs
     work = "1,000,000 spells of three classes"
     times = race(job.run, functools.partial(cast_through_pointers, *theirs), MILLION)
-    yield Result(work, "C++ `vector<unique_ptr>`", times, faster=10)
+    yield Result(
+        work,
+        "C++ `vector<unique_ptr>`",
+        times,
+        faster=10,
+        headline="1,000,000 mixed spells, beside C++ vector<unique_ptr>",
+    )
     times = race(job.run, functools.partial(cast_collection, *theirs), MILLION)
-    yield Result(work, "Boost.PolyCollection, types listed", times, within=1.75)
+    yield Result(
+        work,
+        "Boost.PolyCollection, types listed",
+        times,
+        within=1.75,
+        headline="1,000,000 mixed spells, beside Boost.PolyCollection",
+    )
 
 
 def settle(steps: i64) -> f64:
@@ -109,7 +121,13 @@ def empty_job() -> Iterator[Result]:
     with ThreadPoolExecutor() as pool:
         theirs = repeated("pool.submit(f).result()", 2000, pool=pool, f=lambda: None)
         times = race(repeated("job.schedule().complete()", 2000, job=Job(nothing)), theirs, 2000)
-    yield Result("Scheduling and completing an empty job", "`ThreadPoolExecutor`", times, faster=3)
+    yield Result(
+        "Scheduling and completing an empty job",
+        "`ThreadPoolExecutor`",
+        times,
+        faster=3,
+        headline="Scheduling a job, beside ThreadPoolExecutor",
+    )
 
 
 def python_peak(work: Callable[[], object]) -> int:

@@ -46,7 +46,11 @@ def _start(script, **environment):
     host_path()
     path = Path(tempfile.mkdtemp(dir=_folder.name), "script.py")
     path.write_text("from pyvtable import *\n" + textwrap.dedent(script))
-    environment = {**os.environ, "PYTHONPATH": str(TESTS), **environment}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(TESTS), os.environ.get("PYTHONPATH", "")]),
+        **environment,
+    }
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([sys.executable, path], env=environment, text=True, **pipes)
 

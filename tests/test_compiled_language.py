@@ -281,7 +281,10 @@ def test_compiled_code_does_what_python_does(name):
         ("return w.at", "the result: expected f64, got a Vec"),
         ("return farther(w.at, w.head).x", "argument b: expected Vec, got a Node"),
         ("return order(1)", "missing a required argument"),
-        ("return (w.at if w.flag else 1).x", "needs one type"),
+        (
+            "x = 1\n        for _ in w.grid:\n            x = w.at\n        return x.x",
+            "needs one type",
+        ),
         ("return Node(1, Node(2)).value", "would point to a local"),
         ("return ref_to_ref(Bits(), Vec).x", "reach past"),
         ("return ref_to_ref(w.head, Vec).x", "no pointers"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from pyvtable.compiler import expressions, loops, marshal
+from pyvtable.compiler import expressions, loops, marshal, operators
 from pyvtable.compiler.arithmetic import intrinsic
 from pyvtable.compiler.emit import TRUE, Reg, integer
 from pyvtable.compiler.frame import FUEL, Frame, Raised
@@ -275,7 +275,7 @@ class _Body:
                     frame, read(statement.target), statement.attr, read(statement.value)
                 )
             case ir.SetItem():
-                expressions.set_item(
+                operators.set_item(
                     frame, *map(read, (statement.target, statement.index, statement.value))
                 )
             case ir.Jump():
@@ -357,19 +357,19 @@ class _Body:
             case "null" | "undef":
                 return NONE
             case "binop":
-                return expressions.binary(frame, node.fn, read(node.lhs), read(node.rhs))
+                return operators.binary(frame, node.fn, read(node.lhs), read(node.rhs))
             case "inplace_binop":
-                return expressions.binary(
+                return operators.binary(
                     frame, node.immutable_fn, read(node.lhs), read(node.rhs), in_place=True
                 )
             case "unary":
-                return expressions.unary(frame, node.fn, read(node.value))
+                return operators.unary(frame, node.fn, read(node.value))
             case "getattr":
                 return expressions.get_attribute(frame, read(node.value), node.attr)
             case "getitem":
-                return expressions.get_item(frame, read(node.value), read(node.index))
+                return operators.get_item(frame, read(node.value), read(node.index))
             case "static_getitem":
-                return expressions.get_item(frame, read(node.value), Static(node.index))
+                return operators.get_item(frame, read(node.value), Static(node.index))
             case "build_tuple":
                 return self._tuple([read(item) for item in node.items])
             case "exhaust_iter":

@@ -5,6 +5,7 @@ import linecache
 import re
 import sys
 import weakref
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -39,7 +40,8 @@ class Flow(NamedTuple):
     in_loops: set[int]
 
 
-class SuperAttribute(NamedTuple):
+@dataclass(frozen=True)
+class SuperAttribute:
     """`super().name` reads as the tuple (SuperAttribute(name), class, self)."""
 
     name: str
