@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from host import Handler, fire, keep, libc, qsort
+from host import Handler, emit, fire, keep, libc, qsort
 from support import define, interrupt_script
 from workloads import Box, Link, mix, mix_through, slowly_set
 
@@ -250,3 +250,31 @@ def test_ctrl_c_stops_recursion_and_loops_in_nested_calls(call):
             print("interrupted")
     """
     assert interrupt_script(script) == "interrupted"
+
+
+@compiled
+def add_to(amount: i32, box: Box) -> None:
+    box.value += 1
+
+
+@pytest.mark.parametrize("route", [lambda event: event.pointer(1), lambda event: emit(event, 1)])
+def test_a_delegate_fired_through_c_waits_for_jobs_on_its_listeners(route):
+    box, event = Box(), MulticastDelegate[[i32]]()
+    event.add(add_to, box)
+    job = Job(slowly_set, box, 1).schedule()
+    route(event)
+    job.complete()
+    assert box.value == 101
+
+
+def test_a_job_over_an_emptied_class_does_not_stop_appends():
+    boxes, may_end = PolyArray(Box), threading.Event()
+    boxes.remove(boxes.append(Box()))
+    gate = Job(lambda: may_end.wait() and None).schedule()
+    job = Job(slowly_set, each(boxes), 1).schedule(after=[gate])
+    try:
+        boxes.append(Box(7))
+    finally:
+        may_end.set()
+    job.complete()
+    assert [box.value for box in boxes] == [7]

@@ -1,7 +1,5 @@
 """The functions that C calls: a body in C's calling convention, with the rules for errors."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import replace
 
 from pyvtable.compiler import calls, jit, marshal
@@ -16,7 +14,6 @@ from pyvtable.functions.calls import parameter_names
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Footprint, Function
 from pyvtable.functions.signature import Signature
-from pyvtable.memory.view import View, lend
 from pyvtable.structs.by_value import Copied
 from pyvtable.types.base import NativeType
 
@@ -42,16 +39,10 @@ def finish(unit: Unit) -> jit.Code:
         function = CompiledFunction(name_of(definition.source), signature, code.address(symbol))
         function.definition, function.listing = definition, code.listing
         function.target, function.error, function.reaches = definition.entry, error, reaches
-        if unit.global_views:
-            function.invoke = functools.partial(_after_jobs, unit.global_views, function.invoke)
+        if unit.global_views or any(each.language != "C" for each in called):
+            function.wait_before_calls(unit.global_views)
         definition.built.setdefault((signature, error), function.register())
     return code
-
-
-def _after_jobs(views: list[View], invoke: Callable[..., object], *raws: object) -> object:
-    for view in views:
-        lend(view, write=False)
-    return invoke(*raws)
 
 
 def frame_for(unit: Unit, definition: Compiled) -> Frame:

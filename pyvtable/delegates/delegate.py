@@ -38,6 +38,7 @@ class _Entrance(Function):
             closure.native.userdata_position = sum(kind.c_parameters for kind in before)
         super().__init__(name, signature, closure.address, closure)
         self.target = delegate
+        self.wait_before_calls()
         self.register()
 
     def footprint(self) -> Footprint:

@@ -1,13 +1,16 @@
 """The description of a callable: slots, pointers and jobs all hold one of these."""
 
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from pyvtable.core import address_of, caller, ffi, lib
 from pyvtable.functions.signature import Signature
+from pyvtable.memory.block import Scheduling
 from pyvtable.memory.raw import WORDS
+from pyvtable.memory.view import View, check
 from pyvtable.memory.weaktable import WeakTable
 from pyvtable.types.base import NativeType
 
@@ -78,6 +81,20 @@ class Function:
         known = [each for each in inner if isinstance(each, Function)]
         is_another_tools = self.keep is not None and not known and self.slot is None  # a callback?
         return Footprint(functions=known, runs_python=is_another_tools)
+
+    def wait_before_calls(self, views: Sequence[View] = ()) -> None:
+        """Has each call from Python wait for the jobs that use its footprint, and check
+        that the `views` in its code have not expired."""
+        invoke, this = self.invoke, weakref.ref(self)
+
+        def wait_and_invoke(*raws: object) -> Any:
+            for view in views:
+                check(view, write=False)
+            if Scheduling.is_busy and (function := this()) is not None:
+                Scheduling.wait_for_function(function)
+            return invoke(*raws)
+
+        self.invoke = wait_and_invoke
 
     def choose_kernel(self, shape: JobShape) -> Kernel:
         if not self.kernel:

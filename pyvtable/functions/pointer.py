@@ -14,7 +14,7 @@ from pyvtable.functions.declarations import conform
 from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.signature import Signature, misfit
-from pyvtable.memory.block import Block
+from pyvtable.memory.block import Block, Scheduling
 from pyvtable.memory.holds import keeper_at
 from pyvtable.memory.loans import Loan, add_gift, gift_for, gifts, giving
 from pyvtable.memory.raw import WORDS
@@ -359,6 +359,8 @@ class CodePointer(Word):
     def to_c(self, value: Any, loan: Loan) -> int:
         raw, function = self.point(value)
         loan.kept.append(function)
+        if function is not None and Scheduling.is_busy:
+            Scheduling.wait_for_function(function)
         if function is not None and not self.borrowed:
             loan.handovers.append(functools.partial(_hand_over, value, function))
         return raw

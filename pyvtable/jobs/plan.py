@@ -137,7 +137,7 @@ class Plan:
             if (span := span_of(use.view))
         ]
         self.claims = tuple(sorted(claims, key=lambda claim: claim.writes))
-        self.movable = [use.view for use in self.uses if use.view._pv_place[1].spans is not None]
+        self.movable = [each.view for each in claims if each.view._pv_place[1].spans is not None]
         self._places = [
             (each, each._pv_place)
             for each in (*arguments, *(use.view for use in self.uses))

@@ -12,6 +12,7 @@ from typing import Any
 from pyvtable.core import current_batch, current_task, ffi, immortalise, lib
 from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
+from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
 from pyvtable.jobs.ledger import Ledger
 from pyvtable.jobs.plan import Claim
@@ -147,7 +148,7 @@ def _wait_for_memory(
     if getattr(_thread, "is_planning", False):
         return
     spans = [(start, end, writes)]
-    if through_pointers and view._pv_elements()[0].held:
+    if through_pointers and view._pv_elements()[0].pointers:
         spans += [touch[:3] for touch in Reach([Use("", view, writes, False)], ()).touches]
     outer = _ledger.pending.get(current_task())
     for span in spans:
@@ -162,6 +163,13 @@ def _wait_for_memory(
             complete(task, is_mine=False)
     if outer is None:
         _clear_if_unclaimed(view)
+
+
+def _wait_for_function(function: Function) -> None:
+    if not current_task():
+        for touch in Reach((), [function]).touches:
+            assert touch.owner is not None
+            _wait_for_memory(touch.owner, touch.start, touch.end, touch.writes, False)
 
 
 def _clear_if_unclaimed(view: View) -> None:
@@ -256,5 +264,6 @@ def _fail_in_child() -> None:
 
 
 Scheduling.wait = staticmethod(_wait_for_memory)
+Scheduling.wait_for_function = staticmethod(_wait_for_function)
 atexit.register(_finish_at_exit)
 os.register_at_fork(after_in_child=_fail_in_child)

@@ -38,6 +38,7 @@ class Scheduling:
     era = Era(0)
     is_busy = False  # a job holds some memory
     wait: Callable[[Any, int, int, bool, bool], None]  # view, start, end, write, through pointers
+    wait_for_function: Callable[[Any], None]  # for all that a Function is bound to
 
     @classmethod
     def begin_era(cls) -> None:
