@@ -37,6 +37,8 @@ pv_guard *pv_guard_innermost(void) {
 }
 
 static void bar(pv_guard *guard, const void *function) {
+    for (size_t i = 0; i < guard->barred_count; i++)
+        if (guard->barred[i] == function) return; /* a recursive one fails once for each level */
     const void **grown = realloc(guard->barred, (guard->barred_count + 1) * sizeof *grown);
     if (!grown) return; /* it runs again, which loses nothing */
     if (!guard->barred_count) __atomic_fetch_add(&pv_barring_guards, 1, __ATOMIC_RELAXED);
