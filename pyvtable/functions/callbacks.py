@@ -90,7 +90,10 @@ def _make_handler(target: Callable[..., Any], name: str, signature: Signature) -
         if isinstance(kind, Pointer):
             from_c, recall = _with_memory(kind)
             recalls.append(f"(argument{index} := {namespace.bind(recall)}({raw})) is not None")
-            decode.append(f"argument{index} = {namespace.bind(from_c)}({raw}, lease)")
+            decode += [
+                f"if not {recalls[-1]}:",
+                f"    argument{index} = {namespace.bind(from_c)}({raw}, lease)",
+            ]
         elif not kind.is_plain_number:
             decode.append(f"argument{index} = {namespace.bind(kind.from_c)}({raw}, lease)")
     call = result_lines(f"target({', '.join(arguments)})", name, signature.result, namespace)
@@ -105,7 +108,7 @@ def _make_handler(target: Callable[..., Any], name: str, signature: Signature) -
             "if lease.exports:",
             "    check_no_exports(name, lease)",
         ]
-    if recalls and len(recalls) == len(decode):
+    if recalls and len(recalls) == sum(not each.is_plain_number for each in signature.parameters):
         body = [f"if {' and '.join(recalls)}:", *indent([*call, "return result"]), *body]
     return define(
         [f"def handler({', '.join(raws)}):", *indent([*body, "return result"])], namespace

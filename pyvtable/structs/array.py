@@ -138,9 +138,7 @@ class Array(View, Sequence[T]):
     def _slice(self, chosen: slice) -> "Array[T]":
         indices = range(len(self))[chosen]
         start = check(self, write=False) + (indices.start * self._stride if indices else 0)
-        part: Array[T] = InlineArray(self._pv_type.element, len(indices)).view(
-            place_within(self, start)
-        )
+        part: Array[T] = self._pv_type.resized(len(indices)).view(place_within(self, start))
         if len(indices) > 1:
             part._stride = self._stride * indices.step
         return part
@@ -238,6 +236,13 @@ class InlineArray(NativeType):
         if count * element.size > ADDRESS_SPACE:
             raise MemoryError(f"{describe(count)} elements of {element.name} exceed any memory.")
         return cls(element, count)
+
+    def resized(self, length: int) -> "InlineArray":
+        """Slices of one length share a type, which leaves the garbage collector less to walk."""
+        kind: InlineArray | None = self.element.last_slice_type
+        if kind is None or kind.length != length:
+            kind = self.element.last_slice_type = InlineArray(self.element, length)
+        return kind
 
     @classmethod
     def covering(cls, element: NativeType, size: int) -> "InlineArray":

@@ -50,6 +50,7 @@ class NativeType:
     format: str  # in the buffer protocol, where pointers and slots are padding
     pointers: tuple[tuple[int, PointerKind], ...] = ()  # and slots, each with its offset
     is_aggregate = False  # a struct or an inline array
+    last_slice_type: Any = None  # kept for the next slice of an array of these
     depth = 0  # how deeply those nest in it
     userdata: int | None = None  # the offset of the field by which a moved struct is found
     must_be_given = False  # C may send us NULL for it, but may crash if we send NULL
