@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 E = TypeVar("E", bound=BaseException)
 
@@ -55,7 +55,25 @@ def describe(value: object) -> str:
     return getattr(value, "_pv_description", None) or f"a {type(value).__name__}"
 
 
+def _redefinition(expected: str, value: Any) -> str:
+    """What to do if the two types have one name, as when a notebook's cell has run twice."""
+    is_view = hasattr(type(value), "_pv_elements")
+    cls = getattr(value._pv_elements()[0], "cls", None) if is_view else None
+    if cls is None or cls.__name__ not in expected:
+        return ""
+    family = [base for base in cls.__mro__ if hasattr(base, "_pv_elements")][-1:]
+    for other in family:
+        family += type.__subclasses__(other)
+        if other is not cls and repr(other) == repr(cls):
+            return (
+                f" {cls.__name__} has been defined twice, and each definition is its own type. Run "
+                "the code that uses it again, to make new objects, functions and subclasses."
+            )
+    return ""
+
+
 def mismatch(expected: str, value: object, remedy: str = "") -> TypeError:
+    remedy = (remedy + _redefinition(expected, value)).strip()
     return TypeError(f"expected {expected}, got {describe(value)}. {remedy}".rstrip())
 
 

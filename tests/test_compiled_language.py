@@ -282,7 +282,8 @@ def test_compiled_code_does_what_python_does(name):
         ("return farther(w.at, w.head).x", "argument b: expected Vec, got a Node"),
         ("return order(1)", "missing a required argument"),
         (
-            "x = 1\n        for _ in w.grid:\n            x = w.at\n        return x.x",
+            "\n        x = 1\n        for _ in range(w.count):\n            x = w.at"
+            "\n        return x.x",
             "needs one type",
         ),
         ("return Node(1, Node(2)).value", "would point to a local"),

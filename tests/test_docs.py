@@ -53,7 +53,7 @@ def test_every_public_name_is_documented():
     for name in pyvtable.__all__:
         thing = getattr(pyvtable, name)
         if inspect.isclass(thing) or inspect.isfunction(thing):
-            public = [member for key, member in vars(thing).items() if key[0] != "_"]
-            members = [each for each in public if callable(each) or type(each) is property]
+            own = vars(thing).keys() - inspect.get_annotations(thing).keys()  # not its fields
+            members = [vars(thing)[key] for key in own if key[0] != "_"]
             assert all(each.__doc__ for each in (thing, *members)), name
         assert name in text or re.fullmatch(r"[iu]\d+|c_u\w+", name), name

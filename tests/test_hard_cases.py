@@ -278,3 +278,15 @@ def test_a_job_over_an_emptied_class_does_not_stop_appends():
         may_end.set()
     job.complete()
     assert [box.value for box in boxes] == [7]
+
+
+def test_an_object_of_a_redefined_class_is_refused_with_the_reason():
+    cell = """
+        class Account(Struct):
+            balance: i64 = 0
+        def pay(account: Account) -> None: ...
+    """
+    old, new = define(cell), define(cell)
+    for argument in (old["Account"](), each(Array(old["Account"], 2))):
+        with pytest.raises(TypeError, match="Account has been defined twice"):
+            Job(new["pay"], argument)
