@@ -14,7 +14,9 @@ def amount(value: float, unit: str) -> str:
 
 
 def row(result: Result) -> str:
-    ratio = f"{result.ratio:.2f}x" if result.within else f"{result.ratio:.2f}x faster"
+    ratio = f"{result.ratio:.2f}x"
+    if not result.within:
+        ratio = f"{ratio} faster" if result.ratio >= 1 else f"{1 / result.ratio:.2f}x slower"
     target = f"within {result.within}x" if result.within else f"{result.faster}x faster"
     if not (result.within or result.faster):
         target = "none"

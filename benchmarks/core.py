@@ -2,6 +2,7 @@
 
 import compileall
 import ctypes
+import gc
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -131,5 +132,7 @@ def class_definition() -> Iterator[Result]:
             classes.append(type(Unit()))
         return classes
 
+    gc.freeze()  # or only the larger side pays for walking what other benchmarks have imported
     times = race(lambda: define(1000), lambda: define(100), seconds=4)
+    gc.unfreeze()
     yield Result("Defining 1,000 classes", "defining 100", times, within=12)
