@@ -290,3 +290,17 @@ def test_an_object_of_a_redefined_class_is_refused_with_the_reason():
     for argument in (old["Account"](), each(Array(old["Account"], 2))):
         with pytest.raises(TypeError, match="Account has been defined twice"):
             Job(new["pay"], argument)
+
+
+def test_a_parallel_python_job_cannot_read_its_array_through_compiled_code():
+    names = define("""
+        TABLE = Array(i64, 64)
+        @compiled
+        def first() -> i64:
+            return TABLE[0]
+        def step(cell: Ptr[i64]) -> None:
+            cell.value = first() + 1
+    """)
+    assert names["first"]() == 0
+    with pytest.raises(RaceError):
+        Job(names["step"], each(names["TABLE"]), parallel=True).run()

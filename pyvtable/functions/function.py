@@ -10,7 +10,7 @@ from pyvtable.core import address_of, caller, ffi, lib
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.block import Scheduling
 from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View, check
+from pyvtable.memory.view import View, lend
 from pyvtable.memory.weaktable import WeakTable
 from pyvtable.types.base import NativeType
 
@@ -84,12 +84,12 @@ class Function:
 
     def wait_before_calls(self, views: Sequence[View] = ()) -> None:
         """Has each call from Python wait for the jobs that use its footprint, and check
-        that the `views` in its code have not expired."""
+        that the `views` in its code may be read."""
         invoke, this = self.invoke, weakref.ref(self)
 
         def wait_and_invoke(*raws: object) -> Any:
             for view in views:
-                check(view, write=False)
+                lend(view, write=False)
             if Scheduling.is_busy and (function := this()) is not None:
                 Scheduling.wait_for_function(function)
             return invoke(*raws)
