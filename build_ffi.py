@@ -12,6 +12,8 @@ HEADERS = [
     "closure.h",
     "gate.h",
     "watchdog.h",
+    "owner.h",
+    "frames.h",
     "delegate.h",
     "job.h",
     "task.h",
@@ -31,7 +33,6 @@ extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double,
 #define FFI_TYPE_STRUCT ...
 
 void *malloc(size_t);
-int madvise(void *, size_t, int);
 void *dlopen(const char *, int);
 void *dlsym(void *, const char *);
 char *dlerror(void);
@@ -51,7 +52,6 @@ extern "Python" void pv_first_visit(void);
 # cffi keeps errno and foreign threads' states behind macros that only its own file can see.
 GLUE = """
 #include <dlfcn.h>
-#include <sys/mman.h>
 static void pv_first_visit(void);
 void pv_adopt_thread(void) { pv_first_visit(); }
 void pv_errno_to_python(void) { _cffi_save_errno(); }
@@ -78,7 +78,8 @@ builder.set_source(
     depends=files("native/**/*.h") + files("pyvtable/include/*.h"),
     include_dirs=["native", "pyvtable/include"],
     libraries=["ffi", "dl", "pthread"],
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    define_macros=[("_CFFI_NO_LIMITED_API", None)],
+    py_limited_api=False,
     extra_compile_args=[
         "-std=gnu11",
         "-O3",

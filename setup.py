@@ -39,5 +39,4 @@ class BuildCore(build_ext):
 setup(
     cffi_modules=["build_ffi.py:builder"],
     cmdclass={"build_ext": BuildCore},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

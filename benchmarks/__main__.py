@@ -2,7 +2,15 @@
 
 import argparse
 
-from benchmarks import compiler, core, delegates, interfaces, scheduling  # noqa: F401
+from benchmarks import (  # noqa: F401
+    boundary,
+    compiler,
+    core,
+    delegates,
+    interfaces,
+    objects,
+    scheduling,
+)
 from benchmarks.harness import BENCHMARKS, Result
 
 PREFIXES = {"G": 1e9, "M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
@@ -18,6 +26,7 @@ def row(result: Result) -> str:
     if not result.within:
         ratio = f"{ratio} faster" if result.ratio >= 1 else f"{1 / result.ratio:.2f}x slower"
     target = f"within {result.within}x" if result.within else f"{result.faster}x faster"
+    target = "level or ahead" if result.faster == 1 else target
     if not (result.within or result.faster):
         target = "none"
     amounts = (amount(each, result.unit) for each in result.times)
@@ -32,7 +41,11 @@ def draw(results: list[Result], path: str) -> None:
     speeds = dict(sorted(speeds.items(), key=lambda item: item[1]))
     figure = Figure(figsize=(9, 0.36 * len(speeds) + 0.9), dpi=110, layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(list(speeds), list(speeds.values()), color="#2f6fb0")
+    bars = axes.barh(
+        list(speeds),
+        list(speeds.values()),
+        color=["#2f6fb0" if speed >= 1 else "#c0662b" for speed in speeds.values()],
+    )
     axes.bar_label(bars, fmt="%.1fx", padding=3)
     axes.axvline(1, color="#888888", linewidth=1)
     axes.set_xlabel("pyvtable's speed as a multiple of its peer's (1 is equal)")

@@ -11,9 +11,9 @@ from typing import Any
 import cffi
 
 import pyvtable
-from benchmarks.harness import Result, benchmark, build, in_new_process, race, repeated
-from pyvtable import Array, Job, Library, Struct, VoidPtr, addressof, each, f64, i32, virtual
-from pyvtable.spells import CastFunction, CastJob, LifeSteal, Player, Spell
+from benchmarks.harness import Result, benchmark, build, in_new_process, race
+from pyvtable import Array, Job, Library, Struct, VoidPtr, each, f64, i32, virtual
+from pyvtable.spells import CastFunction, CastJob, LifeSteal, Player
 
 MILLION = 1_000_000
 CORE = find_spec("pyvtable._core").origin  # type: ignore[union-attr]
@@ -69,42 +69,8 @@ def python_override() -> Iterator[Result]:
     )
     times = race(job.run, lambda: loop(spell, caster, targets), len(targets))
     yield Result(
-        "A Python override in that job", "the loop calling an `ffi.callback`", times, within=3
+        "A Python override in that job", "the loop calling an `ffi.callback`", times, faster=1
     )
-
-
-@benchmark
-def field_read() -> Iterator[Result]:
-    ours, theirs = Player(100, 10), ffi.new("Player *", [100, 10])
-    times = race(*(repeated("p.health", 100_000, p=p) for p in (ours, theirs)), 100_000)
-    yield Result("Reading a field", "cffi", times, within=3)
-
-
-@benchmark
-def c_call() -> Iterator[Result]:
-    @Library(CORE).function
-    def life_steal_cast(spell: Spell, caster: Player, target: Player) -> None: ...
-
-    class CPlayer(ctypes.Structure):
-        _fields_ = (("health", ctypes.c_int32), ("mana", ctypes.c_int32))
-
-    class CSpell(ctypes.Structure):
-        _fields_ = (("words", ctypes.c_int64 * 3),)
-
-    spell, caster, target = LifeSteal(1, 5, 5), Player(), Player()
-    theirs = ctypes.CDLL(CORE).life_steal_cast
-    theirs.restype = None  # ctypes is fastest with no argtypes and references made beforehand
-    pairs = ((CSpell, spell), (CPlayer, caster), (CPlayer, target))
-    a, b, c = (ctypes.byref(cls.from_address(addressof(struct))) for cls, struct in pairs)
-    peer = repeated("f(a, b, c)", 50_000, f=theirs, a=a, b=b, c=c)
-    routes = {
-        "Calling a C function with three structs": ("f(a, b, c)", life_steal_cast),
-        "The same through a `FunctionPointer`": ("f(a, b, c)", CastFunction(life_steal_cast)),
-        "The same as a virtual method": ("a.cast(b, c)", None),
-    }
-    for work, (statement, function) in routes.items():
-        ours = repeated(statement, 50_000, f=function, a=spell, b=caster, c=target)
-        yield Result(work, "ctypes", race(ours, peer, 50_000), within=1.5)
 
 
 @benchmark

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ import pyvtable
 
 PEERS = Path(__file__).parent / "peers"
 NATIVE = Path(__file__).parent.parent / "native"
-_folder = tempfile.TemporaryDirectory()
+FOLDER = tempfile.TemporaryDirectory()
 
 
 @dataclass
@@ -50,6 +50,23 @@ def benchmark(function: Benchmark) -> Benchmark:
     return function
 
 
+def race_all(
+    works: Sequence[Callable[[], object]], units: int = 1, seconds: float = 1.5, rounds: int = 5
+) -> list[float]:
+    """The best time of each, for one of the `units` that a call does."""
+    best = [float("inf")] * len(works)
+    gc.collect()
+    deadline = time.perf_counter() + seconds
+    while rounds > 0 or time.perf_counter() < deadline:
+        rounds -= 1
+        for side, work in enumerate(works):
+            work()  # so that each finds the caches as it leaves them
+            start = time.perf_counter()
+            work()
+            best[side] = min(best[side], time.perf_counter() - start)
+    return [each / units for each in best]
+
+
 def race(
     ours: Callable[[], object],
     peer: Callable[[], object],
@@ -57,18 +74,8 @@ def race(
     seconds: float = 1.5,
     rounds: int = 5,
 ) -> tuple[float, float]:
-    """The best time of each, for one of the `units` that a call does."""
-    best = [float("inf")] * 2
-    gc.collect()
-    deadline = time.perf_counter() + seconds
-    while rounds > 0 or time.perf_counter() < deadline:
-        rounds -= 1
-        for side, work in enumerate((ours, peer)):
-            work()  # so that each finds the caches as it leaves them
-            start = time.perf_counter()
-            work()
-            best[side] = min(best[side], time.perf_counter() - start)
-    return best[0] / units, best[1] / units
+    first, second = race_all([ours, peer], units, seconds, rounds)
+    return first, second
 
 
 def repeated(statement: str, times: int, **names: object) -> Callable[[], object]:
@@ -91,7 +98,7 @@ def in_new_process(source: str) -> Callable[[], object]:
 def build(source: str, *flags: str) -> str:
     """Compiles a peer into a shared library, and gives its path."""
     compiler = os.environ.get("CXX", "c++") if source.endswith("pp") else os.environ.get("CC", "cc")
-    library = Path(_folder.name, f"{source}{hash(flags)}.so")
+    library = Path(FOLDER.name, f"{source}{hash(flags)}.so")
     includes = [f"-I{folder}" for folder in (pyvtable.get_include(), NATIVE)]
     options = ["-O3", "-march=native", "-fwrapv", "-ffp-contract=off", "-shared", "-fPIC"]
     subprocess.run(

@@ -135,11 +135,15 @@ def sqlite() -> Iterator[Result]:
         )
 
     cases = [
-        ("compiled", "in_c", "the table in C", 1.5),
-        ("python", "in_cffi", "the table in cffi", 3),
-        ("python", "in_apsw", "APSW", None),
-        ("compiled", "in_apsw", "APSW", None),
+        ("compiled", "in_c", "the table in C", {"within": 1.5}),
+        ("python", "in_cffi", "the table in cffi", {"faster": 1}),
+        ("python", "in_apsw", "APSW", {"within": 1.5}),
+        ("compiled", "in_apsw", "APSW", {}),
     ]
+    headlines = {
+        "in_c": "A compiled SQLite table, beside one in C",
+        "in_cffi": "A Python SQLite table, beside one in cffi",
+    }
     for table, peers, peer, target in cases:
         times = race(
             functools.partial(total, table), functools.partial(total, peers), ROWS, rounds=2
@@ -148,7 +152,7 @@ def sqlite() -> Iterator[Result]:
             f"SQLite sums 1,000,000 rows, with {table.replace('python', 'Python')} methods",
             peer,
             times,
-            within=target,
-            headline="A compiled SQLite table, beside one in C" * (peers == "in_c"),
+            headline=headlines.get(peers, ""),
+            **target,
         )
     del kept

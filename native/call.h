@@ -47,7 +47,7 @@ struct pv_signature {
     ffi_cif split_cif; /* for calls out, if `split` names an argument: see call.c */
     int split;
     unsigned words;              /* how many arguments are not floats */
-    struct pv_closure *spare[2]; /* these two belong to closure.c */
+    struct pv_closure *spare;    /* these two belong to closure.c */
     size_t closures_made;
     ffi_type *parameters[];
 };

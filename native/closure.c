@@ -1,26 +1,20 @@
-#define _GNU_SOURCE
 #include "closure.h"
 
-#include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "gate.h"
+#include "system.h"
 
 enum { SMALLEST_SLAB = 64, LARGEST_SLAB = 4096 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pv_mutex lock = PV_MUTEX_INITIALIZER;
 static pv_closure *oldest_resting, *newest_resting;
 static size_t resting;
 
-static void take_lock(void) { pthread_mutex_lock(&lock); }
-static void drop_lock(void) { pthread_mutex_unlock(&lock); }
+static void take_lock(void) { pv_lock(&lock); }
+static void drop_lock(void) { pv_unlock(&lock); }
 
-__attribute__((constructor)) static void survive_fork(void) {
-    pthread_atfork(take_lock, drop_lock, drop_lock);
-}
+PV_AT_LOAD static void survive_fork(void) { pv_at_fork(take_lock, drop_lock, drop_lock); }
 
 static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data) {
     (void)cif;
@@ -66,53 +60,36 @@ static void write_stub(char *code, const pv_closure *closure) {
     __builtin___clear_cache(code, code + sizeof text);
 }
 
-static bool remap_from(FILE *file, void *code, size_t size) {
-    if (!file) return false;
-    bool mapped = fwrite(code, size, 1, file) == 1 && fflush(file) == 0 &&
-                  mmap(code, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fileno(file),
-                       0) != MAP_FAILED;
-    fclose(file);
-    return mapped;
-}
-
-/* Hardened systems refuse to execute a page that was once writable, but will map a file. */
-static bool make_executable(void *code, size_t size) {
-    return mprotect(code, size, PROT_READ | PROT_EXEC) == 0 ||
-           remap_from(fdopen(memfd_create("pyvtable", MFD_CLOEXEC), "w+"), code, size) ||
-           remap_from(tmpfile(), code, size);
-}
-
-static void add_slab(pv_signature *signature, bool of_stubs) {
+static void add_slab(pv_signature *signature) {
+    bool of_stubs = signature->in_registers && signature->words < PV_WORD_REGISTERS;
     size_t count = signature->closures_made;
     count = count < SMALLEST_SLAB ? SMALLEST_SLAB : count > LARGEST_SLAB ? LARGEST_SLAB : count;
     size_t size = count * sizeof(ffi_closure);
-    ffi_closure *code = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (code == MAP_FAILED) return;
+    ffi_closure *code = pv_map_code(size);
+    if (!code) return;
     pv_closure *closures = calloc(count, sizeof *closures);
     bool prepared = closures != NULL;
     for (size_t i = 0; prepared && i < count; i++) {
         closures[i].address = &code[i];
         closures[i].signature = signature;
         closures[i].next = i + 1 < count ? &closures[i + 1] : NULL;
-        closures[i].is_stub = of_stubs;
         if (of_stubs) write_stub((char *)&code[i], &closures[i]);
         else prepared = !ffi_prep_closure_loc(&code[i], &signature->cif, enter, &closures[i], &code[i]);
     }
-    if (prepared && make_executable(code, size)) {
-        signature->spare[of_stubs] = closures;
+    if (prepared && pv_make_executable(code, size)) {
+        signature->spare = closures;
         signature->closures_made += count;
     } else {
         free(closures);
-        munmap(code, size);
+        pv_unmap_code(code, size);
     }
 }
 
-pv_closure *pv_closure_new(pv_signature *signature, bool for_native_code) {
-    bool is_stub = for_native_code && signature->in_registers && signature->words < PV_WORD_REGISTERS;
+pv_closure *pv_closure_new(pv_signature *signature) {
     take_lock();
-    if (!signature->spare[is_stub]) add_slab(signature, is_stub);
-    pv_closure *closure = signature->spare[is_stub];
-    if (closure) signature->spare[is_stub] = closure->next;
+    if (!signature->spare) add_slab(signature);
+    pv_closure *closure = signature->spare;
+    if (closure) signature->spare = closure->next;
     drop_lock();
     return closure;
 }
@@ -132,8 +109,8 @@ void pv_closure_release(pv_closure *closure) {
         pv_closure *rested = oldest_resting;
         oldest_resting = rested->next;
         resting--;
-        rested->next = rested->signature->spare[rested->is_stub];
-        rested->signature->spare[rested->is_stub] = rested;
+        rested->next = rested->signature->spare;
+        rested->signature->spare = rested;
     }
     drop_lock();
 }

@@ -5,8 +5,8 @@
  * and executable, and a forked child cannot disturb its parent. libffi's own allocator promises
  * neither.
  *
- * libffi's entry code costs more than a native target does. So where a signature leaves an integer
- * register free, a closure for native code is a three-instruction stub instead: it puts the
+ * libffi's entry code costs more than most targets do. So where a signature leaves an integer
+ * register free, a closure is a three-instruction stub instead: it puts the
  * closure in that register, and jumps to a C function that takes every register as an argument.
  *
  * A released closure still answers calls, by reporting them. It rests in a queue behind the last
@@ -27,7 +27,6 @@ typedef struct pv_closure {
     void *address;
     pv_signature *signature;
     struct pv_closure *next;
-    bool is_stub;
     void *on_error;            /* or NULL: gives the result after a failure, from the same arguments */
     ptrdiff_t slot_to_clear;   /* or -1: a destructor's own, cleared even after Python has ended */
     pv_slot slot;              /* for pv_closure_dispatch */
@@ -37,7 +36,7 @@ typedef struct pv_closure {
 } pv_closure;
 
 /* The caller sets `handler`. Returns NULL, with errno set, if the system refuses the memory. */
-pv_closure *pv_closure_new(pv_signature *signature, bool for_native_code);
+pv_closure *pv_closure_new(pv_signature *signature);
 void pv_closure_release(pv_closure *closure);
 
 /* A handler that calls the function in a slot of its first argument. */

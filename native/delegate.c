@@ -93,7 +93,8 @@ static bool rebuild(pv_delegate *delegate, const list *source, pv_listener *extr
 }
 
 static void prepare(pv_listener *listener) {
-    listener->only_adds_receiver = listener->signature->in_registers && !listener->payload && listener->slot.offset < 0;
+    listener->only_adds_receiver =
+        listener->function && listener->signature->in_registers && !listener->payload && listener->slot.offset < 0;
 }
 
 bool pv_delegate_add(pv_delegate *delegate, pv_listener *listener) {
@@ -177,6 +178,7 @@ static bool call_all(const pv_delegate *delegate, const list *list, pv_closure *
         uint64_t failures = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
         if (listener->only_adds_receiver)
             pv_call_registers(&registers, listener->receiver, cif->rtype, listener->function, result);
+        else if (!listener->function && listener->slot.offset < 0) pv_gate_listen(listener, result, arguments);
         else call_listener(listener, closure, result, arguments, cif->nargs);
         if (__atomic_load_n(&pv_failures, __ATOMIC_RELAXED) == failures) continue;
         if (!pv_guard_failed_since(failures)) continue;

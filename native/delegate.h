@@ -20,11 +20,10 @@
 
 #include "closure.h"
 
-/* cdef: begin */
 /* The caller owns it, and keeps it until the epoch is two past its removal. */
 typedef struct pv_listener {
     const pv_signature *signature; /* the receiver, the call's arguments, then the payload */
-    void *function;
+    void *function;                /* NULL, with no slot, for one that the gate calls */
     pv_slot slot;                  /* in the receiver, instead of `function` */
     uintptr_t receiver;            /* or 0 for none */
     pyvtable_column *payload;
@@ -51,6 +50,7 @@ uint64_t pv_delegate_advance(pv_delegate *delegate);
 void pv_delegate_close(pv_delegate *delegate);
 void pv_delegate_free(pv_delegate *delegate);
 
+/* cdef: begin */
 /* Handlers. The context is the handle; or with userdata, the delegate's own signature. */
 void pv_delegate_fire(pv_closure *closure, void *result, void **arguments);
 void pv_delegate_fire_by_userdata(pv_closure *closure, void *result, void **arguments);

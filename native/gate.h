@@ -8,13 +8,13 @@
 #include "guard.h"
 
 /* cdef: begin */
-/* A handler that calls the Python object in `context`, which is read and written under the GIL. */
+/* A handler that calls the Python function in `context`, which is read and written under the GIL. */
 void pv_gate_call(pv_closure *closure, void *result, void **arguments);
 
 /* At exit: keeps other threads out from now on, and gives those inside a moment to leave. */
 void pv_gate_close(void);
 
-/* Puts the functions of python/builtins.c into a Python dict, given by its id. */
+/* Puts the types and functions of python/ into a Python dict, given by its id. */
 void pv_gate_install(uintptr_t dictionary);
 /* cdef: end */
 
@@ -22,6 +22,13 @@ typedef enum { PV_RELEASED, PV_UNBOUND, PV_UNKNOWN_DELEGATE, PV_TOO_DEEP } pv_re
 
 /* Gives C the closure's error value, and reports why as an exception. */
 void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result);
+
+/* Calls a delegate's listener that is written in Python. */
+struct pv_listener;
+void pv_gate_listen(const struct pv_listener *listener, void *result, void **arguments);
+
+/* Waits, with this thread's stack on show, until the mark pass that asked for it has ended. */
+void pv_gate_pause(void);
 
 /* Turns the guard's exceptions, from the `first` on, into one ExceptionGroup. */
 void pv_gate_group(pv_guard *guard, size_t first);

@@ -1,7 +1,5 @@
 #include "task.h"
 
-#include <pthread.h>
-
 #include "watchdog.h"
 
 enum {
@@ -15,9 +13,7 @@ static _Thread_local size_t current_batch[2];
 
 static void leave_in_child(void) { current = NULL; }
 
-__attribute__((constructor)) static void survive_fork(void) {
-    pthread_atfork(NULL, NULL, leave_in_child);
-}
+PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, leave_in_child); }
 
 uint64_t pv_task_current_id(void) { return current ? current->id : 0; }
 

@@ -1,11 +1,6 @@
-#define _GNU_SOURCE
 #include "watchdog.h"
 
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
+#include "frames.h"
 #include "gate.h"
 #include "task.h"
 
@@ -15,22 +10,13 @@ enum {
     DESCENTS_PER_POLL = 4096,
 };
 
-int64_t pv_now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-__attribute__((noinline)) static uintptr_t find_stack_floor(void) {
-    pthread_attr_t attributes;
-    void *low;
+PV_NOINLINE static uintptr_t find_stack_floor(void) {
+    uintptr_t low;
     size_t size;
-    if (pthread_getattr_np(pthread_self(), &attributes)) return 1;
-    pthread_attr_getstack(&attributes, &low, &size);
-    pthread_attr_destroy(&attributes);
-    if (size > DEEPEST_STACK) return (uintptr_t)low + size - DEEPEST_STACK;
+    if (!pv_stack_bounds(&low, &size)) return 1;
+    if (size > DEEPEST_STACK) return low + size - DEEPEST_STACK;
     /* A small stack keeps half of itself in reserve. */
-    return (uintptr_t)low - (size < 2 * STACK_MARGIN ? STACK_MARGIN - size / 2 : 0);
+    return low - (size < 2 * STACK_MARGIN ? STACK_MARGIN - size / 2 : 0);
 }
 
 pv_descent pv_descend(void) {
@@ -44,8 +30,9 @@ bool pv_poll(void) {
     static _Thread_local int64_t next_look;
     int64_t now = pv_now_ns();
     if (pv_task_is_cancelled_here()) return pv_gate_interrupt();
+    if (pv_should_pause()) pv_gate_pause();
     if (now < next_look) return false;
     next_look = now + PV_PAUSE_NS;
     /* Python handles signals on the main thread alone, so no other waits for the GIL. */
-    return syscall(SYS_gettid) == getpid() && pv_gate_check_signals();
+    return pv_is_main_thread() && pv_gate_check_signals();
 }

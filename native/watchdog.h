@@ -2,8 +2,7 @@
 #ifndef PV_WATCHDOG_H
 #define PV_WATCHDOG_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "system.h"
 
 /* cdef: begin */
 typedef enum { PV_GO_ON, PV_STOPPED, PV_TOO_FAR_DOWN } pv_descent;
@@ -16,7 +15,5 @@ bool pv_poll(void);
 /* cdef: end */
 
 enum { PV_PAUSE_NS = 30 * 1000 * 1000 }; /* how long a signal may wait */
-
-int64_t pv_now_ns(void);
 
 #endif

@@ -2,7 +2,6 @@
 
 import os
 
-from pyvtable import stored as stored  # it teaches pickle our types
 from pyvtable.compiler.decorator import compiled
 from pyvtable.delegates.delegate import Delegate, MulticastDelegate
 from pyvtable.errors import (
@@ -25,6 +24,7 @@ from pyvtable.jobs.job import Job
 from pyvtable.random import Random
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import downcast, ref_to_ref
+from pyvtable.structs.cell import Ptr
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.layout import field
 from pyvtable.structs.placement import emplace
@@ -65,7 +65,6 @@ from pyvtable.types.annotations import (
     u64,
     usize,
 )
-from pyvtable.types.cell import Ptr
 
 __all__ = [
     "Array",

@@ -58,10 +58,10 @@ def describe(value: object) -> str:
 def _redefinition(expected: str, value: Any) -> str:
     """What to do if the two types have one name, as when a notebook's cell has run twice."""
     is_view = hasattr(type(value), "_pv_elements")
-    cls = getattr(value._pv_elements()[0], "cls", None) if is_view else None
+    cls = getattr(value._pv_elements[0], "cls", None) if is_view else None
     if cls is None or cls.__name__ not in expected:
         return ""
-    family = [base for base in cls.__mro__ if hasattr(base, "_pv_elements")][-1:]
+    family = [base for base in cls.__mro__ if hasattr(base, "_pv_type")][-1:]
     for other in family:
         family += type.__subclasses__(other)
         if other is not cls and repr(other) == repr(cls):

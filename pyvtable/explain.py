@@ -3,15 +3,14 @@
 from types import MethodType
 from typing import Any
 
+from pyvtable.core import admit, real_type
 from pyvtable.errors import mismatch
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.pointer import Handle, Typed
 from pyvtable.jobs.job import Job
-from pyvtable.memory.view import admit
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method
-from pyvtable.types.pointers import real_type
 
 
 class Explanation(str):
@@ -30,7 +29,7 @@ def explain(thing: object, *, assembly: bool = False) -> str:
     if isinstance(thing, Job):
         lines = _job(thing, assembly)
     elif isinstance(thing, Struct):
-        lines = _struct(real_type(thing), admit(thing, write=False), assembly)
+        lines = _struct(real_type(thing), admit(thing), assembly)
     elif isinstance(thing, type) and issubclass(thing, Struct):
         lines = _struct(thing._pv_type, None, assembly)
     else:
@@ -41,7 +40,7 @@ def explain(thing: object, *, assembly: bool = False) -> str:
 
 def _function_of(thing: Any) -> Function:
     if isinstance(thing, Handle | Typed):
-        return (thing if isinstance(thing, Handle) else thing.pointer)._live()  # type: ignore[attr-defined]
+        return (thing._as_pointer() if isinstance(thing, Typed) else thing)._live()
     declared = declared_by(thing.__func__ if isinstance(thing, MethodType) else thing)
     if isinstance(declared, Method):
         return declared.function
@@ -114,6 +113,13 @@ def _job(job: Job[Any], assembly: bool) -> list[str]:
     lines = [
         f"{plan.function.name} over {plan.count:,} elements{', in parallel' * plan.is_parallel}"
     ]
+    if plan.reach().extent.is_visible:
+        lines.append(
+            "schedule() finishes it before returning, as a NumPy view or another tool can see its "
+            "memory; background=True overrides that"
+        )
+    else:
+        lines.append("schedule() runs it in the background")
     for part in plan.parts:
         callee = part.callee()
         if callee is None:

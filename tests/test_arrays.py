@@ -1,5 +1,4 @@
 import array
-import copy
 import io
 import random
 
@@ -163,17 +162,6 @@ def test_a_shuffle_matches_a_lists_and_keeps_pointers_alive():
     random.Random(1).shuffle(items)
     reuse_freed_memory()
     assert [each.name for each in items] == model
-
-
-def test_a_view_of_a_replaced_element_stays_a_view_and_is_not_stored_by_guesswork():
-    items = players(2)
-    first = items[0]
-    items[0] = Player(9)
-    assert first.health == 9
-    with pytest.raises(ValueError, match=r"copy\.copy"):
-        items[1] = first
-    items[1] = copy.copy(first)
-    assert healths(items) == [9, 9]
 
 
 def test_looking_at_elements_costs_no_lasting_memory():

@@ -1,5 +1,6 @@
 """Orders of events and spellings that are easy to get wrong."""
 
+import gc
 import pickle
 import sys
 import threading
@@ -74,6 +75,7 @@ def test_what_is_a_new_object_each_time_is_released_by_the_same_spelling(spellin
     assert fire(1) == 1
     release(eval(spelling, names))
     names.clear()
+    gc.collect()
     with pytest.raises(ReferenceError):
         fire(1)
 
@@ -95,9 +97,9 @@ def insertion_sort(boxes: Array[Box]) -> None:
 
 
 @pytest.mark.parametrize("sort", [insertion_sort, compiled(insertion_sort)])
-def test_a_view_that_is_read_and_stored_after_its_element_moved_is_refused(sort):
-    with pytest.raises(ValueError, match=r"copy\.copy"):
-        sort(Array(Box, map(Box, [3, 2, 1])))
+def test_an_insertion_sort_works_as_on_a_list(sort):
+    sort(boxes := Array(Box, map(Box, [3, 5, 2, 4, 1])))
+    assert [box.value for box in boxes] == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("dtype", [">i4", "f2"])

@@ -1,4 +1,5 @@
 import copy
+import gc
 import random
 import weakref
 
@@ -148,6 +149,7 @@ def test_removing_an_element_lets_its_targets_go():
     units = PolyArray(Unit, [make(Hero, 1)])
     friend = weakref.ref(units.of(Hero)[0].friend)
     units.remove(next(iter(units)))
+    gc.collect()
     assert friend() is None
 
 

@@ -283,6 +283,7 @@ def test_overwriting_a_pointer_lets_its_target_go():
     holder.player = holder.numbers = holder.callback = None
     assert all(target() is not None for target in targets)
     del twin
+    gc.collect()
     assert [target() for target in targets] == [None] * 3
 
 

@@ -1,19 +1,17 @@
 /* Every call from C into Python is a visit: enter(), some Python, leave().
  *
- * A visit puts aside any exception that is unwinding, and leaves errno as it found it. Visits are
+ * A visit puts aside any exception that is unwinding, and leaves errno as it found it. It is a pause
+ * (frames.h), in which the mark pass can see what the native frames below it hold. Visits are
  * counted, so that the interpreter does not end under one: CPython would kill that thread in the
  * middle of its C caller, with whatever locks it holds.
  */
-#include "internal.h"
+#include "function.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 enum { CLOSING_PATIENCE_MS = 2000 }; /* a callback may block for ever, and exit must not */
-
-PyObject *pv_unbound_error;
 
 static atomic_bool closed;
 static pthread_t closer;
@@ -24,18 +22,18 @@ typedef struct {
     PyGILState_STATE gil;
     PyObject *type, *value, *traceback;
     int saved_errno;
+    pv_pause pause;
+    pv_thread *paused;
 } visit;
 
 static void forget_other_threads(void) { visits = own_visits; }
 
-__attribute__((constructor)) static void survive_fork(void) {
-    pthread_atfork(NULL, NULL, forget_other_threads);
-}
+PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, forget_other_threads); }
 
 void pv_gate_close(void) {
     closer = pthread_self();
     closed = true;
-    for (int waited = 0; visits > own_visits && waited < CLOSING_PATIENCE_MS; waited++) usleep(1000);
+    for (int waited = 0; visits > own_visits && waited < CLOSING_PATIENCE_MS; waited++) pv_sleep_us(1000);
 }
 
 /* After closing, Python still runs on the closing thread, and under a visit in progress. */
@@ -45,7 +43,8 @@ static bool python_is_reachable(void) {
     return own_visits > 0 && Py_IsInitialized();
 }
 
-static bool enter(visit *visit) {
+PV_INLINE bool enter(visit *visit) {
+    PV_SAVE_REGISTERS();
     visits++;
     if (!python_is_reachable()) {
         visits--;
@@ -57,14 +56,17 @@ static bool enter(visit *visit) {
     }
     own_visits++;
     visit->saved_errno = errno;
+    visit->paused = pv_begin_pause(&visit->pause);
     if (!PyGILState_GetThisThreadState()) pv_adopt_thread();
     visit->gil = PyGILState_Ensure();
-    PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
+    visit->type = NULL;
+    if (PyErr_Occurred()) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
     return true;
 }
 
-static void leave(visit *visit) {
-    PyErr_Restore(visit->type, visit->value, visit->traceback);
+PV_INLINE void leave(visit *visit) {
+    if (visit->type) PyErr_Restore(visit->type, visit->value, visit->traceback);
+    if (visit->paused) pv_end_pause(visit->paused, &visit->pause);
     PyGILState_Release(visit->gil);
     errno = visit->saved_errno;
     own_visits--;
@@ -106,20 +108,12 @@ void pv_gate_group(pv_guard *guard, size_t first) {
     if (tail && !PyList_SetSlice(guard->failure, (Py_ssize_t)first, PY_SSIZE_T_MAX, tail))
         guard->reported = first + 1;
     Py_XDECREF(tail);
-    leave(&visit); /* which drops any error of ours: the exceptions then stay apart */
+    PyErr_Clear(); /* the exceptions then stay apart */
+    leave(&visit);
 }
 
 static void raise_refusal(const pv_closure *closure, pv_refusal refusal) {
-    static const char *const messages[] = {
-        [PV_RELEASED] = "C called %s after its release. Release it only once C has let go of it.",
-        [PV_UNBOUND] = "C called %s, which has no function to run. Give it one first.",
-        [PV_UNKNOWN_DELEGATE] = "C called %s for a delegate that is gone, or with the wrong userdata.",
-        [PV_TOO_DEEP] = "%s fires itself without end. Unbind it from itself.",
-    };
-    PyObject *type = refusal == PV_UNBOUND    ? pv_unbound_error
-                     : refusal == PV_TOO_DEEP ? PyExc_RecursionError
-                                              : PyExc_ReferenceError;
-    PyErr_Format(type, messages[refusal], closure->name);
+    pv_refuse("turned_away", "(si)", closure->name, refusal);
 }
 
 void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {
@@ -149,37 +143,35 @@ bool pv_gate_interrupt(void) {
     return true;
 }
 
-static bool call_handler(pv_closure *closure, void *result, void **arguments) {
-    const ffi_cif *cif = &closure->signature->cif;
-    if (!closure->context) { /* released while this thread waited for the GIL */
-        raise_refusal(closure, PV_RELEASED);
-        return false;
-    }
-    PyObject *handler = Py_NewRef(closure->context); /* it may release itself */
-    PyObject *raws = PyTuple_New(cif->nargs);
-    bool ready = raws != NULL;
-    for (unsigned i = 0; ready && i < cif->nargs; i++) {
-        PyObject *raw = pv_box(cif->arg_types[i], arguments[i]);
-        ready = raw && PyTuple_SetItem(raws, i, raw) == 0;
-    }
-    PyObject *returned = ready ? PyObject_CallObject(handler, raws) : NULL;
-    bool succeeded = returned && pv_unbox(cif->rtype, returned, result);
-    Py_XDECREF(returned);
-    Py_XDECREF(raws);
-    Py_DECREF(handler);
-    return succeeded;
+void pv_gate_pause(void) {
+    visit visit;
+    if (enter(&visit)) leave(&visit);
+}
+
+static PyObject *call_function(void *context, PyObject **arguments, Py_ssize_t count) {
+    return PyObject_Vectorcall(((Function *)context)->callable, arguments, (size_t)count | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
 }
 
 void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     visit visit;
-    if (!pv_guard_admits(pv_closure_identity(closure)) || !enter(&visit)) {
-        pv_closure_return_error(closure, result);
-        return;
-    }
-    if (!call_handler(closure, result, arguments)) {
+    bool is_barred = __atomic_load_n(&pv_barring_guards, __ATOMIC_RELAXED) && !pv_guard_admits(pv_closure_identity(closure));
+    if (is_barred || !enter(&visit)) return pv_closure_return_error(closure, result);
+    Function *function = closure->context; /* NULL if it was released while this thread waited for the GIL */
+    if (function && Py_REFCNT(function)) Py_INCREF(function); /* it may release itself */
+    else function = NULL, raise_refusal(closure, PV_RELEASED);
+    if (!function || pv_call_python(call_function, function, function->signature, function->name, &function->results, result, arguments)) {
         pv_closure_return_error(closure, result);
         report(pv_closure_identity(closure));
-        if (closure->on_error) pv_call(closure->signature, closure->on_error, result, arguments);
+        if (function && closure->on_error) pv_call(closure->signature, closure->on_error, result, arguments);
     }
+    Py_XDECREF(function);
+    leave(&visit);
+}
+
+/* The delegate bars a listener that has failed, and gives C the error value. */
+void pv_gate_listen(const struct pv_listener *listener, void *result, void **arguments) {
+    visit visit;
+    if (!enter(&visit)) return;
+    if (pv_call_listener_from_c(listener, result, arguments)) report(NULL);
     leave(&visit);
 }

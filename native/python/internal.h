@@ -1,23 +1,65 @@
-/* What the files in python/ share. All of it needs the GIL. */
+/* What the files in python/ share. All of it needs the GIL.
+ *
+ * The C here takes the usual values and says nothing in words. For an unusual value it asks the
+ * type's `coerce`, and for an exception it asks pyvtable/refusals.py.
+ *
+ * An operation first does all that can run Python: converting, and waiting for jobs. Then it changes
+ * memory between pv_begin_atomic and pv_end_atomic, where no Python runs. So no other thread, signal
+ * handler or finalizer sees it half done.
+ */
 #ifndef PV_PYTHON_INTERNAL_H
 #define PV_PYTHON_INTERNAL_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <structmember.h>
 
+#include "../frames.h"
 #include "../gate.h"
-#include "../guard.h"
+#include "../mark.h"
+
+#define PV_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define PV_STATIC_TYPE(name, Struct) \
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pyvtable.core." name, .tp_basicsize = sizeof(Struct)
+#define PV_BASE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC)
 
 /* Where a thread keeps its last exception that had no guard, for an error hook to find. */
 #define PV_UNGUARDED_FAILURE "pyvtable.failure"
 
-extern PyObject *pv_unbound_error;
+/* errors.c */
 
-/* A raw value is an int, a float, the bytes of a struct, or None for void. The Python side has
- * checked its range. pv_unbox writes a scalar as pv_widen gives it, and is false on an exception. */
-PyObject *pv_box(const ffi_type *type, const void *value);
-bool pv_unbox(const ffi_type *type, PyObject *raw, void *value);
+extern PyObject *pv_refusals; /* the module */
 
-PyObject *pv_exporter_type(void);
+/* Calls a function of refusals.py, with arguments as for Py_BuildValue's tuple. */
+PyObject *pv_ask(const char *name, const char *format, ...);
+
+/* The same, and raises what it returns. Always -1. */
+int pv_refuse(const char *name, const char *format, ...);
+#define PV_REFUSE_NULL(...) (pv_refuse(__VA_ARGS__), NULL)
+
+/* Adds to the current exception the place that a function of refusals.py names. Always -1. */
+int pv_locate(const char *name, const char *format, ...);
+
+/* Calls a method for its effect. */
+int pv_tell(void *object, const char *method, const char *format, ...);
+
+/* atomic.c */
+
+void pv_begin_atomic(void);
+void pv_end_atomic(void);
+void pv_drop_later(void *object); /* Py_XDECREF, at the end of the atomic step */
+
+/* A zeroed object. Python 3.11 would otherwise collect garbage here, and so run any code. */
+static inline void *pv_new_object(PyTypeObject *cls) {
+#if PY_VERSION_HEX < 0x030C0000
+    bool was_enabled = PyGC_Disable();
+    PyObject *object = cls->tp_alloc(cls, 0);
+    if (was_enabled) PyGC_Enable();
+    return object;
+#else
+    return cls->tp_alloc(cls, 0);
+#endif
+}
 
 /* From the module that cffi generates. */
 void pv_adopt_thread(void); /* gives this thread a lasting Python thread state; takes the GIL */

@@ -73,8 +73,9 @@ def lower(
     signature: Signature,
     hints: tuple[Ref | None, ...],
     symbol: str,
-) -> str:
-    """The text of `i1 failed(ptr result, ptr fuel, raw arguments...)`."""
+) -> tuple[str, bool]:
+    """The text of `i1 failed(ptr result, ptr fuel, raw arguments...)`, and whether it reads
+    pointers."""
     shapes: Shapes = {}
     descends = False
     while True:
@@ -84,7 +85,7 @@ def lower(
             body.frame.descend()
         body.lower_blocks()
         if body.is_settled and descends >= body.frame.descends:
-            return body.frame.text(header)
+            return body.frame.text(header), body.frame.reads_pointers
         descends |= body.frame.descends
 
 

@@ -47,9 +47,16 @@ def lower_arguments(
         frame.refuse(f"{name} takes {len(kinds)} arguments, but got {len(arguments)}.")
     pairs = zip(kinds, arguments.items(), strict=True)
     return [
-        marshal.to_raw(frame, kind, value, f"{name}, argument {key}")
+        marshal.to_raw(frame, kind, _readable(kind, value), f"{name}, argument {key}")
         for kind, (key, value) in pairs
     ]
+
+
+def _readable(kind: NativeType, value: Value) -> Value:
+    """A callee that only reads may have a replaced view's old value."""
+    if isinstance(value, Ref) and getattr(kind, "const", False):
+        return replace(value, home=value.address)
+    return value
 
 
 def lift_result(
@@ -57,6 +64,8 @@ def lift_result(
 ) -> Value:
     result = marshal.from_raw(frame, kind, raws)
     if isinstance(kind, Pointer) and isinstance(result, Ref):  # it may point into any argument
+        for each in arguments.values():
+            marshal.check_in_place(frame, each)
         return replace(result, sites=sites_of(*arguments.values()))
     return result
 
@@ -96,6 +105,7 @@ def run_compiled(
             error.add_note(f"  called from {frame.location}")
         raise
     frame.descends |= not body.is_lowered
+    frame.reads_pointers |= body.reads_pointers
     out = frame.reserve(signature.result.size + 8, signature.result.align)
     frame.leave_if(
         frame.call(
@@ -122,6 +132,7 @@ def run_native(
     if frame.is_in_loop:
         frame.spend(FUEL_FOR_A_CALL)
     kind = signature.result
+    frame.reads_pointers |= bool(kind.pointers)
     if isinstance(kind, Pointer) and not kind.nullable:
         message = (
             f"{name}, result: expected {kind.name}, got NULL. Annotate it `{kind.name} | None`."

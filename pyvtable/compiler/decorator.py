@@ -2,12 +2,12 @@
 
 import importlib
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, TypeVar
 
 from pyvtable.errors import CompileError
 from pyvtable.functions.definition import Definition
-from pyvtable.functions.function import Footprint, Function, JobShape, Kernel, declared_by
+from pyvtable.functions.function import Footprint, Function, JobShape, Kernel, declared_by, is_def
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import building
 
@@ -19,7 +19,7 @@ def compiled(function: C) -> C:
 
     It compiles when its class is first instantiated, its address is taken or Python first calls it.
     """
-    if not isinstance(function, FunctionType) or declared_by(function) is not None:
+    if not is_def(function) or declared_by(function) is not None:
         raise CompileError(
             f"@compiled goes directly on a `def` with a Python body, not {function!r}."
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Reg(NamedTuple):
 
 
 TRUE, FALSE, NULL = Reg("i1", "true"), Reg("i1", "false"), Reg("ptr", "null")
+_IS_X86_64 = os.uname().machine == "x86_64"
 RARELY = '!{!"branch_weights", i32 1, i32 100000}'
 
 
@@ -46,6 +48,20 @@ class Builder:
 
     def text(self, header: str) -> str:
         return "\n".join([f"define {header} {{", *self._prologue, *self._lines, "}"])
+
+    @property
+    def position(self) -> int:
+        return len(self._lines)
+
+    @contextlib.contextmanager
+    def inserting_at(self, position: int) -> Iterator[None]:
+        rest, self._lines = self._lines[position:], self._lines[:position]
+        yield
+        self._lines += rest
+
+    def returns(self) -> list[int]:
+        """The position of each `ret`, last first."""
+        return [at for at, line in enumerate(self._lines) if line.startswith("ret ")][::-1]
 
     def emit(self, line: str) -> None:
         self._lines.append(line)
@@ -94,6 +110,17 @@ class Builder:
     def load(self, type: str, address: Reg, offset: int = 0) -> Reg:
         address = self.offset(address, offset) if offset else address
         return self.assign(type, f"load {type}, {address}, align 1")
+
+    def load_pair(self, address: Reg) -> list[Reg]:
+        """A pointer and a length in one instruction, as `pv_store_pair` in system.h writes them."""
+        code = '"movups $1, $0", "=x,*m"' if _IS_X86_64 else '"ldr ${0:q}, $1", "=w,*Q"'
+        pair = self.assign(
+            "<2 x i64>",
+            f"call <2 x i64> asm {code}(ptr elementtype(<2 x i64>) {address.text}) "
+            "nounwind willreturn memory(argmem: read)",
+        )
+        start, length = (self.assign("i64", f"extractelement {pair}, i32 {i}") for i in (0, 1))
+        return [self.cast("inttoptr", start, "ptr"), length]
 
     def store(self, value: Reg, address: Reg, offset: int = 0) -> None:
         self.emit(f"store {value}, {self.offset(address, offset) if offset else address}, align 1")

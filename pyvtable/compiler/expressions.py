@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType, MethodType, ModuleType
+from types import MethodType, ModuleType
 from typing import Any, NoReturn, get_origin
 
 from pyvtable.compiler import arithmetic, calls, loops, marshal, mathematics, structs
@@ -32,14 +32,14 @@ from pyvtable.compiler.values import (
 )
 from pyvtable.errors import BAD_VALUE, suggestion
 from pyvtable.functions.declarations import name_of
-from pyvtable.functions.function import declared_by
+from pyvtable.functions.function import declared_by, is_def
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import ref_to_ref
+from pyvtable.structs.cell import Ptr
 from pyvtable.structs.queries import addressof, alignof, offsetof, sizeof
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method, StaticSlot
-from pyvtable.types.cell import Ptr
 
 _ABSENT = object()
 
@@ -108,7 +108,7 @@ def _bind_member(frame: Frame, member: Any, owner: Ref, dispatches: bool) -> Val
         return Code(frame.read_slot(owner.address, place), member.method.signature())
     if isinstance(member, staticmethod):
         return Static(member.__func__)
-    if isinstance(member, FunctionType):
+    if is_def(member):
         return Bound(Static(member), owner, dispatches)
     return marshal.lift(frame, member)
 
@@ -154,7 +154,7 @@ def set_attribute(frame: Frame, target: Value, name: str, value: Value) -> None:
     elif isinstance(member := _lookup(frame, owner, name), property) and member.fset:
         call(frame, Static(member.fset), [owner, value])
     else:
-        frame.refuse(f"{what} is not a field. {suggestion(name, owner.target.setters)}")  # type: ignore[attr-defined]
+        frame.refuse(f"{what} is not a field. {suggestion(name, owner.target.fields)}")  # type: ignore[attr-defined]
 
 
 def special_method(frame: Frame, value: Value, name: str) -> Value | None:
@@ -384,7 +384,7 @@ def _refuse_call(frame: Frame, function: Any) -> NoReturn:
     remedy = (
         "Decorate it with @compiled, or call it through a @virtual method or a FunctionPointer."
     )
-    if not isinstance(function, FunctionType):
+    if not is_def(function):
         remedy = "Do that in Python, or call it through a FunctionPointer."
     frame.refuse(
         f"{name} cannot be called from compiled code. {_REMEDIES[words[0]] if words else remedy}"

@@ -19,14 +19,11 @@ from pyvtable.compiler.values import (
     Text,
     Value,
 )
+from pyvtable.core import ffi, raw_bytes
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.signature import Signature
-from pyvtable.memory.block import FOREIGN
-from pyvtable.memory.raw import read
-from pyvtable.structs.array import array_at
+from pyvtable.memory.views import SINGLE, is_foreign
 from pyvtable.types.base import VOID
-from pyvtable.types.opaque import CSTR
-from pyvtable.types.pointers import reach
 from pyvtable.types.scalars import U64
 
 _sites: list[tuple[Location, Value]] = []
@@ -39,7 +36,7 @@ def add_site(location: Location, exception: Value) -> int:
 
 def _raise_site(index: int, address: int) -> None:
     location, exception = _sites[index]
-    words = (read(address + offset, 8) for offset in range(0, 1 << 20, 8))
+    words = (bytes(raw_bytes(address + offset, 8)) for offset in range(0, 1 << 20, 8))
     _frame_at(location)(lambda: _box(exception, words))
 
 
@@ -57,16 +54,17 @@ def _box(value: Value, words: Iterator[bytes]) -> Any:
         case Real():
             return take("d")
         case Text():
-            return CSTR.from_c(take(), FOREIGN)
+            text = ffi.cast("char *", take())
+            return ffi.string(text).decode("utf-8", "surrogateescape") if text else None
         case Group():
             return tuple(_box(item, words) for item in value.items)
         case Deferred():
             return value.function.value(*_box(value.arguments, words))
         case Ref():
             address, _ = take(), take()
-            return _lasting(reach(address, value.target, False, FOREIGN)) if address else None
+            return _lasting(value.target.at(address, SINGLE, False, None)) if address else None
         case Span():
-            return _lasting(array_at(value.target, take(), take(), False, FOREIGN))
+            return _lasting(value.target.at(take(), take(), False, None))
     raise AssertionError(value)
 
 
@@ -75,7 +73,7 @@ BOXABLE = (Static, Flag, Int, Real, Text, Group, Deferred, Ref, Span)
 
 def _lasting(view: Any) -> Any:
     """An exception outlives the stack that its struct may be on."""
-    if view._pv_place[1] is not FOREIGN:
+    if not is_foreign(view):
         return view
     return copy.copy(view) if view._pv_type.is_aggregate else view.value
 
@@ -111,4 +109,4 @@ def as_python_would(function: Callable[..., object], fallback: BaseException) ->
 
 
 RAISER = Callback(_raise_site, Signature([U64, U64], VOID), 0)
-RAISER.closure.native.insistent = True
+RAISER.native.insistent = True

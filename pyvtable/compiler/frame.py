@@ -30,7 +30,7 @@ from pyvtable.compiler.values import (
     with_registers,
     within,
 )
-from pyvtable.core import lib
+from pyvtable.core import Argument, lib
 from pyvtable.functions.function import SlotPlace
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
@@ -57,7 +57,7 @@ class Frame(Builder):
         self.descends = False  # it makes calls that may lead back to it
         self.is_in_loop = False
         self.displaced_arrays: set[Span] = set()  # those that an assignment may have replaced
-        self.read_copies: frozenset[Hashable] = frozenset()  # of views that were then read through
+        self.reads_pointers = False  # so it may hold an address that nothing else does
         self._locals_made = 0
         self.fuel = fuel or self.reserve(8, initial=integer(FUEL))
 
@@ -169,11 +169,11 @@ class Frame(Builder):
 
     def text_constant(self, text: str | bytes | None) -> Reg:
         try:
-            address, keeper = CSTR.point(text)
+            constant = Argument(CSTR.as_optional(), text)
         except ValueError as error:
             self.refuse(str(error))
-        self.unit.kept.append(keeper)
-        return pointer(address)
+        self.unit.kept.append(constant)
+        return pointer(constant.words[0])
 
     def as_int(self, value: Int | Flag) -> Int:
         return value if isinstance(value, Int) else Int(self.cast("zext", value.reg, "i64"), 0, 1)

@@ -15,13 +15,14 @@ _NO_GATHER = ",+prefer-no-gather,+prefer-no-scatter"
 
 _RUNTIME = (
     "pv_failures pv_barring_guards pv_guard_failed_since pv_guard_fail pv_guard_admits "
-    "pv_descend pv_poll"
+    "pv_descend pv_poll pv_enter pv_leave"
 )
 
 
 def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten() + _NO_GATHER * IS_X86_64,

@@ -194,7 +194,7 @@ class _Loop:
         scratch, word = self.frame.reserve(size), f"i{8 * size}"
         self.frame.store(self.frame.load(word, value.address), scratch)
         self.moved.append((value.address, scratch, word))
-        return replace(value, address=scratch, source=scratch)
+        return replace(value, address=scratch, home=scratch)
 
     def _write_back(self) -> None:
         for address, scratch, word in self.moved:
@@ -211,9 +211,12 @@ def _define_entry(loop: _Loop, shape: JobShape) -> str:
     first, columns = member("i64", "first"), member("ptr", "columns")
     arguments = [member("i64", "count"), member("ptr", "results")]
     for index, ((stride, _, _), origin) in enumerate(zip(shape.columns, loop.origins, strict=True)):
-        start = builder.load("i64", columns, index * ffi.sizeof("pyvtable_column"))
-        place = builder.op("add", start, builder.op("mul", first, stride))
+        origin_word = builder.load("i64", columns, index * ffi.sizeof("pyvtable_column"))
+        place = builder.op("add", origin_word, builder.op("mul", first, stride))
         arguments.append(builder.cast("inttoptr", place, origin.type))
+    start = builder.position
     builder.end(f"ret {builder.call('i64', f'@{loop.symbol}', arguments)}")
+    if loop.frame.reads_pointers:
+        entries.show_frames(builder, start, loop.unit, arguments[2:])
     loop.unit.definitions.append(builder.text(f"i64 @{symbol}(ptr %batch) nounwind"))
     return symbol

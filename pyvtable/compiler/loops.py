@@ -18,7 +18,7 @@ from pyvtable.compiler.values import (
     concrete,
     sites_of,
 )
-from pyvtable.structs.array import array_of
+from pyvtable.core import array_of
 from pyvtable.types.scalars import F64, I64, U64
 
 LONGEST_CHAIN = 8  # a longer tuple of constants becomes a table

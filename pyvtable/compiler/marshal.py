@@ -24,9 +24,11 @@ from pyvtable.compiler.values import (
     concrete,
     ref,
 )
+from pyvtable.core import View, lend, pinned_to_place, real_type
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.pointer import CodePointer, FunctionPointer, Handle, Typed
-from pyvtable.memory.view import View, lend, refuse_if_movable, require_dense
+from pyvtable.memory.views import is_ours, refuse_if_movable, require_dense
+from pyvtable.refusals import REPLACED
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.slices import Slice
@@ -34,7 +36,7 @@ from pyvtable.structs.struct_type import StructType
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
-from pyvtable.types.pointers import Pointer, real_type
+from pyvtable.types.pointers import Pointer
 from pyvtable.types.tuples import NumberTuple
 
 
@@ -62,8 +64,8 @@ def store_raw(frame: Frame, kind: NativeType, raws: list[Reg], address: Reg) -> 
 
 def lift(frame: Frame, thing: Any) -> Value:
     """A Python object that compiled code names: a global, a default or a class's constant."""
-    if isinstance(thing, Typed) and not isinstance(thing, Handle):  # a delegate
-        thing = thing.pointer  # type: ignore[attr-defined]
+    if isinstance(thing, Typed):
+        thing = thing._as_pointer()
     if isinstance(thing, Handle):
         function = thing._live()
         frame.unit.kept.append(function)
@@ -73,13 +75,13 @@ def lift(frame: Frame, thing: Any) -> Value:
         try:
             require_dense(thing)
             refuse_if_movable(thing, "compiled code")
-            address = pointer(lend(thing, write=False))
+            address = pointer(lend(thing))
         except BAD_VALUE as error:
             frame.refuse(str(error))
-        frame.unit.global_views.append(thing)
+        frame.unit.global_views.append(pinned_to_place(thing))
         if isinstance(thing, Array):
             return Span(address, integer(len(thing)), thing._pv_type.element, const=True)
-        return ref(address, real_type(thing), const=True, exact=thing._pv_place[1].is_ours)
+        return ref(address, real_type(thing), const=True, exact=is_ours(thing))
     if isinstance(thing, tuple) and any(isinstance(item, View | Handle) for item in thing):
         return Group(tuple(lift(frame, item) for item in thing))
     if isinstance(thing, numbers.Real) and hasattr(thing, "dtype"):  # NumPy's scalars
@@ -120,7 +122,16 @@ def from_raw(frame: Frame, kind: NativeType, raws: list[Reg], const: bool = Fals
 
 
 def load(frame: Frame, kind: NativeType, address: Reg, const: bool = False) -> Value:
-    return from_raw(frame, kind, load_raw(frame, kind, address), const)
+    frame.reads_pointers |= bool(kind.pointers)
+    raws = frame.load_pair(address) if isinstance(kind, Slice) else load_raw(frame, kind, address)
+    return from_raw(frame, kind, raws, const)
+
+
+def check_in_place(frame: Frame, value: Value) -> None:
+    """Before a view is written or its address is kept: raises if its element was replaced."""
+    if isinstance(value, Ref) and value.copies and value.home != value.address:
+        message = f"this {value.target.name} is out of date: {REPLACED}"
+        frame.fail_if(frame.compare("ne", value.home, value.address), ReferenceError, message)
 
 
 def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Reg]:
@@ -136,6 +147,8 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Reg]
 
 def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Reg] | None:
     known = concrete(value)
+    if isinstance(kind, Pointer | AnyPointer):
+        check_in_place(frame, known)
     if kind == VOID:
         return [] if value == NONE else None
     if value == NONE and kind.pointers and getattr(kind, "nullable", not kind.is_aggregate):

@@ -11,6 +11,7 @@ from pyvtable.compiler.values import (
     NONE,
     Group,
     Int,
+    Maybe,
     Ref,
     Span,
     Static,
@@ -20,9 +21,7 @@ from pyvtable.compiler.values import (
     sites_of,
 )
 from pyvtable.errors import BAD_VALUE, CastError, suggestion
-from pyvtable.memory.overwrites import AMBIGUOUS
-from pyvtable.memory.raw import read
-from pyvtable.structs.array import InlineArray
+from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.layout import MISSING, Field
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
@@ -32,12 +31,17 @@ from pyvtable.types.base import NativeType
 def read_at(frame: Frame, parent: Ref | Span, kind: NativeType, address: Reg) -> Value:
     """A field or an element. Structs and inline arrays are views, as in Python."""
     if isinstance(kind, InlineArray):
+        marshal.check_in_place(frame, parent)
         return Span(address, integer(kind.length), kind.element, parent.const, parent.sites)
     if isinstance(kind, StructType):
         trusted = isinstance(parent, Ref) and parent.trusted
-        return ref(
+        part = ref(
             address, kind, const=parent.const, exact=True, trusted=trusted, sites=parent.sites
         )
+        if isinstance(parent, Ref) and parent.copies:
+            in_place = frame.compare("eq", parent.home, parent.address)
+            return replace(part, home=frame.select(in_place, address, NULL), copies=parent.copies)
+        return part
     return marshal.load(frame, kind, address, parent.const)
 
 
@@ -53,6 +57,7 @@ def write_at(
         frame.refuse(
             f"{what} holds a pointer, which compiled code can only read. Set it from Python."
         )
+    marshal.check_in_place(frame, parent)
     _initialise(frame, kind, address, value, what, parent)
 
 
@@ -64,15 +69,13 @@ def _initialise(
         return
     source = _bytes_for(frame, kind, concrete(value), what)
     if through is not NONE:
-        _remember_displaced(frame, kind, address, value, through)
+        _detach_views(frame, kind, address, source, through)
     frame.copy(address, source, kind.size)
 
 
 def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Reg:
     if isinstance(value, Ref) and value.target is kind:
-        if value.copies & frame.read_copies:
-            frame.fail_if(frame.compare("ne", value.source, value.address), ValueError, AMBIGUOUS)
-        return marshal.unsliced(frame, value, what).source
+        return marshal.unsliced(frame, value, what).address
     if isinstance(kind, InlineArray) and isinstance(value, Span) and value.target == kind.element:
         if value in frame.displaced_arrays:
             frame.refuse(
@@ -105,36 +108,36 @@ def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Reg:
     frame.refuse(f"{what}: expected exactly a {kind.name}, got {value}.{remedy}")
 
 
-def _remember_displaced(
-    frame: Frame, kind: NativeType, address: Reg, stored: Value, through: Value
+def _detach_views(
+    frame: Frame, kind: NativeType, address: Reg, source: Reg, through: Value
 ) -> None:
-    """Makes `a[i], a[j] = a[j], a[i]` a swap, as memory/overwrites.py does in Python: a variable
-    that views what is being replaced gets a copy, to read if it is assigned in its turn. LLVM
-    drops the copies that never are."""
+    """As in Python, a variable that views what is being replaced moves to a copy of the old value.
+    LLVM drops the copies that nothing reads."""
+    changes = frame.compare("ne", source, address)
 
     @functools.cache
-    def displace(value: Value) -> Value:
+    def detach(value: Value) -> Value:
         if isinstance(value, Group):
-            return Group(tuple(map(displace, value.items)))
-        if value in (stored, through):
+            return Group(tuple(map(detach, value.items)))
+        if isinstance(value, Maybe):
+            return replace(value, value=detach(value.value))
+        if value == through:
             return value
-        if (
-            isinstance(value, Span)
-            and isinstance(kind, InlineArray)
-            and value.target == kind.element
-        ):
-            frame.displaced_arrays.add(value)
-        if not (isinstance(value, Ref) and value.target.is_aggregate):
+        is_array = isinstance(value, Span) and isinstance(kind, InlineArray)
+        if is_array and value.target == kind.element and value.address != source:  # type: ignore[attr-defined]
+            frame.displaced_arrays.add(value)  # type: ignore[arg-type]
+        if not (isinstance(value, Ref) and value.target.is_aggregate) or value.address == source:
             return value
-        if value.nullable or not _may_lie_in(value.target, kind):
+        if not _may_lie_in(value.target, kind):
             return value
         old = frame.local(value.target)
-        frame.copy(old.address, value.source, value.target.size)
-        is_hit = frame.points_into(value.address, address, kind.size)
-        source = frame.select(is_hit, old.address, value.source)
-        return replace(value, source=source, copies=value.copies | old.sites)
+        is_hit = frame.op("and", changes, frame.points_into(value.address, address, kind.size))
+        with frame.when(is_hit, rarely=True):
+            frame.copy(old.address, value.address, value.target.size)
+        moved = frame.select(is_hit, old.address, value.address)
+        return replace(value, address=moved, copies=value.copies | old.sites)
 
-    frame.variables = {name: displace(value) for name, value in frame.variables.items()}
+    frame.variables = {name: detach(value) for name, value in frame.variables.items()}
 
 
 def _may_lie_in(inner: NativeType, outer: NativeType) -> bool:
@@ -148,7 +151,6 @@ def _may_lie_in(inner: NativeType, outer: NativeType) -> bool:
 def field_of(frame: Frame, owner: Ref, name: str) -> tuple[NativeType, Reg] | None:
     """The type and address of a field, or of a Ptr's `value`."""
     kind = owner.target
-    frame.read_copies |= owner.copies
     if not isinstance(kind, StructType):
         if name != "value":
             frame.refuse(f"{owner} has no attribute {name!r}. Use `.value`.")
@@ -238,9 +240,9 @@ def _fill_defaults(frame: Frame, kind: StructType, address: Reg) -> None:
 
 def _default_bytes(frame: Frame, field: Field, kind: NativeType) -> Reg:
     holder = InlineArray(kind, 1).new()
-    kind.store(holder, holder._pv_place[0], field.default)
+    kind.store(holder, holder._pv_address, field.default)
     frame.unit.kept.append(holder)
-    return frame.unit.constant(read(holder._pv_place[0], kind.size))
+    return frame.unit.constant(bytes(holder))
 
 
 def set_fields(frame: Frame, struct: Ref, /, *arguments: Value, **named: Value) -> Value:
@@ -252,7 +254,7 @@ def set_fields(frame: Frame, struct: Ref, /, *arguments: Value, **named: Value) 
     for name, value in (given | named).items():
         found, what = field_of(frame, struct, name), f"{kind.name}.{name}"
         if found is None:
-            frame.refuse(f"{kind.name} has no field {name!r}. {suggestion(name, kind.setters)}")
+            frame.refuse(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
         if not (found[0].held and struct.sites and struct.exact):
             write_at(frame, struct, *found, value, what)
         elif sites_of(value) and not found[0].is_aggregate:
@@ -318,6 +320,7 @@ def array_at(frame: Frame, element: Value, pointer: Value, length: Value) -> Val
         frame.compare("slt", count.reg, 0), ValueError, "an array's length cannot be negative."
     )
     frame.unit.uses_raw_addresses = True
+    marshal.check_in_place(frame, pointer)
     if isinstance(pointer, Ref | Span):
         address, const = pointer.address, const or pointer.const
     else:
@@ -340,6 +343,7 @@ def reinterpret(frame: Frame, source: Value, target: Value) -> Value:
     if not isinstance(source, Ref):
         frame.refuse(f"in compiled code, ref_to_ref takes a struct, not {source}. Use Array.at.")
     source, own = marshal.present(frame, source, "ref_to_ref"), source.target
+    marshal.check_in_place(frame, source)
     const = const or source.const or getattr(kind, "const", False)
     if kind.accepts(own):
         return (

@@ -10,12 +10,11 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.emit import Reg, pointer
 from pyvtable.compiler.frame import Frame
 from pyvtable.compiler.values import Ref, Static, Value
-from pyvtable.core import immortalise
+from pyvtable.core import View, immortalise
 from pyvtable.errors import BAD_VALUE, CompileError
 from pyvtable.functions.function import declared_by
 from pyvtable.functions.pointer import resolve
 from pyvtable.functions.signature import Signature
-from pyvtable.memory.view import View
 from pyvtable.structs.slots import receiver_of
 from pyvtable.structs.virtuals import Method
 from pyvtable.types.annotations import Scope
@@ -34,6 +33,7 @@ def new_symbol(prefix: str) -> str:
 class Body:
     symbol: str
     is_lowered: bool = False
+    reads_pointers: bool = True  # until that is known
 
 
 class Unit:
@@ -56,7 +56,9 @@ class Unit:
         if key not in self._bodies:
             found = self._bodies[key] = Body(new_symbol("body"))
             try:
-                text = body.lower(self, definition.body, signature, hints, found.symbol)
+                text, found.reads_pointers = body.lower(
+                    self, definition.body, signature, hints, found.symbol
+                )
             except CompileError:
                 frontend.forget(definition.body)
                 raise

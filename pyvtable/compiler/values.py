@@ -76,14 +76,14 @@ class Ref(Value):
     """A struct, or the scalar or pointer behind a `Ptr`."""
 
     address: Reg
-    source: Reg  # where assigning it reads from: see structs.py on swaps
+    home: Reg  # its address too, until its element is replaced: see structs.py
     target: NativeType
     const: bool = False
     nullable: bool = False
     exact: bool = False  # it is a `target`, and no subclass
     trusted: bool = False  # a kernel has checked that its slots are its class's
     sites: Sites = frozenset()
-    copies: Sites = frozenset()  # where `source` may point besides
+    copies: Sites = frozenset()  # where it may be once its element is replaced
 
     def __str__(self) -> str:
         name = self.target.name if self.target.is_aggregate else f"Ptr[{self.target.name}]"

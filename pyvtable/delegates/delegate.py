@@ -1,26 +1,29 @@
 """`Delegate` and `MulticastDelegate`."""
 
+import functools
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, overload
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeVar, overload
 
-from pyvtable.core import address_of
-from pyvtable.delegates.firing import make_fire
+from pyvtable import core
+from pyvtable.delegates.index import Index
 from pyvtable.delegates.listeners import Listener, owner_key
-from pyvtable.delegates.roster import Roster
-from pyvtable.errors import BAD_VALUE, SignatureError, UnboundError, located
+from pyvtable.errors import BAD_VALUE, SignatureError, located
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.declarations import name_of
-from pyvtable.functions.function import Closure, Footprint, Function
+from pyvtable.functions.function import Closure, Footprint
 from pyvtable.functions.pointer import FunctionPointer, Typed, class_for
 from pyvtable.functions.signature import Signature
+from pyvtable.lazy import fork_safe_lock
 from pyvtable.types.opaque import VOID_POINTER
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_indexing = fork_safe_lock()  # no listener runs under it, and no broadcast takes it
 
-class _Entrance(Function):
+
+class _Entrance(Closure):
     """A way from C into a delegate, which it keeps alive."""
 
     language = "delegate"
@@ -28,30 +31,25 @@ class _Entrance(Function):
     def __init__(self, delegate: "_Base[..., Any]", position: int | None) -> None:
         name, own = type(delegate).__name__, delegate._signature()
         if position is None:
-            signature, handler, context = own, "pv_delegate_fire", delegate._roster.list.handle
+            signature, handler, context = own, "pv_delegate_fire", delegate._handle
         else:
             before, after = own.parameters[:position], own.parameters[position:]
             signature = Signature([*before, VOID_POINTER, *after], own.result)
-            handler, context = "pv_delegate_fire_by_userdata", address_of(own.native)
-        closure = Closure(name, signature, handler, context, delegate._error)
+            handler, context = "pv_delegate_fire_by_userdata", own.native_address
+        super().__init__(name, signature, handler, delegate._error, context)
         if position is not None:
-            closure.native.userdata_position = sum(kind.c_parameters for kind in before)
-        super().__init__(name, signature, closure.address, closure)
-        self.target = delegate
-        self.wait_before_calls()
-        self.register()
+            self.native.userdata_position = sum(kind.c_parameters for kind in before)
+        self.target, self.is_bound = delegate, True
 
     def footprint(self) -> Footprint:
         # Listeners come and go while a job runs, so any of them may be Python.
-        listeners = self.target._roster.current()
-        functions = [
-            each for listener in listeners for each in listener.kept if isinstance(each, Function)
-        ]
+        listeners = self.target._current()
+        functions = [each for listener in listeners for each in listener.functions]
         views = [view for listener in listeners for view in listener.views()]
         return Footprint(views, functions, runs_python=True)
 
 
-class _Base(Typed, Generic[P, R]):
+class _Base(core.Delegate, Typed, Generic[P, R]):
     """What both kinds share. A Delegate is the case of one listener at most."""
 
     _is_multicast: ClassVar[bool]
@@ -63,26 +61,21 @@ class _Base(Typed, Generic[P, R]):
         except BAD_VALUE as problem:
             located(problem, "error=")
             raise
-        self._roster = Roster(signature, self._is_multicast)
+        self._handle = self._open(signature, self._is_multicast)
+        self._by_target, self._by_owner = Index(), Index()
         # Held weakly, so that releasing them closes the address. By position of the userdata.
         self._entrances: weakref.WeakValueDictionary[int | None, _Entrance] = (
             weakref.WeakValueDictionary()
         )
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Fires it. The first call gives this signature's class a faster method for the rest."""
-        cls = next(each for each in type(self).__mro__ if "_spelled" in vars(each))
-        fire = make_fire(cls.__name__, self._signature(), self._is_multicast)
-        for name in ("__call__", "broadcast" if self._is_multicast else "execute"):
-            setattr(cls, name, fire)
-        result: R = fire(self, *args, **kwargs)
-        return result
+    def _as_pointer(self) -> FunctionPointer[P, R]:
+        return self.pointer
 
     def _pointer_at(self, position: int | None) -> Any:
         entrance = self._entrances.get(position) or self._entrances.setdefault(
             position, _Entrance(self, position)
         )
-        return class_for(FunctionPointer, entrance.signature)._holding(entrance, is_stand_in=True)
+        return class_for(FunctionPointer, entrance.signature)._holding(entrance, is_temporary=True)
 
     @property
     def pointer(self) -> FunctionPointer[P, R]:
@@ -98,9 +91,9 @@ class _Base(Typed, Generic[P, R]):
             raise IndexError(
                 f"the userdata's position must be {-count} to {count - 1}, not {position}."
             )
-        return self._pointer_at(position % count), self._roster.list.handle
+        return self._pointer_at(position % count), self._handle
 
-    def _listener(self, target: object, payload: Sequence[object], weak: bool) -> Listener:
+    def _listen(self, target: object, payload: Sequence[object], weak: bool) -> int:
         pending = [target]
         for each in pending:
             if each is self:
@@ -108,15 +101,46 @@ class _Base(Typed, Generic[P, R]):
                     "this delegate would fire itself without end. Bind another target."
                 )
             if isinstance(each, _Base):
-                pending += [listener.target for listener in each._roster.current()]
-        return self._roster.make(target, payload, weak)
+                pending += [listener.target for listener in each._current()]
+        identities: list[int] = []
+        on_death = functools.partial(_remove_from, weakref.ref(self), identities) if weak else None
+        listener = Listener(self._signature(), target, payload, on_death)
+        identities.append(listener.identity)
+        if not self._is_multicast:
+            self._add(listener)
+            return listener.identity
+        with _indexing:
+            self._by_target.add(listener.key, listener.identity)
+            self._by_owner.add(listener.owner, listener.identity)
+            self._add(listener)
+        return listener.identity
+
+    def _stop_listening(self, identities: Iterable[int]) -> None:
+        listeners = [each for each in map(self._listeners.get, identities) if each is not None]
+        self._remove([listener.identity for listener in listeners])
+        with _indexing:
+            for listener in listeners:
+                self._by_target.discard(listener.key, listener.identity)
+                self._by_owner.discard(listener.owner, listener.identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a delegate is an address in this process. Make another, and bind it.")
 
     def __repr__(self) -> str:
-        names = [listener.name for listener in self._roster.current()]
+        names = [listener.name for listener in self._current()]
         return f"<{type(self).__name__} to {', '.join(names) or 'nothing'}>"
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
+def _remove_from(
+    reference: Callable[[], _Base[..., Any] | None], identities: list[int], dead: object = None
+) -> None:
+    delegate = reference()
+    if delegate is not None:
+        delegate._stop_listening(identities)
 
 
 class Delegate(_Base[P, R]):
@@ -141,45 +165,37 @@ class Delegate(_Base[P, R]):
     def bind(self, target: Any, /, *payload: object, weak: bool = False) -> None:
         """Replaces the target. `payload` follows each call's arguments. With `weak`, the delegate
         does not keep the target's object alive, and is unbound when that dies."""
-        self._roster.bind(self._listener(target, payload, weak))
+        self._listen(target, payload, weak)
 
     def unbind(self) -> None:
         """Lets go of the target."""
-        self._roster.bind(None)
+        self._remove(None)
 
     @property
     def is_bound(self) -> bool:
         """Whether it has a target."""
-        return bool(self._roster.listeners)
+        return bool(self._listeners)
 
     def __bool__(self) -> bool:
         return self.is_bound
 
-    def execute(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Calls the target, as calling the delegate does, or raises `UnboundError`."""
-        return self(*args, **kwargs)
+    if TYPE_CHECKING:
 
-    def execute_if_bound(self, *args: P.args, **kwargs: P.kwargs) -> R | None:
-        """Calls the target, or returns None if there is none."""
-        try:
-            return self(*args, **kwargs)
-        except UnboundError as error:  # a look beforehand could race with another thread
-            if getattr(error, "delegate_id", None) != id(self):
-                raise
-            return None
+        def execute(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+        def execute_if_bound(self, *args: P.args, **kwargs: P.kwargs) -> R | None: ...
+    else:
+        execute, execute_if_bound = core.Delegate._execute, core.Delegate._execute_if_bound
 
 
 class Subscription:
     """One listener's place in a MulticastDelegate. Dropping this does not remove the listener."""
 
-    def __init__(self, roster: Roster, identity: int) -> None:
-        self._roster, self._identity = weakref.ref(roster), identity
+    def __init__(self, delegate: _Base[..., Any], identity: int) -> None:
+        self._delegate, self._identity = weakref.ref(delegate), identity
 
     def remove(self) -> None:
         """Removes the listener, if it is still there. So does the end of a `with` block."""
-        roster = self._roster()
-        if roster is not None:
-            roster.remove(self._identity)
+        _remove_from(self._delegate, [self._identity])
 
     def __enter__(self) -> Self:
         return self
@@ -213,32 +229,32 @@ class MulticastDelegate(_Base[P, None]):
     def add(self, target: Any, /, *payload: object, weak: bool = False) -> Subscription:
         """Adds a listener after the others. `payload` follows each broadcast's arguments. With
         `weak`, the delegate does not keep the target's object alive, and drops it when it dies."""
-        listener = self._listener(target, payload, weak)
-        self._roster.add(listener)
-        return Subscription(self._roster, listener.identity)
+        return Subscription(self, self._listen(target, payload, weak))
 
     def remove(self, target: object) -> None:
         """Removes the earliest listener with this target. Raises `ValueError` if there is none."""
-        found = self._roster.find(identity(target))
-        if found is None:
-            raise ValueError(f"{name_of(target)} is not a listener. Pass what was passed to add().")
-        self._roster.remove(found)
+        with _indexing:
+            found = self._by_target.first(identity(target), self._listeners)
+            kept = found and self._listeners.get(found)  # so that it dies outside the lock
+            if found is None:
+                name = name_of(target)
+                raise ValueError(f"{name} is not a listener. Pass what was passed to add().")
+            self._stop_listening([found])
+        del kept
 
     def remove_all(self, owner: object) -> None:
         """Removes every listener that is a method of `owner`, or is `owner` itself."""
-        for listener in self._roster.current():
-            if owner_key(owner) == listener.owner:
-                self._roster.remove(listener.identity)
+        self._stop_listening(self._by_owner.all(owner_key(owner)))
 
     def clear(self) -> None:
         """Removes every listener."""
-        for listener in self._roster.current():
-            self._roster.remove(listener.identity)
+        self._stop_listening(list(self._listeners))
 
     def __len__(self) -> int:
-        return len(self._roster.listeners)
+        return len(self._listeners)
 
-    def broadcast(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        """Calls each listener in order, as calling the delegate does. All run even if some raise,
-        and the failures arrive as one `ExceptionGroup`."""
-        self(*args, **kwargs)
+    if TYPE_CHECKING:
+
+        def broadcast(self, *args: P.args, **kwargs: P.kwargs) -> None: ...
+    else:
+        broadcast = core.Delegate._broadcast

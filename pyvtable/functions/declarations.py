@@ -41,7 +41,7 @@ def scope_of(function: Any, nearby: Sequence[NativeType], caller: Scope | None =
 
 
 def check_synchronous(function: Callable[..., Any]) -> None:
-    for candidate in (function, type(function).__call__):
+    for candidate in (function, type(function).__call__, getattr(function, "_pv_const_of", None)):
         if inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate):
             raise SignatureError(
                 f"{name_of(function)} is an `async def`, which C cannot await. Use a plain "

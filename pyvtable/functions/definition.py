@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pyvtable.codegen import Namespace
-from pyvtable.functions.calls import direct_call, make_entry, parameter_names
 from pyvtable.functions.declarations import check_synchronous, declared_signature, name_of
 from pyvtable.functions.function import Declared, Function
 from pyvtable.functions.signature import Signature, misfit
@@ -19,7 +17,7 @@ class Definition(Declared):
     def __init__(self, source: Callable[..., Any]) -> None:
         check_synchronous(source)
         self.source = source
-        self.entry = make_entry(self, self._specialise, source)
+        self.entry = self.make_entry(self._prepare, source)
         self.scope: Scope | None = Scope.of_caller()
         self._receiver: Sequence[NativeType] = ()
         self._signature: Signature | None = None
@@ -58,7 +56,6 @@ class Definition(Declared):
             raise misfit(name_of(self.source), own, wanted)
         return self.with_signature(own, error)
 
-    def _specialise(self, namespace: Namespace) -> tuple[list[str], Callable[..., Any]]:
+    def _prepare(self) -> tuple[Function]:
         own = self.signature()
-        function = self.implement(own, own.result.error_value(None))
-        return direct_call(function, parameter_names(self), namespace)
+        return (self.implement(own, own.result.error_value(None)),)

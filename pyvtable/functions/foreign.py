@@ -85,7 +85,7 @@ def foreign_function(target: Any, wanted: Signature) -> Function | None:
             foreign_pointer(pointer) or 0,
         )
         if pointer.argtypes is None:  # it declares nothing, so the wanted signature stands
-            return Function(name, wanted, address, target)
+            return Function(name, wanted, address, target).register(is_known=False)
         declared = (pointer.restype, *pointer.argtypes)
         shape = [_ctypes_word(each) for each in declared]
         result, *parameters = (getattr(each, "__name__", "None") for each in declared)

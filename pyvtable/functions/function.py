@@ -1,20 +1,18 @@
 """The description of a callable: slots, pointers and jobs all hold one of these."""
 
-import os
-import weakref
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from pyvtable.core import address_of, caller, ffi, lib
+from pyvtable import core
+from pyvtable.core import Entry, address_of, ffi, lib
+from pyvtable.errors import SignatureError
+from pyvtable.functions.declarations import name_of
 from pyvtable.functions.signature import Signature
-from pyvtable.memory.block import Scheduling
-from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View, lend
-from pyvtable.memory.weaktable import WeakTable
+from pyvtable.memory.views import word_at
 from pyvtable.types.base import NativeType
-
-_by_address = WeakTable()
 
 
 class SlotPlace(NamedTuple):
@@ -24,8 +22,8 @@ class SlotPlace(NamedTuple):
     entry: int = -1
 
     def read(self, receiver: int) -> int:
-        word: int = WORDS[receiver + self.offset]
-        return WORDS[word + self.entry] if word and self.entry >= 0 else word
+        word = word_at(receiver + self.offset)
+        return word_at(word + self.entry) if word and self.entry >= 0 else word
 
 
 NO_SLOT = SlotPlace(-1)
@@ -55,46 +53,33 @@ class Footprint(NamedTuple):
     runs_python: bool = False
 
 
-class Function:
+class Function(core.Function):
     """Native code at an address, valid for as long as this object lives."""
 
+    signature: Signature
     language = "C"
     target: Any = None  # the user's function, if this was made from one
     error = 0  # what C gets if it raises, as a register holds it
     slot: SlotPlace | None = None  # it only calls this slot of its first argument
+    keep: object = None  # what must live for its address to stay valid
+    kernel = 0
 
     def __init__(
-        self,
-        name: str,
-        signature: Signature,
-        address: int,
-        keep: object = None,
-        kernel: int = 0,
-        invoke: Callable[..., Any] | None = None,
+        self, name: str, signature: Signature, address: int, keep: object = None, kernel: int = 0
     ) -> None:
-        self.name, self.signature, self.address = name, signature, address
+        super().__init__(name, signature, address)
         self.keep, self.kernel = keep, kernel
-        self.invoke = invoke or caller(address_of(signature.native), address)  # takes raw values
+
+    @property
+    def can_end(self) -> bool:
+        """Whether its address is good only while it lives."""
+        return self.keep is not None
 
     def footprint(self) -> Footprint:
         inner = self.keep if isinstance(self.keep, list) else [self.keep]
         known = [each for each in inner if isinstance(each, Function)]
-        is_another_tools = self.keep is not None and not known and self.slot is None  # a callback?
+        is_another_tools = self.keep is not None and not known  # a callback?
         return Footprint(functions=known, runs_python=is_another_tools)
-
-    def wait_before_calls(self, views: Sequence[View] = ()) -> None:
-        """Has each call from Python wait for the jobs that use its footprint, and check
-        that the `views` in its code may be read."""
-        invoke, this = self.invoke, weakref.ref(self)
-
-        def wait_and_invoke(*raws: object) -> Any:
-            for view in views:
-                lend(view, write=False)
-            if Scheduling.is_busy and (function := this()) is not None:
-                Scheduling.wait_for_function(function)
-            return invoke(*raws)
-
-        self.invoke = wait_and_invoke
 
     def choose_kernel(self, shape: JobShape) -> Kernel:
         if not self.kernel:
@@ -103,43 +88,51 @@ class Function:
             return Kernel(0, f"the general loop, not the batch kernel, as {shape.entangled}")
         return Kernel(self.kernel, "the batch kernel that the C function ships")
 
-    def register(self) -> "Function":
-        """Vouches for its signature, for when its address comes back from C."""
-        _by_address.add(self.address, self)
+    def register(self, *, is_known: bool = True) -> "Function":
+        """Lets its address lead back to it, and vouches for its signature if that `is_known`."""
+        self._file(is_known)
         return self
 
 
 def functions_at(address: int) -> list[Function]:
-    return _by_address.objects(address)
+    return core.functions_at(address)
 
 
-class Closure:
-    """An address made at run time, which is released when this object dies."""
+@functools.cache
+def _handler_address(handler: str) -> int:
+    return address_of(ffi.addressof(lib, handler))
 
-    def __init__(self, name: str, signature: Signature, handler: str, context: int, error: int):
-        native = lib.pv_closure_new(signature.native, handler != "pv_gate_call")
-        if not native:
-            raise OSError(ffi.errno, f"cannot make a callback's code: {os.strerror(ffi.errno)}")
-        native.name = name.encode("ascii", "replace")[: len(native.name) - 1]
-        native.context = ffi.cast("void *", context)
-        native.error, native.insistent = error, False
-        native.on_error, native.slot_to_clear = ffi.NULL, -1
-        native.handler = ffi.addressof(lib, handler)
-        self.kept: list[object] = []  # what its fields point to
-        self.native, self.address = native, address_of(native.address)
 
-    # The defaults outlast this module's globals, at exit.
-    def __del__(self, null: Any = ffi.NULL, release: Any = lib.pv_closure_release) -> None:
-        if hasattr(self, "native"):
-            self.native.context = null
-            release(self.native)
+class Closure(Function):
+    """Code made at run time, whose address is released when this object dies."""
+
+    can_end = True
+
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        handler: str,
+        error: int,
+        context: int = 0,
+        python_target: object = None,
+    ) -> None:
+        core.Function.__init__(self, name, signature, 0)
+        self.error = error
+        self._closure = self._make_closure(_handler_address(handler), context, error, python_target)
+        self._file(True)
+
+    @property
+    def native(self) -> Any:
+        """The `pv_closure *`."""
+        return ffi.cast("pv_closure *", self._closure)
 
 
 class Declared:
     """What a decorator or a class has made of a user's `def`. Python calls it through `entry`."""
 
     source: Callable[..., Any]
-    entry: Any  # a function
+    entry: Any
 
     def signature(self) -> Signature:
         """The one that it declares."""
@@ -153,10 +146,28 @@ class Declared:
         """What `receiver.method` stands for."""
         return self
 
+    def make_entry(self, prepare: Callable[[], tuple[Any, ...]], like: Any) -> Any:
+        """A callable with the parameters of `like`. It calls `prepare`, a method of this object,
+        on its first call, when every annotation can be resolved: see native/python/entry.c."""
+        source = inspect.unwrap(like)
+        if not isinstance(source, FunctionType):
+            raise SignatureError(f"expected a function written with `def`, got {name_of(source)}.")
+        names = source.__code__.co_varnames[: source.__code__.co_argcount]
+        return functools.update_wrapper(
+            Entry(prepare, names, source.__defaults__ or ()), self.source
+        )
+
 
 def declared_by(function: object) -> Declared | None:
-    # It is in the entry's globals, where functools.wraps cannot copy it onto a user's wrapper.
-    if not isinstance(function, FunctionType):
-        return None
-    declared: Declared | None = function.__globals__.get("__pyvtable_declared__")
-    return declared
+    is_declared = isinstance(function, Entry) and function._pv_names is not None
+    return function._pv_target.__self__ if is_declared else None  # type: ignore[attr-defined]
+
+
+def parameter_names(declared: Declared) -> tuple[str, ...]:
+    names: tuple[str, ...] = declared.entry._pv_names
+    return names
+
+
+def is_def(function: object) -> bool:
+    """Whether it is a function as a class holds one, decorated by us or not."""
+    return isinstance(function, FunctionType | Entry)

@@ -3,13 +3,12 @@
 from types import TracebackType
 from typing import Any, TypeVar
 
-from pyvtable.core import address_of, ffi, lib, take_failures
+from pyvtable.core import View, address_of, ffi, given_buffers, lend, lib, take_failures
 from pyvtable.errors import describe, raise_failures
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.pointer import Handle
-from pyvtable.memory.loans import add_gift, end_tenancy, gifts, give_view, given_view, giving
-from pyvtable.memory.view import View, lend, owner_of
-from pyvtable.types.opaque import CHAR, copy_of_bytes, encode, view_of_anything
+from pyvtable.memory.given import end_if_placed, give_view, given, giving, keep_for_c, stop_keeping
+from pyvtable.types.opaque import copy_of_text, view_of_anything
 
 T = TypeVar("T")
 
@@ -24,12 +23,14 @@ def give(thing: T) -> T:
     elif isinstance(thing, View):
         give_view(thing)
     elif not callable(thing):  # passing a function gives it anyway
-        view = given_view(thing)
-        if view is None:
-            is_text = isinstance(thing, str | bytes)
-            view = copy_of_bytes(encode(thing), CHAR) if is_text else view_of_anything(thing)  # type: ignore[arg-type]
-        lend(view, write=False)
-        add_gift(identity(thing), thing, owner_of(view))
+        with giving:
+            view = given_buffers.get(id(thing))
+            if view is None:
+                is_text = isinstance(thing, str | bytes)
+                view = copy_of_text(thing) if is_text else view_of_anything(thing)  # type: ignore[arg-type]
+            lend(view)
+            keep_for_c(id(thing), thing, view)
+            given_buffers[id(thing)] = view
     return thing
 
 
@@ -40,30 +41,30 @@ def release(thing: object) -> None:
     """
     if isinstance(thing, Handle):
         target = thing._function.target
-        is_stand_in = thing._is_stand_in and id(thing) not in gifts and identity(target) in gifts
+        # One that was read from a field stands for whichever of its kind has gone to C.
+        is_for_another = (
+            thing._is_temporary and id(thing) not in given and identity(target) in given
+        )
         thing._release()
-        if not is_stand_in:
+        if not is_for_another:
             return
         thing = target
     with giving:
-        gift = gifts.get(key := identity(thing))
-        if gift is None:
+        record = given.get(key := identity(thing))
+        if record is None:
             raise ReferenceError(
                 f"cannot release {describe(thing)}: C does not hold it. It was released already, "
                 "or only lent for a call."
             )
-        kept = gift.kept, thing  # their finalizers run outside the lock
-        if not gift.count:
-            next(reversed(gift.pointers.values()))._release()
+        if not record.count:
+            next(reversed(record.pointers.values()))._release()
             return
-        gift.count -= 1
-        if gift.count:
+        record.count -= 1
+        if record.count:
             return
-        gift.kept = {}
-        if not gift.pointers:
-            del gifts[key]
+        kept = stop_keeping(key)
     if isinstance(thing, View):
-        end_tenancy(thing)
+        end_if_placed(thing)
     del kept
 
 

@@ -1,112 +1,112 @@
 """`FunctionPointer` and `NonGenericFunctionPointer`, and their native type."""
 
 import collections.abc
-import functools
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar
 
-from pyvtable.codegen import Namespace, define, indent
+from pyvtable import core
 from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError, located, mismatch
 from pyvtable.functions.callbacks import callback_for, identity
-from pyvtable.functions.calls import call_checked, parameter_list, shortcut_lines
 from pyvtable.functions.declarations import conform
 from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.signature import Signature, misfit
-from pyvtable.memory.block import Block, Scheduling
-from pyvtable.memory.holds import keeper_at
-from pyvtable.memory.loans import Loan, add_gift, gift_for, gifts, giving
-from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View
-from pyvtable.memory.weaktable import WeakTable
+from pyvtable.memory.given import given, giving, keep_for_c, record_for
+from pyvtable.memory.views import word_at
 from pyvtable.types.annotations import NoScope, Scope, Unresolved, generic_types, passed_type
 from pyvtable.types.base import VOID, NativeType
-from pyvtable.types.opaque import VOID_POINTER, for_ctypes
+from pyvtable.types.opaque import for_ctypes, locate
 from pyvtable.types.pointers import Word
+from pyvtable.types.specs import VERSION, check_version, kind_of, named_in_pickles, readers
+from pyvtable.weaktable import WeakTable
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound="FunctionPointer[..., Any]")
 
 
-def _absent(error: type[Exception], message: str) -> Function:
-    def refuse(*raws: object) -> None:
-        raise error(f"this function pointer {message}")
+class _Absent(Function):
+    def __init__(self, error: type[Exception], message: str) -> None:
+        super().__init__("a function pointer", Signature((), VOID), 0)
+        self._error, self._message = error, message
 
-    return Function("a function pointer", Signature((), VOID), 0, invoke=refuse)
-
-
-NULL = _absent(UnboundError, "is NULL. Give it a function before calling it.")
-RELEASED = _absent(ReferenceError, "was released. Make a new one.")
+    def refuse(self) -> NoReturn:
+        raise self._error(f"this function pointer {self._message}")
 
 
-class Handle:
+NULL = _Absent(UnboundError, "is NULL. Give it a function before calling it.")
+RELEASED = _Absent(ReferenceError, "was released. Make a new one.")
+
+
+class Handle(core.Handle):
     """One holder of a function. Once its address has gone to C, it lives until its release."""
 
-    __slots__ = ("__weakref__", "_function", "_hash", "_is_stand_in", "_was_only_looked_at")
+    __slots__ = ("__weakref__",)
     _function: Function
 
     @classmethod
-    def _holding(cls, function: Function, is_stand_in: bool = False) -> Self:
-        handle = object.__new__(cls)
-        handle._hold(function, is_stand_in)
+    def _holding(cls, function: Function, is_temporary: bool = False) -> Self:
+        handle = core.Handle.__new__(cls)
+        handle._hold(function, is_temporary)
         return handle
 
-    def _hold(self, function: Function, is_stand_in: bool = False) -> None:
-        self._function, self._is_stand_in, self._hash = function, is_stand_in, function.address
+    def _hold(self, function: Function, is_temporary: bool = False) -> None:
+        self._function, self._first_address = function, function.address
+        self._is_temporary = is_temporary
 
     def _live(self) -> Function:
         if self._function is RELEASED:
-            RELEASED.invoke()
+            RELEASED.refuse()
         return self._function
 
-    def _stand_ins_in_c(self) -> list["Handle"]:
+    def _signature_for_calls(self) -> Signature:
+        raise TypeError("this pointer's type is erased. Restore it with .generic() to call it.")
+
+    def _temporaries_with_c(self) -> list["Handle"]:
         """A pointer that is read from a field or a delegate is a new object each time. Looking at
         the addresses of many such is no more than passing one of them to C."""
-        gift = gifts.get(identity(self._function.target)) if self._is_stand_in else None
-        holders = list(gift.pointers.values()) if gift else []
-        return [each for each in holders if each._is_stand_in and each._function is self._function]
+        record = given.get(identity(self._function.target)) if self._is_temporary else None
+        holders = list(record.pointers.values()) if record else []
+        return [each for each in holders if each._is_temporary and each._function is self._function]
 
     def _hand_over(self) -> None:
-        target, self._was_only_looked_at = self._function.target, False
+        target = self._function.target
         with giving:
-            for other in self._stand_ins_in_c():
-                if other._was_only_looked_at:
+            for other in self._temporaries_with_c():
+                if not other._is_with_c:  # it was only looked at
                     other._withdraw()
-            if self._function.keep is not None and id(self) not in gifts:
-                gift_for(id(self), self)
+            if self._function.can_end and id(self) not in given:
+                record_for(id(self), self)
                 if target is not None:  # so that releasing the function finds this pointer
-                    gift_for(identity(target), target).pointers[id(self)] = self
+                    record_for(identity(target), target).pointers[id(self)] = self
+            self._is_with_c = True
 
     def _release(self) -> None:
         self._withdraw()
         self._function = RELEASED
 
     def _withdraw(self) -> None:
-        function = self._function
+        function, self._is_with_c = self._function, False
         with giving:
-            if gifts.pop(id(self), None) is not None and function.target is not None:
+            if given.pop(id(self), None) is not None and function.target is not None:
                 key = identity(function.target)
-                del gifts[key].pointers[id(self)]
-                if not gifts[key].pointers and not gifts[key].count:
-                    del gifts[key]
+                del given[key].pointers[id(self)]
+                if not given[key].pointers and not given[key].count:
+                    del given[key]
 
     @property
     def address(self) -> int:
         """The address, for C or another tool. It stays valid until this pointer is released."""
         function = self._live()
-        if not self._stand_ins_in_c():
+        if not self._temporaries_with_c():
             self._hand_over()
-            self._was_only_looked_at = True
+            self._is_with_c = False
         return function.address
 
     @property
     def _as_parameter_(self) -> object:
         return for_ctypes(self.address)
-
-    def __bool__(self) -> bool:
-        return bool(self._function.address)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Handle):
@@ -114,7 +114,7 @@ class Handle:
         return self._function.address == other._function.address
 
     def __hash__(self) -> int:
-        return hash(self._hash)
+        return hash(self._first_address)
 
     def __enter__(self) -> Self:
         return self
@@ -129,6 +129,16 @@ class Handle:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function, is_typed = self._live(), isinstance(self, FunctionPointer)
+        if function.address and (function.target is None or function.language == "delegate"):
+            raise TypeError(
+                f"cannot pickle {function.name}: it is a raw address. Use a function that has a "
+                "name in a module."
+            )
+        spec = CodePointer(self._signature_for_calls() if is_typed else function.signature).spec
+        return restore_pointer, (VERSION, spec, function.target, function.error, is_typed)
 
     def __repr__(self) -> str:
         function = self._function
@@ -202,6 +212,10 @@ class Typed:
             cls._known, cls._scope = signature_from(cls._spelled, scope or cls._scope), None
         return cls._known
 
+    def _as_pointer(self) -> "FunctionPointer[..., Any]":
+        """The pointer that it is, or that fires it."""
+        raise NotImplementedError
+
 
 class FunctionPointer(Handle, Typed, Generic[P, R]):
     """A typed C function pointer. `FunctionPointer[[i32, f64], None]` is an annotation and a
@@ -222,7 +236,7 @@ class FunctionPointer(Handle, Typed, Generic[P, R]):
     @classmethod
     def at(cls, address: Any) -> Self:
         """The function at a raw address, which you vouch has this signature."""
-        return cls._holding(function_at(VOID_POINTER.point(address)[0], cls._signature()))
+        return cls._holding(function_at(locate(address)[0], cls._signature()))
 
     def erase(self) -> NonGenericFunctionPointer:
         """Another holder of the same function, with its type erased."""
@@ -238,25 +252,17 @@ class FunctionPointer(Handle, Typed, Generic[P, R]):
         """The address as a ctypes function pointer."""
         return as_ctypes(self._signature(), self.address)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        cls = type(self)
-        cls.__call__ = _make_call(cls._signature())  # type: ignore[method-assign]
-        return self(*args, **kwargs)
+    def _as_pointer(self) -> Self:
+        return self
+
+    def _signature_for_calls(self) -> Signature:
+        return self._signature()
 
     if TYPE_CHECKING:
 
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
         def __get__(self, instance: object, owner: object) -> Self: ...
         def __set__(self, instance: object, value: Callable[P, R] | None) -> None: ...
-
-
-def _make_call(signature: Signature) -> Any:
-    count = len(signature.parameters)
-    namespace = Namespace(call_checked=call_checked, signature=signature, names=range(1, count + 1))
-    lines = shortcut_lines(signature, namespace, "self._function.invoke")
-    lines.append(f"return call_checked(self._function, signature, names, {parameter_list(count)})")
-    call = define([f"def __call__(self, {parameter_list(count)}):", *indent(lines)], namespace)
-    call.__qualname__ = f"FunctionPointer{signature}"
-    return call
 
 
 def signature_from(spelled: tuple[Any, ...], scope: Scope | None) -> Signature:
@@ -310,8 +316,8 @@ def resolve(target: Any, wanted: Signature, error: object = None) -> Function:
 def resolve_with(target: Any, wanted: Signature, error_value: int) -> Function:
     if target is None:
         return NULL
-    if isinstance(target, Typed) and not isinstance(target, Handle):  # a delegate
-        target = target.pointer  # type: ignore[attr-defined]
+    if isinstance(target, Typed):
+        target = target._as_pointer()
     if isinstance(target, NonGenericFunctionPointer):
         return target.generic(class_for(FunctionPointer, wanted))._function  # type: ignore[no-any-return]
     if isinstance(target, FunctionPointer):
@@ -342,41 +348,35 @@ class CodePointer(Word):
         if signature is not None:
             self.handle = class_for(FunctionPointer, signature)
         name = f"Borrowed[{self.handle.__name__}]" if borrowed else self.handle.__name__
-        super().__init__(name, ("()", signature and signature.key))
+        key = ("()", signature and signature.key)
+        super().__init__(
+            "code", name, key, cls=self.handle, known={}, borrowed=borrowed, optional=optional
+        )
 
-    def point(self, value: Any) -> tuple[int, Function | None]:
+    @property
+    def spec(self) -> Any:
+        own = [] if self.signature is None else [self.signature.result, *self.signature.parameters]
+        return "function", *(kind.spec for kind in own)
+
+    def coerce(self, value: Any, is_stored: bool) -> Function:
         if self.signature is not None:
-            function = resolve(value, self.signature)
-        elif value is None or isinstance(value, Handle):
-            function = NULL if value is None else value._live()
-        else:
+            return resolve(value, self.signature)
+        if not isinstance(value, Handle):
             raise mismatch(self.name, value, "Wrap it in a FunctionPointer[[...], R] first.")
-        return function.address, function if function.address else None
+        return value._live()
 
-    def find_keeper(self, raw: int) -> object:
-        return function_at(raw, self.signature or _UNKNOWN)
+    def function_at(self, address: int) -> Function:
+        return function_at(address, self.signature or _UNKNOWN)
 
-    def to_c(self, value: Any, loan: Loan) -> int:
-        raw, function = self.point(value)
-        loan.kept.append(function)
-        if function is not None and Scheduling.is_busy:
-            Scheduling.wait_for_function(function)
-        if function is not None and not self.borrowed:
-            loan.handovers.append(functools.partial(_hand_over, value, function))
-        return raw
+    def hand_over(self, value: object, function: Function) -> None:
+        """Lets C keep what it is passed."""
+        if isinstance(value, Handle):
+            value._hand_over()
+        else:
+            keep_for_c(identity(value), value, function)
 
-    def from_c(self, raw: int, lease: Block) -> Handle | None:
-        return self._handle(function_at(raw, self.signature or _UNKNOWN))
-
-    def load(self, parent: View, address: int) -> Handle | None:
-        keeper = keeper_at(parent, address, self)
-        return self._handle(keeper if isinstance(keeper, Function) else NULL)
-
-    def _handle(self, function: Function) -> Handle | None:
-        return None if self.optional and function is NULL else self.handle._holding(function, True)
-
-    def show(self, parent: View, address: int) -> str:
-        return repr(self.load(parent, address)) if WORDS[address] else "None"
+    def show(self, parent: core.View, address: int) -> str:
+        return repr(self.load(parent, address)) if word_at(address) else "None"
 
     def accepts(self, passed: NativeType) -> bool:
         if not isinstance(passed, CodePointer):
@@ -395,13 +395,21 @@ class CodePointer(Word):
         return CodePointer(self.signature, borrowed=self.borrowed, optional=True)
 
 
-def _hand_over(value: object, function: Function) -> None:
-    if isinstance(value, Handle):
-        value._hand_over()
-    else:
-        add_gift(identity(value), value, function)
+@named_in_pickles
+def restore_pointer(version: int, spec: Any, target: Any, error: int, is_typed: bool) -> Handle:
+    check_version(version)
+    signature = kind_of(spec).signature
+    handle: type[Handle] = (
+        class_for(FunctionPointer, signature) if is_typed else NonGenericFunctionPointer
+    )
+    return handle._holding(resolve_with(target, signature, error))
 
 
+def _read_spec(result: Any = None, *parameters: Any) -> CodePointer:
+    return CodePointer(result and Signature(map(kind_of, parameters), kind_of(result)))
+
+
+readers["function"] = _read_spec
 generic_types[collections.abc.Callable] = lambda spelled, scope: CodePointer(
     signature_from(spelled, scope)
 )

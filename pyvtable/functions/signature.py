@@ -4,7 +4,8 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from pyvtable.core import ffi, lib
+from pyvtable import core
+from pyvtable.core import address_of, ffi, lib
 from pyvtable.errors import LayoutError, SignatureError
 from pyvtable.lazy import lazy
 from pyvtable.types.base import Abi, NativeType
@@ -18,10 +19,14 @@ _FFI_SCALARS = {
 }
 
 
-class Signature:
+class Signature(core.Signature):
+    parameters: tuple[NativeType, ...]
+    result: NativeType
+
     def __init__(self, parameters: Iterable[NativeType], result: NativeType) -> None:
-        self.parameters, self.result = tuple(parameters), result
+        super().__init__(tuple(parameters), result)
         self.key = (tuple(parameter.key for parameter in self.parameters), result.key)
+        self._hash = hash(self.key)
         if result.c_parameters != 1:
             raise LayoutError(
                 f"{result.name} is two C values, so it cannot be a result. Return a pointer, and "
@@ -34,7 +39,7 @@ class Signature:
         return isinstance(other, Signature) and self.key == other.key
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return self._hash
 
     def __repr__(self) -> str:
         return f"({', '.join(each.name for each in self.parameters)}) -> {self.result.name}"
@@ -48,6 +53,10 @@ class Signature:
     def native(self) -> Any:
         """The `pv_signature *`."""
         return _native_signature(self.abi)
+
+    @property
+    def native_address(self) -> int:
+        return address_of(self.native)
 
     def fits(self, wanted: "Signature") -> bool:
         """Whether a function with this signature may be called as a `wanted`."""

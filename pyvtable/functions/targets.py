@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
-from pyvtable.functions.calls import parameter_names
-from pyvtable.functions.function import Function, declared_by
-from pyvtable.functions.pointer import Handle, Typed
+from pyvtable.functions.function import Function, declared_by, parameter_names
+from pyvtable.functions.pointer import NULL, Typed
 
 
 class NativeTarget(NamedTuple):
@@ -19,10 +18,9 @@ class NativeTarget(NamedTuple):
 def native_target(target: Any) -> NativeTarget | None:
     """None for an ordinary Python callable."""
     if isinstance(target, Typed):
-        pointer = target if isinstance(target, Handle) else target.pointer  # type: ignore[attr-defined]
-        function, signature = pointer._live(), target._signature()
+        function, signature = target._as_pointer()._live(), target._signature()
         if not function.address:
-            function.invoke()  # which says what is wrong
+            NULL.refuse()
         if function.signature != signature:
             function = Function(function.name, signature, function.address, function)
         return NativeTarget(
@@ -36,5 +34,5 @@ def native_target(target: Any) -> NativeTarget | None:
         return None
     signature = declared.signature()
     function = declared.implement(signature, signature.result.error_value(None))
-    defaults = declared.entry.__defaults__ or ()
+    defaults = declared.entry._pv_defaults
     return NativeTarget(function, parameter_names(declared), defaults, receiver)

@@ -11,9 +11,9 @@ from pyvtable.functions.function import declared_by
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.header.dwarf import Node, describe
-from pyvtable.structs.array import InlineArray
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.cpp import CppInterface
+from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct import StructMeta
 from pyvtable.structs.struct_type import StructType

@@ -9,9 +9,9 @@ from typing import Any
 from pyvtable.errors import LayoutError, mismatch
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
-from pyvtable.structs.array import InlineArray
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.cpp import CppInterface
+from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct import StructMeta
 from pyvtable.structs.struct_type import StructType

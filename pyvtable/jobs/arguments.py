@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from pyvtable.core import View, check
 from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer, borrow
-from pyvtable.memory.view import View, lend
-from pyvtable.structs.array import Array, InlineArray
+from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.columns import Column, Use
 from pyvtable.structs.polyarray import PolyArray
@@ -34,9 +34,7 @@ def each(items: Iterable[T]) -> T:
     if buffer is None or element is None:
         expected = "an Array, a range or a one-dimensional buffer of numbers"
         raise mismatch(expected, items, "Make one with Array(T, items) or Array.from_buffer.")
-    array = InlineArray(element, len(buffer)).view(borrow(buffer))
-    array._stride = (buffer.strides or (element.size,))[0]
-    return Each(array)  # type: ignore[return-value]
+    return Each(borrow(buffer, element, len(buffer)))  # type: ignore[return-value]
 
 
 def infer_type(argument: object) -> NativeType | None:
@@ -44,19 +42,19 @@ def infer_type(argument: object) -> NativeType | None:
     if isinstance(argument, Each):
         items = argument.items
         if isinstance(items, PolyArray):
-            return items._base.as_parameter()
-        return I64 if isinstance(items, range) else _passing(items._pv_type.element, items)
+            return Pointer(items._base, nullable=False)
+        return I64 if isinstance(items, range) else _passing(items._pv_elements[0], items)
     if isinstance(argument, Array):
-        return Slice(argument._pv_type.element, argument._pv_place[2])
+        return Slice(argument._pv_elements[0], argument._pv_const)
     if isinstance(argument, View):
-        return Pointer(argument._pv_type, const=argument._pv_place[2], nullable=False)
+        return Pointer(argument._pv_type, const=argument._pv_const, nullable=False)
     known = ((bool, BOOL), (int, I64), (float, F64), (str, CSTR))
     return next((kind for python_type, kind in known if isinstance(argument, python_type)), None)
 
 
 def _passing(element: NativeType, items: Array[Any]) -> NativeType:
     kind = element.as_parameter()
-    return kind.as_const() if items._pv_place[2] else kind
+    return kind.as_const() if items._pv_const else kind
 
 
 def walked(
@@ -70,13 +68,13 @@ def walked(
         for end in (items[0], items[-1]) if items else ():
             kind.check(end)
         return [Column(items.start & ALL_BITS, items.step if len(items) > 1 else 1)], []
-    element, _, stride = items._pv_elements()
+    element, _, stride = items._pv_elements
     by_reference = isinstance(kind, Pointer) and kind.may_point_to(element)
     writes = by_reference and not getattr(kind, "const", False)
     if not by_reference and not _takes_value(kind, _passing(element, items), element):
         remedy = f"Make its elements {kind.name}, or annotate the parameter to match."
         raise mismatch(f"each(...) of {kind.name}", items, remedy)
-    origin = lend(items, write=writes)
+    origin = check(items, writes)
     required = not by_reference and isinstance(kind, Pointer) and not kind.nullable
     columns = [
         Column(origin + 8 * part, stride, not by_reference, required)
@@ -98,5 +96,5 @@ def _takes_value(kind: NativeType, passed: NativeType, element: NativeType) -> b
 def refuse_forgotten_each(kind: NativeType, value: object) -> None:
     if not isinstance(value, Array) or getattr(kind, "nullable", False):
         return
-    if kind.accepts(_passing(value._pv_type.element, value)):
+    if kind.accepts(_passing(value._pv_elements[0], value)):
         raise mismatch(kind.name, value, "Wrap it in each(...) to walk its elements.")

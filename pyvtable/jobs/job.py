@@ -16,13 +16,16 @@ from pyvtable.functions.targets import native_target
 from pyvtable.jobs import scheduler
 from pyvtable.jobs.arguments import infer_type
 from pyvtable.jobs.handle import JobHandle, progress_bar, tasks_of
+from pyvtable.jobs.pickling import reduce_job
 from pyvtable.jobs.plan import Plan
-from pyvtable.jobs.task import Task
+from pyvtable.jobs.scheduler import ScheduledTask
 from pyvtable.structs.array import Array
 from pyvtable.types.annotations import Scope
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
+
+_ATTRIBUTES = ("_target", "_arguments", "_parallel", "_cached", "__orig_class__")
 
 
 class Job(Generic[R]):
@@ -36,14 +39,14 @@ class Job(Generic[R]):
     def __init__(
         self, function: Callable[[*Ts], R], /, *arguments: *Ts, parallel: bool = False
     ) -> None:
-        self._target: Any = function
-        self._arguments: Sequence[object] = arguments
-        self._parallel = parallel
+        self._set_up(function, arguments, parallel)
+
+    def _set_up(self, function: Any, arguments: Sequence[object], parallel: bool) -> None:
+        self._target, self._arguments, self._parallel = function, arguments, parallel
         self._cached = self._plan_for(arguments)
 
     def _plan_for(self, arguments: Sequence[object]) -> Plan:
-        with scheduler.planning():
-            return Plan(*_bind(self._target, arguments), self._parallel)
+        return Plan(*_bind(self._target, arguments), self._parallel)
 
     def _plan(self, arguments: Sequence[object] = ()) -> Plan:
         if arguments:
@@ -61,19 +64,29 @@ class Job(Generic[R]):
 
         Any `arguments` replace the job's own, for this run. `progress` shows a bar.
         """
-        task = Task(self._plan(arguments), is_the_callers=True)
+        task = ScheduledTask(self._plan(arguments), is_the_callers=True)
         if not progress:
             return scheduler.run(task)
         with progress_bar(task):
             return scheduler.run(task)
 
-    def schedule(self, *arguments: object, after: Iterable[JobHandle[Any]] = ()) -> JobHandle[R]:
+    def schedule(
+        self, *arguments: object, after: Iterable[JobHandle[Any]] = (), background: bool = False
+    ) -> JobHandle[R]:
         """Starts the job in the background, once the jobs that it conflicts with, and those in
-        `after`, have finished. Any `arguments` replace the job's own, for this run."""
+        `after`, have finished. Any `arguments` replace the job's own, for this run.
+
+        NumPy cannot be made to wait, so a job whose memory it or another tool can see finishes
+        before this returns, unless you ask for the `background`.
+        """
         earlier = tasks_of(after) if after else []
-        task = Task(self._plan(arguments), is_the_callers=False)
-        scheduler.schedule(task, earlier)
+        task = ScheduledTask(self._plan(arguments), is_the_callers=False)
+        scheduler.schedule(task, earlier, background)
         return JobHandle(task)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
+        return *reduce_job(type(self), self._target, self._arguments, self._parallel), own or None
 
     def __repr__(self) -> str:
         return (

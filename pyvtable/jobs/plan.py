@@ -4,16 +4,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pyvtable.core import ffi
+from pyvtable.core import Argument, Extent, ffi
 from pyvtable.errors import BAD_VALUE, SignatureError, located, mismatch
 from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_at
 from pyvtable.jobs.arguments import Each, refuse_forgotten_each, walked
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
 from pyvtable.lazy import lazy
-from pyvtable.memory.loans import Loan
-from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import span_of
+from pyvtable.memory.views import span_of, word_at
 from pyvtable.structs.columns import Column, Use, shared
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.types.base import VOID, NativeType
@@ -25,19 +23,22 @@ _JOBS, _COLUMNS, _KERNEL, _VOID_POINTER = map(
 )
 
 
-class Claim(NamedTuple):
-    start: int
-    end: int
-    writes: bool
+class Walked(NamedTuple):
+    """An array that a job writes."""
+
     view: Any
-    first_index: int | None = None  # if it is walked, its first element's place in the job
+    first_index: int  # its first element's place in the job
 
 
 class Part:
     """Elements that lie at even steps: all of a job's, or those of one class in a PolyArray."""
 
     def __init__(
-        self, function: Function, names: Sequence[str], arguments: Sequence[object], loan: Loan
+        self,
+        function: Function,
+        names: Sequence[str],
+        arguments: Sequence[object],
+        lowered: list[Argument],
     ) -> None:
         self.function = function
         self.columns: list[Column] = []
@@ -54,7 +55,7 @@ class Part:
                     columns, uses = walked(kind, argument.items, name)
                 else:
                     refuse_forgotten_each(kind, argument)
-                    columns, uses = shared(kind, argument, name, loan)
+                    columns, uses = shared(kind, argument, name, lowered)
             except BAD_VALUE as error:
                 located(error, f"{function.name}, argument {name}")
                 raise
@@ -68,7 +69,7 @@ class Part:
                 self.raw_addresses.append((name, not kind.const))
         self.count = _common_length(function, names, arguments)
         self.native_columns = ffi.new(_COLUMNS, self.columns)
-        known = {use.parameter: use.view._pv_elements()[0] for use in self.uses if use.is_exact}
+        known = {use.parameter: use.view._pv_elements[0] for use in self.uses if use.is_exact}
         entangled = _entanglement(self.uses, self.raw_addresses)
         self.shape = JobShape(
             tuple(column[1:] for column in self.columns),
@@ -80,7 +81,7 @@ class Part:
     def first_slot(self) -> int:
         """What the first element's slot holds."""
         first = self.columns[0]
-        receiver = 0 if not self.count else WORDS[first.origin] if first.stored else first.origin
+        receiver = 0 if not self.count else word_at(first.origin) if first.stored else first.origin
         return self.function.slot.read(receiver) if receiver and self.function.slot else 0
 
     def callee(self) -> Function | None:
@@ -116,33 +117,32 @@ class Plan:
         arguments: Sequence[object],
         is_parallel: bool,
     ) -> None:
-        self.function, self.loan, self.is_parallel = function, Loan(), is_parallel
+        self.function, self.is_parallel = function, is_parallel
+        self.lowered: list[Argument] = []
         self.mixed = _polyarray_among(function, names, arguments)
         variants = (
             [arguments]
             if self.mixed is None
             else [
                 [Each(run) if isinstance(each, Each) else each for each in arguments]
-                for run in self.mixed._runs_as_arrays()
+                for run in self.mixed._runs()
             ]
         )
-        self.parts = [Part(function, names, each, self.loan) for each in variants]
+        self.parts = [Part(function, names, each, self.lowered) for each in variants]
         self.count, self.element = sum(part.count for part in self.parts), _result_element(function)
         self.uses = [use for part in self.parts for use in part.uses]
         firsts = itertools.accumulate((part.count for part in self.parts), initial=0)
-        claims = [
-            Claim(span.start, span.stop, use.writes, use.view, first if use.walks else None)
+        self.written = [
+            Walked(use.view, first)
             for part, first in zip(self.parts, firsts, strict=False)
             for use in part.uses
-            if (span := span_of(use.view))
+            if use.walks and use.writes
         ]
-        self.claims = tuple(sorted(claims, key=lambda claim: claim.writes))
-        self.movable = [each.view for each in claims if each.view._pv_place[1].spans is not None]
-        self._places = [
-            (each, each._pv_place)
-            for each in (*arguments, *(use.view for use in self.uses))
-            if hasattr(each, "_pv_place")
-        ]
+        self.views = tuple(use.view for use in self.uses if span_of(use.view))
+        self.has_pointers = any(view._pv_elements[0].held for view in self.views)
+        self.immutable = [each for each in self.lowered if each.original]
+        self.passes_functions = any(isinstance(each.keeper, Function) for each in self.lowered)
+        self._places = [(use.view, use.view._pv_address) for use in self.uses]
         self._version = self.mixed._version if self.mixed is not None else 0
         self._slots = [
             (part, part.first_slot()) for part in self.parts if function.slot is not None
@@ -154,8 +154,8 @@ class Plan:
 
     def is_current(self) -> bool:
         """Whether its addresses still stand."""
-        for view, place in self._places:
-            if view._pv_place is not place or place[1].expired:
+        for view, address in self._places:
+            if view._pv_address != address or view._pv_expiry:
                 return False
         if self.mixed is not None and self.mixed._version != self._version:
             return False
@@ -165,37 +165,51 @@ class Plan:
         """Its `pv_job[]`. Kernels are compiled here, on the first run."""
         if self._native is None:
             jobs = ffi.new(_JOBS, len(self.parts))
-            self.loan.kept += [part.describe_to_c(jobs + i) for i, part in enumerate(self.parts)]
+            self._callees = [part.describe_to_c(jobs + i) for i, part in enumerate(self.parts)]
             self._native = jobs
         return self._native
 
-    @lazy
-    def baggage(self) -> tuple[object, ...]:
-        """All that C needs to run it."""
-        jobs, columns = self.native(), [part.native_columns for part in self.parts]
-        return jobs, self.function, *columns, *self.loan.kept, *[use.view for use in self.uses]
-
     def functions(self) -> list[Function]:
-        given = [each for each in self.loan.kept if isinstance(each, Function)]
+        given = [each.keeper for each in self.lowered if isinstance(each.keeper, Function)]
         return [self.function, *given, *filter(None, (part.callee() for part in self.parts))]
+
+    @lazy
+    def may_link(self) -> bool:
+        """Whether C may store pointers in its arguments."""
+        self.native()
+        is_one_function = self.function.slot is None or not any(
+            use.walks
+            and use.view._pv_elements[0].held
+            and not use.view._pv_elements[0].is_aggregate
+            for use in self.uses
+        )
+        is_harmless = all(
+            callee and (callee.stores_no_pointers or callee.language == "Python")
+            for callee in self._callees
+        )
+        writes = any(use.writes or use.writes_through for use in self.uses)
+        return writes and not (is_one_function and is_harmless)
+
+    @lazy
+    def own_extent(self) -> Extent:
+        """Its arguments' own bytes."""
+        extent = Extent()
+        for use in self.uses:
+            extent.add(use.view, use.writes)
+        return extent
 
     def reach(self) -> Reach:
         """All that it may touch. For a parallel job, this raises if two elements could race."""
-        if self._reach is None or not self._reach.is_current():
-            raw = [each for part in self.parts for each in part.raw_addresses]
-            reach = Reach(self.uses, self.functions(), is_opaque=bool(raw))
-            if self.is_parallel and self.count > 1:
-                check_parallel(self.function.name, [part.uses for part in self.parts], raw, reach)
-            self._reach = reach
-        return self._reach
-
-    @lazy
-    def is_self_contained(self) -> bool:
-        """Whether its arguments' own bytes are all that it can touch, seen with no walk."""
-        if any(use.view._pv_elements()[0].held for use in self.uses):
-            return False
-        reach = self.reach()
-        return not (reach.is_opaque or reach.touches)
+        known = self._reach
+        if known is not None and known.is_current():
+            return known
+        raw = [each for part in self.parts for each in part.raw_addresses]
+        reach = Reach(self.uses, self.functions(), is_opaque=bool(raw))
+        may_differ = known is None or self.has_pointers or bool(reach.bound)
+        if self.is_parallel and self.count > 1 and may_differ:
+            check_parallel(self.function.name, [part.uses for part in self.parts], raw, reach)
+        self._reach = reach
+        return reach
 
 
 def _polyarray_among(
@@ -251,7 +265,7 @@ def _entanglement(uses: list[Use], raw_addresses: list[tuple[str, bool]]) -> str
     for parameter, _ in raw_addresses:
         return f"{parameter} is a raw address"
     for use in uses:
-        if use.view._pv_elements()[0].held:
+        if use.view._pv_elements[0].held:
             return f"{use.parameter} holds pointers, which may alias"
     for one, other in itertools.combinations(uses, 2):
         a, b = span_of(one.view), span_of(other.view)

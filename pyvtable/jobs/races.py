@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
+from pyvtable.core import first_race
 from pyvtable.errors import RaceError
-from pyvtable.jobs.reach import Reach, Touch
-from pyvtable.memory.view import span_of
+from pyvtable.jobs.reach import Reach
+from pyvtable.memory.views import span_of
 from pyvtable.structs.columns import Use
 
 _OR_SERIAL = "or leave out parallel=True."
@@ -22,9 +23,7 @@ def check_parallel(
 
     uses = [use for part in parts for use in part]
     shared = [
-        use.parameter
-        for use in uses
-        if use.writes and not (use.walks and use.view._pv_elements()[2])
+        use.parameter for use in uses if use.writes and not (use.walks and use.view._pv_elements[2])
     ]
     for parameter in shared + [parameter for parameter, writes in raw_addresses if writes]:
         mark = "the method @const" if parameter == "self" else "it Const[...]"
@@ -33,9 +32,12 @@ def check_parallel(
             f"Mark {mark} if it is only read, give each element its own with each(...), "
             "return values and add them up",
         )
-    for parameter in reach.untraceable + [
-        t.parameter for t in reach.touches if t.writes and t.is_shared
-    ]:
+    starts = [*uses, *(use for use in reach.bound if not use.view._pv_expiry)]
+    race = first_race([(u.view, u.writes, u.writes or u.writes_through, u.walks) for u in starts])
+    culprits = [starts[position].parameter for position in race or ()]
+    for parameter in [use.parameter for use in reach.bound if use.writes] + culprits * (
+        len(culprits) == 1
+    ):
         raise refuse(
             f"several elements may write the same target through {parameter}",
             "Declare its pointers to Const[...]",
@@ -47,15 +49,9 @@ def check_parallel(
                     f"{one.parameter} and {other.parameter} overlap at different indices",
                     "Write to a separate array",
                 )
-    own = [
-        Touch(s.start, s.stop, use.writes, use.parameter, not use.walks, None)
-        for use in uses
-        if (s := span_of(use.view))
-    ]
-    clash = _first_clash(own, reach.touches)
-    if clash:
+    if culprits:
         raise refuse(
-            f"{clash[0].parameter} writes what other elements reach through {clash[1].parameter}",
+            f"{culprits[0]} writes what other elements reach through {culprits[1]}",
             "Read from a copy",
         )
 
@@ -66,28 +62,14 @@ def _cross(one: Use, other: Use) -> bool:
     if a.stop <= b.start or b.stop <= a.start:
         return False
     (kind, length, stride), (other_kind, _, other_stride) = (
-        one.view._pv_elements(),
-        other.view._pv_elements(),
+        one.view._pv_elements,
+        other.view._pv_elements,
     )
     if stride != other_stride:
         return length > 1
-    distance = other.view._pv_place[0] - one.view._pv_place[0]
+    distance = other.view._pv_address - one.view._pv_address
     nearest = -distance // stride
     shifts = {
         max(1 - length, min(shift, length - 1)) for shift in range(nearest - 1, nearest + 3)
     } - {0}
     return any(-other_kind.size < distance + shift * stride < kind.size for shift in shifts)
-
-
-def _first_clash(own: list[Touch], reached: list[Touch]) -> tuple[Touch, Touch] | None:
-    """A write and another touch that overlap. Two walked arguments are `_cross`'s to judge."""
-    furthest: dict[tuple[bool, bool], Touch] = {}  # by whether it writes, and is a walked argument
-    for touch in sorted(own + reached, key=lambda each: each.start):
-        is_walked = touch.owner is None and not touch.is_shared
-        for (writes, walks), earlier in furthest.items():
-            if earlier.end > touch.start and (writes or touch.writes) and not (walks and is_walked):
-                return (earlier, touch) if writes else (touch, earlier)
-        key = (touch.writes, is_walked)
-        if key not in furthest or touch.end > furthest[key].end:
-            furthest[key] = touch
-    return None

@@ -1,27 +1,56 @@
 """Starts jobs in the order that their memory demands, and makes Python wait for them."""
 
 import atexit
-import contextlib
 import functools
 import os
 import sys
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from pyvtable.core import current_batch, current_task, ffi, immortalise, lib
+from pyvtable.core import View, claimants, current_batch, current_task, ffi, immortalise, lend, lib
 from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
 from pyvtable.jobs.ledger import Ledger
-from pyvtable.jobs.plan import Claim
 from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.task import Failure, Task, thread_count
-from pyvtable.memory.block import Scheduling
-from pyvtable.memory.view import View, owner_of
+from pyvtable.memory.views import span_of
 from pyvtable.structs.columns import Use
 from pyvtable.types.base import VOID
+
+
+class ScheduledTask(Task):
+    """native/python/claims.c calls these on a claimant when Python may have met some job's memory.
+    `is_shared` says that this is inside a parallel job, which did not make that memory."""
+
+    @staticmethod
+    def admit(view: View, start: int, end: int, writes: bool, is_shared: bool) -> None:
+        outer = _ledger.pending.get(current_task())
+        if outer is not None:
+            _check_inside(outer, view, (start, end, writes), is_shared)
+            return
+        if _ledger.failed:
+            _ledger.reap()
+        for task in claimants(start, end, writes):
+            complete(task, is_mine=False)
+
+    @staticmethod
+    def admit_reach(start: View | Function, writes: bool, is_shared: bool) -> None:
+        """For a call, which may follow pointers or use what a function is bound to."""
+        outer = _ledger.pending.get(current_task())
+        if outer is None:
+            _ledger.reap()
+            if not (_ledger.pending or _ledger.failed):
+                return
+        is_view = isinstance(start, View)
+        reach = Reach([Use("", start, writes, False)], ()) if is_view else Reach((), [start])  # type: ignore[arg-type, list-item]
+        if outer is None:
+            for task in reach.extent.conflicts(True)[0]:
+                complete(task, is_mine=False)
+        elif isinstance(start, View):
+            for span in reach.extent.spans():
+                _check_inside(outer, start, span, is_shared)
 
 
 @functools.cache
@@ -36,18 +65,7 @@ def watch(task: Task | None = None) -> None:
     lib.pv_pool_watch(ffi.NULL if task is None else task.native, _notifier())
 
 
-_ledger = Ledger(watch)
-_thread = threading.local()
-
-
-@contextlib.contextmanager
-def planning() -> Iterator[None]:
-    """Laying out a job's arguments touches none of their bytes, so it waits for no job."""
-    before, _thread.is_planning = getattr(_thread, "is_planning", False), True
-    try:
-        yield
-    finally:
-        _thread.is_planning = before
+_ledger = Ledger(ScheduledTask, watch)
 
 
 @functools.cache
@@ -60,14 +78,17 @@ def _start_workers() -> None:
 def _submit(task: Task, after: Sequence[Task]) -> None:
     if _ledger.has_news:
         _ledger.reap()
-    is_opaque = task.stake_claims(_ledger.may_change_pointers and not current_task())
-    outer = _ledger.pending.get(current_task())
+    outer, is_opaque = _ledger.pending.get(current_task()), False
     if outer is not None:
-        for start, end, writes, view, _ in task.claims:
-            _check_inside(outer, view, start, end, writes)
+        assert task.plan is not None
+        for use in task.plan.uses:
+            lend(use.view, use.writes)
         task.become_part_of_another()
-    elif task.is_parallel or not task.is_the_callers:
-        _start_workers()
+    else:
+        others = bool(_ledger.pending or _ledger.failed)
+        is_opaque = task.find_extent(others, _ledger.may_change_pointers)
+        if others or task.is_parallel or not task.is_the_callers:
+            _start_workers()
     _ledger.enter(task, after, is_opaque, is_nested=outer is not None)
 
 
@@ -80,9 +101,11 @@ def run(task: Task) -> Any:
             _cancel(task)
 
 
-def schedule(task: Task, after: Sequence[Task]) -> None:
+def schedule(task: Task, after: Sequence[Task], background: bool) -> None:
     if not current_task():
         _submit(task, after)
+        if task.extent.is_visible and not background:
+            _wait(task, may_work=True)
         return
     # To wait inside a job could be to wait for ever, so this one runs now, as part of it.
     for earlier in after:
@@ -98,7 +121,7 @@ def _cancel(task: Task) -> None:
 
 def complete(task: Task, *, is_mine: bool = True) -> Any:
     """Waits for it, and gives its results or raises its failure."""
-    if task.kept is not None:
+    if task.plan is not None:
         _wait(task, is_mine or not task.is_the_callers)
     if task.failure is None:
         return task.results
@@ -128,104 +151,64 @@ def _wait(task: Task, may_work: bool) -> None:
 
 
 def is_done(task: Task) -> bool:
-    if task.kept is not None and task.native.is_finished:
+    if task.plan is not None and task.native.is_finished:
         _ledger.reap()
-    return task.kept is None
+    return task.plan is None
 
 
 def abandon(task: Task) -> None:
     """Nobody holds its handle any more."""
     task.is_abandoned = True
-    if task.kept is not None:
+    if task.plan is not None:
         watch(task)
     elif task.failure is not None and not task.failure.is_known:
         task.failure.let_go_of_arguments()
 
 
-def _wait_for_memory(
-    view: View, start: int, end: int, writes: bool, through_pointers: bool
-) -> None:
-    if getattr(_thread, "is_planning", False):
-        return
-    spans = [(start, end, writes)]
-    if through_pointers and view._pv_elements()[0].pointers:
-        spans += [touch[:3] for touch in Reach([Use("", view, writes, False)], ()).touches]
-    outer = _ledger.pending.get(current_task())
-    for span in spans:
-        if outer is not None:
-            _check_inside(outer, view, *span)
-            continue
-        if _ledger.failed:
-            _ledger.reap()
-        with _ledger.lock:
-            earlier = _ledger.claims.conflicts(*span)
-        for task in earlier:
-            complete(task, is_mine=False)
-    if outer is None:
-        _clear_if_unclaimed(view)
-
-
-def _wait_for_function(function: Function) -> None:
-    if not current_task():
-        for touch in Reach((), [function]).touches:
-            assert touch.owner is not None
-            _wait_for_memory(touch.owner, touch.start, touch.end, touch.writes, False)
-
-
-def _clear_if_unclaimed(view: View) -> None:
-    """Lets a block back on the fast paths until the next job is scheduled."""
-    start, block, _, _ = owner_of(view)._pv_place
-    with _ledger.lock:
-        claims = _ledger.claims
-        is_claimed = (
-            claims.conflicts(start, start + block.size, True) if block.is_ours else claims.starts
-        )
-        if not (is_claimed or _ledger.parallel_python or block.expired or block.displaced):
-            block.barred = Scheduling.era.barred
-
-
-def _check_inside(outer: Task, view: View, start: int, end: int, writes: bool) -> None:
+def _check_inside(outer: Task, view: View, span: tuple[int, int, bool], is_shared: bool) -> None:
     """Inside a job nothing waits."""
     if outer.is_barrier and not outer.is_parallel and not _ledger.failed:
         return  # it runs alone
-    own = [claim for claim in outer.claims if claim.start < end and start < claim.end]
-    is_old = view._pv_place[1].born < outer.era
-    if outer.is_parallel and is_old and not _is_this_threads(own, start, end, writes):
+    if is_shared and outer.is_parallel and not _is_this_threads(outer, *span):
         raise RaceError(
             f"{outer.name} runs in parallel, and its other elements can reach "
-            f"{view._pv_description} "
-            "too. Pass it with each(...), return a value instead, or leave out parallel=True."
+            f"{view._pv_description} too. Pass it with each(...), return a value instead, or "
+            "leave out parallel=True."
         )
-    with _ledger.lock:
-        others = _ledger.claims.conflicts(start, end, writes)
-    for other in others:
+    goes_first = outer.is_barrier or outer.extent.meets(*span[:2], False)
+    for other in claimants(*span):
         if other.native.is_finished:
             complete(other)
-        elif other is not outer and not (other.order > outer.order and (outer.is_barrier or own)):
+        elif other is not outer and not (other.order > outer.order and goes_first):
             raise RaceError(
                 f"the job that runs {other.name} is using {view._pv_description}, and inside a job "
                 "nothing waits. Make it an argument of this job, or complete the other first."
             )
 
 
-def _is_this_threads(claims: list[Claim], start: int, end: int, writes: bool) -> bool:
+def _is_this_threads(task: Task, start: int, end: int, writes: bool) -> bool:
     """Whether a parallel job's elements on other threads leave these bytes alone."""
-    written = [claim for claim in claims if claim.writes]
+    if not task.extent.meets(start, end, True):
+        return not writes
+    assert task.plan is not None
+    walked = [
+        each
+        for each in task.plan.written
+        if (span := span_of(each.view)).start < end and start < span.stop
+    ]
     first, stop = current_batch()
-    for claim in written:
-        if claim.first_index is None:  # reached through pointers, which were checked to be apart
-            return True
-        element, _, stride = claim.view._pv_elements()
+    for view, first_index in walked:
+        element, _, stride = view._pv_elements
         places = (
-            divmod(at - claim.view._pv_place[0] - (element.size - 1) * (stride < 0), stride)
+            divmod(at - view._pv_address - (element.size - 1) * (stride < 0), stride)
             for at in (start, end - 1)
         )
         if all(
-            first <= claim.first_index + index < stop and abs(rest) < element.size
+            first <= first_index + index < stop and abs(rest) < element.size
             for index, rest in places
         ):
             return True
-    return not (written or writes)
+    return not walked  # it is reached through pointers, which were checked to be apart
 
 
 def _finish_at_exit() -> None:
@@ -263,7 +246,5 @@ def _fail_in_child() -> None:
             task.failure.is_known = True
 
 
-Scheduling.wait = staticmethod(_wait_for_memory)
-Scheduling.wait_for_function = staticmethod(_wait_for_function)
 atexit.register(_finish_at_exit)
 os.register_at_fork(after_in_child=_fail_in_child)

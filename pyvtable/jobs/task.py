@@ -2,21 +2,19 @@
 
 import functools
 import itertools
+import math
 import os
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from pyvtable.core import address_of, ffi, lib, take_failures
+from pyvtable.core import Extent, InUse, address_of, ffi, lib, take_failures
 from pyvtable.errors import UnboundError, foremost
-from pyvtable.jobs.plan import Claim, Plan
+from pyvtable.jobs.plan import Plan
 from pyvtable.jobs.reach import Reach
-from pyvtable.memory.holds import adopt
-from pyvtable.memory.view import Pin
-from pyvtable.structs.array import InlineArray
+from pyvtable.structs.inline import InlineArray
 
 MOST_THREADS = 1024
-MOST_ALLOCATIONS = 1024  # a job that reaches more through its pointers claims all memory
 _TASK, _SHARES, _CHARS = map(ffi.typeof, ("pv_task *", "pv_share[]", "char *"))
 _ids = itertools.count(1)
 
@@ -31,19 +29,6 @@ def thread_count() -> int:
             f"PYVTABLE_THREADS is {setting!r}. Set it to 1 to {MOST_THREADS}, or unset it."
         )
     return int(setting)
-
-
-def _allocations(reach: Reach) -> list[Claim]:
-    found: dict[int, Claim] = {}
-    for touch in reach.touches:
-        assert touch.owner is not None
-        start, block, _, _ = touch.owner._pv_place
-        if touch.writes or id(block) not in found:
-            found[id(block)] = Claim(start, start + max(block.size, 1), touch.writes, touch.owner)
-    claims = sorted(found.values(), key=lambda claim: claim.writes)
-    return (
-        claims if len(claims) <= MOST_ALLOCATIONS else [claims[-1]._replace(start=0, end=1 << 64)]
-    )
 
 
 class Failure:
@@ -69,16 +54,15 @@ class Failure:
 class Task:
     # The ledger sets these.
     earlier: "dict[Task, bool]" = {}  # noqa: RUF012 - for each, whether its failure cancels this one
-    claims: Sequence[Claim] = ()
     on_finish: tuple[Callable[[], object], ...] = ()
     edges: Any = None
-    order = era = 0
+    order = 0
+    claimed_until = math.inf  # by `order`
     is_barrier = is_abandoned = is_interrupted = False
 
     def __init__(self, plan: Plan, is_the_callers: bool) -> None:
-        self.plan: Plan | None = plan  # until it is submitted: a pending task keeps far less
-        self.kept: object = plan.baggage  # None once it has concluded
-        self._loan = plan.loan if plan.loan.immutable or plan.loan.outputs else None
+        self.plan: Plan | None = plan  # which keeps all that C needs, until it has concluded
+        self.extent = Extent()
         self.id, self.name, self.count = next(_ids), plan.function.name, plan.count
         self.is_parallel, self.is_the_callers = plan.is_parallel and plan.count > 1, is_the_callers
         self.results = (
@@ -86,6 +70,7 @@ class Task:
         )
         self.failure: Failure | None = None
         self.native = native = ffi.new(_TASK)
+        self.address = address_of(native)
         self._shares = ffi.new(_SHARES, thread_count() if self.is_parallel else 1)
         native.id, native.jobs, native.count = self.id, plan.native(), plan.count
         native.shares, native.share_count, native.is_the_callers = (
@@ -94,35 +79,32 @@ class Task:
             is_the_callers,
         )
         if self.results is not None:
-            native.results = ffi.cast(_CHARS, self.results._pv_place[0])
+            native.results = ffi.cast(_CHARS, self.results._pv_address)
         if self.results is not None and plan.mixed is not None:
             plan.mixed._vouch_for(self.results)
-        self._pins = tuple(map(Pin, plan.movable))
-        if plan.loan.handovers and plan.function.language != "Python":
-            plan.loan.hand_over()
+        self._in_use = InUse(plan.views, plan.has_pointers and plan.may_link)
+        if plan.passes_functions and plan.function.language != "Python":
+            for argument in plan.lowered:
+                argument.hand_over()
 
-    def stake_claims(self, pointers_may_change: bool) -> bool:
-        """Lists the memory that it uses, reads before writes. True if it may touch any other."""
-        plan, self.plan = self.plan, None
+    def find_extent(self, others_are_pending: bool, pointers_may_change: bool) -> bool:
+        """Lists the memory that it uses. True if it may touch any other."""
+        plan = self.plan
         assert plan is not None
-        self.claims = plan.claims
-        if self.is_the_callers and not self.is_parallel:  # to follow its pointers may outlast it
-            return not plan.is_self_contained
-        if pointers_may_change and any(use.view._pv_elements()[0].held for use in plan.uses):
+        if self.is_the_callers and not self.is_parallel and not others_are_pending:
+            self.extent.include(plan.own_extent)  # to follow its pointers may outlast it
+            return False
+        if pointers_may_change and plan.has_pointers:
             # Nothing can be known of what it will reach, so it runs alone and on one thread.
-            self.claims = [Claim(0, 1 << 64, True, plan.uses[0].view)]
+            self.extent.include(Reach(plan.uses, plan.functions()).extent)
+            self.extent.take_everything()
             self.native.share_count, self.is_parallel = 1, False
             return True
-        reach = plan.reach()
-        if reach.touches:
-            self.claims = sorted(
-                [*self.claims, *_allocations(reach)], key=lambda claim: claim.writes
-            )
-            self.kept = self.kept, reach
-        return reach.is_opaque
+        self.extent.include(plan.reach().extent)
+        return self.extent.is_opaque
 
     def become_part_of_another(self) -> None:
-        self.native.share_count, self.is_parallel, self.claims = 1, False, []
+        self.native.share_count, self.is_parallel = 1, False
         self.native.is_the_callers = self.is_the_callers = True
 
     def has_met_interrupt(self) -> bool:
@@ -133,16 +115,15 @@ class Task:
         if self.native.has_failed:
             self.failure = self.failure or self._own_failure() or self._inherited_failure()
             self.failure.is_raised |= self.is_interrupted
-        elif self.results is not None:
-            adopt(self.results)
-        if self._loan is not None:
+        self._in_use.end(self.results)
+        for argument in self.plan.immutable if self.plan else ():
             try:
-                self._loan.end()
-            except TypeError as error:
+                argument.check_unchanged()
+            except (TypeError, ReferenceError) as error:
                 self.failure = self.failure or Failure(error)
-        unneeded = self.kept, self._loan, self.earlier
-        self.kept = self._loan = self.edges = None
-        self.earlier, self._pins = Task.earlier, ()
+        unneeded = self.plan, self.earlier
+        self.plan = self.edges = None
+        self.earlier = Task.earlier
         return unneeded
 
     def _own_failure(self) -> Failure | None:

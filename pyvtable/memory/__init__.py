@@ -1,1 +1,1 @@
-"""Who owns which bytes, and for how long."""
+"""Views and their owners, as Python's slower paths see them. native/owner.h has the rules."""

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from pyvtable.core import address_of, ffi
+from pyvtable import core
+from pyvtable.core import View, address_of, ffi
 from pyvtable.errors import CastError
-from pyvtable.memory.block import Block
-from pyvtable.memory.view import Place, find_owner, place_within
+from pyvtable.memory.views import SINGLE, is_ours
 
 
 def as_buffer(value: Any) -> memoryview | None:
@@ -19,25 +19,31 @@ def as_buffer(value: Any) -> memoryview | None:
     return buffer
 
 
-def borrow(buffer: memoryview) -> Place:
-    """The place of a buffer's first element. While it lives, the buffer cannot be resized."""
+def start_of(buffer: memoryview) -> int:
+    """The address of its first element."""
     if not buffer.c_contiguous and buffer.ndim > 1:
         raise BufferError("this buffer is not contiguous in C order. Pass a copy that is.")
-    first = buffer if buffer.c_contiguous else buffer[:1]
-    address = address_of(ffi.from_buffer(first))
-    owner = find_owner(address) if buffer.nbytes else None
-    if owner is not None and owner._pv_place[1].is_ours:
-        if owner._pv_elements()[0].pointers and buffer.c_contiguous:
-            raise CastError(
-                f"this buffer is the memory of {owner._pv_description}, which holds pointers or "
-                "slots. Pass that object itself."
-            )
-        return place_within(owner, address, buffer.readonly)
-    size = buffer.nbytes if buffer.c_contiguous else 0
-    return address, Block(buffer, size), buffer.readonly, None
+    return address_of(ffi.from_buffer(buffer if buffer.c_contiguous else buffer[:1]))
 
 
-def borrow_dense(buffer: memoryview) -> Place:
+def require_contiguous(buffer: memoryview) -> memoryview:
     if not buffer.c_contiguous:
         raise BufferError("this buffer is not contiguous. Pass a copy that is.")
-    return borrow(buffer)
+    return buffer
+
+
+def borrow(buffer: memoryview, kind: Any, length: int = SINGLE, offset: int = 0) -> Any:
+    """A view of one `kind`, or an array of them. While it lives, the buffer cannot be resized."""
+    address, const = start_of(buffer) + offset, buffer.readonly
+    stride = kind.size if buffer.c_contiguous else (buffer.strides or (kind.size,))[0]
+    root: View | None = core.root_at(address) if buffer.nbytes > offset else None
+    if root is None or not is_ours(root):
+        return core.borrow(buffer, kind, address, length, stride, const)
+    if root._pv_elements[0].pointers and buffer.c_contiguous:
+        raise CastError(
+            f"this buffer is the memory of {root._pv_description}, which holds pointers or "
+            "slots. Pass that object itself."
+        )
+    if length == SINGLE:
+        return kind.view(root, address, const)
+    return core.slice_of(root, kind, address, length, stride, const)

@@ -5,11 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyvtable.errors import LayoutError
-from pyvtable.memory.block import Block
-from pyvtable.memory.holds import PointerKind, adopt, gather
-from pyvtable.memory.loans import Loan
-from pyvtable.memory.raw import write
 from pyvtable.types.base import Abi, NativeType, scalars_in
+from pyvtable.types.specs import kind_of, readers
 
 LARGEST_BY_VALUE = 1 << 16  # it is copied onto a thread's stack
 LARGEST_IN_REGISTERS = 64  # beyond this, no ABI looks at a struct's members
@@ -23,8 +20,13 @@ class Copied(NativeType):
     def __init__(self, target: Any) -> None:
         self.target = target
         self.name, self.key = f"ByValue[{target.name}]", ("value", target.key)
+        self._describe("copy", target=target)
         if target.scope is None:
             self._check()
+
+    @property
+    def spec(self) -> Any:
+        return "ByValue", self.target.spec
 
     def _check(self) -> None:
         self.target.check_storable()
@@ -41,7 +43,7 @@ class Copied(NativeType):
         return int(self.target.align)
 
     @property
-    def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
+    def pointers(self) -> tuple[tuple[int, Any], ...]:  # type: ignore[override]
         return tuple(self.target.held)
 
     @property
@@ -49,16 +51,8 @@ class Copied(NativeType):
         self._check()
         return abi_of(self.target)
 
-    def to_c(self, value: Any, loan: Loan) -> bytes:
-        data, keepers = gather(self.target.check_exact(value))
-        loan.kept += [keeper for _, keeper in keepers]
-        return bytes(data)
 
-    def from_c(self, raw: bytes, lease: Block) -> Any:
-        struct = self.target.new()
-        write(struct._pv_place[0], raw)
-        adopt(struct)
-        return struct
+readers["ByValue"] = lambda target: Copied(kind_of(target))
 
 
 def abi_of(kind: Any) -> tuple[Abi, ...]:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, overload
 
+from pyvtable.core import View, check, real_type
 from pyvtable.errors import CastError, describe, mismatch
-from pyvtable.memory.buffers import as_buffer, borrow_dense
-from pyvtable.memory.overwrites import follow
-from pyvtable.memory.view import View, check, owner_of, place_within, require_dense
+from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous, start_of
+from pyvtable.memory.views import SINGLE, is_ours, require_dense, seen_as
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType
-from pyvtable.types.pointers import real_type
+from pyvtable.types.records import check_records
 
 T = TypeVar("T")
 
@@ -34,16 +34,16 @@ def downcast(source: object, target: Callable[..., T]) -> T:
     """The object as the subclass `target`, if it is known to be one: anything made in Python is,
     also after it has come back from C. Raises `CastError` otherwise."""
     view = _require_view(source)
-    address = check(view, write=False)
-    kind, real = target_type(target, None)[0], real_type(view)
+    address = check(view)
+    kind, real = target_type(target, None)[0], _real_type(view)
     if not kind.accepts(real):
-        known = view._pv_place[1].is_ours
+        known = is_ours(view)
         remedy = "" if known else f" If you know better, use {kind.name}.at(addressof(obj))."
         raise CastError(
             f"expected a {kind.name}, but this is {'' if known else 'only known to be '}a "
             f"{real.name}.{remedy}"
         )
-    result: T = _as(view, address, real, const=False)
+    result: T = seen_as(view, real, address)
     return result
 
 
@@ -53,32 +53,28 @@ def _require_view(source: object) -> View:
     return source
 
 
-def _as(view: View, address: int, kind: NativeType, const: bool) -> Any:
-    place = place_within(view, address, const)
-    for known in (view, owner_of(view)):
-        if known._pv_type is kind and known._pv_place[:3] == place[:3]:
-            return known
-    return follow(kind.view(place))
+def _real_type(view: View) -> Any:
+    return view._pv_type if view._pv_is_array else real_type(view)
 
 
 def _reinterpret(view: View, offset: int, choose: Callable[[int], NativeType], const: bool) -> Any:
-    start, owner = check(view, write=False), owner_of(view)
+    start, owner = check(view), view._pv_root
     require_dense(view)
-    real = real_type(view)
+    real = _real_type(view)
     kind = choose(_remaining(real.size, offset))
     address = start + offset
     known = real.find(offset, kind)
-    if known is None and real is view._pv_type and not _is_part(view, owner):
-        known = owner._pv_type.find(address - owner._pv_place[0], kind)
+    if known is None and real == view._pv_type and not _is_part(view, owner):
+        known = owner._pv_type.find(address - owner._pv_address, kind)
     if known is None:
         _check_fit(real.name, real.size - offset, address, kind)
         _check_pointers(real, offset, kind)
-    return _as(view, address, kind, const)
+    return seen_as(view, kind, address, const)
 
 
 def _is_part(view: View, owner: View) -> bool:
     """Whether `view` is a field or an element, so that its neighbours are not its to reach."""
-    return owner._pv_type.find(view._pv_place[0] - owner._pv_place[0], view._pv_type) is not None
+    return owner._pv_type.find(view._pv_address - owner._pv_address, view._pv_type) is not None
 
 
 def _remaining(size: int, offset: int) -> int:
@@ -140,14 +136,13 @@ def view_of_buffer(source: object, offset: int, choose: Callable[[int], NativeTy
     buffer = as_buffer(source)
     if buffer is None:
         raise mismatch("a buffer, such as a bytearray or a NumPy array", source)
-    address, block, const, owner = borrow_dense(buffer)
-    kind = choose(_remaining(buffer.nbytes, offset))
-    _check_fit("the buffer", buffer.nbytes - offset, address + offset, kind)
+    kind = choose(_remaining(require_contiguous(buffer).nbytes, offset))
+    _check_fit("the buffer", buffer.nbytes - offset, start_of(buffer) + offset, kind)
     if _unit(kind).pointers:
         raise CastError(
             f"{_unit(kind).name} holds pointers or slots, which a buffer's bytes cannot vouch for. "
             "Use .at(address) for one that C has made."
         )
-    if owner is None:  # this view is the owner, and its block is no more than it
-        block.size = kind.size
-    return kind.view((address + offset, block, const, owner))
+    if buffer.format.startswith("T{"):
+        check_records(buffer, _unit(kind))
+    return borrow(buffer, _unit(kind), getattr(kind, "length", SINGLE), offset)

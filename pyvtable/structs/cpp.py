@@ -7,15 +7,14 @@ offset in the whole, which is 0, and its `std::type_info`, which `dynamic_cast` 
 import functools
 from typing import Any
 
+from pyvtable.core import View, admit, array_of, lend
 from pyvtable.errors import LayoutError
 from pyvtable.functions.function import SlotPlace
 from pyvtable.functions.library import Library
-from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View, admit, lend
-from pyvtable.structs.array import array_of
+from pyvtable.memory.views import word_at
 from pyvtable.structs.slots import Slot, TablePointer
 from pyvtable.structs.struct import Struct
-from pyvtable.types.opaque import CHAR, copy_of_bytes
+from pyvtable.types.opaque import copy_of_text
 from pyvtable.types.scalars import U64
 
 HEADER = 16
@@ -36,11 +35,11 @@ def _mangled(kind: Any) -> bytes:
 
 def _type_info(kind: Any, kept: list[object]) -> int:
     """The runtime compares these by name, so they need not be the library's own."""
-    name = copy_of_bytes(_mangled(kind), CHAR)
+    name = copy_of_text(_mangled(kind))
     base = [] if kind.base.cls is CppInterface else [_type_info(kind.base, kept)]
     table = _type_info_table("__si_class_type_info" if base else "__class_type_info")
-    kept += [name, info := array_of(U64, [table, name._pv_place[0], *base])]
-    return lend(info, write=False)
+    kept += [name, info := array_of(U64, [table, name._pv_address, *base])]
+    return lend(info)
 
 
 class VirtualTable(TablePointer):
@@ -66,10 +65,10 @@ class VirtualTable(TablePointer):
         for method in kind.methods.values():
             entries += [method.function.address] * (1 + method.slot.options.destructor)
         table = array_of(U64, entries)
-        return (table, kept), lend(table, write=False) + HEADER
+        return (table, kept), lend(table) + HEADER
 
     def read(self, struct: View) -> Any:
-        return WORDS[admit(struct, write=False) + self.offset]
+        return word_at(admit(struct) + self.offset)
 
 
 class CppInterface(Struct):

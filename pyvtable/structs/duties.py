@@ -4,14 +4,12 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from pyvtable.core import ffi, latest_failure
+from pyvtable.core import View, ffi, latest_failure
 from pyvtable.functions.callbacks import Callback
-from pyvtable.functions.calls import call_checked
 from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
-from pyvtable.memory.loans import end_tenancy, gift_key, gifts, original_of
-from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View
+from pyvtable.memory.given import end_if_placed, given, key_of, original_of, stop_keeping
+from pyvtable.memory.views import is_foreign, set_word
 from pyvtable.structs.slots import Slot
 from pyvtable.types.scalars import Scalar
 
@@ -19,7 +17,7 @@ from pyvtable.types.scalars import Scalar
 def _insistent(name: str, target: Callable[..., Any], signature: Signature, error: int) -> Callback:
     target.__qualname__ = name
     callback = Callback(target, signature, error)
-    callback.closure.native.insistent = True
+    callback.native.insistent = True
     return callback
 
 
@@ -27,26 +25,28 @@ def destructor(body: Function, slot: Slot) -> Function:
     """Runs `body` once for each object, and then lets the object go, even if `body` raises."""
     own_slot = slot.place.offset if slot.has_self and slot.place.entry < 0 else -1
 
-    def destroy(given: View, *others: object) -> Any:
-        original = original_of(given)
-        address, block, _, _ = original._pv_place
-        if block.storage is None or address in (block.destroyed or ()):
+    def destroy(receiver: View, *others: object) -> Any:
+        original = original_of(receiver)
+        destroyed = (
+            None if is_foreign(original) else original._pv_notes.setdefault("destroyed", set())
+        )
+        if destroyed is None or original._pv_address in destroyed:
             raise ReferenceError(
                 f"{body.name} was called on an object that was destroyed already, or is not "
                 "ours. Destroy each once."
             )
-        block.destroyed = block.destroyed or set()
-        block.destroyed.add(address)
+        destroyed.add(original._pv_address)
         if own_slot >= 0:
-            WORDS[given._pv_place[0] + own_slot] = 0
+            set_word(receiver._pv_address + own_slot, 0)
         try:
-            return call_checked(body, body.signature, range(1, len(others) + 2), given, *others)
+            return body(receiver, *others)
         finally:
-            gifts.pop(gift_key(original), None)
-            end_tenancy(original)
+            if key_of(original) in given:
+                stop_keeping(key_of(original))
+            end_if_placed(original)
 
     callback = _insistent(body.name, destroy, body.signature, body.error)
-    callback.closure.native.slot_to_clear = own_slot
+    callback.native.slot_to_clear = own_slot
     return callback
 
 
@@ -66,5 +66,5 @@ def error_hook(
 
 
 def attach_hook(callback: Callback, hook: Function) -> None:
-    callback.closure.native.on_error = ffi.cast("void *", hook.address)
-    callback.closure.kept.append(hook)
+    callback.native.on_error = ffi.cast("void *", hook.address)
+    callback.hook = hook

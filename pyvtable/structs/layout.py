@@ -8,11 +8,9 @@ from typing import Any, ClassVar
 
 from pyvtable.errors import BAD_VALUE, LayoutError, located, suggestion
 from pyvtable.functions.function import SlotPlace
-from pyvtable.memory.holds import PointerKind
-from pyvtable.structs.array import InlineArray
+from pyvtable.structs.inline import InlineArray, InlineText
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.slots import Slot, TablePointer
-from pyvtable.structs.text import InlineText
 from pyvtable.types.annotations import Qualifier, Scope, Unresolved, field_type, peel
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
@@ -113,10 +111,8 @@ class Layout:
     def native_fields(self) -> list[tuple[Field, NativeType]]:
         return [(each, each.kind) for each in self.fields.values() if each.kind is not None]
 
-    def pointers(self) -> tuple[tuple[int, PointerKind], ...]:
-        found: list[tuple[int, PointerKind]] = [
-            (slot.place.offset, slot) for slot in self.slots.values()
-        ]
+    def pointers(self) -> tuple[tuple[int, Any], ...]:
+        found: list[tuple[int, Any]] = [(slot.place.offset, slot) for slot in self.slots.values()]
         found += [(self.table.offset, self.table)] if self.table else []
         for each, kind in self.native_fields():
             found += [(each.offset + offset, pointer) for offset, pointer in kind.pointers]
@@ -243,7 +239,7 @@ def _read_field(cls: type, name: str, annotation: object, scope: Scope, kw_only:
     kind = None if _is_python_only(annotation, scope) else field_type(annotation, scope)
     _check_alignment(options.align)
     if options.length is not None and kind == CSTR:
-        kind = InlineText(InlineArray.checked(U8, options.length).length)
+        kind = InlineText(U8.checked_length(options.length))
     elif options.length is not None:
         if not isinstance(kind, Slice):
             raise LayoutError(
@@ -275,7 +271,7 @@ def _check_default(entry: Field) -> None:
         )
     elif entry.default is not MISSING:
         scratch = InlineArray(entry.kind, 1).new()
-        entry.kind.store(scratch, scratch._pv_place[0], entry.default)
+        entry.kind.store(scratch, scratch._pv_address, entry.default)
 
 
 def _add_field(layout: Layout, entry: Field, new_slots: list[Slot]) -> None:

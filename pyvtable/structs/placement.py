@@ -2,15 +2,12 @@
 
 from typing import TypeVar
 
+from pyvtable.core import admit, place, raw_bytes, root_at
 from pyvtable.errors import CastError, mismatch
-from pyvtable.memory.block import Block
-from pyvtable.memory.holds import bytes_of, gather, scatter
-from pyvtable.memory.loans import IN_C, give_view
-from pyvtable.memory.raw import write
-from pyvtable.memory.view import admit, find_owner
+from pyvtable.memory.given import give_view
+from pyvtable.memory.views import is_ours, whole
 from pyvtable.structs.struct import Struct
 from pyvtable.types.opaque import locate
-from pyvtable.types.pointers import whole
 
 S = TypeVar("S", bound=Struct)
 
@@ -22,8 +19,9 @@ def emplace(memory: object, struct: S) -> S:
     if not isinstance(struct, Struct):
         raise mismatch("a struct to place", struct)
     source = whole(struct)
-    kind, (address, const, _, _keeper) = source._pv_type, locate(memory)
-    admit(source, write=False)
+    kind, (address, view) = source._pv_type, locate(memory)
+    const = view is not None and view._pv_const
+    admit(source)
     room = memory._pv_type.size if isinstance(memory, Struct) else kind.size
     if const or not address or address % kind.align or room < kind.size:
         raise CastError(
@@ -35,16 +33,13 @@ def emplace(memory: object, struct: S) -> S:
             each.slot.options.destructor and each.is_implemented for each in kind.methods.values()
         ):
             give_view(source)
-        write(address, bytes_of(source))
+        raw_bytes(address, kind.size)[:] = bytes(source)
         return struct
-    owner = find_owner(address)
-    if owner is not None and owner._pv_place[1].is_ours:
+    owner = root_at(address)
+    if owner is not None and is_ours(owner):
         raise CastError(
             f"this is the memory of {owner._pv_description}, not C's. Assign to it instead."
         )
-    block = Block(IN_C, kind.size)
-    block.attributes = source._pv_place[1].attributes
-    placed: S = kind.view((address, block, False, None))
-    scatter(placed, gather(source))
+    placed: S = place(source, address)
     give_view(placed)
     return placed

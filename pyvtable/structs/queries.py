@@ -1,7 +1,7 @@
 """C's questions about types and objects."""
 
+from pyvtable.core import View, lend
 from pyvtable.errors import LayoutError, mismatch, suggestion
-from pyvtable.memory.view import View, lend
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType
@@ -43,4 +43,4 @@ def addressof(thing: object) -> int:
     """The address of a struct, an array or a `Ptr`'s target, valid while that object lives."""
     if not isinstance(thing, View):
         raise mismatch("a struct, an array or a Ptr", thing)
-    return lend(thing, write=False)
+    return lend(thing)

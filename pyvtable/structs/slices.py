@@ -2,19 +2,18 @@
 
 from typing import Any
 
+from pyvtable.core import View, array_of
 from pyvtable.errors import mismatch
-from pyvtable.memory.block import Block
 from pyvtable.memory.buffers import as_buffer
-from pyvtable.memory.holds import deposit
-from pyvtable.memory.loans import Loan
-from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View, lend, owner_of, refuse_if_movable, require_dense
-from pyvtable.structs.array import Array, InlineArray, array_at, array_of
+from pyvtable.memory.views import require_dense, word_at
+from pyvtable.structs.array import Array
 from pyvtable.structs.casts import view_of_buffer
+from pyvtable.structs.inline import InlineArray
 from pyvtable.types.annotations import Scope, generic_types, target_type
 from pyvtable.types.base import NativeType
-from pyvtable.types.pointers import Pointer, Word, buffer_holds, lease_behind, pack_word
-from pyvtable.types.scalars import USIZE
+from pyvtable.types.pointers import Pointer, Word
+from pyvtable.types.scalars import USIZE, buffer_holds
+from pyvtable.types.specs import kind_of, readers
 
 
 class Slice(Word):
@@ -26,15 +25,18 @@ class Slice(Word):
     def __init__(self, target: NativeType, const: bool) -> None:
         self.target, self.const = target, const
         self.parts = [Pointer(target, const=const), USIZE]
-        name = f"Array[{target.name}]"
-        super().__init__(f"Const[{name}]" if const else name, ("[:]", target.key, const))
+        name = f"Const[Array[{target.name}]]" if const else f"Array[{target.name}]"
+        super().__init__("slice", name, ("[:]", target.key, const), target=target, const=const)
 
-    def _array(self, value: Any, *, may_copy: bool) -> Any:
-        if isinstance(value, Array) and value._pv_type.element == self.target:
+    @property
+    def spec(self) -> Any:
+        return "Array", self.target.spec, self.const
+
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        if isinstance(value, Array) and value._pv_elements[0] == self.target:
             require_dense(value)
-            return value
         if isinstance(value, list | tuple | range):
-            if not may_copy:
+            if not (is_stored or self.const):
                 remedy = (
                     f"Writes to a copy would be lost, so pass Array({self.target.name}, items)."
                 )
@@ -45,33 +47,10 @@ class Slice(Word):
             raise mismatch(self.name, value, "Array.from_buffer reinterprets a buffer's bytes.")
         return view_of_buffer(value, 0, self.filling)
 
-    def _lend(self, value: Any, *, may_copy: bool) -> tuple[int, int, View | None]:
-        if value is None:
-            return 0, 0, None
-        array = self._array(value, may_copy=may_copy)
-        return lend(array, write=not self.const), len(array), owner_of(array)
-
-    def store(self, parent: View, address: int, value: Any) -> None:
-        raw, length, keeper = self._lend(value, may_copy=True)
-        refuse_if_movable(keeper, "a field")
-        deposit(parent, address, (pack_word(raw) + pack_word(length), [(0, keeper)]))
-
-    def load(self, parent: View, address: int) -> Any:
-        const, lease = self.const or parent._pv_place[2], lease_behind(parent, address, self)
-        return array_at(self.target, WORDS[address], WORDS[address + 8], const, lease)
-
     def show(self, parent: View, address: int) -> str:
         if self.target.held:  # its elements may lead back here
-            return f"<{WORDS[address + 8]:,} of {self.target.name} at {WORDS[address]:#x}>"
+            return f"<{word_at(address + 8):,} of {self.target.name} at {word_at(address):#x}>"
         return super().show(parent, address)
-
-    def to_c(self, value: Any, loan: Loan) -> Any:
-        raw, length, keeper = self._lend(value, may_copy=self.const)
-        loan.kept.append(keeper)
-        return raw, length
-
-    def from_c(self, raw: tuple[int, int], lease: Block) -> Any:
-        return array_at(self.target, *raw, self.const, lease)
 
     def filling(self, size: int) -> NativeType:
         return InlineArray.covering(self.target, size)
@@ -92,3 +71,4 @@ def _slice_of(arguments: tuple[Any, ...], scope: Scope) -> Slice:
 
 
 generic_types[Array] = _slice_of
+readers["Array"] = lambda target, const: Slice(kind_of(target), const)

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, overload
 
+from pyvtable.core import Entry, View
 from pyvtable.errors import LayoutError
-from pyvtable.functions.function import SlotPlace, declared_by
+from pyvtable.functions.function import SlotPlace, declared_by, is_def
 from pyvtable.functions.signature import Signature
-from pyvtable.memory.overwrites import follow
-from pyvtable.memory.view import View, place_within
 from pyvtable.types.pointers import Pointer
 
 C = TypeVar("C", bound=Callable[..., Any])
@@ -46,7 +44,7 @@ def virtual(method: Any = None, /, **options: Any) -> Any:
 
     def mark(decorated: Any) -> Any:
         function = function_of(decorated)
-        if not isinstance(function, FunctionType):
+        if not is_def(function):
             raise LayoutError(f"@virtual goes on a method, not on {decorated!r}.")
         vars(function)["_pv_virtual"] = chosen
         return decorated
@@ -60,27 +58,20 @@ def function_of(member: object) -> Any:
 
 def const(method: C) -> C:
     """Says that a method only reads `self`, and holds it to that."""
-    if not isinstance(method, FunctionType):
+    if not is_def(method):
         raise LayoutError(f"@const goes on a method, below any @property, not on {method!r}.")
     if declared_by(method) is not None:
-        vars(method)["_pv_const"] = True
+        vars(method)["_pv_const_method"] = True
         return method
-
-    @functools.wraps(method)
-    def on_const_self(self: View, /, *args: object, **kwargs: object) -> Any:
-        return method(const_view(self), *args, **kwargs)
-
-    vars(on_const_self).update(_pv_const=True, _pv_const_of=method)
-    return on_const_self  # type: ignore[return-value]
-
-
-def const_view(view: View) -> Any:
-    address, _, is_const, _ = view._pv_place
-    return view if is_const else follow(view._pv_type.view(place_within(view, address, const=True)))
+    on_const_self: Any = functools.update_wrapper(Entry(method), method)
+    vars(on_const_self).update(_pv_const_method=True, _pv_const_of=method)
+    return on_const_self  # type: ignore[no-any-return]
 
 
 def receiver_of(kind: Any, function: object, inherits_const: bool = False) -> Pointer:
-    return Pointer(kind, const=inherits_const or hasattr(function, "_pv_const"), nullable=False)
+    return Pointer(
+        kind, const=inherits_const or hasattr(function, "_pv_const_method"), nullable=False
+    )
 
 
 class Slot:
@@ -93,9 +84,6 @@ class Slot:
     def __init__(self, name: str, source: Any, has_self: bool) -> None:
         self.name, self.source, self.has_self = name, source, has_self
         self.options: VirtualOptions = source._pv_virtual
-
-    def find_keeper(self, raw: int) -> None:
-        return None
 
 
 class TablePointer:
@@ -122,6 +110,3 @@ class TablePointer:
 
     def read(self, struct: View) -> Any:
         raise NotImplementedError
-
-    def find_keeper(self, raw: int) -> None:
-        return None

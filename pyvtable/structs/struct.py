@@ -9,18 +9,18 @@ import math
 import reprlib
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
-from pyvtable.errors import LayoutError, suggestion
-from pyvtable.memory.block import FOREIGN
-from pyvtable.memory.holds import bytes_of
-from pyvtable.memory.raw import read
-from pyvtable.memory.view import View, admit, lend
+from pyvtable import core
+from pyvtable.core import View, admit, lend, lib, real_type
+from pyvtable.errors import LayoutError
+from pyvtable.memory.views import SINGLE
 from pyvtable.structs.casts import view_of_buffer
+from pyvtable.structs.equality import equal
+from pyvtable.structs.graphs import deep_copy, reduce_view
 from pyvtable.structs.layout import MISSING, ClassOptions, Field
 from pyvtable.structs.struct_type import IncompleteStructType, StructType
 from pyvtable.types.annotations import Scope, Unresolved
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import for_ctypes, locate
-from pyvtable.types.pointers import reach, real_type
 
 _serials = itertools.count()
 _class_attribute = type.__getattribute__
@@ -41,7 +41,7 @@ class StructMeta(abc.ABCMeta):
             **{key: options.pop(key) for key in ClassOptions._fields if key in options}
         )
         kind = IncompleteStructType(_native_base(name, bases), scope, own)
-        namespace = {"__slots__": (), **namespace, "_pv_type": kind, "_pv_setters": kind.setters}
+        namespace = {"__slots__": (), **namespace, "_pv_type": kind}
         if namespace["__slots__"]:
             raise LayoutError(f"{name} cannot have __slots__. Declare `name: Py[...]` fields.")
         if "__del__" in namespace:
@@ -69,7 +69,7 @@ class StructMeta(abc.ABCMeta):
 
     def __setattr__(cls, name: str, value: object) -> None:
         kind: StructType = _class_attribute(cls, "_pv_type")
-        if name in kind.methods or name in kind.setters:
+        if name in kind.methods or name in kind.fields:
             raise AttributeError(
                 f"{kind.name}.{name} is part of a native layout, which is fixed once the class is "
                 "defined. Override it in a subclass."
@@ -108,48 +108,20 @@ def _native_base(name: str, bases: tuple[type, ...]) -> StructType | None:
 def _for_owners_only(finalizer: Any) -> Any:
     @functools.wraps(finalizer)
     def finalize(self: View) -> None:
-        place = getattr(self, "_pv_place", None)
-        if place is not None and place[3] is None and place[1].is_ours:
+        if self._pv_root is self and self._pv_kind == lib.PV_ALLOCATED:
             finalizer(self)
 
     return finalize
 
 
 @dataclass_transform()
-class Struct(View, metaclass=StructMeta):
+class Struct(core.Struct, metaclass=StructMeta):
     """A C struct. Its annotations are its fields, and it reads like a dataclass.
 
     The class statement takes `kw_only`, `packed`, `align`, `union`, `opaque` and `c_name`.
     """
 
     _pv_type: ClassVar[StructType]  # type: ignore[misc]
-    _pv_setters: ClassVar[dict[str, Any]]
-
-    def __new__(cls, /, *args: object, **kwargs: object) -> Self:
-        struct: Self = _class_attribute(cls, "_pv_type").instantiate()
-        return struct
-
-    def __init__(self, /, *args: object, **kwargs: object) -> None:
-        kind = self._pv_type
-        if len(args) > len(kind.positional):
-            raise TypeError(
-                f"{kind.name}() takes at most {len(kind.positional)} positional arguments "
-                f"({', '.join(kind.positional)}), but got {len(args)}."
-            )
-        if kind.options.union and len(args) + len(kwargs) > 1:
-            raise TypeError(f"{kind.name} is a union, so give it one field.")
-        for name, value in zip(kind.positional, args, strict=False):
-            if name in kwargs:
-                raise TypeError(f"{kind.name}() got {name} both by position and by name.")
-            kind.setters[name](self, value)
-        for name, value in kwargs.items():
-            if name not in kind.setters:
-                raise TypeError(
-                    f"{kind.name} has no field {name!r}. {suggestion(name, kind.setters)}"
-                )
-            kind.setters[name](self, value)
-        if kind.has_post_init:
-            self.__post_init__()  # type: ignore[attr-defined]
 
     @classmethod
     def _pv_native_type(cls, scope: Scope | None) -> NativeType:
@@ -164,43 +136,33 @@ class Struct(View, metaclass=StructMeta):
     @classmethod
     def at(cls, address: Any) -> Self:
         """The struct at a raw address, which you vouch for unless Python made what is there."""
-        raw, const, lease, _keeper = locate(address)
+        raw, source = locate(address)
         if not raw:
             raise ValueError(f"there is no {cls.__name__} at NULL. Check the pointer first.")
-        struct: Self = reach(raw, cls._pv_type, const, lease or FOREIGN)
+        struct: Self = cls._pv_type.at(raw, SINGLE, source is not None and source._pv_const, source)
         return struct
 
     @property
-    def _as_parameter_(self) -> object:
-        return for_ctypes(lend(self, write=False))
+    def _pv_description(self) -> str:
+        return f"a {'read-only ' * self._pv_const}{self._pv_type.name}"
 
-    def __bytes__(self) -> bytes:
-        admit(self, write=False)
-        return bytes_of(self)
+    @property
+    def _as_parameter_(self) -> object:
+        return for_ctypes(lend(self))
 
     def __copy__(self) -> Self:
-        real: Any = real_type(self)
-        twin: Self = real.copy(self)
+        twin: Self = real_type(self).copy(self)
         return twin
 
-    def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self):
-            return NotImplemented
-        assert isinstance(other, Struct)
-        if self._pv_type.options.opaque:
-            return self._pv_place[0] == other._pv_place[0]
-        if self._pv_type.options.union:
-            return bytes(self) == bytes(other)
-        return all(_same(self, other, field) for field in self._pv_type.layout.fields.values())
+    __eq__, __deepcopy__, __reduce_ex__ = equal, deep_copy, reduce_view
 
     def __repr__(self) -> str:
-        address, block, _, _ = self._pv_place
         kind = self._pv_type
-        if block.expired:
+        if self._pv_expiry:
             return f"<expired {kind.name}>"
+        address = admit(self)
         if kind.options.opaque:
             return f"<{kind.name} at {address:#x}>"
-        admit(self, write=False)
         native = kind.layout.native_fields()
         shown = [f"{field.name}={its.show(self, address + field.offset)}" for field, its in native]
         return f"{kind.name}({', '.join(shown + _python_fields_shown(self))})"
@@ -218,17 +180,6 @@ class Struct(View, metaclass=StructMeta):
             opaque: bool = False,
             c_name: str | None = None,
         ) -> None: ...
-    else:
-
-        def __setattr__(self, name, value):
-            try:
-                setter = self._pv_setters[name]
-            except KeyError:
-                setter = None
-            if setter is None:
-                _set_other(self, name, value)
-            else:
-                setter(self, value)
 
 
 @reprlib.recursive_repr()
@@ -242,30 +193,3 @@ def _python_fields_text(struct: Struct) -> str:
 def _python_fields_shown(struct: Struct) -> list[str]:
     text = _python_fields_text(struct)
     return [text] if text else []
-
-
-def _same(left: Struct, right: Struct, field: Field) -> bool:
-    if field.kind is not None and field.kind.held and not field.kind.is_aggregate:
-        words = (
-            read(admit(each, write=False) + field.offset, field.kind.size) for each in (left, right)
-        )
-        if next(words) == next(words):  # without following them, as targets may form cycles
-            return True
-    return bool(getattr(left, field.name, MISSING) == getattr(right, field.name, MISSING))
-
-
-def _set_other(struct: Struct, name: str, value: object) -> None:
-    kind = struct._pv_type
-    if name in kind.methods:
-        raise AttributeError(
-            f"{kind.name}.{name} is a virtual method. Override it in a subclass, or use a "
-            "FunctionPointer field for a function that changes."
-        )
-    if name == "__class__":
-        raise AttributeError("an object's class is its layout. Use ref_to_ref or downcast.")
-    if not hasattr(inspect.getattr_static(struct, name, None), "__set__"):
-        raise AttributeError(
-            f"{kind.name} has no field {name!r}. {suggestion(name, kind.setters)} Declare "
-            f"`{name}: Py[...]` for an attribute that only Python sees."
-        )
-    object.__setattr__(struct, name, value)

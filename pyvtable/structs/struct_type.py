@@ -1,27 +1,26 @@
 """The native type of a Struct class, and of one passed by value."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pyvtable import core
+from pyvtable.core import View, admit, copy_of, real_type
 from pyvtable.errors import LayoutError, mismatch
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import declared_by
 from pyvtable.lazy import building, lazy
-from pyvtable.memory.holds import PointerKind, gather, scatter
-from pyvtable.memory.overwrites import contents_of, is_watched, replace, watch
-from pyvtable.memory.raw import WORDS, read, write
-from pyvtable.memory.view import Place, View, admit, new_blank, place_within, set_place
-from pyvtable.structs.accessors import Setter, accessors, quick_setattr
-from pyvtable.structs.array import InlineArray
+from pyvtable.memory.views import is_foreign, set_word, word_at
+from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
+from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.layout import MISSING, ClassOptions, Layout, lay_out
 from pyvtable.structs.slots import Slot, TablePointer, receiver_of
 from pyvtable.structs.tables import table_pointer_of
 from pyvtable.structs.virtuals import Method, declare_methods
 from pyvtable.types.annotations import Scope
 from pyvtable.types.base import Abi, NativeType
-from pyvtable.types.pointers import Pointer, real_type
+from pyvtable.types.pointers import Pointer
 
 
 class StructType(NativeType):
@@ -42,20 +41,24 @@ class StructType(NativeType):
         self.table: TablePointer | None = None
         self.scope: Scope | None = scope
         self.methods: dict[str, Method] = {}
-        self.setters: dict[str, Setter] = {}
+        self.fields: dict[str, core.Field] = {}  # their descriptors
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
         self.sealed: dict[str, str] = {}  # plain members that compiled code has bound, and where
 
     def __set_name__(self, cls: type, attribute: str) -> None:
         self.cls, self.key, self.name = cls, cls, cls.__name__
+        self._describe("struct", cls=cls)
+
+    @property
+    def spec(self) -> Any:
+        return self.cls
+
+    def children(self) -> Iterable[tuple[str, NativeType, int]]:
+        return [(field.name, kind, field.offset) for field, kind in self.layout.native_fields()]
 
     @lazy
-    def depth(self) -> int:  # type: ignore[override]
-        return 1 + max((kind.depth for _, kind in self.layout.native_fields()), default=0)
-
-    @lazy
-    def pointers(self) -> tuple[tuple[int, PointerKind], ...]:  # type: ignore[override]
+    def pointers(self) -> tuple[tuple[int, Any], ...]:  # type: ignore[override]
         return self.layout.pointers()
 
     @property
@@ -110,9 +113,9 @@ class StructType(NativeType):
         for definition, receiver in self._native_plain_methods():
             definition.join_class(receiver, scope.around(definition.source))
             definition.signature()
-        self._install_fields(layout)
         self.size, self.align, self.format = layout.size, layout.align, layout.format()
         self.layout, self.userdata = layout, layout.userdata
+        self._install_fields(layout)
 
     def _check_seals(self) -> None:
         ancestor = self.base
@@ -140,7 +143,6 @@ class StructType(NativeType):
         yield from ((0, method) for method in self.methods.values())
 
     def slot_words(self) -> set[tuple[int, int]]:
-        """The offset and value of each inline slot and table pointer."""
         return {
             (at + method.slot.place.offset, method.word()) for at, method in self.slot_methods()
         } | self._table_word()
@@ -164,80 +166,57 @@ class StructType(NativeType):
                     yield definition, [] if is_static else [receiver_of(self, function)]
 
     def _install_fields(self, layout: Layout) -> None:
+        cls = self.cls
         for name, field in layout.fields.items():
-            getter, self.setters[name] = accessors(self.name, field)
-            type.__setattr__(self.cls, name, property(getter, self.setters[name]))
+            is_python = field.kind is None and field.default is not MISSING
+            self.fields[name] = core.Field(
+                *(field.kind, field.offset, cls, name, f"{self.name}.{name}"),
+                **({"default": field.default} if is_python else {}),
+                factory=field.default_factory,
+            )
+            type.__setattr__(cls, name, self.fields[name])
         if self.table is not None:
-            type.__setattr__(self.cls, self.table.name, property(self.table.read))
-        self.has_post_init = hasattr(self.cls, "__post_init__")
+            type.__setattr__(cls, self.table.name, property(self.table.read))
         self.positional = tuple(name for name, each in layout.fields.items() if not each.kw_only)
         self.python_fields = [each for each in layout.fields.values() if each.kind is None]
-        if "__match_args__" not in vars(self.cls):
-            type.__setattr__(self.cls, "__match_args__", self.positional)
-        if self.base and len(layout.fields) > len(self.base.layout.fields):
-            self._install_special_methods(layout)
-
-    def _install_special_methods(self, layout: Layout) -> None:
-        root = self
-        while root.base is not None:
-            root = root.base
+        if "__match_args__" not in vars(cls):
+            type.__setattr__(cls, "__match_args__", self.positional)
         # Like a dataclass, a class that adds fields takes them all, whatever its base takes.
-        if "__init__" not in vars(self.cls):
-            type.__setattr__(self.cls, "__init__", root.cls.__init__)
-        if not self.has_own_setattr():
-            general = root.cls.__setattr__
-            type.__setattr__(
-                self.cls, "__setattr__", quick_setattr(layout.fields.values(), general)
-            )
+        adds_fields = self.base and len(layout.fields) > len(self.base.layout.fields)
+        if adds_fields and "__init__" not in vars(cls):
+            type.__setattr__(cls, "__init__", core.Struct.__init__)
+        self._describe(
+            *("struct", layout.size, layout.align),
+            cls=cls,
+            fields=tuple(self.fields.values()),
+            positional=tuple(self.fields[name] for name in self.positional),
+            known=self.fields,
+            userdata=-1 if layout.userdata is None else layout.userdata,
+            slots=len(self.held) < len(self.pointers),
+            post_init=hasattr(cls, "__post_init__"),
+            union=self.options.union,
+        )
 
     def has_own_setattr(self) -> bool:
-        """Whether it has a user's, rather than Struct's or a quick one in front of that."""
-        setattr_ = self.cls.__setattr__
-        return not getattr(
-            getattr(setattr_, "__globals__", {}).get("general", setattr_), "__module__", ""
-        ).startswith("pyvtable.")
+        return self.cls.__setattr__ is not core.Struct.__setattr__
 
     # Making and copying objects.
 
-    def view(self, place: Place) -> Any:
-        struct = new_blank(self.cls)
-        set_place(struct, place)
-        return struct
-
-    def new(self) -> Any:
-        struct = super().new()
-        if self.python_fields:
-            struct._pv_place[1].attributes = {}
-        return struct
-
-    def instantiate(self) -> Any:
-        data = self._prototype[1]
-        struct = self.new()
-        address, block, _, _ = struct._pv_place
-        write(address, data)
-        for field in self.python_fields:
-            if field.default_factory is not None:
-                block.attributes[field.name] = field.default_factory()
-        return struct
-
-    @lazy
-    def _prototype(self) -> tuple[View, bytes]:
+    def make_prototype(self) -> View:
         """An object with every default and slot in place. It keeps the defaults' targets alive."""
         self.check_concrete()
-        prototype = InlineArray(self, 1).new()  # not an instance, which might have a __del__
-        address = prototype._pv_place[0]
+        prototype: View = InlineArray(self, 1).new()  # not an instance, which might have a __del__
+        address = prototype._pv_address
         for field, kind in self.layout.native_fields():
+            unit = getattr(kind, "element", kind)
             if field.default is not MISSING:
                 kind.store(prototype, address + field.offset, field.default)
-            elif (blank := kind.blank()) is not None:
-                write(address + field.offset, blank)
+            elif isinstance(unit, StructType) and kind.size:
+                fresh = Array(unit.cls, kind.size // unit.size)
+                fresh._pv_type.store(prototype, address + field.offset, fresh)
         for offset, word in self.slot_words():
-            WORDS[address + offset] = word
-        return prototype, read(address, self.size)
-
-    def blank(self) -> bytes | None:
-        data = self._prototype[1]
-        return data if data.count(0) != len(data) else None
+            set_word(address + offset, word)
+        return prototype
 
     def missing(self) -> list[str]:
         virtual = (name for name, method in self.methods.items() if method.is_abstract)
@@ -268,14 +247,14 @@ class StructType(NativeType):
         """`value`, if copying `size` bytes of it copies all of it."""
         if not isinstance(value, View) or not isinstance(value, self.cls):
             raise mismatch(f"a {self.name}", value)
-        address = admit(value, write=False)
+        address = admit(value)
         real = real_type(value)
         if real is not self:
             raise TypeError(
                 f"expected exactly a {self.name}, got a {real.name}, which a copy would slice. "
                 f"Hold subclasses in a PolyArray, or behind a Ptr[{self.name}]."
             )
-        if value._pv_place[1].storage is None and not self._has_own_slots(address):
+        if is_foreign(value) and not self._has_own_slots(address):
             raise TypeError(
                 f"this {self.name} is C's, and its slots show that it is really some subclass, "
                 f"which a copy would slice. Keep it behind a Ptr[{self.name}]."
@@ -284,40 +263,20 @@ class StructType(NativeType):
 
     def _has_own_slots(self, address: int) -> bool:
         return not self.missing() and all(
-            WORDS[address + at] == word for at, word in self.slot_words()
+            word_at(address + at) == word for at, word in self.slot_words()
         )
 
     def copy(self, struct: View) -> Any:
         if self.options.opaque:
             self.check_concrete()
-        whole = self.check_exact(self.view(place_within(struct, struct._pv_place[0])))
-        twin = self.new()
-        scatter(twin, gather(whole))
+        twin = copy_of(self.check_exact(self.view(struct, struct._pv_address)))
         if self.userdata is not None:
-            WORDS[twin._pv_place[0] + self.userdata] = 0
+            set_word(twin._pv_address + self.userdata, 0)
         if self.python_fields:
-            twin._pv_place[1].attributes.update(struct._pv_place[1].attributes or {})
+            twin._pv_attributes.update(struct._pv_attributes)
         return twin
 
-    # As a field, and in a signature.
-
-    def load(self, parent: View, address: int) -> Any:
-        return watch(self.view(place_within(parent, address)))
-
-    def store(self, parent: View, address: int, value: Any) -> None:
-        contents = contents_of(self.check_exact(value))
-        replace(
-            self.view(place_within(parent, address)), contents, parent, moving=is_watched(value)
-        )
-
-    def find(self, offset: int, wanted: NativeType) -> NativeType | None:
-        if offset == 0 and wanted.accepts(self):
-            return self
-        for field, kind in self.layout.native_fields():
-            is_inside = field.offset <= offset < field.offset + kind.size
-            if is_inside and (found := kind.find(offset - field.offset, wanted)):
-                return found
-        return None
+    # In a signature.
 
     def accepts(self, passed: NativeType) -> bool:
         return passed is self or (
@@ -352,7 +311,3 @@ class IncompleteStructType(StructType):
             raise AttributeError(name)
         self.complete()
         return vars(self)[name]
-
-    def view(self, place: Place) -> Any:
-        self.complete()
-        return self.view(place)

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from pyvtable import core
+from pyvtable.core import View, admit, lend
 from pyvtable.errors import LayoutError
 from pyvtable.functions.function import SlotPlace, declared_by
-from pyvtable.memory.block import FOREIGN
-from pyvtable.memory.raw import WORDS
-from pyvtable.memory.view import View, admit, lend
+from pyvtable.memory.views import SINGLE, set_word, word_at
 from pyvtable.structs.layout import FieldOptions
 from pyvtable.structs.slots import Slot, TablePointer
 from pyvtable.structs.virtuals import Method
@@ -49,7 +49,7 @@ def table_of(table: Callable[..., T], /, *classes: type, **fields: object) -> T:
     constants = {
         name: getattr(cls, name)
         for cls in classes
-        for name in kind.setters
+        for name in kind.fields
         if _is_constant(cls, name)
     }
     filled: T = type(kind.cls)(f"{kind.name}", (kind.cls,), members)(**(constants | fields))
@@ -57,7 +57,7 @@ def table_of(table: Callable[..., T], /, *classes: type, **fields: object) -> T:
 
 
 def _struct_type(cls: Any) -> Any:
-    if not (isinstance(cls, type) and hasattr(cls, "_pv_setters")):
+    if not (isinstance(cls, type) and issubclass(cls, core.Struct)):
         raise LayoutError(f"expected a Struct class, got {cls!r}.")
     kind = vars(cls)["_pv_type"]
     kind.complete()
@@ -100,19 +100,16 @@ class DeclaredTable(TablePointer):
 
     def build(self, kind: Any) -> tuple[object, int]:
         table: View = table_of(self.table, kind.cls)
-        address = lend(table, write=True)
-        for (
-            method
-        ) in kind.methods.values():  # the class's own, so that an address tells which it is
+        address = lend(table, True)
+        for method in kind.methods.values():  # the class's own, so an address tells which it is
             if method.slot.origin is not None:
-                WORDS[address + method.slot.place.entry] = (
-                    method.function.address if method.is_implemented else 0
-                )
+                word = method.function.address if method.is_implemented else 0
+                set_word(address + method.slot.place.entry, word)
         return table, address
 
     def read(self, struct: View) -> Any:
-        pointer = Pointer(self.table._pv_type, const=True)
-        return pointer.from_c(WORDS[admit(struct, write=False) + self.offset], FOREIGN)
+        address = word_at(admit(struct) + self.offset)
+        return self.table._pv_type.at(address, SINGLE, True, None) if address else None
 
 
 def table_pointer_of(kind: Any) -> TablePointer | None:

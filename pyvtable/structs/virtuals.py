@@ -2,49 +2,44 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any
 
-from pyvtable.codegen import Namespace
+from pyvtable.core import View, abandon, admit
 from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError, located
 from pyvtable.functions.callbacks import Callback, callback_for
-from pyvtable.functions.calls import (
-    call_checked,
-    direct_call,
-    make_entry,
-    parameter_names,
-    shortcut_lines,
-)
 from pyvtable.functions.declarations import check_synchronous, conform, declared_signature
 from pyvtable.functions.definition import Definition
-from pyvtable.functions.function import Closure, Declared, Function, declared_by
-from pyvtable.functions.pointer import FunctionPointer, class_for, function_at
+from pyvtable.functions.function import (
+    Closure,
+    Declared,
+    Footprint,
+    Function,
+    declared_by,
+    is_def,
+)
+from pyvtable.functions.pointer import CodePointer, function_at
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.lazy import lazy
-from pyvtable.memory.block import Block
-from pyvtable.memory.raw import cells
-from pyvtable.memory.view import View, admit, set_place
+from pyvtable.memory.views import is_foreign
 from pyvtable.structs import duties
 from pyvtable.structs.slots import Slot, VirtualOptions, function_of, receiver_of
 from pyvtable.types.annotations import Scope
 from pyvtable.types.pointers import Pointer
 
-_DESTROYED = Block(None, 0)
-_DESTROYED.expire("it was C's, and its destructor has run.")
 
-
-class Dispatch(Function):
+class Dispatch(Closure):
     """A pointer to member: it calls whatever the slot of its first argument holds."""
 
     language = "virtual"
 
     def __init__(self, method: "Method", error: int) -> None:
-        name, slot, self.target, self.error = method.name, method.slot, method.direct, error
-        closure = Closure(name, slot.signature, "pv_closure_dispatch", 0, error)
-        closure.native.slot = self.slot = slot.place
-        super().__init__(name, slot.signature, closure.address, closure)
-        self.register()
+        super().__init__(method.name, method.slot.signature, "pv_closure_dispatch", error)
+        self.target = method.direct
+        self.native.slot = self.slot = method.slot.place
+
+    def footprint(self) -> Footprint:
+        return Footprint()  # the object's own slots say
 
 
 class Method(Declared):
@@ -71,8 +66,8 @@ class Method(Declared):
         code = getattr(inspect.unwrap(source), "__code__", None)
         spells_all = code and code.co_argcount == inspect.unwrap(slot.source).__code__.co_argcount
         like = source if spells_all else slot.source
-        self.in_class = self.entry = make_entry(self, self._specialise_dispatch, like)
-        self.direct = make_entry(self, self._specialise_direct, like)
+        self.in_class = self.entry = self.make_entry(self._prepare_dispatch, like)
+        self.direct = self.make_entry(self._prepare_direct, like)
         for entry in (self.entry, self.direct):  # pickle finds a function by these
             entry.__module__ = kind.cls.__module__
             entry.__qualname__ = f"{kind.cls.__qualname__}.{slot.name}"
@@ -183,28 +178,22 @@ class Method(Declared):
     def bound_to(self, receiver: object) -> Declared:
         return self if type(receiver) is self.kind.cls else _ThroughSuper(self)
 
-    def _specialise_direct(self, namespace: Namespace) -> tuple[list[str], Callable[..., Any]]:
-        return direct_call(self.body, parameter_names(self), namespace)
+    def _prepare_direct(self) -> tuple[Any, ...]:
+        return (self.body,)
 
-    def _specialise_dispatch(self, namespace: Namespace) -> tuple[list[str], Callable[..., Any]]:
-        own, names, place = self.body, parameter_names(self), self.slot.place
-        namespace.update(slots=cells("Q", place.offset), address=own.address, cls=self.kind.cls)
-        runs_own = "(slots[p0_address] == address or type(p0) is not cls)"
-        body = shortcut_lines(own.signature, namespace, namespace.bind(own.invoke), runs_own)
+    def _prepare_dispatch(self) -> tuple[Any, ...]:
+        body, slot = self.body, self.slot
+        dispatch = self.kind.cls, slot.place, body.address, slot.signature
+        return body, *dispatch, self._call_slot, slot.options.destructor
 
-        def general(receiver: Any, *arguments: object) -> Any:
-            if type(receiver) is not self.kind.cls:
-                return call_checked(own, own.signature, names, receiver, *arguments)
-            function, (address, block, const, _) = self.held_by(receiver), receiver._pv_place
-            result = call_checked(function, function.signature, names, receiver, *arguments)
-            if self.slot.options.destructor and block.storage is None:
-                set_place(receiver, (address, _DESTROYED, const, None))
-            return result
-
-        return body, general
+    def _call_slot(self, receiver: View, *arguments: object) -> Any:
+        result = self.held_by(receiver)(receiver, *arguments)
+        if self.slot.options.destructor and is_foreign(receiver):
+            abandon(receiver)
+        return result
 
     def held_by(self, receiver: View) -> Function:
-        address = self.slot.place.read(admit(receiver, write=False))
+        address = self.slot.place.read(admit(receiver))
         if not address:
             raise UnboundError(
                 f"the slot of {self.name} is NULL in this object: it is optional, the "
@@ -222,14 +211,17 @@ class StaticSlot:
     def __init__(self, method: Method) -> None:
         self.method = method
 
+    @lazy
+    def _pointer(self) -> CodePointer:
+        return CodePointer(self.method.signature())
+
     def __get__(self, struct: Any, owner: type | None = None) -> Any:
         method = self.method
         if type(struct) is not method.kind.cls:
             return method.direct
-        address = method.slot.place.read(admit(struct, write=False))
-        return class_for(FunctionPointer, method.signature())._holding(
-            function_at(address, method.signature())
-        )
+        handle = self._pointer.load(struct, struct._pv_address + method.slot.place.offset)
+        handle._is_temporary = False
+        return handle
 
 
 class _ThroughSuper(Declared):
@@ -260,11 +252,7 @@ def declare_methods(kind: Any) -> tuple[dict[str, Method], list[Slot]]:
             raise LayoutError(
                 f"{cls.__name__}.{name}: a property cannot be @virtual. Make it a method."
             )
-        if (
-            isinstance(function, FunctionType)
-            and hasattr(function, "_pv_virtual")
-            and name not in known
-        ):
+        if is_def(function) and hasattr(function, "_pv_virtual") and name not in known:
             added.append(Slot(name, _callable(member, cls), has_self=function is member))
             known.add(name)
     slots = [method.slot for method in inherited.values()] + added
@@ -293,7 +281,8 @@ def _method_for(kind: Any, slot: Slot) -> Method:
         return Method(kind, slot, source, other)
     source = _callable(member, kind.cls)
     source = slot.source if source == slot.source else source
-    if not isinstance(source, FunctionType | MethodType) or slot.has_self != (source is member):
+    is_function = is_def(source) or isinstance(source, MethodType)
+    if not is_function or slot.has_self != (source is member):
         wanted = "a method" if slot.has_self else "a @staticmethod or a @classmethod"
         raise LayoutError(
             f"{kind.name}.{slot.name} is virtual, so only {wanted} can override it, not "

@@ -10,12 +10,11 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any, ForwardRef, TypeVar
 
+from pyvtable.core import known_annotations
 from pyvtable.errors import LayoutError
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
-from pyvtable.types.cell import Ptr
 from pyvtable.types.opaque import CSTR, VOID_POINTER
-from pyvtable.types.pointers import Pointer
 from pyvtable.types.tuples import NumberTuple
 
 T = TypeVar("T")
@@ -74,6 +73,14 @@ ByValue = Annotated[T, Qualifier.BY_VALUE]
 Borrowed = Annotated[T, Qualifier.BORROWED]
 Py = Annotated[T, Qualifier.PYTHON]
 
+_PLAIN = [each for each in globals().values() if typing.get_origin(each) is Annotated]
+known_annotations.update(
+    (id(each), marker.kind)
+    for each in _PLAIN
+    if isinstance(marker := each.__metadata__[0], Marker) and marker.kind is not _LONG_DOUBLE
+)
+known_annotations[id(bool)] = scalars.BOOL
+
 _CHOICES = {
     int: "i8, i16, i32, i64, u8, u16, u32, u64, isize or usize",
     float: "f32 or f64",
@@ -82,7 +89,7 @@ _CHOICES = {
     bytes: "Const[Array[u8]], CStr or VoidPtr",
 }
 
-# How the layers above add `Array[T]` and `Callable[...]`: origin -> f(arguments, scope).
+# How the layers above add `Ptr[T]`, `Array[T]` and `Callable[...]`: origin -> f(arguments, scope).
 generic_types: dict[object, Callable[[tuple[Any, ...], "Scope"], NativeType]] = {}
 
 
@@ -150,7 +157,6 @@ _MACHINERY = (
         for layer in ("types", "functions", "structs", "compiler", "delegates", "jobs")
     ),
     "typing",
-    "<pyvtable",
 )
 
 
@@ -210,9 +216,6 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
         return scalars.BOOL
     if _is_enum(core):
         return scalars.Enumeration(core)
-    if origin is Ptr:
-        target, const = target_type(core.__args__[0], scope)
-        return Pointer(target, const=const)
     if origin is tuple:
         return NumberTuple([field_type(item, scope) for item in core.__args__])
     if origin in generic_types:
@@ -238,6 +241,9 @@ def _refuse(qualifiers: set[Qualifier], refused: tuple[Qualifier, ...], remedy: 
 
 def target_type(annotation: object, scope: Scope | None) -> tuple[NativeType, bool]:
     """The `T` of `Ptr[T]` or `Array[T]`, and whether it is `Const`."""
+    known: Any = known_annotations.get(id(annotation))
+    if known is not None:
+        return known, False
     core, qualifiers = peel(annotation, scope)
     _refuse(qualifiers, (Qualifier.PYTHON,), "is only for a field of a Struct.")
     _refuse(qualifiers, (Qualifier.BY_VALUE, Qualifier.BORROWED), "is only for signatures.")

@@ -1,17 +1,17 @@
 """The description of a native type."""
 
+import operator
 import struct
-from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, SupportsIndex, TypeVar
 
-from pyvtable.codegen import Namespace
-from pyvtable.errors import LayoutError, mismatch
+from pyvtable import core
+from pyvtable.errors import LayoutError, describe, mismatch
 from pyvtable.lazy import lazy
-from pyvtable.memory.block import Block, allocate
-from pyvtable.memory.holds import PointerKind
-from pyvtable.memory.loans import Loan
-from pyvtable.memory.view import Place, View
-from pyvtable.types.cell import cell_at
+
+C = TypeVar("C", bound=Callable[..., Any])
+
+ADDRESS_SPACE = 1 << 48
 
 # How C passes a value: a scalar's `struct` code, or (size, alignment, members) for a struct.
 Abi = str | tuple[int, int, tuple["Abi", ...]]
@@ -29,17 +29,11 @@ def scalars_in(abi: Abi, offset: int = 0) -> Iterator[tuple[int, str]]:
         offset += size
 
 
-class Shortcut(NamedTuple):
-    """Source that passes the usual kind of value to C without calling `to_c`."""
+class NativeType(core.Type):
+    """A C type. Two are equal if they mean the same, however they were spelled.
 
-    test: str
-    raw: str
-    setup: str = ""  # runs once every `test` has passed, and then `recheck` must pass too
-    recheck: str = ""
-
-
-class NativeType:
-    """A C type. Two are equal if they mean the same, however they were spelled."""
+    The base class converts the usual values of the form that `_describe` has told it.
+    """
 
     name: str
     size: int
@@ -48,13 +42,9 @@ class NativeType:
     c_parameters = 1  # how many it becomes in a signature
     abi: tuple[Abi, ...]  # one for each of those
     format: str  # in the buffer protocol, where pointers and slots are padding
-    pointers: tuple[tuple[int, PointerKind], ...] = ()  # and slots, each with its offset
+    pointers: tuple[tuple[int, Any], ...] = ()  # and slots, each with its offset
     is_aggregate = False  # a struct or an inline array
-    last_slice_type: Any = None  # kept for the next slice of an array of these
-    depth = 0  # how deeply those nest in it
     userdata: int | None = None  # the offset of the field by which a moved struct is found
-    must_be_given = False  # C may send us NULL for it, but may crash if we send NULL
-    is_plain_number = False  # so `from_c` has nothing to do
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NativeType) and self.key == other.key
@@ -65,8 +55,13 @@ class NativeType:
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def spec(self) -> Any:
+        """How a pickle spells it: see stored.py."""
+        raise NotImplementedError
+
     @lazy
-    def held(self) -> tuple[tuple[int, PointerKind], ...]:
+    def held(self) -> tuple[tuple[int, Any], ...]:
         """Its pointers without its slots, whose functions belong to the class."""
         return tuple(each for each in self.pointers if isinstance(each[1], NativeType))
 
@@ -74,52 +69,44 @@ class NativeType:
         """What it adds to the description of a struct that is passed by value."""
         return iter(self.abi)
 
-    # In memory. The caller has admitted `parent`, the view that holds `address`.
-
-    def load(self, parent: View, address: int) -> Any:
-        raise NotImplementedError
-
-    def store(self, parent: View, address: int, value: Any) -> None:
-        raise NotImplementedError
-
-    def show(self, parent: View, address: int) -> str:
-        return repr(self.load(parent, address))
-
-    def blank(self) -> bytes | None:
-        """The bytes of a new value, or None if they are all zero."""
+    def children(self) -> Iterable[tuple[str | int, "NativeType", int]] | None:
+        """The name or index, type and offset of each field or element, unless it is one value."""
         return None
+
+    def slot_words(self) -> set[tuple[int, int]]:
+        """The offset and value of each inline slot and table pointer."""
+        return set()
+
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        """A value that the base class takes, for one that it does not. Or else raises why."""
+        raise mismatch(self.name, value)
+
+    def show(self, parent: core.View, address: int) -> str:
+        return repr(self.load(parent, address))
 
     def check_storable(self) -> None:
         """Raises if a field or an array cannot hold this type."""
 
-    def view(self, place: Place) -> Any:
-        """The Python object for a value at `place`."""
-        return cell_at(self, place)
+    def check_element(self) -> None:
+        self.check_storable()
+        if not self.size:
+            raise LayoutError(f"{self.name} is empty, so it cannot be an element. Add a field.")
 
-    def new(self) -> Any:
-        """A view that owns zeroed memory for one value."""
-        address, block = allocate(self.size, self.align)
-        return self.view((address, block, False, None))
-
-    def find(self, offset: int, wanted: "NativeType") -> "NativeType | None":
-        """The real type of the `wanted` that lies `offset` bytes into this one, if one does."""
-        return self if offset == 0 and self == wanted else None
+    def checked_length(self, length: object) -> int:
+        """The length of an array of these."""
+        self.check_element()
+        if isinstance(length, bool) or not isinstance(length, SupportsIndex):
+            raise mismatch("a length or some items", length)
+        count = operator.index(length)
+        if count < 0:
+            raise ValueError(f"an array's length cannot be negative, as {describe(count)} is.")
+        if count * self.size >= ADDRESS_SPACE:
+            raise MemoryError(f"{describe(count)} elements of {self.name} exceed any memory.")
+        return count
 
     def filling(self, size: int) -> "NativeType":
         """What a cast to this type makes of `size` bytes."""
         return self
-
-    # In a call. A raw value is what the gate carries: an int, a float, or a struct's bytes.
-
-    def to_c(self, value: Any, loan: Loan) -> Any:
-        raise NotImplementedError
-
-    def from_c(self, raw: Any, lease: Block) -> Any:
-        """`lease` is the block for views of C's own memory."""
-        raise NotImplementedError
-
-    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut | None:
-        return None
 
     def accepts(self, passed: "NativeType") -> bool:
         """Whether code written for this type may be handed a `passed`."""
@@ -159,27 +146,17 @@ class Void(NativeType):
     align = 1
     key = "void"
     abi = ("void",)
-    is_plain_number = True
+    spec = ("void",)
 
-    def to_c(self, value: Any, loan: Loan) -> None:
-        return None
+    def __init__(self, form: str) -> None:
+        self._describe(form)
 
-    def from_c(self, raw: Any, lease: Block) -> None:
-        return None
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        raise mismatch("None", value, "To return a value, annotate its type, as `-> i32`.")
 
     def check_storable(self) -> None:
         raise LayoutError("None is only a result type. Use VoidPtr for a pointer to anything.")
 
 
-class _Unannotated(Void):
-    """The result of a function that declares none, where a value would be lost."""
-
-    def to_c(self, value: Any, loan: Loan) -> None:
-        if value is not None:
-            raise mismatch("None", value, "To return a value, annotate its type, as `-> i32`.")
-
-    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut:
-        return Shortcut(f"{variable} is None", variable)
-
-
-VOID, UNANNOTATED = Void(), _Unannotated()
+# The second is the result of a function that declares none, where a value would be lost.
+VOID, UNANNOTATED = Void("void"), Void("unannotated")

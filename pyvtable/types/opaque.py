@@ -4,20 +4,17 @@ import numbers
 import sys
 from typing import Any
 
-from pyvtable.core import address_of, ffi
+from pyvtable import core
+from pyvtable.core import View, address_of, array_of, ffi, lend
 from pyvtable.errors import mismatch
-from pyvtable.memory.block import Block, allocate
-from pyvtable.memory.buffers import as_buffer, borrow_dense
-from pyvtable.memory.loans import Loan, given_view
-from pyvtable.memory.raw import WORDS, read, write
-from pyvtable.memory.view import View, admit, find_owner, lend, owner_of, require_dense
+from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous
+from pyvtable.memory.views import require_dense, word_at
 from pyvtable.types.base import NativeType
-from pyvtable.types.cell import cell_at
 from pyvtable.types.pointers import Word
 from pyvtable.types.scalars import U8, USIZE, Integer
+from pyvtable.types.specs import readers
 
-CHAR = Integer("char", "B")  # the type of the text that we copy for C, and of nothing else
-_CHAR_POINTER = ffi.typeof("char *")
+CHAR = Integer("char", "B")
 
 
 def for_ctypes(address: int) -> object:
@@ -27,40 +24,29 @@ def for_ctypes(address: int) -> object:
     return ctypes.c_void_p(address)
 
 
-def copy_of_bytes(data: bytes, kind: NativeType = U8) -> View:
-    address, block = allocate(len(data) + 1, 1)
-    write(address, data)
-    return cell_at(kind, (address, block, False, None))
-
-
-def encode(text: str | bytes) -> bytes:
-    return text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
+def copy_of_text(text: str | bytes) -> View:
+    """In UTF-8, with a NUL after it."""
+    data = text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
+    copy: View = array_of(U8, data + b"\0")
+    return copy
 
 
 class Text(Word):
+    spec = ("CStr",)
+
     def __init__(self, *, is_optional: bool) -> None:
-        super().__init__("CStr | None" if is_optional else "CStr", "char*")
-        self.must_be_given = not is_optional
+        name = "CStr | None" if is_optional else "CStr"
+        super().__init__("text", name, "char*", optional=is_optional)
 
     def as_optional(self) -> NativeType:
         return Text(is_optional=True)
 
-    def point(self, value: Any) -> tuple[int, object]:
+    def coerce(self, value: Any, is_stored: bool) -> object:
         if value is None:
-            return 0, None
+            raise mismatch(self.name, value, "Annotate it `CStr | None` if it may be NULL.")
         if not isinstance(value, str | bytes):
             raise mismatch("text (CStr)", value, "Use str().")
-        data = encode(value)
-        if b"\0" in data:
-            raise ValueError("C would cut this text at its NUL character. Pass it as Array[u8].")
-        text = given_view(value) or copy_of_bytes(data, CHAR)
-        return lend(text, write=False), text
-
-    def from_c(self, raw: int, lease: Block) -> str | None:
-        if not raw:
-            return None
-        data: bytes = ffi.string(ffi.cast(_CHAR_POINTER, raw))
-        return data.decode("utf-8", "surrogateescape")
+        raise ValueError("C would cut this text at its NUL character. Pass it as Array[u8].")
 
     def agrees_with(self, python_type: object) -> bool:
         return python_type is str
@@ -82,72 +68,50 @@ def foreign_pointer(value: Any) -> int | None:
     return None
 
 
-def view_of_anything(value: object) -> View:
+def view_of_anything(value: object) -> Any:
     """A view that starts where a struct, array, buffer, cffi or ctypes pointer does."""
     if isinstance(value, View):
         require_dense(value)
         return value
     address = foreign_pointer(value)
     if address is not None:
-        return cell_at(U8, (address, Block(value, 0), False, None))
+        return core.borrow(value, U8, address, 0, 1, False)
     buffer = None if isinstance(value, numbers.Number) else as_buffer(value)
     if buffer is None:
         remedy = "Use CStr for text." if isinstance(value, str) else ""
         raise mismatch("an address, a buffer, a struct or a pointer (VoidPtr)", value, remedy)
-    return cell_at(U8, borrow_dense(buffer))
+    return borrow(require_contiguous(buffer), U8, buffer.nbytes)
 
 
-def locate(pointer: Any) -> tuple[int, bool, Block | None, View | None]:
-    """What `.at` was given: its address, whether it is read-only, the block that it expires with
-    if it is C's, and a view to keep until the result has found its owner."""
+def locate(pointer: Any) -> tuple[int, View | None]:
+    """The address that `.at` was given, and the view that it came from."""
     if pointer is None or isinstance(pointer, numbers.Integral):
-        return USIZE.check(pointer or 0), False, None, None
+        return USIZE.check(pointer or 0), None
     view = view_of_anything(pointer)
-    _, block, const, _ = view._pv_place
-    return lend(view, write=False), const, block if block.storage is None else None, view
+    return lend(view), view
 
 
 class AnyPointer(Word):
-    is_plain_number = True
-
     def __init__(self, *, const: bool) -> None:
         self.const = const
-        super().__init__("Const[VoidPtr]" if const else "VoidPtr", ("void*", const))
+        name = "Const[VoidPtr]" if const else "VoidPtr"
+        super().__init__("address", name, ("void*", const), const=const)
 
-    def _view(self, value: Any) -> tuple[int, View | None]:
-        if value is None or (isinstance(value, numbers.Integral) and not isinstance(value, bool)):
-            return USIZE.check(value or 0), None
-        gift = None if isinstance(value, View | str) else given_view(value)
-        view = view_of_anything(value) if gift is None else gift
-        return lend(view, write=view is value and not self.const), view
+    @property
+    def spec(self) -> Any:
+        return "VoidPtr", self.const
 
-    def _must_stay(self, view: View | None) -> bytes | None:
-        """The bytes of an immutable buffer that C gets as a plain `void *`."""
-        if view is None or self.const or not view._pv_place[2]:
-            return None
-        return read(admit(view, write=False), view._pv_place[1].size * (view._pv_place[3] is None))
-
-    def point(self, value: Any) -> tuple[int, object]:
-        raw, view = self._view(value)
-        immutable = self._must_stay(view)
-        if immutable:  # nobody is there to check a field afterwards
-            return self.point(copy_of_bytes(immutable))
-        return raw, find_owner(raw) if view is None else owner_of(view)
-
-    def to_c(self, value: Any, loan: Loan) -> int:
-        raw, view = self._view(value)
-        if view is not None:
-            loan.kept.append(owner_of(view))
-        immutable = self._must_stay(view)
-        if immutable:
-            loan.immutable.append((raw, immutable))
-        return raw
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+            return int(USIZE.check(value))
+        given = None if isinstance(value, View | str) else core.given_buffers.get(id(value))
+        view = view_of_anything(value) if given is None else given
+        if is_stored and view._pv_const and not self.const:  # nobody checks a field afterwards
+            return copy_of_text(bytes(view))
+        return view
 
     def show(self, parent: View, address: int) -> str:
-        return hex(WORDS[address])
-
-    def from_c(self, raw: int, lease: Block) -> int:
-        return raw
+        return hex(word_at(address))
 
     def accepts(self, passed: NativeType) -> bool:
         return isinstance(passed, AnyPointer) and self.const >= passed.const
@@ -156,7 +120,7 @@ class AnyPointer(Word):
         return python_type is int
 
     def error_value(self, error: object) -> int:
-        return self.point(error)[0] if isinstance(error, int) else super().error_value(error)
+        return USIZE.check(error) if isinstance(error, int) else super().error_value(error)
 
     def as_const(self) -> NativeType:
         return AnyPointer(const=True)
@@ -164,3 +128,6 @@ class AnyPointer(Word):
 
 CSTR = Text(is_optional=False)
 VOID_POINTER = AnyPointer(const=False)
+
+readers["CStr"] = lambda: CSTR
+readers["VoidPtr"] = lambda const: AnyPointer(const=const)

@@ -6,42 +6,34 @@ import operator
 import struct
 from typing import Any
 
-from pyvtable.codegen import Namespace
+from pyvtable import core, refusals
 from pyvtable.errors import describe, mismatch
-from pyvtable.memory.block import Block
-from pyvtable.memory.loans import Loan
-from pyvtable.memory.raw import cells
-from pyvtable.memory.view import View
-from pyvtable.types.base import NativeType, Shortcut
+from pyvtable.types.base import NativeType
+from pyvtable.types.specs import kind_of, readers
 
+MOST_REMEMBERED = 4096  # of an enum's members, as flags combine without end
 ALL_BITS = (1 << 64) - 1
 
 
 class Scalar(NativeType):
-    is_plain_number = True
     python_type: type
 
-    def __init__(self, name: str, code: str) -> None:
+    def __init__(self, form: str, name: str, code: str, **details: Any) -> None:
         self.name, self.code, self.key, self.format = name, code, code, code
         self.size = self.align = struct.calcsize(code)
         self.abi = (code,)
-        self.cells = cells(code)
+        self._describe(form, self.size, self.align, **details)
+
+    @property
+    def spec(self) -> Any:
+        return self.code
 
     def check(self, value: Any) -> Any:
         """`value` as a plain Python number, if this type can hold it."""
         raise NotImplementedError
 
-    def load(self, parent: View, address: int) -> Any:
-        return self.cells[address]
-
-    def store(self, parent: View, address: int, value: Any) -> None:
-        self.cells[address] = self.check(value)
-
-    def to_c(self, value: Any, loan: Loan) -> Any:
+    def coerce(self, value: Any, is_stored: bool) -> object:
         return self.check(value)
-
-    def from_c(self, raw: Any, lease: Block) -> Any:
-        return raw
 
     def agrees_with(self, python_type: object) -> bool:
         return python_type is self.python_type
@@ -50,9 +42,9 @@ class Scalar(NativeType):
 class Integer(Scalar):
     python_type: type = int
 
-    def __init__(self, name: str, code: str) -> None:
-        super().__init__(name, code)
+    def __init__(self, name: str, code: str, form: str = "integer", **details: Any) -> None:
         self.is_signed = code.islower()
+        super().__init__(form, name, code, signed=self.is_signed, **details)
         span = 1 << 8 * self.size
         self.lowest = -span // 2 if self.is_signed else 0
         self.highest = self.lowest + span - 1
@@ -70,18 +62,12 @@ class Integer(Scalar):
             )
         return number
 
-    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut:
-        in_range = f"{self.lowest} <= {variable} <= {self.highest}"
-        return Shortcut(f"type({variable}) is int and {in_range}", variable)
-
     def error_value(self, error: object) -> int:
         return (-self.is_signed if error is None else self.check(error)) & ALL_BITS
 
 
 class Enumeration(Integer):
     """An `IntEnum` or `IntFlag`. A value from C that it does not list reads as a plain `int`."""
-
-    is_plain_number = False
 
     def __init__(self, cls: type[enum.Enum], base: Integer | None = None) -> None:
         values = [member.value for member in cls.__members__.values()]
@@ -91,7 +77,8 @@ class Enumeration(Integer):
             if all(each.lowest <= v <= each.highest for v in values)
         )
         base = base or next(holding, I64)  # `int` if it can be, as in C
-        super().__init__(cls.__name__, base.code)
+        self._members: dict[int, object] = {each.value: each for each in cls.__members__.values()}
+        super().__init__(cls.__name__, base.code, "enum", cls=cls, known=self._members)
         self.python_type, self.base, self.key = cls, base, (cls, base.code)
         for value in values:
             base.check(value)
@@ -101,20 +88,21 @@ class Enumeration(Integer):
             raise mismatch(f"a {self.name}", type(value))
         return int(self.python_type(self.base.check(value)))
 
-    def load(self, parent: View, address: int) -> Any:
-        return self.from_c(self.cells[address], parent._pv_place[1])
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        return self.python_type(self.check(value))
 
-    def from_c(self, raw: Any, lease: Block) -> Any:
+    def member(self, number: int) -> object:
         try:
-            return self.python_type(raw)
+            member = self.python_type(number)
         except ValueError:
-            return raw
+            return number
+        if len(self._members) < MOST_REMEMBERED:
+            self._members[number] = member
+        return member
 
-    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut:
-        in_range = f"{self.lowest} <= {variable} <= {self.highest}"
-        return Shortcut(
-            f"type({variable}) is {namespace.bind(self.python_type)} and {in_range}", variable
-        )
+    @property
+    def spec(self) -> Any:
+        return "enum", self.python_type, self.code
 
     def agrees_with(self, python_type: object) -> bool:
         return python_type in (int, self.python_type)
@@ -125,12 +113,7 @@ class Real(Scalar):
     _ROUNDS_TO_INFINITY = 2.0**128 - 2.0**103  # as an f32
 
     def __init__(self, name: str, code: str) -> None:
-        super().__init__(name, code)
-        self.is_plain_number = self.size == 8
-
-    def from_c(self, raw: Any, lease: Block) -> Any:
-        # A call from Python to Python never passes through C, but must round as if it had.
-        return struct.unpack(self.code, struct.pack(self.code, raw))[0]
+        super().__init__("real", name, code)
 
     def check(self, value: Any) -> float:
         if isinstance(value, complex) or not hasattr(value, "__float__"):
@@ -140,12 +123,6 @@ class Real(Scalar):
             raise OverflowError(f"{number} does not fit f32. Use f64.")
         return number
 
-    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut:
-        test = f"type({variable}) is float"
-        if self.size == 4:
-            test += f" and abs({variable}) < {self._ROUNDS_TO_INFINITY!r}"
-        return Shortcut(test, variable)
-
     def error_value(self, error: object) -> int:
         number = math.nan if error is None else self.check(error)
         return int.from_bytes(struct.pack(self.code, number), "little")
@@ -153,10 +130,9 @@ class Real(Scalar):
 
 class Boolean(Scalar):
     python_type = bool
-    is_plain_number = False
 
     def __init__(self) -> None:
-        super().__init__("bool", "?")
+        super().__init__("boolean", "bool", "?")
         self.abi = ("B",)
 
     def check(self, value: Any) -> bool:
@@ -166,12 +142,6 @@ class Boolean(Scalar):
         if value not in (0, 1):
             raise OverflowError(f"{describe(value)} does not fit bool. Use bool().")
         return bool(value)
-
-    def from_c(self, raw: Any, lease: Block) -> bool:
-        return bool(raw)
-
-    def shortcut(self, variable: str, namespace: Namespace) -> Shortcut:
-        return Shortcut(f"type({variable}) is bool", variable)
 
     def error_value(self, error: object) -> int:
         return int(error is not None and self.check(error))
@@ -195,3 +165,13 @@ def scalar_of_code(code: str) -> Scalar | None:
 def scalar_of_buffer(buffer: memoryview) -> Scalar | None:
     scalar = scalar_of_code(buffer.format)
     return scalar if scalar is not None and scalar.size == buffer.itemsize else None
+
+
+def buffer_holds(buffer: memoryview, kind: NativeType) -> bool:
+    scalar = scalar_of_buffer(buffer)
+    return scalar == kind or (scalar, kind) == (U8, I8)  # C's bytes are often signed
+
+
+readers["scalar"] = scalar_of_code
+readers["enum"] = lambda cls, code: Enumeration(cls, kind_of(code))
+core.connect(refusals, U8)

@@ -3,11 +3,11 @@
 import struct
 from typing import Any
 
-from pyvtable.errors import LayoutError, mismatch
-from pyvtable.memory.block import Block
-from pyvtable.memory.loans import Loan
+from pyvtable import core
+from pyvtable.errors import LayoutError
 from pyvtable.types.base import NativeType
 from pyvtable.types.scalars import Scalar
+from pyvtable.types.specs import kind_of, readers
 
 
 class NumberTuple(NativeType):
@@ -19,19 +19,19 @@ class NumberTuple(NativeType):
             raise LayoutError("a native tuple lists numbers, as tuple[f64, i32]. Use a Struct.")
         codes = "".join(item.code for item in self.items)
         widest = max(self.items, key=lambda item: item.align)
-        self.packing = struct.Struct(f"{codes}0{widest.code}")
         self.offsets = [struct.calcsize(f"{codes[:i]}0{code}") for i, code in enumerate(codes)]
         self.name, self.key = f"tuple[{', '.join(item.name for item in items)}]", ("tuple", codes)
-        self.size, self.align = self.packing.size, widest.align
+        self.size, self.align = struct.calcsize(f"{codes}0{widest.code}"), widest.align
         self.abi = ((self.size, self.align, tuple(item.abi[0] for item in items)),)
+        fields = tuple(map(core.Field, self.items, self.offsets))
+        self._describe("tuple", self.size, self.align, fields=fields)
+
+    @property
+    def spec(self) -> Any:
+        return "tuple", *(item.spec for item in self.items)
 
     def check_storable(self) -> None:
         raise LayoutError(f"{self.name} is only for signatures. Use a Struct.")
 
-    def to_c(self, value: Any, loan: Loan) -> bytes:
-        if not isinstance(value, tuple) or len(value) != len(self.items):
-            raise mismatch(self.name, value)
-        return self.packing.pack(*(k.check(v) for k, v in zip(self.items, value, strict=True)))
 
-    def from_c(self, raw: bytes, lease: Block) -> Any:
-        return self.packing.unpack(raw)
+readers["tuple"] = lambda *items: NumberTuple(list(map(kind_of, items)))

@@ -1,0 +1,125 @@
+#include "mark.h"
+
+#include <stdlib.h>
+
+#include "frames.h"
+
+bool pv_list_grow(pv_list *list) {
+    size_t capacity = 2 * list->capacity + 64;
+    void **items = list->has_failed ? NULL : realloc(list->items, capacity * sizeof *items);
+    if (items) list->items = items, list->capacity = capacity;
+    return !(list->has_failed = !items);
+}
+
+static void clear_mark(pv_owner *owner, void *unused) { (void)unused, owner->mark = 0; }
+
+uint32_t pv_new_mark(void) {
+    static uint32_t last;
+    if ((last += 2)) return last;
+    pv_heap_lock();
+    pv_each_owner(clear_mark, NULL);
+    pv_heap_unlock();
+    return last = 2;
+}
+
+void pv_begin_marking(pv_pass *pass, void (*share)(pv_owner *)) {
+    *pass = (pv_pass){.mark = pv_new_mark(), .share = share};
+    pv_stop_threads();
+    pv_heap_lock();
+    pv_rewind_clock();
+}
+
+void pv_end_marking(pv_pass *pass) {
+    pv_heap_unlock();
+    pv_resume_threads();
+    free(pass->pending.items);
+}
+
+void pv_mark(pv_pass *pass, pv_owner *owner) {
+    if (owner->mark == pass->mark) return;
+    owner->mark = pass->mark;
+    for (;; owner = pass->pending.items[--pass->pending.count]) {
+        if (owner->layout->pointer_count) pass->work += owner->size;
+        PV_EACH_POINTER_OF(pointer, location, owner) {
+            pv_owner *target = pv_target_of(pointer, location);
+            if (!target) continue;
+            if (!target->is_shared) pass->share(target);
+            pv_link(owner, target);
+            if (target->mark == pass->mark) continue;
+            target->mark = pass->mark;
+            if (target->layout->pointer_count) pv_list_add(&pass->pending, target);
+        }
+        if (!pass->pending.count) return;
+    }
+}
+
+/* Any word may be an address. A loop's last pointer is just past its array. */
+static void mark_stack(pv_pass *pass, const char *low, const char *high) {
+    for (const char *place = low; place + sizeof(char *) <= high; place += sizeof(char *)) {
+        uintptr_t word = (uintptr_t)pv_read_pointer(place);
+        pv_owner *owner = pv_find((char *)word, 1);
+        if (owner || (owner = pv_find((char *)(word - 1), 1))) pv_mark(pass, owner);
+    }
+}
+
+typedef struct {
+    pv_pass *pass;
+    pv_list held; /* listed before any is marked, as marking joins groups */
+    bool holds_groups, holds_new_objects, holds_everything;
+} holding;
+
+/* Keeps the members of a group that were shared by the time `until`. */
+static void hold(holding *holding, pv_group **member, uint32_t until) {
+    if (!*member) return;
+    pv_group *group = pv_group_of(member);
+    if (group->held_in != holding->pass->mark || until > group->held_until) group->held_until = until;
+    group->held_in = holding->pass->mark;
+    holding->holds_groups = true;
+}
+
+static void hold_for_late_thread(holding *holding, pv_thread *thread) {
+    size_t count = __atomic_load_n(&thread->root_count, __ATOMIC_ACQUIRE);
+    holding->holds_new_objects = true;
+    holding->holds_everything |= count > PV_MOST_ROOTS;
+    hold(holding, &thread->received, pv_clock);
+    hold(holding, &pv_foreign_group, pv_clock);
+    for (size_t i = 0; i < count && i < PV_MOST_ROOTS; i++) {
+        pv_owner *owner = pv_find(__atomic_load_n(&thread->roots[i], __ATOMIC_RELAXED), 1);
+        if (!owner) continue;
+        pv_group_of(&owner->group);
+        hold(holding, &owner->group, pv_clock);
+    }
+}
+
+static void note_if_held(pv_owner *owner, void *context) {
+    holding *holding = context;
+    pv_group *group = owner->group ? pv_group_of(&owner->group) : NULL;
+    bool is_held = group && group->held_in == holding->pass->mark && owner->shared_at <= group->held_until;
+    bool is_natives = holding->holds_new_objects && !owner->shared_at;
+    if (owner->is_shared && (is_held || is_natives || holding->holds_everything)) pv_list_add(&holding->held, owner);
+}
+
+void pv_mark_native_roots(pv_pass *pass) {
+    holding holding = {.pass = pass};
+    pv_thread *threads = __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE);
+    for (pv_thread *thread = threads; thread; thread = thread->next) {
+        if (thread->is_late) hold_for_late_thread(&holding, thread);
+        for (pv_pause *pause = __atomic_load_n(&thread->pauses, __ATOMIC_ACQUIRE); pause; pause = pause->outer)
+            if (pause->call) pause->call->is_paused = true;
+    }
+    /* C that is running may have read a pointer that was stored just after it began. */
+    for (pv_native_call *call = pv_native_calls; call; call = call->next) {
+        if (!call->first_seen_at) call->first_seen_at = pv_tick();
+        hold(&holding, &call->group, call->is_paused ? call->began_at : call->first_seen_at);
+        call->is_paused = false;
+    }
+    if (holding.holds_groups || holding.holds_new_objects) {
+        pv_each_owner(note_if_held, &holding);
+        pass->pending.has_failed |= holding.held.has_failed;
+        for (size_t i = 0; i < holding.held.count; i++) pv_mark(pass, holding.held.items[i]);
+        free(holding.held.items);
+    }
+    for (pv_thread *thread = threads; thread; thread = thread->next)
+        for (pv_pause *pause = __atomic_load_n(&thread->pauses, __ATOMIC_ACQUIRE); pause; pause = pause->outer)
+            mark_stack(pass, pause->low, pause->high);
+}

@@ -1,0 +1,59 @@
+/* The mark pass finds the shared owners that nothing can reach.
+ *
+ * It starts from the owners that the host holds and those that native code may hold (frames.h), and
+ * follows typed pointer fields. It runs under the host's lock, with the heap locked and compiled
+ * code stopped:
+ *
+ *     pv_begin_marking(&pass); pv_mark_native_roots(&pass); pv_mark(&pass, each of the host's);
+ *     ... whatever is shared and not pv_is_marked is garbage ...  pv_end_marking(&pass);
+ */
+#ifndef PV_MARK_H
+#define PV_MARK_H
+
+#include "owner.h"
+
+/* A list that grows. Once it has failed to, it stays as it was and says so. */
+typedef struct {
+    void **items;
+    size_t count, capacity;
+    bool has_failed;
+} pv_list;
+
+bool pv_list_grow(pv_list *list);
+
+static inline void pv_list_add(pv_list *list, void *item) {
+    if (list->count < list->capacity || pv_list_grow(list)) list->items[list->count++] = item;
+}
+
+typedef struct {
+    uint32_t mark;
+    pv_list pending;              /* if this has failed, nothing may be taken for garbage */
+    void (*share)(pv_owner *);    /* for a target that only the bytes knew of */
+    size_t work;                  /* in bytes looked at */
+} pv_pass;
+
+/* A value for `pv_owner.mark` that no owner has, nor the one after it. */
+uint32_t pv_new_mark(void);
+
+void pv_begin_marking(pv_pass *pass, void (*share)(pv_owner *));
+void pv_end_marking(pv_pass *pass);
+
+/* Marks an owner and all that it reaches. */
+void pv_mark(pv_pass *pass, pv_owner *owner);
+void pv_mark_native_roots(pv_pass *pass);
+
+static inline bool pv_is_marked(const pv_pass *pass, const pv_owner *owner) {
+    return owner->mark == pass->mark || pass->pending.has_failed;
+}
+
+/* What the pointer at `location` keeps alive, or NULL. */
+PV_INLINE pv_owner *pv_target_of(const struct pv_pointer *pointer, const char *location) {
+    char *address = pv_read_pointer(location);
+    if (!address) return NULL;
+    return pv_is_in_page(address) ? pv_find_in_page(address) : pv_find_by_range(address, pv_extent(pointer, location));
+}
+
+#define PV_EACH_POINTER_OF(pointer, location, owner) \
+    PV_EACH_POINTER(pointer, location, (owner)->layout, pv_start(owner), pv_count(owner), (owner)->layout->size)
+
+#endif

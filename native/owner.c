@@ -1,0 +1,274 @@
+#include "owner.h"
+
+#include <stdlib.h>
+
+#include "ranges.h"
+
+enum {
+    CACHE_LINE = 64,
+    FINEST_UP_TO = 256, /* from here on, memory is aligned so that no vector load straddles two lines */
+    LARGEST_SMALL = 1024,
+    PAGES_IN_CHUNK = 64,
+    MOST_WARM_PAGES = 32,
+    HUGE = 4 << 20,
+};
+
+typedef struct large {
+    pv_owner owner;
+    pv_range range;
+    struct large *next, *previous;
+    size_t charge; /* what it added to pv_growth */
+} large;
+
+typedef struct chunk {
+    struct chunk *next;
+    char *pages;
+    uint64_t in_use; /* a bit for each page */
+    uint64_t warm;   /* unused, but not given back to the system */
+} chunk;
+
+bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
+ptrdiff_t pv_growth;
+
+static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
+static pv_page *with_room[LARGEST_SMALL / 16 + 1];
+static chunk *chunks;
+static size_t warm_pages;
+static large *all_large;
+static pv_ranges ranges;
+
+void pv_heap_lock(void) { pv_lock(&heap_lock); }
+void pv_heap_unlock(void) { pv_unlock(&heap_lock); }
+
+static void lock_both(void) { pv_lock(&heap_lock), pv_lock(&range_lock); }
+static void unlock_both(void) { pv_unlock(&range_lock), pv_unlock(&heap_lock); }
+PV_AT_LOAD static void survive_fork(void) { pv_at_fork(lock_both, unlock_both, unlock_both); }
+
+static void grow(ptrdiff_t bytes) {
+    ptrdiff_t growth = __atomic_load_n(&pv_growth, __ATOMIC_RELAXED) + bytes;
+    __atomic_store_n(&pv_growth, growth < 0 ? 0 : growth, __ATOMIC_RELAXED);
+}
+
+/* Pages. */
+
+static bool set_mapped(const pv_page *page, bool is_mapped) {
+    uintptr_t number = (uintptr_t)page >> PV_PAGE_BITS;
+    bool **leaf = &pv_page_map[number >> PV_LEAF_BITS];
+    if (!*leaf) __atomic_store_n(leaf, calloc(1 << PV_LEAF_BITS, sizeof **leaf), __ATOMIC_RELEASE);
+    if (*leaf) __atomic_store_n(&(*leaf)[number & ((1 << PV_LEAF_BITS) - 1)], is_mapped, __ATOMIC_RELEASE);
+    return *leaf;
+}
+
+static chunk *chunk_with_room(void) {
+    chunk *found = NULL;
+    for (chunk *each = chunks; each && !(found && found->warm); each = each->next)
+        if (each->warm || (!found && ~each->in_use)) found = each;
+    if (found || !(found = calloc(1, sizeof *found))) return found;
+    if (!(found->pages = pv_map_pages((size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE, PV_PAGE_SIZE))) {
+        free(found);
+        return NULL;
+    }
+    found->next = chunks;
+    return chunks = found;
+}
+
+static void offer(pv_page *page) {
+    pv_page **first = &with_room[page->slot_size / 16];
+    page->previous = NULL;
+    if ((page->next = *first)) page->next->previous = page;
+    *first = page;
+}
+
+static void withdraw(pv_page *page) {
+    *(page->previous ? &page->previous->next : &with_room[page->slot_size / 16]) = page->next;
+    if (page->next) page->next->previous = page->previous;
+}
+
+PV_NOINLINE static pv_page *add_page(uint32_t slot_size) {
+    chunk *chunk = chunk_with_room();
+    if (!chunk) return NULL;
+    int index = __builtin_ctzll(chunk->warm ? chunk->warm : ~chunk->in_use);
+    pv_page *page = (pv_page *)(chunk->pages + (size_t)index * PV_PAGE_SIZE);
+    uint32_t capacity = (PV_PAGE_SIZE - sizeof *page) / (slot_size + sizeof(pv_owner));
+    PV_UNPOISON(page, PV_PAGE_SIZE);
+    if (chunk->warm) memset(page->owners, 0, capacity * sizeof(pv_owner));
+    *page = (pv_page){.slots = (char *)page + PV_PAGE_SIZE - capacity * slot_size, .slot_size = slot_size,
+                      .reciprocal = UINT32_MAX / slot_size + 1, .capacity = capacity};
+    PV_POISON(page->slots, capacity * slot_size);
+    if (!set_mapped(page, true)) return NULL;
+    warm_pages -= chunk->warm != 0;
+    chunk->in_use |= 1ull << index;
+    chunk->warm &= ~(1ull << index);
+    offer(page);
+    return page;
+}
+
+PV_NOINLINE static void remove_page(pv_page *page) {
+    chunk *chunk = chunks;
+    while ((uintptr_t)page - (uintptr_t)chunk->pages >= (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE) chunk = chunk->next;
+    uint64_t bit = 1ull << (size_t)((char *)page - chunk->pages) / PV_PAGE_SIZE;
+    withdraw(page);
+    set_mapped(page, false);
+    chunk->in_use &= ~bit;
+    if (warm_pages < MOST_WARM_PAGES) warm_pages++, chunk->warm |= bit;
+    else pv_discard_pages(page, PV_PAGE_SIZE);
+}
+
+PV_INLINE pv_owner *take_slot(const pv_owner *model, uint32_t slot_size, char **start) {
+    pv_page *page = with_room[slot_size / 16];
+    if (!page && !(page = add_page(slot_size))) return NULL;
+    pv_owner *owner = page->free;
+    if (owner) page->free = owner->object;
+    else owner = &page->owners[page->touched++];
+    if (++page->used == page->capacity) withdraw(page);
+    *owner = *model;
+    owner->is_small = true;
+    *start = page->slots + (size_t)(owner - page->owners) * slot_size;
+    PV_UNPOISON(*start, slot_size);
+    memset(*start, 0, 16);
+    if (slot_size > 16) memset(*start + 16, 0, slot_size - 16);
+    PV_POISON(*start + model->size, slot_size - model->size);
+    grow(slot_size + sizeof *owner);
+    return owner;
+}
+
+static void return_slot(pv_owner *owner) {
+    pv_page *page = pv_page_of(owner);
+    PV_POISON(pv_start(owner), page->slot_size);
+    grow(-(ptrdiff_t)(page->slot_size + sizeof *owner));
+    owner->is_filed = false;
+    owner->object = page->free;
+    page->free = owner;
+    if (page->used-- == page->capacity) offer(page);
+    if (!page->used && (page->next || page->previous)) remove_page(page);
+}
+
+/* Ranges. */
+
+static pv_owner *file(large *record, const pv_owner *model, char *start) {
+    *record = (large){.owner = *model, .range = {.start = (uintptr_t)start}};
+    record->range.end = record->range.start + (model->size ? model->size : 1);
+    if (!model->is_filed) return &record->owner;
+    lock_both();
+    grow((ptrdiff_t)(record->charge = model->size + 4 * sizeof *record));
+    pv_ranges_add(&ranges, &record->range);
+    if ((record->next = all_large)) record->next->previous = record;
+    all_large = record;
+    unlock_both();
+    return &record->owner;
+}
+
+void pv_unfile(pv_owner *owner) {
+    if (!owner->is_filed) return;
+    large *record = (large *)owner;
+    lock_both();
+    grow(-(ptrdiff_t)record->charge);
+    pv_ranges_remove(&ranges, &record->range);
+    *(record->previous ? &record->previous->next : &all_large) = record->next;
+    if (record->next) record->next->previous = record->previous;
+    owner->is_filed = false;
+    unlock_both();
+}
+
+typedef struct {
+    uintptr_t end;
+    pv_owner *found;
+} search;
+
+struct visitor {
+    void (*visit)(pv_owner *, void *);
+    void *context;
+};
+
+/* Of two buffers over the same bytes, a writable one is the better answer. */
+static bool holds_all(pv_range *range, void *context) {
+    search *search = context;
+    pv_owner *owner = &((large *)((char *)range - offsetof(large, range)))->owner;
+    if (!pv_is_ours(owner) && search->end > range->end) return false;
+    bool is_second = search->found;
+    if (!is_second || !owner->is_read_only) search->found = owner;
+    return is_second || !owner->is_read_only;
+}
+
+pv_owner *pv_find_by_range(const char *address, size_t size) {
+    search search = {(uintptr_t)address + size, NULL};
+    pv_lock(&range_lock);
+    pv_ranges_find(ranges.root, (uintptr_t)address, (uintptr_t)address + 1, holds_all, &search);
+    pv_unlock(&range_lock);
+    return search.found;
+}
+
+static bool pass_on(pv_range *range, void *context) {
+    const struct visitor *visitor = context;
+    visitor->visit(&((large *)((char *)range - offsetof(large, range)))->owner, visitor->context);
+    return false;
+}
+
+void pv_each_owner_at(const char *address, void (*visit)(pv_owner *, void *), void *context) {
+    pv_lock(&range_lock);
+    pv_ranges_find(ranges.root, (uintptr_t)address, (uintptr_t)address + 1, pass_on, &(struct visitor){visit, context});
+    pv_unlock(&range_lock);
+}
+
+char *pv_start_by_range(const pv_owner *owner) { return (char *)((const large *)owner)->range.start; }
+
+/* Owners. */
+
+PV_NOINLINE static pv_owner *allocate_large(const pv_owner *model, size_t align, char **start) {
+    large *record = calloc(1, sizeof *record + align + model->size);
+    if (!record) return NULL;
+    *start = (char *)(record + 1) + (-(uintptr_t)(record + 1) & (align - 1));
+    if (model->size >= HUGE) pv_prefer_huge_pages(*start, model->size); /* far fewer faults */
+    return file(record, model, *start);
+}
+
+PV_INLINE pv_owner *allocate(const pv_layout *layout, size_t size, size_t align, bool is_shared, char **start) {
+    if (size >> PV_ADDRESS_BITS) return NULL;
+    pv_owner model = {.layout = layout, .size = size, .is_filed = true, .is_shared = is_shared};
+    size_t least = size >= FINEST_UP_TO ? CACHE_LINE : 16;
+    if (align < least) align = least;
+    if (size >= LARGEST_SMALL || align > CACHE_LINE) return allocate_large(&model, align, start);
+    size_t room = size + (!size || size != layout->size); /* an array's end is not its neighbour's start */
+    pv_lock(&heap_lock);
+    pv_owner *owner = take_slot(&model, (uint32_t)((room + align - 1) & -align), start);
+    pv_unlock(&heap_lock);
+    return owner;
+}
+
+pv_owner *pv_allocate(const pv_layout *layout, size_t size, size_t align, char **start) {
+    return allocate(layout, size, align, false, start);
+}
+
+char *pv_allocate_shared(const pv_layout *layout, size_t align) {
+    char *start;
+    return allocate(layout, layout->size, align, true, &start) ? start : NULL;
+}
+
+pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
+    pv_owner model = {.layout = layout, .size = size, .kind = kind, .is_filed = kind < PV_FOREIGN};
+    large *record = malloc(sizeof *record);
+    return record ? file(record, &model, start) : NULL;
+}
+
+void pv_free(pv_owner *owner) {
+    if (owner->group) pv_leave_group(&owner->group);
+    if (owner->is_small) {
+        pv_lock(&heap_lock);
+        return_slot(owner);
+        pv_unlock(&heap_lock);
+    } else {
+        pv_unfile(owner);
+        free(owner);
+    }
+}
+
+void pv_each_owner(void (*visit)(pv_owner *, void *), void *context) {
+    for (chunk *chunk = chunks; chunk; chunk = chunk->next) {
+        for (uint64_t left = chunk->in_use; left; left &= left - 1) {
+            pv_page *page = (pv_page *)(chunk->pages + (size_t)__builtin_ctzll(left) * PV_PAGE_SIZE);
+            for (pv_owner *owner = page->owners; owner < page->owners + page->touched; owner++)
+                if (owner->is_filed) visit(owner, context);
+        }
+    }
+    for (large *record = all_large; record; record = record->next) visit(&record->owner, context);
+}

@@ -1,0 +1,191 @@
+/* An owner is the one description of some memory: what kind it is, what lies in it, and who holds it.
+ *
+ * 1. Every address in an owner that is "filed" leads to that owner, and so to its class. Nothing is
+ *    added to the bytes themselves, and they never move.
+ * 2. The pointers in the bytes are the truth. No count or table repeats them, so Python, compiled
+ *    code and C may all write them.
+ * 3. An owner is *shared* once a pointer may point to it. Until then it dies with its `object`, the
+ *    Python object that stands for it. A shared one dies only when a mark pass (mark.h) has not
+ *    reached it. Sharing holds a reference to the object, which so keeps its identity.
+ * 4. An owner needs no object. Text has none, nor has what native code makes, until Python looks.
+ * 5. Owners that pointers may have linked, now or earlier, are in one *group*. Native code that was
+ *    given one owner can come to hold only those of its group.
+ *
+ * Any thread may allocate and find owners, without the GIL. Small ones lie in pages of one size
+ * each, which a map without a lock leads to, and the rest are filed by range. The fields marked
+ * "host" belong to whoever runs the mark pass, and need its lock: today that is the GIL.
+ */
+#ifndef PV_OWNER_H
+#define PV_OWNER_H
+
+#include <string.h>
+
+#include "system.h"
+
+/* cdef: begin */
+typedef enum {
+    /* Ours: we know the type of every byte. */
+    PV_ALLOCATED,
+    PV_MOVABLE,  /* one class's elements in a PolyArray, to which nothing may point */
+    PV_REPLACED, /* the old value of an element, kept for its views */
+    /* Filed, but another's. */
+    PV_BORROWED, /* a Python buffer, or what a cffi or ctypes pointer points to */
+    PV_PLACED,   /* an object that we built in C's memory */
+    PV_FUNCTION,
+    /* C's memory, of unknown extent. These are not filed. */
+    PV_FOREIGN,  /* valid for as long as C says */
+    PV_ARGUMENT, /* valid until the callback that received it returns */
+    PV_MOVED     /* a copy that C has made of one of our objects */
+} pv_owner_kind;
+
+typedef enum { PV_VALID, PV_RETURNED, PV_DESTROYED, PV_REMOVED, PV_RESIZED } pv_expiry;
+/* cdef: end */
+
+typedef enum { PV_TO_ONE, PV_TO_MANY, PV_TO_TEXT, PV_TO_ANYTHING, PV_TO_CODE } pv_pointer_kind;
+
+/* What the mark pass knows of a type. */
+typedef struct pv_layout {
+    size_t size, pointer_count;
+    struct pv_pointer {
+        size_t offset;
+        const struct pv_layout *target; /* for one or many; their count is the next word */
+        pv_pointer_kind kind;
+        bool is_const;
+    } *pointers;
+} pv_layout;
+
+typedef struct pv_group {
+    struct pv_group *parent;
+    size_t references;
+    uint32_t held_in, held_until; /* see mark.c */
+    uint32_t claimed_in;          /* the rest is for python/claims.c */
+    bool is_bound, has_borrowed;
+} pv_group;
+
+typedef struct pv_owner {
+    void *object;            /* host; or NULL */
+    const pv_layout *layout; /* of each element. It outlives the owner. */
+    pv_group *group;         /* host; NULL while it is alone */
+    size_t size : PV_ADDRESS_BITS;
+    size_t kind : 4, expiry : 3;
+    size_t is_small : 1, is_filed : 1, is_read_only : 1;
+    size_t is_shared : 1;    /* host, as is all below */
+    size_t was_lent : 1;     /* C has had its address */
+    size_t has_parts : 1;    /* a view of a part of it has been made */
+    size_t is_on_trial : 1;  /* see python/collector.c */
+    uint32_t mark;           /* the last pass that reached it */
+    uint32_t shared_at;      /* by pv_clock; 0 if native code made it */
+    uint32_t pins;           /* how many calls, jobs and listeners are using its address */
+    uint32_t exports;        /* how many buffers of it are alive */
+} pv_owner;
+
+_Static_assert(sizeof(pv_owner) == 48, "every object pays for this");
+
+/* Zeroed memory. These three return NULL when there is none. */
+pv_owner *pv_allocate(const pv_layout *layout, size_t size, size_t align, char **start);
+
+/* The same for native code, without the host's lock. It is shared from birth. */
+char *pv_allocate_shared(const pv_layout *layout, size_t align);
+
+/* An owner for memory that is not ours. */
+pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size);
+
+void pv_unfile(pv_owner *owner); /* its addresses no longer lead to it */
+void pv_free(pv_owner *owner);
+
+static inline bool pv_is_ours(const pv_owner *owner) { return owner->kind <= PV_REPLACED; }
+static inline bool pv_is_foreign(const pv_owner *owner) { return owner->kind >= PV_FOREIGN; }
+
+/* Bytes allocated less bytes freed, records included. The host reads and resets it. */
+extern ptrdiff_t pv_growth;
+
+/* Visits every filed owner, between pv_heap_lock and pv_heap_unlock. `visit` may find owners, but
+ * not make or free them. */
+void pv_heap_lock(void);
+void pv_heap_unlock(void);
+void pv_each_owner(void (*visit)(pv_owner *, void *), void *context);
+
+/* Finding. */
+
+enum { PV_PAGE_BITS = 16, PV_PAGE_SIZE = 1 << PV_PAGE_BITS, PV_LEAF_BITS = 16 };
+
+typedef struct pv_page {
+    char *slots;
+    uint32_t slot_size, reciprocal; /* 2^32 / slot_size, rounded up */
+    uint32_t capacity, touched, used;
+    pv_owner *free;
+    struct pv_page *next, *previous; /* among those of its size that have room */
+    pv_owner owners[];
+} pv_page;
+
+extern bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
+
+static inline pv_page *pv_page_of(const void *address) {
+    return (pv_page *)((uintptr_t)address & -(uintptr_t)PV_PAGE_SIZE);
+}
+
+PV_INLINE bool pv_is_in_page(const void *address) {
+    uintptr_t number = (uintptr_t)address >> PV_PAGE_BITS;
+    if (number >> (PV_ADDRESS_BITS - PV_PAGE_BITS)) return false;
+    bool *leaf = __atomic_load_n(&pv_page_map[number >> PV_LEAF_BITS], __ATOMIC_ACQUIRE);
+    return leaf && __atomic_load_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], __ATOMIC_ACQUIRE);
+}
+
+PV_INLINE pv_owner *pv_find_in_page(const char *address) {
+    pv_page *page = pv_page_of(address);
+    if (address < page->slots) return NULL;
+    uint32_t index = (uint32_t)((uint64_t)(address - page->slots) * page->reciprocal >> 32);
+    return index < page->capacity && page->owners[index].is_filed ? &page->owners[index] : NULL;
+}
+
+pv_owner *pv_find_by_range(const char *address, size_t size);
+void pv_each_owner_at(const char *address, void (*visit)(pv_owner *, void *), void *context);
+char *pv_start_by_range(const pv_owner *owner);
+
+/* The owner of the byte at `address`, which may be any number. Others' memory can be filed twice
+ * over, so there it is the newest owner that has all `size` bytes. */
+PV_INLINE pv_owner *pv_find(const char *address, size_t size) {
+    return pv_is_in_page(address) ? pv_find_in_page(address) : pv_find_by_range(address, size);
+}
+
+PV_INLINE char *pv_start(const pv_owner *owner) {
+    if (!owner->is_small) return pv_start_by_range(owner);
+    const pv_page *page = pv_page_of(owner);
+    return page->slots + (size_t)(owner - page->owners) * page->slot_size;
+}
+
+/* Pointers may be unaligned, and other threads may be writing them. */
+PV_UNCHECKED_READS static inline char *pv_read_pointer(const char *location) {
+    typedef char *unaligned __attribute__((aligned(1), may_alias));
+    return *(const volatile unaligned *)location;
+}
+
+/* How many bytes the pointer at `location` is known to reach. */
+PV_INLINE size_t pv_extent(const struct pv_pointer *pointer, const char *location) {
+    if (pointer->kind == PV_TO_ONE) return pointer->target->size;
+    return pointer->kind == PV_TO_MANY ? pointer->target->size * (size_t)pv_read_pointer(location + 8) : 1;
+}
+
+/* Runs the statement that follows for each pointer of `count` elements. */
+#define PV_EACH_POINTER(pointer, location, layout, start, count, stride)                              \
+    for (size_t index_ = 0, count_ = (layout)->pointer_count ? (count) : 0; index_ < count_; index_++) \
+        for (const struct pv_pointer *pointer = (layout)->pointers,                                   \
+                                     *end_ = pointer + (layout)->pointer_count; pointer < end_; pointer++) \
+            for (char *location = (start) + (ptrdiff_t)index_ * (ptrdiff_t)(stride) + pointer->offset, \
+                      *once_ = location; once_; once_ = NULL)
+
+PV_INLINE size_t pv_count(const pv_owner *owner) {
+    return owner->size == owner->layout->size ? 1 : owner->size / owner->layout->size;
+}
+
+/* Groups, under the host's lock. */
+
+pv_group *pv_group_of(pv_group **member); /* the whole one, made if need be */
+void pv_join_groups(pv_group **one, pv_group **other);
+void pv_leave_group(pv_group **member);
+
+static inline void pv_link(pv_owner *holder, pv_owner *target) {
+    if (holder->group != target->group || !holder->group) pv_join_groups(&holder->group, &target->group);
+}
+
+#endif

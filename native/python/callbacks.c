@@ -1,0 +1,69 @@
+/* The arguments and the result of a call from C to Python. gate.c has taken the GIL. */
+#include "function.h"
+
+/* What a result points into lives until the function's next call on this thread. */
+static int keep_until_next_call(PyObject **results, pv_owner *owner) {
+    PyObject *root = (PyObject *)pv_root_of(owner), *thread = root ? PyLong_FromUnsignedLong(PyThread_get_thread_ident()) : NULL;
+    if (thread && !*results) *results = PyDict_New();
+    int status = thread && *results ? PyDict_SetItem(*results, thread, root) : -1;
+    Py_XDECREF(thread);
+    Py_XDECREF(root);
+    return status;
+}
+
+/* Compiled code may hold it after Python has let go, and C may store it in a struct that it was lent. */
+static void note_received(pv_owner *owner) {
+    pv_thread *thread = pv_this_thread();
+    pv_pause *pause = thread->pauses;
+    bool may_link = pause && pause->call && pause->call->may_link;
+    if (!owner->is_filed || owner->kind == PV_MOVABLE || !(may_link || (pause && pause->root_count))) return;
+    pv_share_owner(owner);
+    pv_join_groups(may_link ? &pause->call->group : &thread->received, &owner->group);
+}
+
+static bool is_temporary(Type *type, Raw *raw) {
+    if (!raw->object || Py_REFCNT(raw->object) > 1) return false;
+    if (type->form == PV_CODE) return raw->owner;
+    return (type->form == PV_POINTER || type->form == PV_ADDRESS) && raw->owner->is_filed && raw->owner->size;
+}
+
+/* Steals `value`, so that a temporary can be told from what lasts. */
+static int give_result(Type *type, PyObject *name, PyObject **results, PyObject *value, void *result) {
+    Raw raw;
+    if (type->form == PV_VOID || pv_is_number(type)) {
+        int status = type->form == PV_VOID ? 0 : pv_number_to_c(type, value, result);
+        Py_DECREF(value);
+        return status ? pv_locate("result_of", "(O)", name) : 0;
+    }
+    if (pv_to_c(type, value, &raw, PV_MAY_BE_NULL | PV_NEEDS_OWNER)) return Py_DECREF(value), pv_locate("result_of", "(O)", name);
+    int status = type->form == PV_CODE ? pv_hand_over(type, value, &raw) : 0;
+    bool is_copy = type->form == PV_COPY;
+    if (type->form != PV_UNANNOTATED) memcpy(result, raw.value, is_copy ? type->target->layout.size : type->layout.size);
+    Py_DECREF(value);
+    if (!status && is_temporary(type, &raw)) status = pv_refuse("temporary", "(O)", name);
+    if (!status && raw.owner && (!is_copy || type->target->layout.pointer_count)) {
+        if (is_copy || type->form == PV_TEXT) status = keep_until_next_call(results, raw.owner);
+        note_received(raw.owner);
+    }
+    pv_release(&raw);
+    return status;
+}
+
+int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, PyObject **results,
+                   void *result, void **arguments) {
+    Py_ssize_t count = pv_parameter_count(signature), taken = 0;
+    PyObject *stack[count + 1], **values = stack + 1, *value = NULL;
+    pv_origin origin = {NULL, true};
+    for (; taken < count; taken++) {
+        Type *type = pv_parameter(signature, taken);
+        void *first = *arguments++;
+        values[taken] = pv_is_number(type) ? pv_number_from_c(type, first)
+                                           : pv_from_c(type, first, type->form == PV_SLICE ? *arguments++ : NULL, false, &origin);
+        if (!values[taken]) break;
+    }
+    if (taken == count) value = target(context, values, count);
+    else pv_locate("called_from_c", "(O)", name);
+    while (taken--) Py_DECREF(values[taken]);
+    int status = value ? give_result(signature->result, name, results, value, result) : -1;
+    return origin.owner && pv_expire_arguments(&origin, name) ? -1 : status;
+}

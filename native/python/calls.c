@@ -1,0 +1,189 @@
+/* Calls from Python: to native code without the GIL, and to a Python function directly. */
+#include "function.h"
+
+/* Py_None marks a guard whose callback was turned away because the interpreter is ending. */
+PyObject *pv_failures_of(pv_guard *guard) {
+    PyObject *failure = guard->failure;
+    guard->failure = NULL;
+    if (failure == Py_None) return Py_BuildValue("[N]", PyObject_CallNoArgs(PyExc_SystemExit));
+    return failure ? failure : PyList_New(0);
+}
+
+static int locate_argument(PyObject *name, PyObject *names, Py_ssize_t index) {
+    return pv_locate("argument", "(OOn)", name, names ? names : Py_None, index);
+}
+
+/* To Python. */
+
+int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen) {
+    for (Py_ssize_t i = 0; i < pv_parameter_count(signature); i++) {
+        if ((seen[i] = pv_round_trip(pv_parameter(signature, i), arguments[i], PV_IS_FOR_PYTHON))) continue;
+        locate_argument(name, names, i);
+        while (i--) Py_DECREF(seen[i]);
+        return -1;
+    }
+    return 0;
+}
+
+PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result) {
+    if (!result) return NULL;
+    PyObject *seen = type->form == PV_VOID ? Py_NewRef(Py_None) : pv_round_trip(type, result, PV_MAY_BE_NULL | PV_IS_FOR_PYTHON);
+    if (!seen) pv_locate("result_of", "(O)", name);
+    Py_DECREF(result);
+    /* Python could have it, but C could not, and a function is the same to both. */
+    View *view = (View *)seen;
+    if (seen && type->form == PV_POINTER && seen != Py_None && Py_REFCNT(seen) == 1 && Py_REFCNT(pv_root(view)) == 1 &&
+        pv_is_ours(view->owner) && view->owner->size) {
+        Py_CLEAR(seen);
+        pv_refuse("temporary", "(O)", name);
+    }
+    return seen;
+}
+
+static PyObject *invoke_python(Function *function, Signature *signature, PyObject *name, PyObject *names,
+                               PyObject *const *arguments) {
+    Py_ssize_t count = pv_parameter_count(signature);
+    PyObject *stack[count + 1], **seen = stack + 1, *result = NULL;
+    if (pv_round_trip_all(signature, name, names, arguments, seen)) return NULL;
+    int status = 0;
+    for (Py_ssize_t i = 0; signature != function->signature && !status && i < count; i++) { /* it may be more const */
+        Type *own = pv_parameter(function->signature, i);
+        if (!own->is_const || own->form == PV_ADDRESS || pv_parameter(signature, i)->is_const) continue;
+        PyObject *stricter = pv_round_trip(own, seen[i], PV_IS_FOR_PYTHON);
+        if (stricter) Py_SETREF(seen[i], stricter);
+        status = !stricter;
+    }
+    if (!status && !Py_EnterRecursiveCall(" in a native call")) {
+        result = PyObject_Vectorcall(function->callable, seen, (size_t)count | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
+        Py_LeaveRecursiveCall();
+    }
+    for (Py_ssize_t i = 0; i < count; i++) Py_DECREF(seen[i]);
+    return pv_checked_result(function->signature->result, function->name, result);
+}
+
+/* To native code. */
+
+PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *result, void **arguments) {
+    pv_guard guard;
+    pv_guard_open(&guard);
+    Py_BEGIN_ALLOW_THREADS
+    pv_errno_from_python();
+    pv_call(signature, address, result, arguments);
+    pv_errno_to_python();
+    Py_END_ALLOW_THREADS
+    pv_guard_close(&guard);
+    return PV_UNLIKELY(guard.failure) ? pv_tell(pv_refusals, "raise_failures", "(N)", pv_failures_of(&guard)) : 0;
+}
+
+PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_origin *origin) {
+    if (pv_is_number(type)) return pv_number_from_c(type, result);
+    PyObject *value = pv_from_c(type, result, NULL, false, origin);
+    if (!value) pv_locate("result", "(O)", name);
+    return value;
+}
+
+#define RESULT_ROOM(name, signature) _Alignas(64) uint64_t name[(signature)->native->cif.rtype->size / sizeof(uint64_t) + 2]
+
+static PyObject *invoke_with_numbers(void *address, Signature *signature, PyObject *name, PyObject *names,
+                                     PyObject *const *arguments) {
+    Py_ssize_t count = pv_parameter_count(signature);
+    uint64_t words[count + 1];
+    void *values[count + 1];
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (pv_number_to_c(pv_parameter(signature, i), arguments[i], values[i] = &words[i])) return locate_argument(name, names, i), NULL;
+    RESULT_ROOM(result, signature);
+    if (call_guarded(signature->native, address, result, values)) return NULL;
+    return take_result(signature->result, result, name, &(pv_origin){pv_foreign, false});
+}
+
+static bool holds_pointers(PyObject *value) {
+    View *view = (View *)value;
+    return pv_is_view(value) && (view->type->layout.pointer_count || view->owner->layout->pointer_count);
+}
+
+/* What the callee may have done with the pointers that it was shown. */
+typedef struct {
+    pv_native_call call;
+    bool is_begun;
+    size_t count;
+    pv_owner **owners;
+} linking;
+
+PV_NOINLINE static void begin_linking(linking *linking, Raw *raws, Py_ssize_t count, PyObject *const *arguments, bool may_store, char *top) {
+    linking->call.group = NULL, linking->call.may_link = false;
+    for (Py_ssize_t i = 0; i < count; i++) linking->call.may_link |= may_store && raws[i].writes && holds_pointers(arguments[i]);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        pv_owner *owner = raws[i].owner;
+        if (!owner || !(linking->call.may_link || holds_pointers(arguments[i]))) continue;
+        pv_join_groups(&linking->call.group, pv_is_foreign(owner) ? &pv_foreign_group : &owner->group);
+        linking->owners[linking->count++] = owner;
+    }
+    pv_begin_native_call(&linking->call, top);
+    linking->is_begun = true;
+}
+
+/* A pointer that comes back from a call on a callback's argument may well point into it. */
+static pv_origin origin_among(Raw *raws, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (raws[i].owner && raws[i].owner->kind > PV_FOREIGN) return pv_origin_of(raws[i].owner);
+    return pv_origin_of(NULL);
+}
+
+static PyObject *invoke_with_pointers(Function *function, void *address, Signature *signature, PyObject *name,
+                                      PyObject *names, PyObject *const *arguments) {
+    Py_ssize_t count = pv_parameter_count(signature), taken = 0;
+    Raw raws[count];
+    pv_owner *owners[count];
+    void *values[2 * count], **next = values;
+    bool sees_pointers = false, passes_functions = false;
+    for (Py_ssize_t i = 0; i < count; i++)
+        sees_pointers |= !pv_is_number(pv_parameter(signature, i)) && holds_pointers(arguments[i]);
+    unsigned mode = sees_pointers || signature->needs_owners ? PV_NEEDS_OWNER : 0;
+    int status = 0;
+    for (; taken < count; taken++) {
+        Type *type = pv_parameter(signature, taken);
+        if ((status = pv_to_c(type, arguments[taken], &raws[taken], mode))) {
+            locate_argument(name, names, taken);
+            break;
+        }
+        *next++ = raws[taken].value;
+        if (type->form == PV_SLICE) *next++ = &raws[taken].words[1];
+        passes_functions |= type->form == PV_CODE;
+    }
+    for (Py_ssize_t i = 0; passes_functions && !status && i < count; i++)
+        if (pv_parameter(signature, i)->form == PV_CODE) status = pv_hand_over(pv_parameter(signature, i), arguments[i], &raws[i]);
+    PyObject *value = NULL;
+    if (!status) {
+        linking linking;
+        linking.is_begun = false, linking.count = 0, linking.owners = owners;
+        RESULT_ROOM(result, signature);
+        /* The arguments themselves are held, so the search of the stack starts below them. */
+        if (sees_pointers) begin_linking(&linking, raws, count, arguments, !function || !function->stores_no_pointers, (char *)result);
+        status = call_guarded(signature->native, address, result, values);
+        if (linking.is_begun && linking.call.may_link) pv_note_links(owners, linking.count);
+        pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
+        if (!status) value = take_result(signature->result, result, name, &origin);
+        if (linking.is_begun) pv_end_native_call(&linking.call);
+    }
+    for (Py_ssize_t i = 0; i < taken; i++) {
+        if (PV_UNLIKELY(raws[i].original) && pv_check_unchanged(&raws[i])) Py_CLEAR(value);
+        pv_release(&raws[i]);
+    }
+    return value;
+}
+
+static int admit_footprint(Function *function) {
+    for (Py_ssize_t i = 0; function->globals && i < PyTuple_GET_SIZE(function->globals); i++)
+        if (pv_lend((View *)PyTuple_GET_ITEM(function->globals, i), false, 0)) return -1;
+    return pv_claim_count ? pv_wait_for_function((PyObject *)function) : 0;
+}
+
+PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
+                    PyObject *const *arguments) {
+    if (PV_UNLIKELY(!address)) return PyObject_CallMethod((PyObject *)function, "refuse", NULL);
+    if (pv_ready_signature(signature)) return NULL;
+    if (function && function->callable) return invoke_python(function, signature, name, names, arguments);
+    if (function && function->is_bound && admit_footprint(function)) return NULL;
+    if (signature->has_pointers) return invoke_with_pointers(function, address, signature, name, names, arguments);
+    return invoke_with_numbers(address, signature, name, names, arguments);
+}

@@ -1,0 +1,147 @@
+/* What stands in Python for a `def` whose calls are native: a C or compiled function, or a virtual
+ * method. It binds as a function does. A `@const` method's wrapper is one too. */
+#include "function.h"
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    PyObject *dictionary, *weak_references;
+    PyObject *names, *defaults; /* tuples */
+    PyObject *target;           /* gives the rest on the first call; for `@const`, the method */
+    Function *function;
+    /* For a virtual call on exactly a `cls`: */
+    PyTypeObject *cls;
+    pv_slot slot;
+    void *own_address;          /* what the slot holds if `function` is the one to run */
+    Signature *slot_signature;
+    PyObject *call_slot;        /* Python's way, for an empty slot or a destructor */
+    int is_destructor;
+} Entry;
+
+static int prepare(Entry *self) {
+    PyObject *found = PyObject_CallNoArgs(self->target), *function, *cls = NULL, *signature = NULL, *call_slot = NULL;
+    unsigned long long own = 0;
+    bool is_parsed = found && PyArg_ParseTuple(found, "O!|O!(nn)KO!Op", &pv_function_class, &function, &PyType_Type, &cls,
+                                               &self->slot.offset, &self->slot.entry, &own, &pv_signature_class, &signature,
+                                               &call_slot, &self->is_destructor);
+    if (is_parsed && !self->function) {
+        self->cls = (PyTypeObject *)Py_XNewRef(cls), self->own_address = (void *)(uintptr_t)own;
+        self->slot_signature = (Signature *)Py_XNewRef(signature), self->call_slot = Py_XNewRef(call_slot);
+        self->function = (Function *)Py_NewRef(function);
+    }
+    Py_XDECREF(found);
+    return is_parsed ? 0 : -1;
+}
+
+PV_INLINE PyObject *run(Entry *self, PyObject *const *arguments) {
+    Function *function = self->function;
+    if (self->cls && Py_TYPE(arguments[0]) == self->cls) {
+        View *receiver = (View *)arguments[0];
+        if (pv_admit(receiver, self->slot.offset, sizeof(void *), false)) return NULL;
+        void *held = pv_slot_read(self->slot, receiver->address);
+        if (!held || self->is_destructor) return PyObject_Vectorcall(self->call_slot, arguments, (size_t)PyTuple_GET_SIZE(self->names), NULL);
+        if (held != self->own_address) return pv_invoke(NULL, held, self->slot_signature, function->name, self->names, arguments);
+    }
+    return pv_invoke(function, function->address, function->signature, function->name, self->names, arguments);
+}
+
+static Py_ssize_t position_of(Entry *self, PyObject *name) {
+    Py_ssize_t position = PyTuple_GET_SIZE(self->names);
+    while (position-- && PyUnicode_Compare(PyTuple_GET_ITEM(self->names, position), name)) {}
+    return position;
+}
+
+PV_NOINLINE static PyObject *bind_and_run(Entry *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+    Py_ssize_t wanted = PyTuple_GET_SIZE(self->names), first_default = wanted - PyTuple_GET_SIZE(self->defaults);
+    PyObject *all[wanted + 1];
+    bool fits = count <= wanted;
+    for (Py_ssize_t i = 0; i < wanted; i++) all[i] = i < count ? arguments[i] : NULL;
+    for (Py_ssize_t i = 0; fits && keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+        Py_ssize_t position = position_of(self, PyTuple_GET_ITEM(keywords, i));
+        if ((fits = position >= count)) all[position] = arguments[count + i];
+    }
+    for (Py_ssize_t i = count; fits && i < wanted; i++)
+        if (!all[i] && (fits = i >= first_default)) all[i] = PyTuple_GET_ITEM(self->defaults, i - first_default);
+    return fits ? run(self, all) : PV_REFUSE_NULL("bad_arguments", "(OnO)", self, count, keywords ? keywords : Py_None);
+}
+
+static PyObject *call(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    if (PV_UNLIKELY(!self->function) && prepare(self)) return NULL;
+    if (keywords || count != PyTuple_GET_SIZE(self->names)) return bind_and_run(self, arguments, count, keywords);
+    return run(self, arguments);
+}
+
+static PyObject *call_on_const(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count), total = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    View *receiver = count && pv_is_view(arguments[0]) ? (View *)arguments[0] : NULL;
+    if (!receiver || receiver->flags & (PV_CONST | PV_IS_ARRAY)) return PyObject_Vectorcall(self->target, arguments, flagged_count, keywords);
+    PyObject *all[total];
+    if (!(all[0] = pv_part(receiver->owner, receiver->address, receiver->type, PV_SINGLE, (receiver->flags & PV_INHERITED) | PV_CONST)))
+        return NULL;
+    for (Py_ssize_t i = 1; i < total; i++) all[i] = arguments[i];
+    PyObject *result = PyObject_Vectorcall(self->target, all, (size_t)count, keywords);
+    Py_DECREF(all[0]);
+    return result;
+}
+
+/* Entry(prepare, names, defaults), or Entry(method) for `@const` */
+static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    PyObject *target, *names = NULL, *defaults = NULL;
+    if (!PyArg_ParseTuple(arguments, "O|O!O!", &target, &PyTuple_Type, &names, &PyTuple_Type, &defaults)) return NULL;
+    Entry *self = (Entry *)cls->tp_alloc(cls, 0);
+    if (!self) return NULL;
+    self->vectorcall = (vectorcallfunc)(defaults ? call : call_on_const);
+    self->target = Py_NewRef(target), self->names = Py_XNewRef(names), self->defaults = Py_XNewRef(defaults);
+    return (PyObject *)self;
+}
+
+static PyObject *bind(PyObject *self, PyObject *instance, PyObject *cls) {
+    (void)cls;
+    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+/* Pickled and copied by name, as a function is. */
+static PyObject *reduce(PyObject *self, PyObject *unused) { return (void)unused, PyObject_GetAttrString(self, "__qualname__"); }
+
+static PyObject *repr(PyObject *self) {
+    PyObject *name = reduce(self, NULL), *text = name ? PyUnicode_FromFormat("<function %S at %p>", name, self) : NULL;
+    Py_XDECREF(name);
+    return text;
+}
+
+static int traverse(Entry *self, visitproc visit, void *arg) {
+    PyObject *members[] = {self->dictionary, self->defaults, self->target, (PyObject *)self->function,
+                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot};
+    for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_VISIT(members[i]);
+    return 0;
+}
+
+static void dealloc(Entry *self) {
+    PyObject_GC_UnTrack(self);
+    if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
+    PyObject *members[] = {self->dictionary, self->names, self->defaults, self->target, (PyObject *)self->function,
+                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot};
+    for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_XDECREF(members[i]);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL}, {NULL}};
+
+static PyMemberDef members[] = {
+    {"_pv_target", T_OBJECT, offsetof(Entry, target), READONLY, NULL},
+    {"_pv_names", T_OBJECT, offsetof(Entry, names), READONLY, NULL},
+    {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), READONLY, NULL},
+    {NULL},
+};
+
+PyTypeObject pv_entry_class = {
+    PV_STATIC_TYPE("Entry", Entry),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+    .tp_new = new, .tp_call = PyVectorcall_Call, .tp_vectorcall_offset = offsetof(Entry, vectorcall), .tp_descr_get = bind,
+    .tp_dictoffset = offsetof(Entry, dictionary), .tp_weaklistoffset = offsetof(Entry, weak_references), .tp_repr = repr,
+    .tp_methods = methods, .tp_getset = properties, .tp_members = members,
+    .tp_traverse = (traverseproc)traverse, .tp_dealloc = (destructor)dealloc,
+};

@@ -1,0 +1,83 @@
+/* The descriptor through which Python reads and writes a field. */
+#include "struct.h"
+
+static int check_instance(Field *self, PyObject *instance) {
+    if (PV_LIKELY(Py_TYPE(instance) == self->cls) || (self->cls && PyObject_TypeCheck(instance, self->cls))) return 0;
+    PyErr_Format(PyExc_TypeError, "%U is no field of a %s", self->where, Py_TYPE(instance)->tp_name);
+    return -1;
+}
+
+static PyObject *get_attribute(Field *self, View *view) {
+    if (pv_admit_whole(view, false)) return NULL;
+    Extra *extra = pv_root(view)->extra;
+    PyObject *value = extra && extra->attributes ? PyDict_GetItem(extra->attributes, self->name) : NULL;
+    if (!value) value = self->initial;
+    return value ? Py_NewRef(value) : PV_REFUSE_NULL("not_set", "(O)", self->where);
+}
+
+static PyObject *get(Field *self, PyObject *instance, PyObject *cls) {
+    (void)cls;
+    if (!instance) return Py_NewRef(self);
+    if (check_instance(self, instance)) return NULL;
+    if (!self->type) return get_attribute(self, (View *)instance);
+    PyObject *value = pv_load_inline(self->type, (View *)instance, self->offset);
+    if (PV_UNLIKELY(!value)) pv_locate("named", "(O)", self->where);
+    return value;
+}
+
+int pv_set_attribute(Field *field, View *view, PyObject *value) {
+    if (pv_admit_whole(view, true)) return -1;
+    View *root = pv_root(view);
+    if (!root->type->has_attributes || !root->extra || !root->extra->attributes)
+        return pv_refuse("no_attributes", "(O)", field->where);
+    return PyDict_SetItem(root->extra->attributes, field->name, value);
+}
+
+static int set(Field *self, PyObject *instance, PyObject *value) {
+    if (check_instance(self, instance)) return -1;
+    return value ? pv_set_field(self, (View *)instance, value) : pv_refuse("not_deletable", "(O)", self->where);
+}
+
+static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"kind", "offset", "cls", "name", "where", "default", "factory", NULL};
+    PyObject *type, *owner = NULL, *name = NULL, *where = NULL, *initial = NULL, *factory = NULL;
+    Py_ssize_t offset;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "On|O!UUOO", names, &type, &offset, &PyType_Type, &owner, &name,
+                                     &where, &initial, &factory))
+        return NULL;
+    if (type != Py_None && pv_ready((Type *)type)) return NULL;
+    Field *self = (Field *)cls->tp_alloc(cls, 0);
+    if (!self) return NULL;
+    self->type = type == Py_None ? NULL : (Type *)Py_NewRef(type);
+    self->offset = offset, self->cls = (PyTypeObject *)Py_XNewRef(owner);
+    self->name = Py_XNewRef(name), self->where = Py_XNewRef(where), self->initial = Py_XNewRef(initial);
+    self->factory = factory == Py_None ? NULL : Py_XNewRef(factory);
+    return (PyObject *)self;
+}
+
+static int traverse(Field *self, visitproc visit, void *arg) {
+    Py_VISIT(self->type);
+    Py_VISIT(self->cls);
+    Py_VISIT(self->initial);
+    Py_VISIT(self->factory);
+    return 0;
+}
+
+static void dealloc(Field *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->type);
+    Py_XDECREF(self->cls);
+    Py_XDECREF(self->name);
+    Py_XDECREF(self->where);
+    Py_XDECREF(self->initial);
+    Py_XDECREF(self->factory);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *repr(Field *self) { return PyUnicode_FromFormat("<field %V>", self->where, "of a tuple"); }
+
+PyTypeObject pv_field_class = {
+    PV_STATIC_TYPE("Field", Field), .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, .tp_new = new,
+    .tp_descr_get = (descrgetfunc)get, .tp_descr_set = (descrsetfunc)set, .tp_repr = (reprfunc)repr,
+    .tp_traverse = (traverseproc)traverse, .tp_dealloc = (destructor)dealloc,
+};

@@ -1,0 +1,94 @@
+/* Functions: the bases of Signature, Function and the pointers to one, and calls both ways. */
+#ifndef PV_PYTHON_FUNCTION_H
+#define PV_PYTHON_FUNCTION_H
+
+#include "convert.h"
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *parameters; /* a tuple of Type */
+    Type *result;
+    const pv_signature *native; /* NULL until its types are complete and it is first needed */
+    bool has_pointers;          /* among its parameters */
+    bool needs_owners;          /* its result may point into an argument */
+} Signature;
+
+/* Native code at an address. If anything must live for that to stay valid, this is the object of an
+ * owner there, so that pointer fields keep it. */
+typedef struct {
+    PyObject_HEAD
+    pv_owner *owner;
+    void *address;
+    Signature *signature;
+    PyObject *name;
+    PyObject *callable;  /* if it is written in Python, which Python then calls directly */
+    pv_closure *closure; /* that it owns */
+    PyObject *globals;   /* a tuple of the views whose addresses are in its code, or NULL */
+    PyObject *results;   /* by thread: what its last result points into */
+    Type *fits;          /* the last type of function pointer that it was found to fit */
+    bool is_known;       /* its signature is vouched for */
+    bool is_bound;       /* to memory that jobs may be using */
+    bool stores_no_pointers;
+} Function;
+
+/* One holder of a function: the base of FunctionPointer. */
+typedef struct {
+    PyObject_HEAD
+    Function *function;
+    Signature *signature; /* its class's, once it has been called */
+    void *first_address;  /* its hash */
+    bool is_temporary;    /* it was read from a field or a delegate, which gives a new one each time */
+    bool is_with_c;       /* passing it again changes nothing */
+} Handle;
+
+extern PyTypeObject pv_signature_class, pv_function_class, pv_handle_class, pv_entry_class, pv_argument_class,
+    pv_in_use_class, pv_listener_class, pv_delegate_class;
+
+static inline Py_ssize_t pv_parameter_count(const Signature *signature) { return PyTuple_GET_SIZE(signature->parameters); }
+static inline Type *pv_parameter(const Signature *signature, Py_ssize_t index) {
+    return (Type *)PyTuple_GET_ITEM(signature->parameters, index);
+}
+
+/* function.c */
+
+int pv_prepare_signature(Signature *signature);
+static inline int pv_ready_signature(Signature *signature) {
+    return PV_LIKELY(signature->native) ? 0 : pv_prepare_signature(signature);
+}
+PyObject *pv_functions_at(PyObject *module, PyObject *address);
+
+/* handle.c */
+
+Function *pv_function_known_to_fit(PyObject *value, Type *type); /* borrowed; or NULL, with no exception */
+void pv_note_fit(PyObject *value, Function *function, Type *type);
+PyObject *pv_new_handle(Type *type, Function *function);
+PyObject *pv_handle_at(Type *type, void *address);
+int pv_hand_over(Type *type, PyObject *value, Raw *raw); /* lets C keep a function that it is passed */
+
+/* calls.c */
+
+/* Calls `function`, or else the code at `address`. `names` is a tuple of the parameters', or NULL. */
+PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
+                    PyObject *const *arguments);
+
+/* Replaces each argument with a new reference to what C would see. */
+int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen);
+
+/* Checks what a Python function has returned to Python, and steals it. */
+PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result);
+
+PyObject *pv_failures_of(pv_guard *guard);
+
+/* callbacks.c: calls from C. */
+
+typedef PyObject *(*pv_python_target)(void *context, PyObject **arguments, Py_ssize_t count);
+
+/* `arguments[-1]` is the target's to use. `results` is where a returned text is kept. */
+int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, PyObject **results,
+                   void *result, void **arguments);
+
+/* listener.c */
+
+int pv_call_listener_from_c(const struct pv_listener *native, void *result, void **arguments);
+
+#endif

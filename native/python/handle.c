@@ -1,0 +1,96 @@
+/* The base of FunctionPointer and NonGenericFunctionPointer. */
+#include "function.h"
+
+enum { MOST_REMEMBERED = 256 }; /* of C's own functions, for each type of pointer */
+
+static bool is_handle(PyObject *value) { return PyObject_TypeCheck(value, &pv_handle_class); }
+
+static bool is_known_to_fit(const Function *function, const Type *type) {
+    return function->fits && function->fits->cls == type->cls;
+}
+
+Function *pv_function_known_to_fit(PyObject *value, Type *type) {
+    Function *function = is_handle(value) ? ((Handle *)value)->function : NULL;
+    return function && function->address && (Py_TYPE(value) == type->cls || is_known_to_fit(function, type)) ? function : NULL;
+}
+
+void pv_note_fit(PyObject *value, Function *function, Type *type) {
+    if (function->address && (!value || (is_handle(value) && ((Handle *)value)->function == function)))
+        Py_XSETREF(function->fits, (Type *)Py_NewRef(type));
+}
+
+PyObject *pv_new_handle(Type *type, Function *function) {
+    Handle *handle = pv_new_object(type->cls);
+    if (!handle) return NULL;
+    handle->function = (Function *)Py_NewRef(function), handle->first_address = function->address, handle->is_temporary = true;
+    return (PyObject *)handle;
+}
+
+PyObject *pv_handle_at(Type *type, void *address) {
+    if (!address && type->is_optional) Py_RETURN_NONE;
+    pv_owner *owner = address ? pv_find(address, 1) : NULL;
+    Function *function = owner && owner->kind == PV_FUNCTION ? owner->object : NULL;
+    if (function && Py_REFCNT(function) && is_known_to_fit(function, type)) return pv_new_handle(type, function);
+    PyObject *key = PyLong_FromVoidPtr(address), *handle = NULL;
+    if (!key) return NULL;
+    PyObject *found = function ? NULL : Py_XNewRef(PyDict_GetItem(type->known, key));
+    if (!found && (found = PyObject_CallMethod((PyObject *)type, "function_at", "(O)", key))) {
+        if (PyDict_GET_SIZE(type->known) >= MOST_REMEMBERED) PyDict_Clear(type->known);
+        if (function) pv_note_fit(NULL, (Function *)found, type);
+        else if (PyDict_SetItem(type->known, key, found)) Py_CLEAR(found);
+    }
+    if (found) handle = pv_new_handle(type, (Function *)found);
+    Py_XDECREF(found);
+    Py_DECREF(key);
+    return handle;
+}
+
+int pv_hand_over(Type *type, PyObject *value, Raw *raw) {
+    if (type->is_borrowed || !raw->words[0] || (is_handle(value) && ((Handle *)value)->is_with_c)) return 0;
+    return pv_tell(type, "hand_over", "(OO)", value, raw->object);
+}
+
+static PyObject *call(Handle *self, PyObject *arguments, PyObject *keywords) {
+    if (!self->signature) {
+        PyObject *signature = PyObject_CallMethod((PyObject *)self, "_signature_for_calls", NULL);
+        if (!signature) return NULL;
+        Py_XSETREF(self->signature, (Signature *)signature);
+    }
+    if (!self->function) return PyErr_Format(PyExc_TypeError, "this function pointer was never initialised.");
+    Function *function = (Function *)Py_NewRef(self->function); /* it may be released meanwhile */
+    PyObject *result =
+        (keywords && PyDict_GET_SIZE(keywords)) || PyTuple_GET_SIZE(arguments) != pv_parameter_count(self->signature)
+            ? PV_REFUSE_NULL("wrong_count", "(sOn)", Py_TYPE(self)->tp_name, self->signature, PyTuple_GET_SIZE(arguments))
+            : pv_invoke(function, function->address, self->signature, function->name, NULL, PySequence_Fast_ITEMS(arguments));
+    Py_DECREF(function);
+    return result;
+}
+
+static int is_true(Handle *self) { return self->function && self->function->address; }
+
+static int traverse(Handle *self, visitproc visit, void *arg) {
+    Py_VISIT(self->function);
+    Py_VISIT(self->signature);
+    return 0;
+}
+
+static void dealloc(Handle *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->function);
+    Py_XDECREF(self->signature);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMemberDef members[] = {
+    {"_function", T_OBJECT_EX, offsetof(Handle, function), 0, NULL},
+    {"_first_address", T_ULONGLONG, offsetof(Handle, first_address), 0, NULL},
+    {"_is_temporary", T_BOOL, offsetof(Handle, is_temporary), 0, NULL},
+    {"_is_with_c", T_BOOL, offsetof(Handle, is_with_c), 0, NULL},
+    {NULL},
+};
+
+PyTypeObject pv_handle_class = {
+    PV_STATIC_TYPE("Handle", Handle), .tp_flags = PV_BASE_FLAGS, .tp_new = PyType_GenericNew, .tp_members = members,
+    .tp_call = (ternaryfunc)call, .tp_as_number = &(PyNumberMethods){.nb_bool = (inquiry)is_true},
+    .tp_traverse = (traverseproc)traverse, .tp_dealloc = (destructor)dealloc,
+};

@@ -1,0 +1,90 @@
+/* What pyvtable/core.py gets: the types, and the functions that a cffi binding cannot be. */
+#include "collector.h"
+#include "extent.h"
+
+static PyObject *take_failures(PyObject *module, PyObject *address) {
+    pv_guard *guard = PyLong_AsVoidPtr(address);
+    return (void)module, guard ? pv_failures_of(guard) : NULL;
+}
+
+static PyObject *current_task(PyObject *module, PyObject *unused) {
+    return (void)module, (void)unused, PyLong_FromUnsignedLongLong(pv_task_current_id());
+}
+
+static PyObject *current_batch(PyObject *module, PyObject *unused) {
+    return (void)module, (void)unused, Py_BuildValue("nn", pv_task_current_batch()[0], pv_task_current_batch()[1]);
+}
+
+static PyObject *immortalise(PyObject *module, PyObject *thing) {
+    (void)module;
+    Py_INCREF(thing);
+    Py_RETURN_NONE;
+}
+
+static PyObject *latest_failure(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    pv_guard *guard = pv_guard_innermost();
+    if (!guard) return PyObject_CallMethod(PyThreadState_GetDict(), "pop", "sO", PV_UNGUARDED_FAILURE, Py_None);
+    return Py_NewRef(guard->reported ? PyList_GetItem(guard->failure, (Py_ssize_t)guard->reported - 1) : Py_None);
+}
+
+/* connect(the module of refusals, the type of a byte) */
+static PyObject *connect(PyObject *module, PyObject *arguments) {
+    if ((void)module, !PyArg_ParseTuple(arguments, "OO!", &pv_refusals, &pv_type_class, &pv_byte_type)) return NULL;
+    Py_INCREF(pv_refusals);
+    Py_INCREF(pv_byte_type);
+    View *root = pv_new_empty_root(PV_FOREIGN);
+    if (!root) return NULL;
+    pv_foreign = root->owner;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"connect", connect, METH_VARARGS, NULL},
+    {"take_failures", take_failures, METH_O, NULL},
+    {"latest_failure", latest_failure, METH_NOARGS, NULL},
+    {"current_task", current_task, METH_NOARGS, NULL},
+    {"current_batch", current_batch, METH_NOARGS, NULL},
+    {"immortalise", immortalise, METH_O, NULL},
+    {"functions_at", pv_functions_at, METH_O, NULL},
+    {"first_race", pv_first_race, METH_O, NULL},
+    {"claimants", pv_claimants, METH_VARARGS, NULL},
+    {"note_bound", pv_note_bound, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyTypeObject *const classes[] = {
+    &pv_type_class, &pv_field_class, &pv_view_class, &pv_struct_class, &pv_array_class, &pv_array_iterator_class,
+    &pv_cell_class, &pv_cell_alias_class, &pv_polyarray_class, &pv_polyarray_iterator_class, &pv_signature_class,
+    &pv_function_class, &pv_handle_class, &pv_entry_class, &pv_argument_class, &pv_in_use_class, &pv_listener_class,
+    &pv_delegate_class, &pv_extent_class,
+};
+
+static int publish_functions(PyObject *dictionary, PyMethodDef *each) {
+    int status = 0;
+    for (; !status && each->ml_name; each++) {
+        PyObject *function = PyCFunction_New(each, NULL);
+        status = function ? PyDict_SetItemString(dictionary, each->ml_name, function) : -1;
+        Py_XDECREF(function);
+    }
+    return status;
+}
+
+static int publish(PyObject *dictionary) {
+    pv_cell_alias_class.tp_base = &Py_GenericAliasType;
+    pv_cell_alias_class.tp_basicsize = Py_GenericAliasType.tp_basicsize + (Py_ssize_t)sizeof(Type *);
+    if (pv_init_types() || !(pv_given_holders = PyDict_New()) || !(pv_given_buffers = PyDict_New())) return -1;
+    for (size_t i = 0; i < sizeof classes / sizeof *classes; i++)
+        if (PyType_Ready(classes[i]) || PyDict_SetItemString(dictionary, strrchr(classes[i]->tp_name, '.') + 1, (PyObject *)classes[i]))
+            return -1;
+    return publish_functions(dictionary, functions) || publish_functions(dictionary, pv_memory_functions) ||
+           PyDict_SetItemString(dictionary, "known_annotations", pv_known_annotations) ||
+           PyDict_SetItemString(dictionary, "given_holders", pv_given_holders) ||
+           PyDict_SetItemString(dictionary, "given_buffers", pv_given_buffers);
+}
+
+void pv_gate_install(uintptr_t dictionary) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    if (publish((PyObject *)dictionary)) PyErr_WriteUnraisable(NULL);
+    PyGILState_Release(gil);
+}

@@ -1,0 +1,163 @@
+/* What a job can touch: its arguments by byte range, and what their pointers lead to by allocation. */
+#include "extent.h"
+
+enum { MOST_ROOTS = 64 };
+
+int pv_add_span(pv_spans *spans, uintptr_t start, uintptr_t end) {
+    pv_span_of_bytes *last = spans->count ? &spans->items[spans->count - 1] : NULL;
+    if (start == end) return 0;
+    if (last && start <= last->end && end >= last->start) {
+        spans->is_untidy |= start < last->start;
+        *last = (pv_span_of_bytes){start < last->start ? start : last->start, end > last->end ? end : last->end};
+        return 0;
+    }
+    spans->is_untidy |= last && start < last->start;
+    if (spans->count == spans->capacity) {
+        pv_span_of_bytes *items = PyMem_Realloc(spans->items, (2 * spans->capacity + 2) * sizeof *items);
+        if (!items) return PyErr_NoMemory(), -1;
+        spans->items = items, spans->capacity = 2 * spans->capacity + 2;
+    }
+    spans->items[spans->count++] = (pv_span_of_bytes){start, end};
+    return 0;
+}
+
+static int by_start(const void *one, const void *other) {
+    uintptr_t a = ((const pv_span_of_bytes *)one)->start, b = ((const pv_span_of_bytes *)other)->start;
+    return (a > b) - (a < b);
+}
+
+void pv_tidy_spans(pv_spans *spans) {
+    if (!spans->is_untidy) return;
+    size_t count = spans->count;
+    qsort(spans->items, count, sizeof *spans->items, by_start);
+    spans->count = 0;
+    for (size_t i = 0; i < count; i++) pv_add_span(spans, spans->items[i].start, spans->items[i].end);
+    spans->is_untidy = false;
+}
+
+/* Only `bytes` is sure not to change under a job that reads it. */
+static bool is_visible(const pv_owner *owner, bool writes) {
+    if (owner->kind != PV_BORROWED || !owner->object) return owner->exports;
+    PyObject *source = ((View *)owner->object)->extra->source;
+    PyObject *exporter = PyMemoryView_Check(source) ? PyMemoryView_GET_BASE(source) : NULL;
+    return writes || !exporter || !PyBytes_Check(exporter);
+}
+
+static void note_owner(Extent *self, const pv_owner *owner, bool writes) {
+    self->is_visible |= !pv_is_foreign(owner) && is_visible(owner, writes);
+    self->has_foreign |= !pv_is_ours(owner);
+}
+
+/* add(view, writes) */
+PyObject *pv_extent_add(Extent *self, PyObject *arguments) {
+    View *view;
+    int writes;
+    if (!PyArg_ParseTuple(arguments, "O!p", &pv_view_class, &view, &writes)) return NULL;
+    ptrdiff_t offset;
+    size_t size = view->flags & PV_IS_ARRAY ? pv_span(view, &offset) : (offset = 0, pv_real_type(view)->layout.size);
+    uintptr_t start = (uintptr_t)view->address + (uintptr_t)offset;
+    if (size) note_owner(self, view->owner, writes);
+    if (pv_add_span(&self->spans[writes], start, start + size) || PyList_Append(self->roots, (PyObject *)pv_root(view))) return NULL;
+    Py_RETURN_NONE;
+}
+
+typedef struct {
+    Extent *extent;
+    uint32_t mark;              /* for what is read; the next one, for what is written */
+    pv_list pending;
+    const pv_layout *last_seen;
+    PyObject *types, *functions; /* sets: of those with slots, and of addresses */
+    pv_span_of_bytes run[2];     /* of neighbours, not yet added */
+    int status;
+} walk;
+
+static void note_type(walk *walk, const pv_layout *layout) {
+    Type *type = pv_type_of_layout(walk->last_seen = layout);
+    if (type->has_slots) walk->status |= PySet_Add(walk->types, (PyObject *)type);
+}
+
+PV_NOINLINE static void note_function(walk *walk, char *address) {
+    PyObject *number = PyLong_FromVoidPtr(address);
+    walk->status |= number ? PySet_Add(walk->functions, number) : -1;
+    Py_XDECREF(number);
+}
+
+PV_NOINLINE static void start_run(walk *walk, pv_owner *owner, bool writes, uintptr_t start, uintptr_t end) {
+    walk->status |= pv_add_span(&walk->extent->spans[writes], walk->run[writes].start, walk->run[writes].end);
+    walk->run[writes] = (pv_span_of_bytes){start, end};
+    if (writes && owner->object && PyList_GET_SIZE(walk->extent->roots) < MOST_ROOTS)
+        walk->status |= PyList_Append(walk->extent->roots, owner->object);
+}
+
+/* A small owner takes its whole slot, and a page's first takes its head, so that neighbours merge. */
+PV_INLINE void claim(walk *walk, pv_owner *owner, char *first, bool writes) {
+    uintptr_t start = (uintptr_t)first, end = start + owner->size;
+    if (PV_LIKELY(owner->is_small)) {
+        pv_page *page = pv_page_of(owner);
+        end = start + page->slot_size;
+        if (owner == page->owners) start = (uintptr_t)page;
+    }
+    if (PV_UNLIKELY(owner->exports || !pv_is_ours(owner))) note_owner(walk->extent, owner, writes);
+    pv_span_of_bytes *run = &walk->run[writes];
+    if (end == run->start) run->start = start;
+    else if (start == run->end) run->end = end;
+    else start_run(walk, owner, writes, start, end);
+}
+
+/* The owner that is to be followed next, if any, with its mark saying how. */
+PV_INLINE pv_owner *visit(walk *walk, const struct pv_pointer *pointer, char *location, bool writes, char **start) {
+    char *address = pv_read_pointer(location);
+    if (!address || pointer->kind == PV_TO_TEXT || (pointer->kind == PV_TO_MANY && !pv_read_pointer(location + 8))) return NULL;
+    if (PV_UNLIKELY(pointer->kind == PV_TO_CODE)) return note_function(walk, address), NULL;
+    pv_owner *owner = pv_target_of(pointer, location);
+    if (PV_UNLIKELY(!owner || pointer->kind == PV_TO_ANYTHING)) walk->extent->is_opaque = true;
+    writes &= !pointer->is_const;
+    if (!owner || owner->mark == walk->mark + 1 || owner->mark == walk->mark + writes || owner->kind == PV_FUNCTION) return NULL;
+    owner->mark = walk->mark + writes;
+    claim(walk, owner, *start = pv_start(owner), writes);
+    if (PV_UNLIKELY(owner->layout != walk->last_seen)) note_type(walk, owner->layout);
+    return owner->layout->pointer_count ? owner : NULL;
+}
+
+static void follow(walk *walk, const pv_layout *layout, char *start, size_t count, ptrdiff_t stride, bool writes) {
+    for (;;) {
+        pv_owner *next = NULL;
+        char *next_start = NULL, *found_start;
+        PV_EACH_POINTER(pointer, location, layout, start, count, stride) {
+            pv_owner *found = visit(walk, pointer, location, writes, &found_start);
+            if (!found) continue;
+            if (next) pv_list_add(&walk->pending, next);
+            /* From the pointer where it can be, as the processor then need not wait for the search. */
+            char *address = next_start = pv_read_pointer(location);
+            next = found;
+            PV_HIDE_VALUE(next_start);
+            if (PV_UNLIKELY(address != found_start)) next_start = found_start, PV_KEEP_BRANCH();
+        }
+        if (!next && !walk->pending.count) return;
+        if (!next) next_start = pv_start(next = walk->pending.items[--walk->pending.count]);
+        layout = next->layout, start = next_start, count = pv_count(next);
+        stride = (ptrdiff_t)layout->size, writes = next->mark != walk->mark;
+    }
+}
+
+/* follow(view, writes) -> (the types with slots that it has met, the addresses of the functions) */
+PyObject *pv_extent_follow(Extent *self, PyObject *arguments) {
+    View *view;
+    int writes;
+    if (!PyArg_ParseTuple(arguments, "O!p", &pv_view_class, &view, &writes) || pv_admit(view, 0, 0, false)) return NULL;
+    pv_begin_atomic();
+    walk walk = {.extent = self, .mark = pv_new_mark(), .types = PySet_New(NULL), .functions = PySet_New(NULL)};
+    if (walk.types && walk.functions) {
+        const pv_layout *layout = &pv_real_type(view)->layout;
+        note_type(&walk, layout);
+        follow(&walk, layout, view->address, (size_t)pv_length(view), pv_stride(view), writes);
+        for (int i = 0; i < 2; i++) walk.status |= pv_add_span(&self->spans[i], walk.run[i].start, walk.run[i].end);
+        if (walk.pending.has_failed) PyErr_NoMemory();
+    }
+    free(walk.pending.items);
+    pv_end_atomic();
+    if (!PyErr_Occurred()) return Py_BuildValue("(NN)", walk.types, walk.functions);
+    Py_XDECREF(walk.types);
+    Py_XDECREF(walk.functions);
+    return NULL;
+}

@@ -1,0 +1,27 @@
+/* pv_load and pv_store, with the commonest cases inline. */
+#ifndef PV_PYTHON_STRUCT_H
+#define PV_PYTHON_STRUCT_H
+
+#include "convert.h"
+
+PV_INLINE PyObject *pv_load_inline(Type *type, View *parent, ptrdiff_t offset) {
+    if (!pv_is_number(type)) return pv_load(type, parent, offset);
+    return pv_admit(parent, offset, type->layout.size, false) ? NULL : pv_number_from_c(type, parent->address + offset);
+}
+
+PV_INLINE int pv_store_inline(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {
+    if (!pv_is_number(type)) return pv_store(type, parent, offset, value);
+    uint64_t word;
+    if (pv_number_to_c(type, value, &word) || pv_admit(parent, offset, type->layout.size, true)) return -1;
+    pv_write_number(parent->address + offset, type->layout.size, word);
+    return 0;
+}
+
+int pv_set_attribute(Field *field, View *view, PyObject *value);
+
+PV_INLINE int pv_set_field(Field *field, View *view, PyObject *value) {
+    if (!field->type) return pv_set_attribute(field, view, value);
+    return PV_UNLIKELY(pv_store_inline(field->type, view, field->offset, value)) ? pv_locate("named", "(O)", field->where) : 0;
+}
+
+#endif

@@ -1,0 +1,247 @@
+#include "view.h"
+
+Type *pv_byte_type;
+PyObject *pv_known_annotations;
+static PyObject *type_attribute;
+
+static const char *const FORMS[] = {"",     "integer", "enum",  "boolean", "real", "pointer", "slice", "text", "address",
+                                    "code", "struct",  "array", "chars",   "copy", "tuple",   "void",  "unannotated"};
+
+bool pv_compare_types(const Type *one, const Type *other) {
+    if (one->form != other->form) return false;
+    switch (one->form) {
+    case PV_INTEGER: case PV_ENUM: case PV_BOOLEAN: case PV_REAL:
+        return one->layout.size == other->layout.size && one->is_signed == other->is_signed && one->cls == other->cls;
+    case PV_POINTER: case PV_SLICE:
+        return one->is_const == other->is_const && one->is_optional == other->is_optional &&
+               pv_same_type(one->target, other->target);
+    case PV_ARRAY: case PV_CHARS: return one->length == other->length && pv_same_type(one->target, other->target);
+    case PV_ADDRESS: return one->is_const == other->is_const;
+    case PV_CODE: return one->cls == other->cls;
+    case PV_TEXT: return true;
+    default: return false;
+    }
+}
+
+Type *pv_find_part(Type *whole, size_t offset, const Type *wanted) {
+    if (!offset && pv_is_a(whole, wanted)) return whole;
+    if (offset >= whole->layout.size) return NULL;
+    if (whole->form == PV_ARRAY || whole->form == PV_CHARS)
+        return pv_find_part(whole->target, offset % whole->target->layout.size, wanted);
+    for (Py_ssize_t i = 0; whole->form == PV_STRUCT && whole->fields && i < PyTuple_GET_SIZE(whole->fields); i++) {
+        Field *field = pv_field_at(whole->fields, i);
+        if (!field->type || offset - (size_t)field->offset >= field->type->layout.size) continue;
+        Type *found = pv_find_part(field->type, offset - (size_t)field->offset, wanted);
+        if (found) return found;
+    }
+    return NULL;
+}
+
+Type *pv_known_type(PyObject *annotation) {
+    PyObject *found = PyType_Check(annotation) ? _PyType_Lookup((PyTypeObject *)annotation, type_attribute) : NULL;
+    if (found) return PyObject_TypeCheck(found, &pv_type_class) ? (Type *)found : NULL;
+    PyObject *id = PyLong_FromVoidPtr(annotation);
+    if (id) found = PyDict_GetItem(pv_known_annotations, id);
+    else PyErr_Clear();
+    Py_XDECREF(id);
+    return (Type *)found;
+}
+
+/* Layouts. */
+
+/* Counts a type's pointers, and lists them if `list` is not NULL. */
+static size_t list_pointers(const Type *type, size_t offset, struct pv_pointer *list) {
+    size_t count = 0;
+    if (type->is_ready) {
+        for (; list && count < type->layout.pointer_count; count++)
+            list[count] = type->layout.pointers[count], list[count].offset += offset;
+        return type->layout.pointer_count;
+    }
+    if (type->form == PV_ARRAY) {
+        size_t each = list_pointers(type->target, 0, NULL);
+        for (Py_ssize_t i = 0; list && each && i < type->length; i++)
+            list_pointers(type->target, offset + (size_t)i * type->target->layout.size, list + (size_t)i * each);
+        return each * (size_t)type->length;
+    }
+    for (Py_ssize_t i = 0; type->fields && i < PyTuple_GET_SIZE(type->fields); i++) {
+        Field *field = pv_field_at(type->fields, i);
+        if (field->type) count += list_pointers(field->type, offset + (size_t)field->offset, list ? list + count : NULL);
+    }
+    return count;
+}
+
+static int flatten(Type *type) {
+    size_t count = list_pointers(type, 0, NULL);
+    struct pv_pointer *list = count ? PyMem_Calloc(count, sizeof *list) : NULL;
+    if (count && !list) return PyErr_NoMemory(), -1;
+    list_pointers(type, 0, list);
+    type->layout.pointers = list, type->layout.pointer_count = count;
+    type->is_ready = true;
+    return 0;
+}
+
+int pv_make_ready(Type *type) {
+    if (type->form == PV_ARRAY) return flatten(type);
+    if (pv_tell(type, "complete", "()")) return -1;
+    if (!type->is_ready) PyErr_SetString(PyExc_SystemError, "a type was never described");
+    return type->is_ready ? 0 : -1;
+}
+
+static void describe_pointer(Type *type) {
+    static const pv_pointer_kind kinds[] = {[PV_POINTER] = PV_TO_ONE, [PV_SLICE] = PV_TO_MANY, [PV_TEXT] = PV_TO_TEXT,
+                                            [PV_ADDRESS] = PV_TO_ANYTHING, [PV_CODE] = PV_TO_CODE};
+    type->own_pointer = (struct pv_pointer){0, type->target ? &type->target->layout : NULL, kinds[type->form], type->is_const};
+    type->layout.pointers = &type->own_pointer, type->layout.pointer_count = 1;
+}
+
+static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"form", "size", "align", "target", "cls", "length", "signed", "const", "optional", "borrowed",
+                            "fields", "positional", "known", "userdata", "slots", "post_init", "union", NULL};
+    const char *form;
+    Py_ssize_t size = 0, align = 1, length = 0, userdata = -1;
+    PyObject *target = NULL, *cls = NULL, *fields = NULL, *positional = NULL, *known = NULL;
+    int flags[7] = {0};
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|nn$O!O!nppppO!O!O!nppp", names, &form, &size, &align,
+                                     &pv_type_class, &target, &PyType_Type, &cls, &length, &flags[0], &flags[1], &flags[2],
+                                     &flags[3], &PyTuple_Type, &fields, &PyTuple_Type, &positional, &PyDict_Type, &known,
+                                     &userdata, &flags[4], &flags[5], &flags[6]))
+        return NULL;
+    if (self->is_ready) Py_RETURN_NONE;
+    for (self->form = PV_UNANNOTATED; self->form && strcmp(form, FORMS[self->form]);) self->form--;
+    self->layout.size = (size_t)size, self->align = (size_t)align, self->length = length, self->userdata = userdata;
+    self->is_signed = flags[0], self->is_const = flags[1], self->is_optional = flags[2], self->is_borrowed = flags[3];
+    self->has_slots = flags[4], self->has_post_init = flags[5], self->is_union = flags[6];
+    Py_XSETREF(self->target, (Type *)Py_XNewRef(target));
+    Py_XSETREF(self->cls, (PyTypeObject *)Py_XNewRef(cls));
+    Py_XSETREF(self->fields, Py_XNewRef(fields));
+    Py_XSETREF(self->positional, Py_XNewRef(positional));
+    Py_XSETREF(self->known, Py_XNewRef(known));
+    if (self->form == PV_ARRAY || self->form == PV_CHARS)
+        self->depth = self->target->depth + 1, self->has_slots = self->target->has_slots;
+    if (self->form == PV_INTEGER || self->form == PV_ENUM) {
+        self->highest = UINT64_MAX >> (64 - 8 * size + self->is_signed);
+        self->lowest = self->is_signed ? -(int64_t)self->highest - 1 : 0;
+    }
+    if (pv_is_pointer(self)) describe_pointer(self);
+    if (self->form != PV_STRUCT) {
+        self->is_ready = self->form != PV_ARRAY; /* it may have a million pointers, and never need them listed */
+    } else if (fields) {
+        self->depth = 1;
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++) {
+            Type *inner = pv_field_at(fields, i)->type;
+            self->has_attributes |= !inner;
+            if (inner && inner->depth >= self->depth) self->depth = inner->depth + 1;
+        }
+        if (flatten(self)) return NULL;
+        pv_speed_up_struct_class(self->cls);
+    }
+    Py_RETURN_NONE;
+}
+
+/* For Python. */
+
+static PyObject *find(Type *self, PyObject *arguments) {
+    Py_ssize_t offset;
+    Type *wanted;
+    if (!PyArg_ParseTuple(arguments, "nO!", &offset, &pv_type_class, &wanted)) return NULL;
+    if (self->form == PV_STRUCT && pv_ready(self)) return NULL;
+    Type *found = offset < 0 ? NULL : pv_find_part(self, (size_t)offset, wanted);
+    return Py_NewRef(found ? (PyObject *)found : Py_None);
+}
+
+static PyObject *new(Type *self, PyObject *unused) {
+    (void)unused;
+    if (self->form == PV_ARRAY || self->form == PV_CHARS) return (PyObject *)pv_new(self->target, self->length, PV_ALLOCATED);
+    return (PyObject *)pv_new(self, PV_SINGLE, PV_ALLOCATED);
+}
+
+static PyObject *view(Type *self, PyObject *arguments) {
+    View *parent;
+    unsigned long long address;
+    int is_const = false;
+    if (!PyArg_ParseTuple(arguments, "O!K|p", &pv_view_class, &parent, &address, &is_const) || pv_ready(self)) return NULL;
+    unsigned flags = (parent->flags & PV_INHERITED) | (is_const ? PV_CONST : 0);
+    return pv_part_as(parent->owner, (char *)(uintptr_t)address, self, flags);
+}
+
+static PyObject *load(Type *self, PyObject *arguments) {
+    View *parent;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(arguments, "O!K", &pv_view_class, &parent, &address)) return NULL;
+    return pv_load(self, parent, (char *)(uintptr_t)address - parent->address);
+}
+
+static PyObject *store(Type *self, PyObject *arguments) {
+    View *parent;
+    unsigned long long address;
+    PyObject *value;
+    if (!PyArg_ParseTuple(arguments, "O!KO", &pv_view_class, &parent, &address, &value)) return NULL;
+    return pv_store(self, parent, (char *)(uintptr_t)address - parent->address, value) ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *from_address(Type *self, PyObject *arguments) {
+    unsigned long long address;
+    Py_ssize_t length;
+    int is_const;
+    PyObject *source;
+    if (!PyArg_ParseTuple(arguments, "KnpO", &address, &length, &is_const, &source)) return NULL;
+    pv_origin origin = pv_origin_of(pv_is_view(source) ? ((View *)source)->owner : NULL);
+    char *at = (char *)(uintptr_t)address;
+    return length == PV_SINGLE ? pv_view_at(at, self, is_const, &origin) : pv_array_at(at, self, length, is_const, &origin);
+}
+
+static PyMethodDef methods[] = {
+    {"_describe", PV_METHOD(describe), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"find", PV_METHOD(find), METH_VARARGS, NULL},
+    {"new", PV_METHOD(new), METH_NOARGS, NULL},
+    {"view", PV_METHOD(view), METH_VARARGS, NULL},
+    {"load", PV_METHOD(load), METH_VARARGS, NULL},
+    {"store", PV_METHOD(store), METH_VARARGS, NULL},
+    {"at", PV_METHOD(from_address), METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static int traverse(Type *self, visitproc visit, void *arg) {
+    Py_VISIT(self->target);
+    Py_VISIT(self->cls);
+    Py_VISIT(self->fields);
+    Py_VISIT(self->positional);
+    Py_VISIT(self->known);
+    Py_VISIT(self->cell_classes[0]);
+    Py_VISIT(self->cell_classes[1]);
+    Py_VISIT(self->prototype);
+    return 0;
+}
+
+/* A pointer's target stays, for any struct that still lists that pointer. */
+static int clear(Type *self) {
+    if (self->form == PV_STRUCT) self->layout.pointer_count = 0;
+    Py_CLEAR(self->fields);
+    Py_CLEAR(self->positional);
+    Py_CLEAR(self->known);
+    Py_CLEAR(self->cell_classes[0]);
+    Py_CLEAR(self->cell_classes[1]);
+    Py_CLEAR(self->prototype);
+    return 0;
+}
+
+static void dealloc(Type *self) {
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    if (self->layout.pointers != &self->own_pointer) PyMem_Free(self->layout.pointers);
+    Py_XDECREF(self->target);
+    Py_XDECREF(self->cls);
+    Py_XDECREF(self->format);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject pv_type_class = {
+    PV_STATIC_TYPE("Type", Type), .tp_flags = PV_BASE_FLAGS, .tp_new = PyType_GenericNew, .tp_methods = methods,
+    .tp_traverse = (traverseproc)traverse, .tp_clear = (inquiry)clear, .tp_dealloc = (destructor)dealloc,
+};
+
+int pv_init_types(void) {
+    type_attribute = PyUnicode_InternFromString("_pv_type");
+    pv_known_annotations = PyDict_New();
+    return type_attribute && pv_known_annotations ? 0 : -1;
+}

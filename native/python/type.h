@@ -1,0 +1,90 @@
+/* The base of NativeType: what the C here needs to know of a type. Python lays the type out, and
+ * then describes it once. */
+#ifndef PV_PYTHON_TYPE_H
+#define PV_PYTHON_TYPE_H
+
+#include "internal.h"
+
+typedef enum {
+    PV_UNDESCRIBED,
+    PV_INTEGER, PV_ENUM, PV_BOOLEAN, PV_REAL,              /* numbers */
+    PV_POINTER, PV_SLICE, PV_TEXT, PV_ADDRESS, PV_CODE,    /* pointers */
+    PV_STRUCT, PV_ARRAY, PV_CHARS,                         /* held in place */
+    PV_COPY, PV_TUPLE, PV_VOID, PV_UNANNOTATED             /* only in signatures */
+} pv_form;
+
+typedef struct Type {
+    PyObject_HEAD
+    pv_layout layout;
+    pv_form form;
+    bool is_ready; /* a struct's layout may wait for a forward reference */
+    bool is_signed, is_const, is_optional, is_borrowed;
+    bool has_slots, has_attributes, has_post_init, is_union;
+    bool is_element;     /* checked to be one that an array can hold */
+    bool starts_zeroed;  /* its prototype is all zeros */
+    bool starts_linked;  /* its prototype points to more than text */
+    int depth;           /* how deeply structs and arrays nest in it */
+    size_t align;
+    Py_ssize_t length;   /* of an inline array */
+    Py_ssize_t userdata; /* or -1: the offset of the field by which a moved struct is found */
+    int64_t lowest;
+    uint64_t highest;
+    struct Type *target; /* or an element */
+    PyTypeObject *cls;   /* of a struct, an enum or a function pointer */
+    PyObject *fields;    /* of a struct or a tuple: a tuple of Field */
+    PyObject *positional;
+    PyObject *known;     /* a dict: a struct's fields, an enum's members, or C functions by address */
+    PyObject *format;    /* bytes, once a buffer has needed it */
+    PyObject *cell_classes[2]; /* `Ptr[this]` and `Ptr[Ptr[this]]` */
+    struct View *prototype;
+    struct pv_pointer own_pointer;
+} Type;
+
+/* A field, and the descriptor for it. */
+typedef struct {
+    PyObject_HEAD
+    Type *type; /* NULL for Py[...] */
+    Py_ssize_t offset;
+    PyTypeObject *cls;
+    PyObject *name, *where, *initial, *factory; /* the last two may be NULL */
+} Field;
+
+extern PyTypeObject pv_type_class, pv_field_class;
+extern Type *pv_byte_type;
+
+/* Annotations that never change their meaning, by id. Python fills it. */
+extern PyObject *pv_known_annotations;
+
+static inline Type *pv_type_of_layout(const pv_layout *layout) {
+    return (Type *)((char *)layout - offsetof(Type, layout));
+}
+
+static inline bool pv_is_number(const Type *type) { return type->form <= PV_REAL; }
+static inline bool pv_is_pointer(const Type *type) { return type->form >= PV_POINTER && type->form <= PV_CODE; }
+static inline Field *pv_field_at(PyObject *fields, Py_ssize_t index) { return (Field *)PyTuple_GET_ITEM(fields, index); }
+
+int pv_make_ready(Type *type);
+static inline int pv_ready(Type *type) { return PV_LIKELY(type->is_ready) ? 0 : pv_make_ready(type); }
+
+/* These three run no Python. */
+bool pv_compare_types(const Type *one, const Type *other);
+static inline bool pv_same_type(const Type *one, const Type *other) {
+    return one == other || pv_compare_types(one, other);
+}
+
+/* Whether a `real` may stand where a `wanted` is pointed to. */
+static inline bool pv_is_a(const Type *real, const Type *wanted) {
+    if (real == wanted) return true;
+    if (real->form != PV_STRUCT || wanted->form != PV_STRUCT) return pv_compare_types(real, wanted);
+    return PyType_IsSubtype(real->cls, wanted->cls);
+}
+
+/* The real type of the `wanted` that lies `offset` bytes into a `whole`, or NULL. */
+Type *pv_find_part(Type *whole, size_t offset, const Type *wanted);
+
+/* The type of a struct class or a scalar's annotation, borrowed; or NULL, with no exception. */
+Type *pv_known_type(PyObject *annotation);
+
+int pv_init_types(void);
+
+#endif

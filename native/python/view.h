@@ -1,0 +1,226 @@
+/* A view is a Python object that stands for native bytes: a struct, an array or a `Ptr`'s target.
+ *
+ * An owner's `object` is its *root* view. Every other view of that memory is a *part*, and holds a
+ * reference to the root. Live parts are listed by address, so that asking again gives the same one,
+ * and so that they can be taken elsewhere: to a copy of the old value when their element is
+ * replaced, or along with it when a PolyArray moves it.
+ *
+ * So a view's address and owner can change whenever Python runs. Read them after pv_admit.
+ */
+#ifndef PV_PYTHON_VIEW_H
+#define PV_PYTHON_VIEW_H
+
+#include "type.h"
+
+enum {
+    PV_CONST = 1,
+    PV_OLD_VALUE = 2,   /* its element has been replaced */
+    PV_UNTRACED = 4,    /* the mark pass does not see pointers here, so `held` keeps their targets */
+    PV_INHERITED = PV_CONST | PV_OLD_VALUE | PV_UNTRACED,
+    PV_IS_ROOT = 8,
+    PV_IS_ARRAY = 16,
+    PV_IS_SLICE = 32,   /* an array that is no field. It follows the elements, whatever they hold. */
+    PV_IS_LISTED = 64,
+    PV_WAS_EXPORTED = 128,
+    PV_MAY_BE_STALE = 256, /* a slice of a PolyArray, or one that has been assigned over */
+};
+
+enum { PV_SINGLE = -1 }; /* as a length: not an array */
+
+/* What few roots have. */
+typedef struct {
+    PyObject *attributes; /* the dict of its Py[...] fields */
+    PyObject *held;       /* a pointer's location -> (its value, what keeps that valid) */
+    PyObject *source;     /* the buffer that it borrows, or the object that C has moved */
+    PyObject *notes;      /* a dict, for Python */
+    PyObject *copies;     /* a list of moved objects that expire with this callback's arguments */
+} Extra;
+
+typedef struct View {
+    PyObject_HEAD
+    char *address;
+    pv_owner *owner;
+    Type *type; /* of its elements, for an array */
+    PyObject *weak_references;
+    uint16_t flags;
+    uint16_t made_in; /* a root's: the job that made it, in short, or 0 */
+    uint32_t edges;   /* a root's: see collector.c */
+    union {
+        struct View *next; /* a part's */
+        Extra *extra;      /* a root's, or NULL */
+    };
+} View;
+
+typedef struct Array {
+    View view;
+    Py_ssize_t length, stride;
+    uint64_t version;     /* of a PolyArray's run: the root's is the current one */
+    struct Array *before; /* see slices.c */
+} Array;
+
+extern PyTypeObject pv_view_class, pv_struct_class, pv_array_class, pv_cell_class, pv_cell_alias_class,
+    pv_array_iterator_class, pv_polyarray_class, pv_polyarray_iterator_class;
+
+/* The subclasses that users see, once they are defined. */
+extern PyTypeObject *pv_public_array, *pv_public_cell;
+
+void pv_view_dealloc(View *view);
+
+static inline bool pv_is_view(PyObject *object) {
+    return Py_TYPE(object)->tp_dealloc == (destructor)pv_view_dealloc || PyObject_TypeCheck(object, &pv_view_class);
+}
+
+static inline View *pv_root(const View *view) { return view->owner->object; }
+static inline Py_ssize_t pv_length(const View *view) { return view->flags & PV_IS_ARRAY ? ((Array *)view)->length : 1; }
+static inline Py_ssize_t pv_stride(const View *view) {
+    return view->flags & PV_IS_ARRAY ? ((Array *)view)->stride : (Py_ssize_t)view->type->layout.size;
+}
+static inline bool pv_is_dense(const View *view) {
+    return pv_stride(view) == (Py_ssize_t)view->type->layout.size || pv_length(view) < 2;
+}
+
+/* The bytes from a view's lowest to its highest: their number, and the offset of the first. */
+static inline size_t pv_span(const View *view, ptrdiff_t *offset) {
+    ptrdiff_t last = (pv_length(view) - 1) * pv_stride(view);
+    *offset = last < 0 && pv_length(view) ? last : 0;
+    return pv_length(view) ? (size_t)(last < 0 ? -last : last) + view->type->layout.size : 0;
+}
+
+/* view.c: making views. */
+
+extern pv_owner *pv_foreign;
+
+View *pv_new(Type *type, Py_ssize_t length, pv_owner_kind kind); /* a root of zeroed memory */
+View *pv_new_root(pv_owner *owner, char *address, Type *type, Py_ssize_t length); /* or frees the owner */
+View *pv_new_empty_root(pv_owner_kind kind);
+View *pv_blank_view(Type *type, Py_ssize_t length);
+View *pv_root_of(pv_owner *owner); /* a new reference; it is made if there is none */
+Extra *pv_extra(View *root);
+void pv_use_own_dealloc(PyTypeObject *cls);
+
+/* view.c: whether bytes may be touched. Any job that uses them has then finished. */
+
+extern size_t pv_claim_count; /* see claims.c */
+
+int pv_admit_slowly(View *view, ptrdiff_t offset, size_t size, bool writes);
+pv_expiry pv_expiry_of(const View *view);
+
+/* A `size` of 0 is for bytes that are only being viewed. */
+PV_INLINE int pv_admit(View *view, ptrdiff_t offset, size_t size, bool writes) {
+    unsigned unusual = PV_MAY_BE_STALE | (writes ? PV_CONST | PV_OLD_VALUE : 0);
+    if (PV_LIKELY(!(view->flags & unusual) && !view->owner->expiry && !pv_claim_count)) return 0;
+    return pv_admit_slowly(view, offset, size, writes);
+}
+
+static inline int pv_admit_whole(View *view, bool writes) {
+    ptrdiff_t offset;
+    size_t size = pv_span(view, &offset);
+    return pv_admit(view, offset, size, writes);
+}
+
+/* parts.c. Types are ready, and none of these runs Python. */
+
+PyObject *pv_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length, unsigned flags);
+PyObject *pv_part_as(pv_owner *owner, char *address, Type *type, unsigned flags); /* an inline array as an Array */
+Array *pv_slice(pv_owner *owner, char *address, Type *type, Py_ssize_t length, Py_ssize_t stride, unsigned flags);
+View *pv_unlisted_twin(View *view); /* it stays at this address, whatever is assigned there */
+void pv_forget_part(View *part);
+
+/* Takes the parts that start in a range, and that `wanted` accepts, off the list. They come chained
+ * by `next`, and each must then be moved, if only to where it is. */
+View *pv_take_parts(pv_owner *owner, char *start, size_t size, bool (*wanted)(View *, void *), void *context);
+void pv_move_part(View *part, pv_owner *owner, char *address);
+
+/* Before the `type` at `address` is overwritten whole: its live views get a copy of it. */
+int pv_detach_views(View *through, char *address, Type *type);
+
+/* addresses.c: from an address to its view. */
+
+/* Where memory that turns out to be C's belongs. A callback's owner is made on first need. */
+typedef struct {
+    pv_owner *owner;
+    bool is_callbacks;
+} pv_origin;
+
+static inline pv_origin pv_origin_of(pv_owner *owner) {
+    return (pv_origin){owner && (owner->kind == PV_ARGUMENT || owner->kind == PV_MOVED) ? owner : pv_foreign, false};
+}
+
+PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin);
+PyObject *pv_array_at(char *address, Type *element, Py_ssize_t length, bool is_const, pv_origin *origin);
+Type *pv_real_type(const View *view); /* the most derived that the object is known to have */
+
+/* Ends a callback's views of C's memory. Raises, as `name`'s fault, if NumPy still has one. */
+int pv_expire_arguments(pv_origin *origin, PyObject *name);
+
+/* pointers.c: what stored pointers keep alive. Call these in an atomic step. */
+
+extern uint64_t pv_link_version; /* changes when what any pointer leads to may have */
+
+int pv_keep(View *holder, char *location, pv_owner *target);
+pv_owner *pv_held_at(View *holder, char *location); /* the target, if `held` has it */
+
+/* Copies elements that do not overlap. `source` is NULL for bytes that no view holds. */
+int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const char *from, Py_ssize_t from_stride,
+            Type *element, Py_ssize_t count);
+View *pv_copy_of(View *view); /* a new root, dense and writable */
+
+/* After C was given these owners: shares those that it has stored pointers to. */
+void pv_note_links(pv_owner **owners, size_t count);
+bool pv_is_pointed_to_from_c(pv_owner *owner);
+extern PyObject *pv_given_holders, *pv_given_buffers; /* dicts by id, which memory/given.py fills */
+
+/* collector.c */
+
+extern ptrdiff_t pv_growth_allowed;
+
+void pv_share_slowly(pv_owner *owner);
+static inline void pv_share_owner(pv_owner *owner) {
+    if (!owner->is_shared || owner->is_on_trial) pv_share_slowly(owner);
+}
+
+void pv_collect(void);
+static inline void pv_collect_if_due(void) {
+    if (PV_UNLIKELY(__atomic_load_n(&pv_growth, __ATOMIC_RELAXED) > pv_growth_allowed)) pv_collect();
+}
+
+static inline void pv_unpin(pv_owner *owner) {
+    if (!--owner->pins && !owner->object && !owner->is_shared) pv_free(owner);
+}
+
+int pv_traverse_owner(pv_owner *owner, visitproc visit, void *arg);
+void pv_clear_owner(pv_owner *owner);
+void pv_drop_edges(View *root);
+
+/* access.c: reading and writing a value `offset` bytes into a view, which these admit. */
+
+PyObject *pv_load(Type *type, View *parent, ptrdiff_t offset);
+int pv_store(Type *type, View *parent, ptrdiff_t offset, PyObject *value);
+int pv_check_exact(Type *type, PyObject *value); /* that it is a `type`, and no subclass */
+
+/* struct.c, array.c and slices.c */
+
+View *pv_prototype(Type *type); /* borrowed: a struct with its defaults and slots */
+void pv_speed_up_struct_class(PyTypeObject *cls);
+int pv_check_element(Type *type);
+Array *pv_array_of(Type *element, PyObject *items);
+
+/* Replaces all of `target`'s elements. With a `field`, that inline array itself is replaced. */
+int pv_assign(View *through, ptrdiff_t offset, Type *element, Py_ssize_t length, Py_ssize_t stride, Type *field,
+              PyObject *value);
+
+/* buffer.c */
+
+extern PyBufferProcs pv_buffer_procs;
+PyObject *pv_as_numpy(View *view, PyObject *arguments, PyObject *keywords);
+bool pv_buffer_holds(const Py_buffer *buffer, const Type *type);
+
+/* claims.c */
+
+int pv_wait_for_jobs(View *view, char *start, size_t size, bool writes, bool even_finished);
+int pv_wait_for_reach(View *view, bool writes);
+int pv_wait_for_function(PyObject *function);
+bool pv_is_claimed(char *start, size_t size, bool writes);
+uint16_t pv_job_tag(void);
+
+#endif

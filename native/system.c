@@ -1,0 +1,83 @@
+#define _GNU_SOURCE
+#include "system.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+static void *map(size_t size) {
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return start == MAP_FAILED ? NULL : start;
+}
+
+void *pv_map_pages(size_t size, size_t align) {
+    char *start = map(size + align);
+    if (!start) return NULL;
+    char *aligned = start + (-(uintptr_t)start & (align - 1));
+    madvise(aligned, size, MADV_NOHUGEPAGE); /* a few small objects must not cost 2 MiB */
+    return aligned;
+}
+
+void pv_discard_pages(void *start, size_t size) { madvise(start, size, MADV_DONTNEED); }
+
+void pv_prefer_huge_pages(void *start, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)start + (-(uintptr_t)start & (page - 1)), size - page, MADV_HUGEPAGE);
+}
+
+void *pv_map_code(size_t size) { return map(size); }
+void pv_unmap_code(void *code, size_t size) { munmap(code, size); }
+
+static bool remap_from(FILE *file, void *code, size_t size) {
+    if (!file) return false;
+    bool mapped = fwrite(code, size, 1, file) == 1 && fflush(file) == 0 &&
+                  mmap(code, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fileno(file),
+                       0) != MAP_FAILED;
+    fclose(file);
+    return mapped;
+}
+
+/* Hardened systems refuse to execute a page that was once writable, but will map a file. */
+bool pv_make_executable(void *code, size_t size) {
+    return mprotect(code, size, PROT_READ | PROT_EXEC) == 0 ||
+           remap_from(fdopen(memfd_create("pyvtable", MFD_CLOEXEC), "w+"), code, size) ||
+           remap_from(tmpfile(), code, size);
+}
+
+int64_t pv_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void pv_sleep_us(unsigned microseconds) { usleep(microseconds); }
+
+bool pv_stack_bounds(uintptr_t *low, size_t *size) {
+    pthread_attr_t attributes;
+    void *start;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return false;
+    pthread_attr_getstack(&attributes, &start, size);
+    pthread_attr_destroy(&attributes);
+    *low = (uintptr_t)start;
+    return true;
+}
+
+bool pv_is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
+
+void pv_at_thread_exit(void (*end)(void *), void *value) {
+    static pv_mutex lock = PV_MUTEX_INITIALIZER;
+    static pthread_key_t key;
+    static bool has_key;
+    if (!__atomic_load_n(&has_key, __ATOMIC_ACQUIRE)) {
+        pv_lock(&lock);
+        if (!has_key) __atomic_store_n(&has_key, !pthread_key_create(&key, end), __ATOMIC_RELEASE);
+        pv_unlock(&lock);
+    }
+    pthread_setspecific(key, value);
+}
+
+void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}

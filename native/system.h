@@ -1,0 +1,72 @@
+/* What the core asks of the operating system and the compiler. A port changes this file and
+ * system.c, besides the pool's threads and the calling convention in call.h and closure.c. */
+#ifndef PV_SYSTEM_H
+#define PV_SYSTEM_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PV_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define PV_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define PV_NOINLINE __attribute__((noinline))
+#define PV_INLINE static inline __attribute__((always_inline))
+#define PV_AT_LOAD __attribute__((constructor))
+
+/* Keep the optimiser from turning a branch into a conditional move, and from tracing a value. */
+#define PV_KEEP_BRANCH() __extension__({ __asm__ volatile(""); })
+#define PV_HIDE_VALUE(variable) __asm__("" : "+r"(variable))
+
+/* Puts the caller's registers in this function's frame, where a scan of the stack finds them. */
+#define PV_SAVE_REGISTERS() __builtin_unwind_init()
+#define PV_FRAME_ADDRESS() ((char *)__builtin_frame_address(0))
+
+/* For a function that reads memory which is not its own, and trusts nothing that it finds. */
+#define PV_UNCHECKED_READS __attribute__((no_sanitize("address", "thread")))
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define PV_POISON(start, size) ASAN_POISON_MEMORY_REGION(start, size)
+#define PV_UNPOISON(start, size) ASAN_UNPOISON_MEMORY_REGION(start, size)
+#else
+#define PV_POISON(start, size) ((void)0)
+#define PV_UNPOISON(start, size) ((void)0)
+#endif
+
+/* Two words in one instruction. A reader that loads them likewise sees both or neither, provided
+ * that they lie in one cache line. */
+static inline void pv_store_pair(void *location, const uint64_t *words) {
+    typedef uint64_t pair __attribute__((vector_size(16), aligned(1), may_alias));
+    *(volatile pair *)location = (pair){words[0], words[1]};
+}
+
+enum { PV_ADDRESS_BITS = 48 };
+
+typedef pthread_mutex_t pv_mutex;
+#define PV_MUTEX_INITIALIZER PTHREAD_MUTEX_INITIALIZER
+static inline void pv_lock(pv_mutex *mutex) { pthread_mutex_lock(mutex); }
+static inline void pv_unlock(pv_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+/* Zeroed, writable memory, or NULL. It is never unmapped, but its contents can be given up. */
+void *pv_map_pages(size_t size, size_t align);
+void pv_discard_pages(void *start, size_t size);
+void pv_prefer_huge_pages(void *start, size_t size);
+
+/* Pages for code: written once, then made executable and never written again. */
+void *pv_map_code(size_t size);
+bool pv_make_executable(void *code, size_t size);
+void pv_unmap_code(void *code, size_t size);
+
+int64_t pv_now_ns(void);
+void pv_sleep_us(unsigned microseconds);
+
+/* This thread's stack. False if the system will not say. */
+bool pv_stack_bounds(uintptr_t *low, size_t *size);
+bool pv_is_main_thread(void);
+
+/* Calls `end(value)` when this thread ends. The process has one such function. */
+void pv_at_thread_exit(void (*end)(void *), void *value);
+void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
+
+#endif

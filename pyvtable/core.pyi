@@ -1,0 +1,242 @@
+"""What native/python/ defines. It trusts the package, and checks only users' values."""
+
+from collections.abc import Callable, Hashable, Iterable
+from types import ModuleType
+from typing import Any, Self
+
+ffi: Any
+lib: Any
+
+def address_of(cdata: object) -> int: ...
+def connect(refusals: ModuleType, byte: Type, /) -> None: ...
+def immortalise(thing: object, /) -> None:
+    """Keeps what C threads may use while the interpreter ends, and after."""
+
+# Types and views.
+
+known_annotations: dict[int, Type]  # by id: those that the C need not ask about
+
+class Type:
+    def _describe(self, form: str, size: int = 0, align: int = 1, **details: Any) -> None: ...
+    def find(self, offset: int, wanted: Type, /) -> Any:
+        """The real type of the `wanted` that lies `offset` bytes into this one, or None."""
+    def new(self) -> Any:
+        """The root view of zeroed memory for one value."""
+    def view(self, parent: View, address: int, const: bool = False, /) -> Any:
+        """The view of a value in `parent`'s memory."""
+    def at(self, address: int, length: int, const: bool, source: View | None, /) -> Any:
+        """The view of `length` values at any address, or of one if that is -1. Should it be a
+        callback's argument, it expires with `source`."""
+    def load(self, parent: View, address: int, /) -> Any: ...
+    def store(self, parent: View, address: int, value: object, /) -> None: ...
+
+class Field:
+    def __init__(
+        self,
+        kind: Type | None,
+        offset: int,
+        cls: type = ...,
+        name: str = ...,
+        where: str = ...,
+        default: object = ...,
+        factory: Callable[[], object] | None = None,
+    ) -> None: ...
+
+class View:
+    _pv_address: int
+    _pv_const: bool
+    _pv_is_array: bool
+    _pv_elements: tuple[Any, int, int]  # their type and count, and the bytes from one to the next
+    _pv_expiry: int  # a pv_expiry
+    # These are its owner's.
+    _pv_root: View
+    _pv_kind: int  # a pv_owner_kind
+    _pv_allocation: tuple[int, int]  # its start and size
+    _pv_source: Any  # the buffer that it borrows, or the object that C has moved
+    _pv_attributes: dict[str, Any]
+    _pv_notes: dict[str, Any]
+    # The subclasses add these.
+    _pv_type: Any
+    @property
+    def _pv_description(self) -> str: ...
+    def __bytes__(self) -> bytes: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
+
+class Struct(View):
+    def __init__(self, /, *args: object, **kwargs: object) -> None: ...
+
+class Array(View): ...
+class Cell(View): ...
+
+class PolyArray:
+    _base: Any
+    _version: int
+    def _set_base(self, base: Type, /) -> None: ...
+    def _add_arrays(self, arrays: list[Any], /) -> None: ...
+    def _remove_handle(self, handle: View, /) -> None: ...
+    def _remove_marked(self, marks: bytes, version: int, /) -> bool: ...
+    def _run_of(self, kind: Type, /) -> Any: ...
+    def _runs(self) -> list[Any]: ...
+    def __len__(self) -> int: ...
+
+def check(view: View, writes: bool = False, /) -> int:
+    """The view's address, for a caller that touches none of its bytes yet."""
+
+def admit(view: View, writes: bool = False, /) -> int:
+    """The view's address, once its bytes may be touched: any job that uses them has finished."""
+
+def lend(view: View, writes: bool = False, /) -> int:
+    """The view's address, ready for C, which may also follow its pointers."""
+
+def real_type(view: View, /) -> Any:
+    """The most derived type that the object, or an array's element, is known to have."""
+
+def copy_of(view: View, /) -> Any: ...
+def array_of(element: Type, items: Iterable[Any], /) -> Any: ...
+def slice_of(
+    parent: View, element: Type, address: int, length: int, stride: int, const: bool, /
+) -> Any: ...
+def pinned_to_place(view: View, /) -> Any:
+    """A view that stays at this address, even when its element is replaced."""
+
+def root_at(address: int, /) -> View | None: ...
+def borrow(
+    source: object, kind: Type, address: int, length: int, stride: int, const: bool, /
+) -> Any:
+    """The root view of memory that `source` keeps valid. A `length` of -1 is for one value."""
+
+def place(struct: View, address: int, /) -> Any:
+    """Copies a struct into C's memory, and gives the root view of the copy."""
+
+def abandon(view: View, /) -> None:
+    """Expires a struct in C's memory, which C may now free."""
+
+def note_links(view: View, /) -> None:
+    """Keeps alive what C may have made this point to."""
+
+def raw_bytes(address: int, size: int, /) -> memoryview: ...
+
+given_holders: dict[Hashable, View]  # what C keeps, and so may store pointers in at any time
+given_buffers: dict[int, View]  # by the id of a text or a buffer: the memory that C keeps for it
+
+# Functions.
+
+class Signature:
+    parameters: tuple[Any, ...]
+    result: Any
+    def __init__(self, parameters: tuple[Type, ...], result: Type, /) -> None: ...
+
+class Function:
+    name: str
+    signature: Any
+    address: int
+    globals: tuple[View, ...]
+    is_bound: bool
+    stores_no_pointers: bool
+    def __init__(self, name: str, signature: Signature, address: int, /) -> None: ...
+    def __call__(self, *arguments: object) -> Any: ...
+    def _file(self, is_known: bool, /) -> None: ...
+    def _make_closure(self, handler: int, context: int, error: int, target: object, /) -> int: ...
+
+class Handle:
+    _first_address: int
+    _is_temporary: bool
+    _is_with_c: bool
+    def __new__(cls, *arguments: object, **named: object) -> Self: ...
+    def __bool__(self) -> bool: ...
+
+class Entry:
+    _pv_target: Any
+    _pv_names: tuple[str, ...]
+    _pv_defaults: tuple[object, ...]
+    def __init__(
+        self, target: Any, names: tuple[str, ...] = ..., defaults: tuple[object, ...] = ..., /
+    ) -> None: ...
+    def __call__(self, *arguments: Any, **named: Any) -> Any: ...
+
+class Argument:
+    words: tuple[int, int]
+    place: int  # of the value itself
+    keeper: Any  # a root view, a Function or None
+    original: bytes | None
+    def __init__(self, kind: Type, value: object, /) -> None: ...
+    def hand_over(self) -> None: ...
+    def check_unchanged(self) -> None: ...
+
+class Listener:
+    name: str
+    identity: int
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        is_stricter: bool,
+        call: Callable[..., Any],
+        first: Callable[[], object] | None,
+        payload: tuple[object, ...],
+        /,
+    ) -> None: ...
+    def _call_natively(
+        self,
+        function: Function,
+        slot: tuple[int, int],
+        receiver: int,
+        payload: int,
+        weak: View | None,
+        /,
+    ) -> None: ...
+
+class Delegate:
+    _listeners: dict[int, Any]
+    _execute: Any
+    _execute_if_bound: Any
+    _broadcast: Any
+    def _open(self, signature: Signature, is_multicast: bool, /) -> int: ...
+    def _add(self, listener: Listener, /) -> None: ...
+    def _remove(self, identities: list[int] | None, /) -> None: ...
+    def _current(self) -> tuple[Any, ...]: ...
+
+def functions_at(address: int, /) -> list[Any]:
+    """The Functions there whose signatures are vouched for, oldest first."""
+
+def take_failures(guard: int, /) -> list[BaseException]: ...
+def latest_failure() -> BaseException | None: ...
+
+# Jobs.
+
+class InUse:
+    def __init__(self, views: tuple[View, ...], may_link: bool, /) -> None: ...
+    def end(self, results: View | None, /) -> None: ...
+
+class Extent:
+    is_opaque: bool
+    is_visible: bool
+    def add(self, view: View, writes: bool, /) -> None: ...
+    def follow(self, view: View, writes: bool, /) -> tuple[set[Any], set[int]]: ...
+    def include(self, other: Extent, /) -> None: ...
+    def take_everything(self) -> None: ...
+    def spans(self) -> list[tuple[int, int, bool]]: ...
+    def meets(self, start: int, end: int, written_only: bool, /) -> bool: ...
+    def uses_what_is_written_by(self, other: Extent, /) -> bool: ...
+    def conflicts(self, sealed_too: bool, /) -> tuple[dict[Any, bool], bool]: ...
+    def file(
+        self, claimant: object, task: int, makes_python_wait: bool, watches_threads: bool, /
+    ) -> None: ...
+    def seal(self) -> None: ...
+    def keep_only_writes(self) -> list[View]: ...
+    def forget(self, start: int, end: int, /) -> None: ...
+    def drop(self) -> None: ...
+
+def claimants(start: int, end: int, writes: bool, /) -> dict[Any, bool]: ...
+def first_race(starts: list[tuple[View, bool, bool, bool]], /) -> tuple[int, ...] | None: ...
+def note_bound(view: View, /) -> None:
+    """Says that native code may use this memory without being passed it."""
+
+def link_version() -> int:
+    """Changes when what any pointer leads to may have, or who can see it."""
+
+def current_task() -> int:
+    """The id of the job that this thread is inside, or 0."""
+
+def current_batch() -> tuple[int, int]: ...

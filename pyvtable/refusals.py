@@ -1,0 +1,327 @@
+"""The wording for the C in native/python/, which calls these by name.
+
+Most return the exception that it is to raise. The rest name a place, for `locate` to put in front.
+"""
+
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Sequence, Sized
+from typing import Any
+
+from pyvtable.errors import (
+    BAD_VALUE,
+    CastError,
+    UnboundError,
+    describe,
+    located,
+    mismatch,
+    suggestion,
+)
+from pyvtable.errors import raise_failures as raise_failures
+
+# Places.
+
+
+def locate(error: BaseException, where: str) -> None:
+    if isinstance(error, BAD_VALUE):
+        located(error, where)
+
+
+def named(where: str) -> str:
+    return where
+
+
+def item(index: int) -> str:
+    return f"item {index}"
+
+
+def element(array: Any, index: object) -> str:
+    return (
+        f"{array._pv_type.name}, element {index if isinstance(index, slice) else describe(index)}"
+    )
+
+
+def cell_value(kind: Any) -> str:
+    return f"Ptr[{kind.name}].value"
+
+
+def argument(function: str, names: Sequence[str] | None, index: int) -> str:
+    return f"{function}, argument {names[index] if names else index + 1}"
+
+
+def result(function: str) -> str:
+    return f"{function}, result"
+
+
+def result_of(function: str) -> str:
+    return f"the result of {function}"
+
+
+def called_from_c(function: str) -> str:
+    return f"{function}, called from C"
+
+
+# Views.
+
+_EXPIRIES = (  # by pv_expiry
+    "",
+    "it was C's, lent to a callback that has returned. Keep copy.copy of it instead.",
+    "it was in C's memory, and its destructor has run or it has been released.",
+    "its element was removed from the PolyArray.",
+    "its PolyArray has changed size since. Call .of(Class) again.",
+)
+
+REPLACED = (
+    "its element has been replaced, so it is the old value and cannot be written. Index again "
+    "for the new one, or write to copy.copy of it."
+)
+
+
+def expired(view: Any, expiry: int) -> Exception:
+    return ReferenceError(f"this {view._pv_type.name} has expired: {_EXPIRIES[expiry]}")
+
+
+def read_only(view: Any) -> Exception:
+    return TypeError(
+        f"this {view._pv_type.name} is read-only, as a Const or a view of immutable bytes. "
+        "Use copy.copy for one that can be written."
+    )
+
+
+def replaced(view: Any) -> Exception:
+    return ReferenceError(f"this {view._pv_type.name} is out of date: {REPLACED}")
+
+
+def was_written(is_replaced: bool) -> Exception:
+    if is_replaced:
+        return ReferenceError(f"native code wrote to a view that is out of date: {REPLACED}")
+    return TypeError("C wrote to a read-only buffer, which has been restored. Pass a bytearray.")
+
+
+def no_memory(kind: Any, count: int) -> Exception:
+    return MemoryError(f"cannot allocate {kind.size * count:,} bytes. Ask for fewer elements.")
+
+
+def not_there(root: Any, offset: int, kind: Any, length: int) -> Exception:
+    name = kind.name if length < 0 else f"Array[{kind.name}] of {length:,}"
+    return CastError(
+        f"expected {name} at {root._pv_allocation[0] + offset:#x}, but that is byte {offset} of "
+        f"{root._pv_description}. Check the pointer and its declared type."
+    )
+
+
+def no_elements(kind: Any, length: int) -> Exception:
+    kind.checked_length(length)
+    return ValueError(f"there are no {length} elements at NULL. Check the pointer first.")
+
+
+def null(kind: Any) -> Exception:
+    return TypeError(f"expected {kind.name}, got NULL. {kind.remedy(None)}")
+
+
+def movable(holder: str) -> Exception:
+    return TypeError(
+        f"{holder} cannot keep an element of a PolyArray, since elements move. Keep the handle "
+        "in Python, or make the object outside the PolyArray."
+    )
+
+
+def not_dense() -> Exception:
+    return BufferError("a slice with a step is not contiguous. Use copy.copy for one that is.")
+
+
+def unwritable_bytes(view: Any, is_const: bool) -> Exception:
+    reason = "it is read-only" if is_const else "it holds pointers or slots"
+    return BufferError(f"cannot write the bytes of {view._pv_description}: {reason}.")
+
+
+def as_numpy(view: Any, arguments: tuple[Any, ...], named: dict[str, Any] | None) -> Any:
+    return sys.modules["numpy"].array(memoryview(view), *arguments, **(named or {}))
+
+
+# Structs.
+
+
+def not_constructible(cls: type) -> Exception:
+    return TypeError(f"{cls.__name__} cannot be constructed until its class statement has ended.")
+
+
+def bad_fields(kind: Any, count: int, names: Sequence[str] | None) -> Exception:
+    if count > len(kind.positional):
+        return TypeError(
+            f"{kind.name}() takes at most {len(kind.positional)} positional arguments "
+            f"({', '.join(kind.positional)}), but got {count}."
+        )
+    for name in names or ():
+        if name in kind.positional[:count]:
+            return TypeError(f"{kind.name}() got {name} both by position and by name.")
+        if name not in kind.fields:
+            return TypeError(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
+    return TypeError(f"{kind.name} is a union, so give it one field.")
+
+
+def no_such_field(kind: Any, name: str) -> Exception:
+    if name in kind.methods:
+        return AttributeError(
+            f"{kind.name}.{name} is a virtual method. Override it in a subclass, or use a "
+            "FunctionPointer field for a function that changes."
+        )
+    if name == "__class__":
+        return AttributeError("an object's class is its layout. Use ref_to_ref or downcast.")
+    return AttributeError(
+        f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)} Declare "
+        f"`{name}: Py[...]` for an attribute that only Python sees."
+    )
+
+
+def not_set(field: str) -> Exception:
+    return AttributeError(f"{field} is not set. Assign it, or give it a default.")
+
+
+def no_attributes(field: str) -> Exception:
+    return AttributeError(f"{field} is Py[...], which only an object made in Python can keep.")
+
+
+def not_deletable(field: str) -> Exception:
+    return AttributeError(f"{field} cannot be deleted. Assign it instead.")
+
+
+def does_not_fit_chars(kind: Any, value: object, size: int) -> Exception:
+    if size < 0:
+        return mismatch(f"text ({kind.name})", value, "Use str().")
+    return ValueError(
+        f"{kind.name} holds {kind.length - 1} bytes and no NUL among them, and this is {size}. "
+        "Shorten it."
+    )
+
+
+# Arrays.
+
+
+def bad_index(index: object) -> Exception:
+    return mismatch("an integer or a slice as an index", index)
+
+
+def outside(array: Any, index: Any) -> Exception:
+    return IndexError(f"index {describe(index.__index__())} is outside an {array._pv_type.name}.")
+
+
+def cannot_resize() -> Exception:
+    return TypeError("an array cannot resize. Make another, or use a PolyArray.")
+
+
+def items_for(value: object, length: int) -> Sized:
+    """What is assigned to `length` elements, if it is as many."""
+    if not isinstance(value, Iterable):
+        raise mismatch(f"an iterable of {length} elements", value)
+    items = value if isinstance(value, Sized) else list(itertools.islice(value, length + 1))
+    if len(items) != length:
+        raise ValueError(f"expected {length} elements, got {len(items)}. An array cannot resize.")
+    return items
+
+
+def ambiguous_slice() -> Exception:
+    return ValueError(
+        "this slice was taken before it was assigned over, so it could mean either value. Take "
+        "copy.copy(view) beforehand for the old one, or slice again for the new one."
+    )
+
+
+def not_an_item(base: Any, item: object) -> Exception:
+    return mismatch(f"a {base.name}", item)
+
+
+def not_of_base(base: Any, kind: Any) -> Exception:
+    return TypeError(f"expected a {base.name} or a subclass of it, got {kind.name}.")
+
+
+def not_an_element(kind: Any) -> Exception:
+    return ValueError(
+        f"this {kind.name} is not an element of this PolyArray. Pass the handle that append() or "
+        "iteration gave, not the object that was copied in."
+    )
+
+
+def in_use(kind: Any) -> Exception:
+    return BufferError(
+        f"cannot add or remove a {kind.name} while a NumPy view, a job or a C call is using "
+        "them. Delete the view, or wait until the call returns."
+    )
+
+
+def changed_size() -> Exception:
+    return RuntimeError("the PolyArray changed size during iteration. Loop over list(it).")
+
+
+# Calls.
+
+
+def wrong_count(name: str, signature: Any, count: int) -> Exception:
+    wanted = len(signature.parameters)
+    return TypeError(f"{name} takes {wanted} arguments, by position, but got {count}.")
+
+
+def bad_arguments(entry: Any, count: int, keywords: Sequence[str] | None) -> Exception:
+    names, defaults = entry._pv_names, entry._pv_defaults
+    defaults = [inspect.Parameter.empty] * (len(names) - len(defaults)) + list(defaults)
+    signature = inspect.Signature(
+        [
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+            for name, default in zip(names, defaults, strict=True)
+        ]
+    )
+    try:
+        signature.bind(*range(count), **dict.fromkeys(keywords or ()))
+    except TypeError as error:
+        return TypeError(f"{entry.__name__}(): {error}. It takes ({', '.join(names)}).")
+    raise AssertionError(entry)
+
+
+def temporary(function: str) -> Exception:
+    return TypeError(
+        f"{function} returned a pointer to a temporary, which is freed at once. Return "
+        "ByValue[...], or keep the object elsewhere, or pass it through give()."
+    )
+
+
+def kept_buffer(function: str) -> Exception:
+    return ReferenceError(
+        f"{function} kept a NumPy or buffer view of C's memory, which is valid only until it "
+        "returns. Keep a copy instead."
+    )
+
+
+def no_closure(errno: int) -> Exception:
+    return OSError(errno, f"cannot make a callback's code: {os.strerror(errno)}")
+
+
+_TURNED_AWAY = (  # by pv_refusal
+    (ReferenceError, "C called {} after its release. Release it only once C has let go of it."),
+    (UnboundError, "C called {}, which has no function to run. Give it one first."),
+    (ReferenceError, "C called {} for a delegate that is gone, or with the wrong userdata."),
+    (RecursionError, "{} fires itself without end. Unbind it from itself."),
+)
+
+
+def turned_away(name: str, refusal: int) -> Exception:
+    error, message = _TURNED_AWAY[refusal]
+    return error(message.format(name))
+
+
+def unbound(delegate: str) -> Exception:
+    return UnboundError(f"this {delegate} is unbound. Bind it, or use execute_if_bound.")
+
+
+def too_many_delegates() -> Exception:
+    return MemoryError("there are too many delegates. Release those that C has let go of.")
+
+
+def listeners_failed(failures: list[Any]) -> BaseException:
+    last: BaseException = failures[-1]
+    if isinstance(last, Exception):
+        return ExceptionGroup("listeners failed", failures)
+    for earlier in failures[:-1]:
+        last.add_note(f"An earlier listener had raised {earlier!r}")
+    return last

@@ -1,0 +1,96 @@
+"""`Ptr`: the annotation for a pointer, and the view of one scalar or pointer behind it."""
+
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+
+from pyvtable import core
+from pyvtable.errors import LayoutError
+from pyvtable.structs.equality import equal
+from pyvtable.structs.graphs import deep_copy, reduce_view
+from pyvtable.types.annotations import Scope, field_type, generic_types, target_type
+from pyvtable.types.base import NativeType
+from pyvtable.types.pointers import Pointer
+
+T = TypeVar("T")
+
+
+class _HasFields(Protocol):
+    def _pv_is_struct(self) -> None: ...
+
+
+S = TypeVar("S", bound=_HasFields)
+
+
+if TYPE_CHECKING:
+
+    class _Value:
+        """To a type checker, the value of a `Ptr[Ptr[S]]` is an `S` or None."""
+
+        @overload
+        def __get__(self, cell: "Ptr[Ptr[S]]", owner: object) -> S | None: ...
+        @overload
+        def __get__(self, cell: "Ptr[T]", owner: object) -> T: ...
+        def __get__(self, cell: object, owner: object) -> Any: ...
+        @overload
+        def __set__(self, cell: "Ptr[Ptr[S]]", value: S | None) -> None: ...
+        @overload
+        def __set__(self, cell: "Ptr[T]", value: T) -> None: ...
+        def __set__(self, cell: object, value: object) -> None: ...
+
+
+class Ptr(core.Cell, Generic[T]):
+    """A pointer. As a field it reads as its target, or None, and keeps that target alive.
+
+    A pointer to a scalar or to another pointer is read and written through `.value`.
+    `Ptr[i32](0)` makes one to pass as an out-parameter.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, value: T | None = None) -> "Ptr[T]":
+        raise TypeError("name the type that it points to, as in Ptr[i32](0).")
+
+    @staticmethod
+    def _pv_target_type(alias: Any) -> NativeType:
+        target = field_type(alias.__args__[0])
+        if target.is_aggregate:
+            raise LayoutError(
+                f"a {target.name} is passed by pointer as it is. For an out-parameter that "
+                f"receives one, use Ptr[Ptr[{target.name}]]()."
+            )
+        return target
+
+    @property
+    def _pv_type(self) -> Any:
+        return self._pv_elements[0]
+
+    @property
+    def _pv_description(self) -> str:
+        return f"a {'read-only ' * self._pv_const}Ptr[{self._pv_type.name}]"
+
+    def __copy__(self) -> "Ptr[T]":
+        twin: Ptr[T] = core.copy_of(self)
+        return twin
+
+    __eq__, __deepcopy__, __reduce_ex__ = equal, deep_copy, reduce_view
+
+    def __repr__(self) -> str:
+        shown = "<expired>" if self._pv_expiry else self._pv_type.show(self, self._pv_address)
+        return f"Ptr[{self._pv_type.name}]({shown})"
+
+    if TYPE_CHECKING:
+        value = _Value()
+
+        @overload
+        def __get__(self: "Ptr[S]", instance: object, owner: object) -> S | None: ...
+        @overload
+        def __get__(self, instance: object, owner: object) -> "Ptr[T] | None": ...
+        def __get__(self, instance: object, owner: object) -> Any: ...
+        def __set__(self, instance: object, value: "T | Ptr[T] | None") -> None: ...
+
+
+def _pointer_to(arguments: tuple[Any, ...], scope: Scope) -> Pointer:
+    target, const = target_type(arguments[0], scope)
+    return Pointer(target, const=const)
+
+
+generic_types[Ptr] = _pointer_to
