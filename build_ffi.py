@@ -49,13 +49,11 @@ typedef size_t (*pyvtable_kernel)(const pyvtable_batch *);
 extern "Python" void pv_first_visit(void);
 """
 
-# cffi keeps errno and foreign threads' states behind macros that only its own file can see.
+# cffi keeps foreign threads' states behind a function that only its own file can see.
 GLUE = """
 #include <dlfcn.h>
 static void pv_first_visit(void);
 void pv_adopt_thread(void) { pv_first_visit(); }
-void pv_errno_to_python(void) { _cffi_save_errno(); }
-void pv_errno_from_python(void) { _cffi_restore_errno(); }
 """
 
 
@@ -85,6 +83,7 @@ builder.set_source(
         "-O3",
         "-fwrapv",
         "-ffp-contract=off",
+        "-fno-plt",
         "-fvisibility=hidden",
         "-fno-semantic-interposition",
     ],

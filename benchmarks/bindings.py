@@ -33,7 +33,7 @@ def on_players(one: Any, other: Any) -> None:
     other.health += one.mana
 
 
-def on_text(text: Any) -> None:
+def on_text(text: str) -> None:
     pass
 
 
@@ -100,10 +100,18 @@ def in_pyvtable() -> dict[str, Any]:
     team = Team(rival=Player(), name="reds", rule=add)
     players, numbers = Array(Player, LENGTH), Array(i32, LENGTH)
     mixed = pv.PolyArray(Player, players)
-    handle = mixed.append(p)
+    handle, address = mixed.append(p), pv.addressof(p)
     callbacks = Rule(on_numbers), OnPlayers(on_players), OnText(on_text)
     return (
-        {**common(), **locals(), "Array": Array, "Ptr": Ptr, "i32": i32, "function": on_numbers}
+        {
+            **common(),
+            **locals(),
+            "Array": Array,
+            "Ptr": Ptr,
+            "i32": i32,
+            "addressof": pv.addressof,
+            "function": lambda a, b: a,
+        }
         | dict(zip(("on_numbers", "on_players", "on_text"), callbacks, strict=True))
         | {"delegate": pv.Delegate[[i32, i32], i32](on_numbers)}
     )
@@ -131,6 +139,9 @@ def in_ctypes() -> dict[str, Any]:
     class Actor(ctypes.Structure):
         _fields_ = (("level", c_int), ("power", ctypes.CFUNCTYPE(c_int, ctypes.c_void_p, c_int)))
 
+    def on_bytes(text: bytes) -> None:
+        text.decode()
+
     def on_pointers(one: Any, other: Any) -> None:
         other[0].health += one[0].mana
 
@@ -154,12 +165,13 @@ def in_ctypes() -> dict[str, Any]:
         c_int * LENGTH,
     )
     players, numbers, char, double = (Player * LENGTH)(), Numbers(), ctypes.c_char, ctypes.c_double
+    addressof, address = ctypes.addressof, ctypes.addressof(p)
     mixed, handle, OnPlayers = players, players[3], ctypes.CFUNCTYPE(None, *[type(to_p)] * 2)
     callbacks = Rule(on_numbers), OnPlayers(on_pointers)
     return (
-        {**common(), **names, **locals(), "function": on_numbers, "delegate": callbacks[0]}
+        {**common(), **names, **locals(), "function": lambda a, b: a, "delegate": callbacks[0]}
         | dict(zip(("on_numbers", "on_players"), callbacks, strict=True))
-        | {"on_text": ctypes.CFUNCTYPE(None, ctypes.c_char_p)(on_text)}
+        | {"on_text": ctypes.CFUNCTYPE(None, ctypes.c_char_p)(on_bytes)}
     )
 
 
@@ -170,10 +182,18 @@ FUNCTIONS = [
     if line.endswith(");") and not line.startswith(" ")
 ]
 
+
+text_at = cffi.FFI().string
+
+
+def on_chars(text: Any) -> None:
+    text_at(text).decode()
+
+
 CALLBACKS = {
     "on_numbers": ("int32_t {}(int32_t, int32_t)", on_numbers),
     "on_players": ("void {}(Player *, Player *)", on_players),
-    "on_text": ("void {}(const char *)", on_text),
+    "on_text": ("void {}(const char *)", on_chars),
 }
 
 
@@ -208,8 +228,10 @@ def _in_cffi(ffi: Any, lib: Any) -> dict[str, Any]:
     pointer, by_value, numbers = ffi.addressof(lib, "add"), p[0], new(Numbers)
     team = new("Team *", {"rival": rival, "name": name, "rule": pointer})
     actor, players = new("Actor *", [0, ffi.addressof(lib, "power")]), new("Player[]", LENGTH)
+    cast, Address, address = ffi.cast, ffi.typeof("uintptr_t"), int(ffi.cast("uintptr_t", p))
+    Players = ffi.typeof("Player[]")
     mixed, handle, delegate = players, players[3], callback(Rule, on_numbers)
-    names = {**common(), **locals(), "function": on_numbers}
+    names = {**common(), **locals(), "function": lambda a, b: a}
     return names | {each: getattr(lib, each) for each in FUNCTIONS}
 
 
@@ -225,5 +247,6 @@ def in_nanobind() -> dict[str, Any]:
 
 def _load(name: str, path: str) -> Any:
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    return importlib.util.module_from_spec(spec)
+    assert spec is not None and spec.loader is not None
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module

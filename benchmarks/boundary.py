@@ -62,6 +62,16 @@ ARRAYS = [
     Row("Walking a `PolyArray`", "for each in mixed: each.health", units=LENGTH),
     Row("Making a struct", "Player(1, 2)", cffi="new(Player, [1, 2])", headline="Making a struct"),
     Row("Making an array", f"Array(i32, {LENGTH})", "Numbers()", "new(Numbers)"),
+    Row("A struct's address", "addressof(p)", cffi="int(cast(Address, p))"),
+    Row(
+        "A struct at an address",
+        "Player.at(address)",
+        "Player.from_address(address)",
+        "cast(Player, address)",
+    ),
+    Row(
+        "A struct in a buffer", "Player.from_buffer(buffer)", cffi="from_buffer(Players, buffer)[0]"
+    ),
 ]
 
 CALLS = [
@@ -126,7 +136,7 @@ CALLBACKS = [
         headline="A callback with two structs",
     ),
     Row("The same with C's own structs", "with_own_players(on_players, 1000)", units=1000),
-    Row("A callback with text", "with_text(on_text, 1000)", units=1000),
+    Row("A callback with a `str`", "with_text(on_text, 1000)", units=1000),
 ]
 
 

@@ -28,7 +28,7 @@ class PythonScan(Cursor):
         return OK
 
     def xEof(self) -> int:
-        return int(self.index >= len(self.items))
+        return self.index >= len(self.items)
 
     def xColumn(self, context: Context, column: int) -> int:
         sqlite3_result_int64(context, self.items[self.index])

@@ -240,7 +240,7 @@ def beside_a_pending_job() -> Iterator[Result]:
 
     def calls_while_pending() -> None:
         may_end = threading.Event()
-        handle = Job(lambda node: None if may_end.wait() else None, other).schedule()
+        handle = Job(lambda node: may_end.wait() and None, other).schedule()
         calls()
         may_end.set()
         handle.complete()
@@ -281,7 +281,7 @@ def tangled_jobs() -> Iterator[Result]:
 
     def schedule(count: int) -> None:
         numbers, may_end = Array(i64, count), threading.Event()
-        Job(lambda: None if may_end.wait() else None).schedule()
+        Job(lambda: may_end.wait() and None).schedule()
         for i in range(count):
             job = Job(write, each(numbers[i : i + 1])) if i % 2 else Job(read, each(numbers))
             last = job.schedule()

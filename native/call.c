@@ -47,6 +47,28 @@ static int argument_to_split(const ffi_cif *cif) {
     return -1;
 }
 
+static bool is_in_registers(const ffi_type *type) { return type->type != FFI_TYPE_STRUCT || (PV_X86_64 && type->size <= 16); }
+
+static int plan_moves(pv_signature *signature) {
+    const ffi_cif *cif = &signature->cif;
+    unsigned words = 0, reals = 0;
+    if (!is_in_registers(cif->rtype)) return -1;
+    signature->result_words = integer_words(cif->rtype, 0);
+    if (cif->rtype->size <= 8) signature->result_words *= 3;
+    for (unsigned i = 0; i < cif->nargs; i++) {
+        const ffi_type *type = cif->arg_types[i];
+        if (!is_in_registers(type)) return -1;
+        for (unsigned offset = 0; offset < type->size; offset += 8) {
+            bool is_word = integer_words(type, 0) >> offset / 8 & 1;
+            if (is_word ? words == PV_WORD_REGISTERS : reals == PV_REAL_REGISTERS) return -1;
+            signature->moves[words + reals] = (struct pv_move){i, offset, type->size - offset < 8 ? type->size - offset : 8,
+                                                               pv_is_signed(type), is_word ? words : PV_WORD_REGISTERS + reals};
+            words += is_word, reals += !is_word;
+        }
+    }
+    return (int)(words + reals);
+}
+
 static bool prepare_split(pv_signature *signature) {
     const ffi_cif *cif = &signature->cif;
     ffi_type **types = signature->parameters + cif->nargs, **next = types;
@@ -65,6 +87,7 @@ pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned
     if (!ffi_prep_cif(&signature->cif, FFI_DEFAULT_ABI, count, result, signature->parameters)) {
         signature->in_registers = fits_registers(&signature->cif);
         for (unsigned i = 0; i < count; i++) signature->words += !pv_is_real(parameters[i]);
+        signature->move_count = plan_moves(signature);
         signature->split = argument_to_split(&signature->cif);
         if (signature->split < 0 || prepare_split(signature)) return signature;
     }
@@ -72,8 +95,7 @@ pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned
     return NULL;
 }
 
-static void call_through_libffi(const pv_signature *signature, void *function, void *result,
-                                void **arguments) {
+void pv_call_through_libffi(const pv_signature *signature, void *function, void *result, void **arguments) {
     /* A copy, because libffi redirects the entries of large structs to its own stack. */
     void *copy[PV_MAX_PARAMETERS + 1], **next = copy;
     for (unsigned i = 0; i < signature->cif.nargs; i++) {
@@ -85,11 +107,5 @@ static void call_through_libffi(const pv_signature *signature, void *function, v
 }
 
 void pv_call(const pv_signature *signature, void *function, void *result, void **arguments) {
-    pv_registers registers;
-    if (signature->in_registers) {
-        pv_load_registers(&registers, &signature->cif, arguments);
-        pv_call_registers(&registers, 0, signature->cif.rtype, function, result);
-    } else {
-        call_through_libffi(signature, function, result, arguments);
-    }
+    pv_call_inline(signature, function, result, arguments);
 }

@@ -2,7 +2,7 @@
  *
  * On x86-64 and AArch64, integers and floats travel in separate banks of registers, and a callee
  * ignores those that it does not use. So one C call serves every signature that fits in
- * registers, at a tenth of libffi's cost. libffi takes the rest.
+ * registers, small structs included on x86-64, at a tenth of libffi's cost. libffi takes the rest.
  */
 #ifndef PV_CALL_H
 #define PV_CALL_H
@@ -46,6 +46,11 @@ struct pv_signature {
     bool in_registers;
     ffi_cif split_cif; /* for calls out, if `split` names an argument: see call.c */
     int split;
+    struct pv_move { /* of up to 8 bytes into a register, for a call out that needs no stack */
+        uint8_t argument, offset, size, is_signed, place;
+    } moves[PV_WORD_REGISTERS + PV_REAL_REGISTERS];
+    int move_count;              /* or -1 */
+    unsigned result_words;       /* a bit for each 8 bytes of the result that come in an integer register */
     unsigned words;              /* how many arguments are not floats */
     struct pv_closure *spare;    /* these two belong to closure.c */
     size_t closures_made;
@@ -101,6 +106,46 @@ static inline void pv_load_registers(pv_registers *registers, const ffi_cif *cif
         if (pv_is_real(cif->arg_types[i])) memcpy(&registers->reals[reals++], &bits, sizeof bits);
         else registers->words[words++] = bits;
     }
+}
+
+/* Up to 8 bytes, extended. */
+static inline uint64_t pv_load_bytes(const char *value, unsigned size, bool is_signed) {
+    uint64_t word = 0;
+    if (size == 8) return memcpy(&word, value, 8), word;
+    if (size == 4) memcpy(&word, value, 4);
+    else for (unsigned i = 0; i < size; i++) word |= (uint64_t)(uint8_t)value[i] << 8 * i;
+    return is_signed ? (uint64_t)((int64_t)(word << (64 - 8 * size)) >> (64 - 8 * size)) : word;
+}
+
+void pv_call_through_libffi(const pv_signature *signature, void *function, void *result, void **arguments);
+
+/* pv_call, for the one caller that cannot afford the call. */
+PV_ERASED_CALL static inline __attribute__((always_inline)) void pv_call_inline(const pv_signature *signature, void *function,
+                                                                              void *result, void **arguments) {
+    if (signature->move_count < 0) return pv_call_through_libffi(signature, function, result, arguments);
+    union { uint64_t word; double real; } r[PV_WORD_REGISTERS + PV_REAL_REGISTERS];
+    memset(r, 0, PV_WORD_REGISTERS * sizeof *r);
+    memset(r + PV_WORD_REGISTERS, 0, PV_REAL_REGISTERS * sizeof *r);
+    for (const struct pv_move *move = signature->moves; move < signature->moves + signature->move_count; move++)
+        r[move->place].word = pv_load_bytes((const char *)arguments[move->argument] + move->offset, move->size, move->is_signed);
+#define PV_CALL(First, Second) {                                                                                      \
+        typedef struct { First first; Second second; } Both;                                                          \
+        Both both = ((Both(*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double,     \
+                              double, double, double, double, double))function)(                                      \
+            r[0].word, r[1].word, r[2].word, r[3].word, r[4].word, r[5].word, r[6].real, r[7].real, r[8].real,        \
+            r[9].real, r[10].real, r[11].real, r[12].real, r[13].real);                                               \
+        memcpy(&r[0], &both.first, 8), memcpy(&r[1], &both.second, 8);                                                \
+    }
+    if (signature->result_words == 3) PV_CALL(uint64_t, uint64_t)
+    else if (signature->result_words == 0) PV_CALL(double, double)
+    else if (signature->result_words == 1) PV_CALL(uint64_t, double)
+    else PV_CALL(double, uint64_t)
+#undef PV_CALL
+    const ffi_type *type = signature->cif.rtype;
+    if (type->type == FFI_TYPE_VOID) return;
+    if (type->size < 8 && type->type != FFI_TYPE_STRUCT) r[0].word = pv_load_bytes((char *)r, (unsigned)type->size, pv_is_signed(type));
+    memcpy(result, r, 8);
+    if (type->size > 8) memcpy((char *)result + 8, &r[1], type->size == 16 ? 8 : type->size - 8);
 }
 
 /* Calls with `first` ahead of the others, unless it is 0. */

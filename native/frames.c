@@ -13,12 +13,13 @@ pv_group *pv_foreign_group;
 bool pv_pause_wanted;
 uint32_t pv_clock = 1;
 
-static _Thread_local pv_thread *current;
+#define current pv_local.thread
 
 static void vacate(void *record) {
     pv_thread *thread = record;
     thread->top = NULL, thread->call = NULL;
     STORE(thread->pauses, NULL);
+    STORE(thread->visits, 0);
     STORE(thread->root_count, 0);
     STORE(thread->is_taken, false);
     if (thread == current) current = NULL;
@@ -40,7 +41,7 @@ static void forget_other_threads(void) {
 
 PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, forget_other_threads); }
 
-PV_NOINLINE static pv_thread *take_record(void) {
+pv_thread *pv_take_thread_record(void) {
     pv_thread *thread = LOAD(pv_threads);
     while (thread && __atomic_exchange_n(&thread->is_taken, true, __ATOMIC_ACQ_REL)) thread = thread->next;
     if (!thread) {
@@ -52,8 +53,6 @@ PV_NOINLINE static pv_thread *take_record(void) {
     pv_at_thread_exit(vacate, thread);
     return current = thread;
 }
-
-pv_thread *pv_this_thread(void) { return current ? current : take_record(); }
 
 static size_t paused_roots(pv_thread *thread) {
     pv_pause *pause = LOAD(thread->pauses);
@@ -68,9 +67,8 @@ size_t pv_enter(char *top, size_t count, char *const *roots) {
     /* With no roots it still takes one place, to show that it is there. */
     for (size_t i = 0; (i < count || !i) && outer + i < PV_MOST_ROOTS; i++)
         __atomic_store_n(&thread->roots[outer + i], count ? roots[i] : NULL, __ATOMIC_RELAXED);
-    /* A pass that does not see the outermost entry began before any of its reads. */
-    if (outer == paused_roots(thread)) (void)__atomic_exchange_n(&thread->root_count, outer + count + !count, __ATOMIC_SEQ_CST);
-    else STORE(thread->root_count, outer + count + !count);
+    STORE(thread->root_count, outer + count + !count);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
     return outer << 1 | owns_top;
 }
 
@@ -112,13 +110,10 @@ void pv_end_native_call(pv_native_call *call) {
     pv_leave_group(&call->group);
 }
 
-PV_NOINLINE pv_thread *pv_begin_pause(pv_pause *pause) {
-    pv_thread *thread = current;
-    if (!thread || !thread->top) return NULL;
+PV_NOINLINE void pv_begin_pause(pv_thread *thread, pv_pause *pause) {
     *pause = (pv_pause){thread->pauses, PV_FRAME_ADDRESS(), thread->top, thread->root_count, thread->call};
     thread->top = NULL, thread->call = NULL;
     STORE(thread->pauses, pause);
-    return thread;
 }
 
 void pv_end_pause(pv_thread *thread, pv_pause *pause) {
@@ -140,6 +135,8 @@ static bool is_running(pv_thread *thread) {
 void pv_stop_threads(void) {
     (void)__atomic_exchange_n(&pv_pause_wanted, true, __ATOMIC_SEQ_CST);
     pv_thread *first = LOAD(pv_threads);
+    /* After this, a thread that is not seen to have entered will read only today's pointers. */
+    if (first && (first != current || first->next)) pv_flush_other_threads();
     for (pv_thread *thread = first; thread; thread = thread->next) {
         size_t exits = LOAD(thread->exits);
         if (exits != thread->exits_seen) thread->is_late = false;

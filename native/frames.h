@@ -11,6 +11,7 @@
 #ifndef PV_FRAMES_H
 #define PV_FRAMES_H
 
+#include "guard.h"
 #include "owner.h"
 
 /* cdef: begin */
@@ -44,6 +45,7 @@ typedef struct pv_thread {
     struct pv_thread *next;
     bool is_taken, is_late;
     size_t root_count, exits;
+    size_t visits; /* to Python, in progress: see python/gate.c */
     char *top; /* of the native frames since the last pause, or NULL */
     pv_pause *pauses;
     pv_native_call *call;
@@ -62,14 +64,15 @@ extern uint32_t pv_clock;
 uint32_t pv_tick(void);
 void pv_rewind_clock(void); /* in a mark pass, before it runs out: all that exists becomes old */
 
-pv_thread *pv_this_thread(void);
+pv_thread *pv_take_thread_record(void);
+static inline pv_thread *pv_this_thread(void) { return PV_LIKELY(pv_local.thread) ? pv_local.thread : pv_take_thread_record(); }
 
 /* The call's group is set by the caller. `top` is NULL for a job. */
 void pv_begin_native_call(pv_native_call *call, char *top);
 void pv_end_native_call(pv_native_call *call);
 
-/* Before taking the host's lock, after PV_SAVE_REGISTERS. NULL if no native frame needs it. */
-pv_thread *pv_begin_pause(pv_pause *pause);
+/* Before taking the host's lock, after PV_SAVE_REGISTERS, if the thread has a `top`. */
+void pv_begin_pause(pv_thread *thread, pv_pause *pause);
 void pv_end_pause(pv_thread *thread, pv_pause *pause);
 
 /* Whether this thread is in compiled code that a mark pass is waiting for. */

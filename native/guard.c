@@ -4,22 +4,16 @@
 
 uint64_t pv_failures, pv_barring_guards;
 
-static _Thread_local struct {
-    pv_guard *chain;
-    uint64_t last_failure;
-} thread;
+_Thread_local struct pv_local pv_local;
 
-void pv_guard_open(pv_guard *guard) {
-    *guard = (pv_guard){.outer = thread.chain, .outer_failure = thread.last_failure};
-    thread.chain = guard;
-}
+void pv_guard_open(pv_guard *guard) { pv_guard_open_on(&pv_local, guard); }
 
 bool pv_guard_close(pv_guard *guard) {
     /* A generator can leave its `with guard()` block out of order, so search the chain. */
-    for (pv_guard **link = &thread.chain; *link; link = &(*link)->outer) {
+    for (pv_guard **link = &pv_local.chain; *link; link = &(*link)->outer) {
         if (*link != guard) continue;
         *link = guard->outer;
-        thread.last_failure = guard->outer_failure;
+        pv_local.last_failure = guard->outer_failure;
         if (guard->barred) {
             __atomic_fetch_sub(&pv_barring_guards, 1, __ATOMIC_RELAXED);
             free(guard->barred);
@@ -31,7 +25,7 @@ bool pv_guard_close(pv_guard *guard) {
 }
 
 pv_guard *pv_guard_innermost(void) {
-    pv_guard *guard = thread.chain;
+    pv_guard *guard = pv_local.chain;
     while (guard && guard->abandoned) guard = guard->outer;
     return guard;
 }
@@ -46,10 +40,10 @@ static void bar(pv_guard *guard, const void *function) {
     guard->barred = grown;
 }
 
-bool pv_guard_failed_since(uint64_t before) { return thread.last_failure > before; }
+bool pv_guard_failed_since(uint64_t before) { return pv_local.last_failure > before; }
 
 void pv_guard_fail(const void *function) {
-    thread.last_failure = __atomic_add_fetch(&pv_failures, 1, __ATOMIC_RELAXED);
+    pv_local.last_failure = __atomic_add_fetch(&pv_failures, 1, __ATOMIC_RELAXED);
     pv_guard *guard = pv_guard_innermost();
     if (guard && function) bar(guard, function);
 }

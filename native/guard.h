@@ -46,4 +46,23 @@ bool pv_guard_admits(const void *function);
 
 pv_guard *pv_guard_innermost(void);
 
+/* All that every call needs of its thread, together, since finding a thread-local is not free. */
+extern _Thread_local struct pv_local {
+    pv_guard *chain;
+    uint64_t last_failure;
+    struct pv_thread *thread; /* see frames.h */
+    void *python_state;       /* while a call from Python has released the GIL */
+    int errno_for_python;
+} pv_local;
+
+static inline void pv_guard_open_on(struct pv_local *local, pv_guard *guard) {
+    *guard = (pv_guard){.outer = local->chain, .outer_failure = local->last_failure};
+    local->chain = guard;
+}
+
+static inline void pv_guard_close_on(struct pv_local *local, pv_guard *guard) {
+    if (local->chain != guard || guard->barred) pv_guard_close(guard);
+    else local->chain = guard->outer, local->last_failure = guard->outer_failure;
+}
+
 #endif

@@ -18,6 +18,7 @@ typedef struct large {
     pv_range range;
     struct large *next, *previous;
     size_t charge; /* what it added to pv_growth */
+    struct heap *heap;
 } large;
 
 typedef struct chunk {
@@ -27,15 +28,21 @@ typedef struct chunk {
     uint64_t warm;   /* unused, but not given back to the system */
 } chunk;
 
+/* `natives` is for any thread, under `heap_lock`. The other two are under the host's lock. */
+typedef struct heap {
+    pv_page *with_room[LARGEST_SMALL / 16 + 1];
+    pv_ranges ranges; /* of our own memory: written under `range_lock` too */
+    large *all_large;
+} heap;
+
 bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
 ptrdiff_t pv_growth;
 
 static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
-static pv_page *with_room[LARGEST_SMALL / 16 + 1];
+static heap hosts, natives, others;
+static size_t native_ranges;
 static chunk *chunks;
 static size_t warm_pages;
-static large *all_large;
-static pv_ranges ranges;
 
 void pv_heap_lock(void) { pv_lock(&heap_lock); }
 void pv_heap_unlock(void) { pv_unlock(&heap_lock); }
@@ -73,18 +80,18 @@ static chunk *chunk_with_room(void) {
 }
 
 static void offer(pv_page *page) {
-    pv_page **first = &with_room[page->slot_size / 16];
+    pv_page **first = &page->heap->with_room[page->slot_size / 16];
     page->previous = NULL;
     if ((page->next = *first)) page->next->previous = page;
     *first = page;
 }
 
 static void withdraw(pv_page *page) {
-    *(page->previous ? &page->previous->next : &with_room[page->slot_size / 16]) = page->next;
+    *(page->previous ? &page->previous->next : &page->heap->with_room[page->slot_size / 16]) = page->next;
     if (page->next) page->next->previous = page->previous;
 }
 
-PV_NOINLINE static pv_page *add_page(uint32_t slot_size) {
+PV_NOINLINE static pv_page *add_page(heap *heap, uint32_t slot_size) {
     chunk *chunk = chunk_with_room();
     if (!chunk) return NULL;
     int index = __builtin_ctzll(chunk->warm ? chunk->warm : ~chunk->in_use);
@@ -93,7 +100,7 @@ PV_NOINLINE static pv_page *add_page(uint32_t slot_size) {
     PV_UNPOISON(page, PV_PAGE_SIZE);
     if (chunk->warm) memset(page->owners, 0, capacity * sizeof(pv_owner));
     *page = (pv_page){.slots = (char *)page + PV_PAGE_SIZE - capacity * slot_size, .slot_size = slot_size,
-                      .reciprocal = UINT32_MAX / slot_size + 1, .capacity = capacity};
+                      .reciprocal = UINT32_MAX / slot_size + 1, .capacity = capacity, .heap = heap};
     PV_POISON(page->slots, capacity * slot_size);
     if (!set_mapped(page, true)) return NULL;
     warm_pages -= chunk->warm != 0;
@@ -114,60 +121,82 @@ PV_NOINLINE static void remove_page(pv_page *page) {
     else pv_discard_pages(page, PV_PAGE_SIZE);
 }
 
-PV_INLINE pv_owner *take_slot(const pv_owner *model, uint32_t slot_size, char **start) {
-    pv_page *page = with_room[slot_size / 16];
-    if (!page && !(page = add_page(slot_size))) return NULL;
+PV_INLINE pv_owner *take_slot(heap *heap, pv_owner_kind kind, const pv_layout *layout, size_t size, uint32_t slot_size, char **start) {
+    pv_page *page = heap->with_room[slot_size / 16];
+    if (PV_UNLIKELY(!page)) {
+        if (heap == &hosts) pv_lock(&heap_lock);
+        page = add_page(heap, slot_size);
+        if (heap == &hosts) pv_unlock(&heap_lock);
+        if (!page) return NULL;
+    }
     pv_owner *owner = page->free;
     if (owner) page->free = owner->object;
     else owner = &page->owners[page->touched++];
     if (++page->used == page->capacity) withdraw(page);
-    *owner = *model;
-    owner->is_small = true;
+    *owner = (pv_owner){.layout = layout, .size = size, .kind = kind, .is_small = true, .is_filed = true, .is_shared = heap == &natives};
     *start = page->slots + (size_t)(owner - page->owners) * slot_size;
     PV_UNPOISON(*start, slot_size);
     memset(*start, 0, 16);
-    if (slot_size > 16) memset(*start + 16, 0, slot_size - 16);
-    PV_POISON(*start + model->size, slot_size - model->size);
+    if (slot_size == 32) memset(*start + 16, 0, 16);
+    else if (slot_size > 32) memset(*start + 16, 0, slot_size - 16);
+    PV_POISON(*start + size, slot_size - size);
     grow(slot_size + sizeof *owner);
     return owner;
 }
 
-static void return_slot(pv_owner *owner) {
-    pv_page *page = pv_page_of(owner);
+PV_INLINE void return_slot(pv_page *page, pv_owner *owner) {
     PV_POISON(pv_start(owner), page->slot_size);
     grow(-(ptrdiff_t)(page->slot_size + sizeof *owner));
     owner->is_filed = false;
     owner->object = page->free;
     page->free = owner;
     if (page->used-- == page->capacity) offer(page);
-    if (!page->used && (page->next || page->previous)) remove_page(page);
+    if (PV_LIKELY(page->used || !(page->next || page->previous))) return;
+    bool is_hosts = page->heap == &hosts;
+    if (is_hosts) pv_lock(&heap_lock);
+    remove_page(page);
+    if (is_hosts) pv_unlock(&heap_lock);
 }
 
 /* Ranges. */
 
-static pv_owner *file(large *record, const pv_owner *model, char *start) {
-    *record = (large){.owner = *model, .range = {.start = (uintptr_t)start}};
-    record->range.end = record->range.start + (model->size ? model->size : 1);
-    if (!model->is_filed) return &record->owner;
-    lock_both();
-    grow((ptrdiff_t)(record->charge = model->size + 4 * sizeof *record));
-    pv_ranges_add(&ranges, &record->range);
-    if ((record->next = all_large)) record->next->previous = record;
-    all_large = record;
-    unlock_both();
+static void lock_ranges(const heap *heap) {
+    if (heap == &natives) pv_lock(&heap_lock);
+    if (heap != &others) pv_lock(&range_lock);
+}
+
+static void unlock_ranges(const heap *heap) {
+    if (heap != &others) pv_unlock(&range_lock);
+    if (heap == &natives) pv_unlock(&heap_lock);
+}
+
+static pv_owner *file(heap *heap, large *record, pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
+    record->owner = (pv_owner){.layout = layout, .size = size, .kind = kind, .is_filed = kind < PV_FOREIGN, .is_shared = heap == &natives};
+    record->range.start = (uintptr_t)start, record->range.end = (uintptr_t)start + size + !size;
+    record->heap = heap, record->previous = NULL;
+    if (kind >= PV_FOREIGN) return &record->owner;
+    lock_ranges(heap);
+    grow((ptrdiff_t)(record->charge = size + 4 * sizeof *record));
+    pv_ranges_add(&heap->ranges, &record->range);
+    if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges + 1, __ATOMIC_RELAXED);
+    if ((record->next = heap->all_large)) record->next->previous = record;
+    heap->all_large = record;
+    unlock_ranges(heap);
     return &record->owner;
 }
 
 void pv_unfile(pv_owner *owner) {
     if (!owner->is_filed) return;
     large *record = (large *)owner;
-    lock_both();
+    heap *heap = record->heap;
+    lock_ranges(heap);
     grow(-(ptrdiff_t)record->charge);
-    pv_ranges_remove(&ranges, &record->range);
-    *(record->previous ? &record->previous->next : &all_large) = record->next;
+    pv_ranges_remove(&heap->ranges, &record->range);
+    if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges - 1, __ATOMIC_RELAXED);
+    *(record->previous ? &record->previous->next : &heap->all_large) = record->next;
     if (record->next) record->next->previous = record->previous;
     owner->is_filed = false;
-    unlock_both();
+    unlock_ranges(heap);
 }
 
 typedef struct {
@@ -190,12 +219,25 @@ static bool holds_all(pv_range *range, void *context) {
     return is_second || !owner->is_read_only;
 }
 
-pv_owner *pv_find_by_range(const char *address, size_t size) {
+static pv_owner *find_in(const heap *heap, const char *address, size_t size) {
     search search = {(uintptr_t)address + size, NULL};
-    pv_lock(&range_lock);
-    pv_ranges_find(ranges.root, (uintptr_t)address, (uintptr_t)address + 1, holds_all, &search);
-    pv_unlock(&range_lock);
+    pv_ranges_find(heap->ranges.root, (uintptr_t)address, (uintptr_t)address + 1, holds_all, &search);
     return search.found;
+}
+
+pv_owner *pv_find_by_range(const char *address, size_t size) {
+    pv_owner *owner = hosts.ranges.root ? find_in(&hosts, address, size) : NULL;
+    if (!owner && others.ranges.root) owner = find_in(&others, address, size);
+    return owner || !__atomic_load_n(&native_ranges, __ATOMIC_RELAXED) ? owner : pv_find_on_any_thread(address, size);
+}
+
+pv_owner *pv_find_on_any_thread(const char *address, size_t size) {
+    if (pv_is_in_page(address)) return pv_find_in_page(address);
+    pv_lock(&range_lock);
+    pv_owner *owner = find_in(&natives, address, size);
+    if (!owner) owner = find_in(&hosts, address, size);
+    pv_unlock(&range_lock);
+    return owner;
 }
 
 static bool pass_on(pv_range *range, void *context) {
@@ -205,57 +247,56 @@ static bool pass_on(pv_range *range, void *context) {
 }
 
 void pv_each_owner_at(const char *address, void (*visit)(pv_owner *, void *), void *context) {
-    pv_lock(&range_lock);
-    pv_ranges_find(ranges.root, (uintptr_t)address, (uintptr_t)address + 1, pass_on, &(struct visitor){visit, context});
-    pv_unlock(&range_lock);
+    pv_ranges_find(others.ranges.root, (uintptr_t)address, (uintptr_t)address + 1, pass_on, &(struct visitor){visit, context});
 }
 
 char *pv_start_by_range(const pv_owner *owner) { return (char *)((const large *)owner)->range.start; }
 
 /* Owners. */
 
-PV_NOINLINE static pv_owner *allocate_large(const pv_owner *model, size_t align, char **start) {
-    large *record = calloc(1, sizeof *record + align + model->size);
+PV_NOINLINE static pv_owner *allocate_large(heap *heap, pv_owner_kind kind, const pv_layout *layout, size_t size,
+                                            size_t align, char **start) {
+    large *record = calloc(1, sizeof *record + align + size);
     if (!record) return NULL;
     *start = (char *)(record + 1) + (-(uintptr_t)(record + 1) & (align - 1));
-    if (model->size >= HUGE) pv_prefer_huge_pages(*start, model->size); /* far fewer faults */
-    return file(record, model, *start);
+    if (size >= HUGE) pv_prefer_huge_pages(*start, size); /* far fewer faults */
+    return file(heap, record, kind, layout, *start, size);
 }
 
-PV_INLINE pv_owner *allocate(const pv_layout *layout, size_t size, size_t align, bool is_shared, char **start) {
+PV_INLINE pv_owner *allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, heap *heap, char **start) {
     if (size >> PV_ADDRESS_BITS) return NULL;
-    pv_owner model = {.layout = layout, .size = size, .is_filed = true, .is_shared = is_shared};
     size_t least = size >= FINEST_UP_TO ? CACHE_LINE : 16;
     if (align < least) align = least;
-    if (size >= LARGEST_SMALL || align > CACHE_LINE) return allocate_large(&model, align, start);
+    if (size >= LARGEST_SMALL || align > CACHE_LINE) return allocate_large(heap, kind, layout, size, align, start);
     size_t room = size + (!size || size != layout->size); /* an array's end is not its neighbour's start */
-    pv_lock(&heap_lock);
-    pv_owner *owner = take_slot(&model, (uint32_t)((room + align - 1) & -align), start);
-    pv_unlock(&heap_lock);
+    if (heap == &natives) pv_lock(&heap_lock);
+    pv_owner *owner = take_slot(heap, kind, layout, size, (uint32_t)((room + align - 1) & -align), start);
+    if (heap == &natives) pv_unlock(&heap_lock);
     return owner;
 }
 
-pv_owner *pv_allocate(const pv_layout *layout, size_t size, size_t align, char **start) {
-    return allocate(layout, size, align, false, start);
+pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, char **start) {
+    return allocate(kind, layout, size, align, &hosts, start);
 }
 
 char *pv_allocate_shared(const pv_layout *layout, size_t align) {
     char *start;
-    return allocate(layout, layout->size, align, true, &start) ? start : NULL;
+    return allocate(PV_ALLOCATED, layout, layout->size, align, &natives, &start) ? start : NULL;
 }
 
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
-    pv_owner model = {.layout = layout, .size = size, .kind = kind, .is_filed = kind < PV_FOREIGN};
     large *record = malloc(sizeof *record);
-    return record ? file(record, &model, start) : NULL;
+    return record ? file(&others, record, kind, layout, start, size) : NULL;
 }
 
 void pv_free(pv_owner *owner) {
     if (owner->group) pv_leave_group(&owner->group);
     if (owner->is_small) {
-        pv_lock(&heap_lock);
-        return_slot(owner);
-        pv_unlock(&heap_lock);
+        pv_page *page = pv_page_of(owner);
+        bool is_natives = page->heap == &natives;
+        if (is_natives) pv_lock(&heap_lock);
+        return_slot(page, owner);
+        if (is_natives) pv_unlock(&heap_lock);
     } else {
         pv_unfile(owner);
         free(owner);
@@ -270,5 +311,7 @@ void pv_each_owner(void (*visit)(pv_owner *, void *), void *context) {
                 if (owner->is_filed) visit(owner, context);
         }
     }
-    for (large *record = all_large; record; record = record->next) visit(&record->owner, context);
+    heap *heaps[] = {&hosts, &natives, &others};
+    for (int i = 0; i < 3; i++)
+        for (large *record = heaps[i]->all_large; record; record = record->next) visit(&record->owner, context);
 }

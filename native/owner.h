@@ -11,9 +11,9 @@
  * 5. Owners that pointers may have linked, now or earlier, are in one *group*. Native code that was
  *    given one owner can come to hold only those of its group.
  *
- * Any thread may allocate and find owners, without the GIL. Small ones lie in pages of one size
- * each, which a map without a lock leads to, and the rest are filed by range. The fields marked
- * "host" belong to whoever runs the mark pass, and need its lock: today that is the GIL.
+ * Small owners lie in pages of one size each, which a map leads to, and the rest are filed by range.
+ * The *host* is the interpreter, which runs the mark pass. All here needs the host's lock, which today
+ * is the GIL, except pv_allocate_shared and pv_find_on_any_thread. Those take locks of their own.
  */
 #ifndef PV_OWNER_H
 #define PV_OWNER_H
@@ -63,13 +63,13 @@ typedef struct pv_group {
 } pv_group;
 
 typedef struct pv_owner {
-    void *object;            /* host; or NULL */
+    void *object;            /* or NULL */
     const pv_layout *layout; /* of each element. It outlives the owner. */
-    pv_group *group;         /* host; NULL while it is alone */
+    pv_group *group;         /* NULL while it is alone */
     size_t size : PV_ADDRESS_BITS;
     size_t kind : 4, expiry : 3;
     size_t is_small : 1, is_filed : 1, is_read_only : 1;
-    size_t is_shared : 1;    /* host, as is all below */
+    size_t is_shared : 1;
     size_t was_lent : 1;     /* C has had its address */
     size_t has_parts : 1;    /* a view of a part of it has been made */
     size_t is_on_trial : 1;  /* see python/collector.c */
@@ -82,7 +82,7 @@ typedef struct pv_owner {
 _Static_assert(sizeof(pv_owner) == 48, "every object pays for this");
 
 /* Zeroed memory. These three return NULL when there is none. */
-pv_owner *pv_allocate(const pv_layout *layout, size_t size, size_t align, char **start);
+pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, char **start);
 
 /* The same for native code, without the host's lock. It is shared from birth. */
 char *pv_allocate_shared(const pv_layout *layout, size_t align);
@@ -114,6 +114,7 @@ typedef struct pv_page {
     uint32_t slot_size, reciprocal; /* 2^32 / slot_size, rounded up */
     uint32_t capacity, touched, used;
     pv_owner *free;
+    struct heap *heap;
     struct pv_page *next, *previous; /* among those of its size that have room */
     pv_owner owners[];
 } pv_page;
@@ -138,6 +139,7 @@ PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     return index < page->capacity && page->owners[index].is_filed ? &page->owners[index] : NULL;
 }
 
+pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* only our own memory */
 pv_owner *pv_find_by_range(const char *address, size_t size);
 void pv_each_owner_at(const char *address, void (*visit)(pv_owner *, void *), void *context);
 char *pv_start_by_range(const pv_owner *owner);
@@ -168,10 +170,11 @@ PV_INLINE size_t pv_extent(const struct pv_pointer *pointer, const char *locatio
 
 /* Runs the statement that follows for each pointer of `count` elements. */
 #define PV_EACH_POINTER(pointer, location, layout, start, count, stride)                              \
-    for (size_t index_ = 0, count_ = (layout)->pointer_count ? (count) : 0; index_ < count_; index_++) \
+    for (size_t index_ = 0, count_ = (layout)->pointer_count ? (count) : 0,                           \
+                start_ = count_ ? (size_t)(start) : 0; index_ < count_; index_++)                     \
         for (const struct pv_pointer *pointer = (layout)->pointers,                                   \
                                      *end_ = pointer + (layout)->pointer_count; pointer < end_; pointer++) \
-            for (char *location = (start) + (ptrdiff_t)index_ * (ptrdiff_t)(stride) + pointer->offset, \
+            for (char *location = (char *)start_ + (ptrdiff_t)index_ * (ptrdiff_t)(stride) + pointer->offset, \
                       *once_ = location; once_; once_ = NULL)
 
 PV_INLINE size_t pv_count(const pv_owner *owner) {

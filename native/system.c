@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "system.h"
 
+#include <linux/membarrier.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -53,6 +54,12 @@ int64_t pv_now_ns(void) {
 }
 
 void pv_sleep_us(unsigned microseconds) { usleep(microseconds); }
+
+void pv_flush_other_threads(void) {
+    if (!syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0)) return;
+    syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0);
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0)) usleep(1000); /* no write takes so long */
+}
 
 bool pv_stack_bounds(uintptr_t *low, size_t *size) {
     pthread_attr_t attributes;

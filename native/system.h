@@ -14,8 +14,7 @@
 #define PV_INLINE static inline __attribute__((always_inline))
 #define PV_AT_LOAD __attribute__((constructor))
 
-/* Keep the optimiser from turning a branch into a conditional move, and from tracing a value. */
-#define PV_KEEP_BRANCH() __extension__({ __asm__ volatile(""); })
+/* Keeps the optimiser from knowing where a value came from. */
 #define PV_HIDE_VALUE(variable) __asm__("" : "+r"(variable))
 
 /* Puts the caller's registers in this function's frame, where a scan of the stack finds them. */
@@ -60,6 +59,9 @@ void pv_unmap_code(void *code, size_t size);
 
 int64_t pv_now_ns(void);
 void pv_sleep_us(unsigned microseconds);
+
+/* Makes what other threads have written visible to this one, so that they need no fence of their own. */
+void pv_flush_other_threads(void);
 
 /* This thread's stack. False if the system will not say. */
 bool pv_stack_bounds(uintptr_t *low, size_t *size);

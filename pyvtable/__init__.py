@@ -3,6 +3,7 @@
 import os
 
 from pyvtable.compiler.decorator import compiled
+from pyvtable.core import addressof
 from pyvtable.delegates.delegate import Delegate, MulticastDelegate
 from pyvtable.errors import (
     CastError,
@@ -29,7 +30,7 @@ from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.layout import field
 from pyvtable.structs.placement import emplace
 from pyvtable.structs.polyarray import PolyArray
-from pyvtable.structs.queries import addressof, alignof, offsetof, sizeof
+from pyvtable.structs.queries import alignof, offsetof, sizeof
 from pyvtable.structs.slots import const, virtual
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.tables import table_of

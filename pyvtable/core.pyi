@@ -14,7 +14,11 @@ def immortalise(thing: object, /) -> None:
 
 # Types and views.
 
-known_annotations: dict[int, Type]  # by id: those that the C need not ask about
+def know_annotation(annotation: object, kind: Type, /) -> None:
+    """Tells the C of one whose meaning never changes, so that it need not ask."""
+
+def known_type(annotation: object, /) -> Any:
+    """The type of such an annotation or of a struct class, or else None."""
 
 class Type:
     def _describe(self, form: str, size: int = 0, align: int = 1, **details: Any) -> None: ...
@@ -92,7 +96,9 @@ def lend(view: View, writes: bool = False, /) -> int:
 def real_type(view: View, /) -> Any:
     """The most derived type that the object, or an array's element, is known to have."""
 
+def addressof(thing: object, /) -> int: ...
 def copy_of(view: View, /) -> Any: ...
+def check_element(kind: Type, /) -> None: ...
 def array_of(element: Type, items: Iterable[Any], /) -> Any: ...
 def slice_of(
     parent: View, element: Type, address: int, length: int, stride: int, const: bool, /
@@ -112,7 +118,7 @@ def place(struct: View, address: int, /) -> Any:
 def abandon(view: View, /) -> None:
     """Expires a struct in C's memory, which C may now free."""
 
-def note_links(view: View, /) -> None:
+def share_targets(view: View, /) -> None:
     """Keeps alive what C may have made this point to."""
 
 def raw_bytes(address: int, size: int, /) -> memoryview: ...
@@ -132,6 +138,7 @@ class Function:
     signature: Any
     address: int
     globals: tuple[View, ...]
+    callable: Any
     is_bound: bool
     stores_no_pointers: bool
     def __init__(self, name: str, signature: Signature, address: int, /) -> None: ...
@@ -200,6 +207,8 @@ class Delegate:
 def functions_at(address: int, /) -> list[Any]:
     """The Functions there whose signatures are vouched for, oldest first."""
 
+def get_errno() -> int: ...
+def set_errno(value: int, /) -> None: ...
 def take_failures(guard: int, /) -> list[BaseException]: ...
 def latest_failure() -> BaseException | None: ...
 

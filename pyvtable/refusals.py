@@ -100,6 +100,10 @@ def was_written(is_replaced: bool) -> Exception:
     return TypeError("C wrote to a read-only buffer, which has been restored. Pass a bytearray.")
 
 
+def not_a_view(thing: object) -> Exception:
+    return mismatch("a struct, an array or a Ptr", thing)
+
+
 def no_memory(kind: Any, count: int) -> Exception:
     return MemoryError(f"cannot allocate {kind.size * count:,} bytes. Ask for fewer elements.")
 

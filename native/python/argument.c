@@ -122,12 +122,7 @@ static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *key
 static PyObject *end_use(InUse *self, PyObject *results) {
     View *array = results && pv_is_view(results) ? (View *)results : NULL;
     pv_begin_atomic();
-    if (array) {
-        PV_EACH_POINTER_OF(pointer, location, array->owner) {
-            pv_owner *target = pv_target_of(pointer, location);
-            if (target) pv_share_owner(target), pv_link(array->owner, target);
-        }
-    }
+    if (array) pv_share_targets(array->owner);
     if (self->is_begun && self->call.may_link) pv_note_links(self->owners, self->count);
     if (self->is_begun) pv_end_native_call(&self->call);
     self->is_begun = false;

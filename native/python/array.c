@@ -59,14 +59,7 @@ Array *pv_array_of(Type *element, PyObject *items) {
     return array;
 }
 
-static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"", "", "length", NULL};
-    PyObject *annotation, *items = Py_None, *named_length = Py_None;
-    if (!keywords && PyTuple_GET_SIZE(arguments) == 2)
-        annotation = PyTuple_GET_ITEM(arguments, 0), items = PyTuple_GET_ITEM(arguments, 1);
-    else if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O$O:Array", names, &annotation, &items, &named_length))
-        return NULL;
-    if (items == Py_None) items = named_length;
+static PyObject *make(PyTypeObject *cls, PyObject *annotation, PyObject *items) {
     Type *element = (Type *)Py_XNewRef(pv_known_type(annotation));
     if (!element) element = (Type *)PyObject_CallMethod((PyObject *)cls, "_pv_element_type", "(O)", annotation);
     Array *array = NULL;
@@ -74,9 +67,8 @@ static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
     if (element && Py_TYPE(items)->tp_iter) {
         array = pv_array_of(element, items);
     } else if (element && !pv_check_element(element)) {
-        Py_ssize_t length = PyLong_CheckExact(items) ? PyLong_AsSsize_t(items) : -1;
+        Py_ssize_t length = PyLong_CheckExact(items) && pv_is_small_int(items) ? pv_small_int(items) : -1;
         if (length < 0) {
-            PyErr_Clear();
             PyObject *checked = PyObject_CallMethod((PyObject *)element, "checked_length", "(O)", items);
             length = checked ? PyLong_AsSsize_t(checked) : -1;
             Py_XDECREF(checked);
@@ -87,6 +79,18 @@ static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
     return (PyObject *)array;
 }
 
+static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"", "", "length", NULL};
+    PyObject *annotation, *items = Py_None, *length = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O$O:Array", names, &annotation, &items, &length)) return NULL;
+    return make(cls, annotation, items == Py_None ? length : items);
+}
+
+static PyObject *construct(PyObject *cls, PyObject *const *arguments, size_t flagged_count, PyObject *names) {
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    return count == 2 && !names ? make((PyTypeObject *)cls, arguments[0], arguments[1]) : pv_construct_by_slots(cls, arguments, count, names);
+}
+
 /* Indexing. */
 
 static Py_ssize_t length(Array *self) { return self->length; }
@@ -95,7 +99,7 @@ static Py_ssize_t length(Array *self) { return self->length; }
 PV_INLINE Py_ssize_t position_of(Array *self, PyObject *index) {
     int overflow = 0;
     if (!PyLong_CheckExact(index) && !PyIndex_Check(index)) return pv_refuse("bad_index", "(O)", index);
-    Py_ssize_t position = PyLong_AsLongLongAndOverflow(index, &overflow);
+    Py_ssize_t position = PyLong_CheckExact(index) && pv_is_small_int(index) ? pv_small_int(index) : PyLong_AsLongLongAndOverflow(index, &overflow);
     if (position == -1 && PyErr_Occurred()) return -1;
     if (position < 0) position += self->length;
     return overflow || (size_t)position >= (size_t)self->length ? pv_refuse("outside", "(OO)", self, index) : position;
@@ -189,12 +193,16 @@ PyTypeObject pv_array_iterator_class = {
 /* The first subclass is the one that users see. */
 static PyObject *init_subclass(PyTypeObject *cls, PyObject *unused) {
     (void)unused;
-    if (pv_public_array == &pv_array_class) pv_use_own_dealloc(pv_public_array = (PyTypeObject *)Py_NewRef(cls));
+    if (pv_public_array == &pv_array_class) pv_construct_with(pv_public_array = (PyTypeObject *)Py_NewRef(cls), construct);
     Py_RETURN_NONE;
 }
 
 static PyMethodDef methods[] = {
     {"__init_subclass__", PV_METHOD(init_subclass), METH_NOARGS | METH_CLASS, NULL},
+    {"at", PV_METHOD(pv_elements_at), METH_FASTCALL | METH_KEYWORDS | METH_CLASS,
+     "at($cls, element, pointer, length)\n--\n\n`length` elements of C's memory, which you vouch for. It expires when `pointer` does."},
+    {"from_buffer", PV_METHOD(pv_elements_from_buffer), METH_FASTCALL | METH_KEYWORDS | METH_CLASS,
+     "from_buffer($cls, element, buffer, offset=0)\n--\n\nA view of another object's bytes, which it keeps alive. Read-only stays read-only."},
     {NULL, NULL, 0, NULL},
 };
 

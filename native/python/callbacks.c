@@ -28,13 +28,8 @@ static bool is_temporary(Type *type, Raw *raw) {
 }
 
 /* Steals `value`, so that a temporary can be told from what lasts. */
-static int give_result(Type *type, PyObject *name, PyObject **results, PyObject *value, void *result) {
+PV_NOINLINE static int give_other(Type *type, PyObject *name, PyObject **results, PyObject *value, void *result) {
     Raw raw;
-    if (type->form == PV_VOID || pv_is_number(type)) {
-        int status = type->form == PV_VOID ? 0 : pv_number_to_c(type, value, result);
-        Py_DECREF(value);
-        return status ? pv_locate("result_of", "(O)", name) : 0;
-    }
     if (pv_to_c(type, value, &raw, PV_MAY_BE_NULL | PV_NEEDS_OWNER)) return Py_DECREF(value), pv_locate("result_of", "(O)", name);
     int status = type->form == PV_CODE ? pv_hand_over(type, value, &raw) : 0;
     bool is_copy = type->form == PV_COPY;
@@ -49,6 +44,13 @@ static int give_result(Type *type, PyObject *name, PyObject **results, PyObject 
     return status;
 }
 
+PV_INLINE int give_result(Type *type, PyObject *name, PyObject **results, PyObject *value, void *result) {
+    if (type->form != PV_VOID && !pv_is_number(type)) return give_other(type, name, results, value, result);
+    int status = type->form == PV_VOID ? 0 : pv_number_to_c(type, value, result);
+    Py_DECREF(value);
+    return status ? pv_locate("result_of", "(O)", name) : 0;
+}
+
 int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, PyObject **results,
                    void *result, void **arguments) {
     Py_ssize_t count = pv_parameter_count(signature), taken = 0;
@@ -57,8 +59,10 @@ int pv_call_python(pv_python_target target, void *context, Signature *signature,
     for (; taken < count; taken++) {
         Type *type = pv_parameter(signature, taken);
         void *first = *arguments++;
-        values[taken] = pv_is_number(type) ? pv_number_from_c(type, first)
-                                           : pv_from_c(type, first, type->form == PV_SLICE ? *arguments++ : NULL, false, &origin);
+        char *address = type->form == PV_POINTER ? pv_read_pointer(first) : NULL;
+        values[taken] = address ? pv_view_at_inline(address, type->target, type->is_const, &origin)
+                        : pv_is_number(type) ? pv_number_from_c(type, first)
+                                             : pv_from_c(type, first, type->form == PV_SLICE ? *arguments++ : NULL, false, &origin);
         if (!values[taken]) break;
     }
     if (taken == count) value = target(context, values, count);

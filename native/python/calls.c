@@ -40,7 +40,7 @@ PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result) {
     return seen;
 }
 
-static PyObject *invoke_python(Function *function, Signature *signature, PyObject *name, PyObject *names,
+PV_NOINLINE static PyObject *invoke_python(Function *function, Signature *signature, PyObject *name, PyObject *names,
                                PyObject *const *arguments) {
     Py_ssize_t count = pv_parameter_count(signature);
     PyObject *stack[count + 1], **seen = stack + 1, *result = NULL;
@@ -54,7 +54,7 @@ static PyObject *invoke_python(Function *function, Signature *signature, PyObjec
         status = !stricter;
     }
     if (!status && !Py_EnterRecursiveCall(" in a native call")) {
-        result = PyObject_Vectorcall(function->callable, seen, (size_t)count | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
+        result = pv_vectorcall(function->callable, seen, count);
         Py_LeaveRecursiveCall();
     }
     for (Py_ssize_t i = 0; i < count; i++) Py_DECREF(seen[i]);
@@ -65,36 +65,29 @@ static PyObject *invoke_python(Function *function, Signature *signature, PyObjec
 
 PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *result, void **arguments) {
     pv_guard guard;
-    pv_guard_open(&guard);
-    Py_BEGIN_ALLOW_THREADS
-    pv_errno_from_python();
-    pv_call(signature, address, result, arguments);
-    pv_errno_to_python();
-    Py_END_ALLOW_THREADS
-    pv_guard_close(&guard);
+    struct pv_local *local = &pv_local;
+    int *error_number = &errno;
+    PV_HIDE_VALUE(local); /* or it is looked up again after each call */
+    pv_guard_open_on(local, &guard);
+    void *outer_state = local->python_state;
+    PyThreadState *state = local->python_state = PyEval_SaveThread();
+    *error_number = local->errno_for_python;
+    pv_call_inline(signature, address, result, arguments);
+    local->errno_for_python = *error_number, local->python_state = outer_state;
+    PyEval_RestoreThread(state);
+    pv_guard_close_on(local, &guard);
     return PV_UNLIKELY(guard.failure) ? pv_tell(pv_refusals, "raise_failures", "(N)", pv_failures_of(&guard)) : 0;
 }
 
 PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_origin *origin) {
     if (pv_is_number(type)) return pv_number_from_c(type, result);
+    if (type->form >= PV_VOID) Py_RETURN_NONE;
     PyObject *value = pv_from_c(type, result, NULL, false, origin);
     if (!value) pv_locate("result", "(O)", name);
     return value;
 }
 
 #define RESULT_ROOM(name, signature) _Alignas(64) uint64_t name[(signature)->native->cif.rtype->size / sizeof(uint64_t) + 2]
-
-static PyObject *invoke_with_numbers(void *address, Signature *signature, PyObject *name, PyObject *names,
-                                     PyObject *const *arguments) {
-    Py_ssize_t count = pv_parameter_count(signature);
-    uint64_t words[count + 1];
-    void *values[count + 1];
-    for (Py_ssize_t i = 0; i < count; i++)
-        if (pv_number_to_c(pv_parameter(signature, i), arguments[i], values[i] = &words[i])) return locate_argument(name, names, i), NULL;
-    RESULT_ROOM(result, signature);
-    if (call_guarded(signature->native, address, result, values)) return NULL;
-    return take_result(signature->result, result, name, &(pv_origin){pv_foreign, false});
-}
 
 static bool holds_pointers(PyObject *value) {
     View *view = (View *)value;
@@ -129,12 +122,12 @@ static pv_origin origin_among(Raw *raws, Py_ssize_t count) {
     return pv_origin_of(NULL);
 }
 
-static PyObject *invoke_with_pointers(Function *function, void *address, Signature *signature, PyObject *name,
+PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address, Signature *signature, PyObject *name,
                                       PyObject *names, PyObject *const *arguments) {
     Py_ssize_t count = pv_parameter_count(signature), taken = 0;
-    Raw raws[count];
-    pv_owner *owners[count];
-    void *values[2 * count], **next = values;
+    Raw raws[count + 1];
+    pv_owner *owners[count + 1];
+    void *values[2 * count + 1], **next = values;
     bool sees_pointers = false, passes_functions = false;
     for (Py_ssize_t i = 0; i < count; i++)
         sees_pointers |= !pv_is_number(pv_parameter(signature, i)) && holds_pointers(arguments[i]);
@@ -172,6 +165,41 @@ static PyObject *invoke_with_pointers(Function *function, void *address, Signatu
     return value;
 }
 
+/* Most calls pass numbers, short text and structs with no pointers, which need next to no keeping. */
+PV_INLINE PyObject *invoke_natively(Function *function, void *address, Signature *signature, PyObject *name,
+                                    PyObject *names, PyObject *const *arguments) {
+    enum { MOST = 8 };
+    Py_ssize_t count = pv_parameter_count(signature);
+    uint64_t words[MOST], result[PV_SHORT_TEXT / 8];
+    void *values[MOST];
+    pv_owner *owners[MOST], **end = owners;
+    char text[PV_SHORT_TEXT];
+    size_t text_used = signature->needs_owners ? sizeof text : 0;
+    bool is_plain = count <= MOST && signature->native->cif.rtype->size < sizeof result;
+    for (Py_ssize_t i = 0; is_plain && i < count; i++) {
+        Type *type = pv_parameter(signature, i);
+        View *view = (View *)arguments[i];
+        values[i] = &words[i];
+        if (pv_is_number(type)) {
+            is_plain = pv_plain_number(type, arguments[i], &words[i]);
+        } else if (type->form == PV_TEXT) {
+            is_plain = pv_plain_text(arguments[i], text, &text_used, &words[i]);
+        } else if ((is_plain = pv_is_plain_view(type, arguments[i]) && view->owner->kind <= PV_FOREIGN + !signature->needs_owners)) {
+            words[i] = (uintptr_t)view->address, *end++ = view->owner;
+            if (type->form == PV_COPY) values[i] = view->address;
+        }
+    }
+    if (PV_UNLIKELY(!is_plain)) return invoke_in_general(function, address, signature, name, names, arguments);
+    for (pv_owner **owner = owners; owner < end; owner++) pv_pin_for_c(*owner);
+    PyObject *value = call_guarded(signature->native, address, result, values)
+                          ? NULL : take_result(signature->result, result, name, &(pv_origin){pv_foreign, false});
+    for (pv_owner **owner = owners; owner < end; owner++) {
+        (*owner)->pins--;
+        Py_DECREF((*owner)->object);
+    }
+    return value;
+}
+
 static int admit_footprint(Function *function) {
     for (Py_ssize_t i = 0; function->globals && i < PyTuple_GET_SIZE(function->globals); i++)
         if (pv_lend((View *)PyTuple_GET_ITEM(function->globals, i), false, 0)) return -1;
@@ -184,6 +212,5 @@ PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyO
     if (pv_ready_signature(signature)) return NULL;
     if (function && function->callable) return invoke_python(function, signature, name, names, arguments);
     if (function && function->is_bound && admit_footprint(function)) return NULL;
-    if (signature->has_pointers) return invoke_with_pointers(function, address, signature, name, names, arguments);
-    return invoke_with_numbers(address, signature, name, names, arguments);
+    return invoke_natively(function, address, signature, name, names, arguments);
 }

@@ -18,8 +18,11 @@ int pv_coerce_number(Type *type, PyObject *value, uint64_t *word) {
     return status;
 }
 
-PyObject *pv_enum_member(Type *type, PyObject *number) {
+PyObject *pv_enum_member(Type *type, uint64_t word) {
+    PyObject *number = type->is_signed ? PyLong_FromLongLong((int64_t)word) : PyLong_FromUnsignedLongLong(word);
+    if (!number) return NULL;
     PyObject *member = Py_XNewRef(PyDict_GetItem(type->known, number));
+    if (word < PV_FIRST_MEMBERS) type->members[word] = member;
     if (!member) member = PyObject_CallMethod((PyObject *)type, "member", "(O)", number);
     Py_DECREF(number);
     return member;
@@ -41,7 +44,7 @@ int pv_lend(View *view, bool writes, unsigned mode) {
     if (PV_UNLIKELY(pv_claim_count) && !(mode & (PV_NO_WAIT | PV_IS_FOR_PYTHON)) &&
         (pv_admit_whole(view, writes) || pv_wait_for_reach(view, writes) || pv_admit(view, 0, 0, writes)))
         return -1;
-    view->owner->was_lent = true, view->owner->is_on_trial = false;
+    if (!(mode & (PV_IS_STORED | PV_IS_FOR_PYTHON))) view->owner->was_lent = true, view->owner->is_on_trial = false;
     return 0;
 }
 
@@ -82,7 +85,7 @@ static int take_text(PyObject *value, Raw *raw, unsigned mode) {
     } else if (outcome == DONE) { /* a copy, since C's `char *` may be written */
         char *copy = raw->text;
         if (mode & PV_NEEDS_OWNER || size >= PV_SHORT_TEXT) {
-            pv_owner *owner = pv_allocate(&pv_byte_type->layout, (size_t)size + 1, 1, &copy);
+            pv_owner *owner = pv_allocate(PV_ALLOCATED, &pv_byte_type->layout, (size_t)size + 1, 1, &copy);
             if (owner) pin(raw, owner);
             else PyErr_NoMemory(), outcome = FAILED;
         }
@@ -97,8 +100,13 @@ static bool is_plain_data(const Py_buffer *buffer) { return buffer->ndim && !(bu
 /* For the length of a call, a plain buffer needs no view. `element` is NULL for any bytes. */
 static int take_buffer(PyObject *value, Type *element, bool writes, Raw *raw, unsigned mode) {
     Py_buffer *buffer = &raw->buffer;
-    if (mode & PV_NEEDS_OWNER || !PyObject_CheckBuffer(value) || (element && !pv_is_number(element)) || given_copy(value))
-        return UNUSUAL;
+    if (!PyObject_CheckBuffer(value) || (element && !pv_is_number(element)) || given_copy(value)) return UNUSUAL;
+    if (mode & PV_NEEDS_OWNER) {
+        View *view = pv_borrow_if_plain(value, element ? element : pv_byte_type, true, false);
+        int outcome = !view ? (PyErr_Occurred() ? FAILED : UNUSUAL) : writes && view->flags & PV_CONST ? UNUSUAL : take_view(view, writes, false, raw, mode);
+        Py_XDECREF(view);
+        return outcome;
+    }
     if (PyObject_GetBuffer(value, buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) return PyErr_Clear(), UNUSUAL;
     pv_owner *owner = PyBytes_CheckExact(value) || PyByteArray_CheckExact(value) ? NULL : pv_find(buffer->buf, 1);
     bool fits = element ? pv_buffer_holds(buffer, element) && !((uintptr_t)buffer->buf & (element->align - 1)) && buffer->len &&
@@ -136,8 +144,9 @@ static int take_address(Type *type, PyObject *value, bool was_coerced, Raw *raw,
 
 static int take_function(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsigned mode) {
     Function *function = was_coerced ? (Function *)value : pv_function_known_to_fit(value, type);
-    if (!function) return UNUSUAL;
-    raw->object = Py_NewRef(function);
+    if (function) Py_INCREF(function);
+    else if (!(function = pv_remembered_function(type, value, mode, &raw->is_reusable))) return PyErr_Occurred() ? FAILED : UNUSUAL;
+    raw->object = (PyObject *)function;
     raw->words[0] = (uintptr_t)function->address;
     if (function->owner) raw->owner = function->owner, raw->owner->pins++, raw->owner->is_on_trial = false;
     bool waits = pv_claim_count && !(mode & (PV_IS_STORED | PV_NO_WAIT | PV_IS_FOR_PYTHON));
@@ -206,7 +215,7 @@ PV_NOINLINE static int take_coerced(Type *type, PyObject *value, Raw *raw, unsig
 int pv_to_c(Type *type, PyObject *value, Raw *raw, unsigned mode) {
     raw->words[0] = raw->words[1] = 0, raw->value = raw->words;
     raw->owner = NULL, raw->object = raw->original = NULL;
-    raw->writes = raw->has_buffer = false;
+    raw->writes = raw->has_buffer = raw->is_reusable = false;
     int outcome = take(type, value, false, raw, mode);
     if (PV_UNLIKELY(outcome == UNUSUAL)) outcome = take_coerced(type, value, raw, mode);
     return outcome == DONE ? 0 : -1;
@@ -214,6 +223,7 @@ int pv_to_c(Type *type, PyObject *value, Raw *raw, unsigned mode) {
 
 void pv_release(Raw *raw) {
     if (raw->owner) pv_unpin(raw->owner);
+    if (raw->is_reusable) pv_put_back_function((Function *)raw->object);
     if (raw->has_buffer) PyBuffer_Release(&raw->buffer);
     Py_XDECREF(raw->object);
     Py_XDECREF(raw->original);

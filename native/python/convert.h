@@ -26,8 +26,8 @@ PV_INLINE bool pv_plain_number(const Type *type, PyObject *value, uint64_t *word
     if (type->form == PV_INTEGER ? !PyLong_Check(value)
                                  : Py_TYPE(value) != type->cls && !(PyLong_CheckExact(value) && PyDict_GetItem(type->known, value)))
         return false;
-    int overflow;
-    int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    int overflow = 0;
+    int64_t number = pv_is_small_int(value) ? pv_small_int(value) : PyLong_AsLongLongAndOverflow(value, &overflow);
     *word = (uint64_t)number;
     if (PV_LIKELY(!overflow)) return number < 0 ? number >= type->lowest : *word <= type->highest;
     if (overflow < 0 || type->highest != UINT64_MAX) return false;
@@ -48,17 +48,19 @@ PV_INLINE void pv_write_number(char *address, size_t size, uint64_t word) {
     else memcpy(address, &word, 1);
 }
 
-PyObject *pv_enum_member(Type *type, PyObject *number);
+PyObject *pv_enum_member(Type *type, uint64_t word);
 
 PV_INLINE PyObject *pv_number_from_c(Type *type, const void *address) {
 #define READ(T) __extension__({ T value; memcpy(&value, address, sizeof value); value; })
     size_t size = type->layout.size;
     if (type->form == PV_REAL) return PyFloat_FromDouble(size == 8 ? READ(double) : READ(float));
     if (type->form == PV_BOOLEAN) return Py_NewRef(READ(uint8_t) ? Py_True : Py_False);
-    PyObject *number =
-        type->is_signed ? PyLong_FromLongLong(size == 4 ? READ(int32_t) : size == 8 ? READ(int64_t) : size == 2 ? READ(int16_t) : READ(int8_t))
-                        : PyLong_FromUnsignedLongLong(size == 4 ? READ(uint32_t) : size == 8 ? READ(uint64_t) : size == 2 ? READ(uint16_t) : READ(uint8_t));
-    return type->form == PV_ENUM && number ? pv_enum_member(type, number) : number;
+    if (type->is_signed && type->form == PV_INTEGER && size == 4) return PyLong_FromLong(READ(int32_t));
+    uint64_t word = !type->is_signed ? size == 8 ? READ(uint64_t) : size == 4 ? READ(uint32_t) : size == 2 ? READ(uint16_t) : READ(uint8_t)
+                                     : (uint64_t)(size == 8 ? READ(int64_t) : size == 4 ? READ(int32_t) : size == 2 ? READ(int16_t) : READ(int8_t));
+    if (type->form == PV_ENUM)
+        return word < PV_FIRST_MEMBERS && type->members[word] ? Py_NewRef(type->members[word]) : pv_enum_member(type, word);
+    return type->is_signed ? PyLong_FromLongLong((int64_t)word) : PyLong_FromUnsignedLongLong(word);
 #undef READ
 }
 
@@ -74,6 +76,40 @@ enum {
 
 enum { PV_SHORT_TEXT = 96 };
 
+/* Copies ASCII or bytes into `room`, if they fit after what is `used`. */
+PV_INLINE bool pv_plain_text(PyObject *value, char room[PV_SHORT_TEXT], size_t *used, uint64_t *word) {
+    bool is_bytes = PyBytes_CheckExact(value);
+    if (!(is_bytes || (PyUnicode_CheckExact(value) && PyUnicode_IS_COMPACT_ASCII(value))) || PyDict_GET_SIZE(pv_given_buffers)) return false;
+    size_t size = (size_t)(is_bytes ? PyBytes_GET_SIZE(value) : PyUnicode_GET_LENGTH(value)), done = 0;
+    const char *text = is_bytes ? PyBytes_AS_STRING(value) : (const char *)((PyASCIIObject *)value + 1);
+    if (size >= PV_SHORT_TEXT - *used) return false;
+    char *copy = room + *used;
+    /* Both kinds of object end with a NUL, and are allocated in multiples of 8 bytes. */
+    for (uint64_t eight;; done += 8) {
+        eight = (uint64_t)pv_read_pointer(text + done);
+        memcpy(copy + done, &eight, 8);
+        uint64_t zeros = (eight - 0x0101010101010101) & ~eight & 0x8080808080808080;
+        if (zeros) return *word = (uintptr_t)copy, *used += done + 8, done + (size_t)__builtin_ctzll(zeros) / 8 == size;
+    }
+}
+
+/* Whether it is a struct or a number's view that `type` takes as it is, with no pointers and no job in the way. */
+PV_INLINE bool pv_is_plain_view(const Type *type, PyObject *value) {
+    const View *view = (View *)value;
+    if (Py_TYPE(value)->tp_dealloc != (destructor)pv_view_dealloc || pv_claim_count) return false;
+    if (type->form == PV_COPY) {
+        if (view->type != type->target || view->owner->layout != &view->type->layout) return false;
+    } else if (type->form != PV_POINTER || (!type->is_const && view->flags & (PV_CONST | PV_OLD_VALUE)) || !pv_is_a(view->type, type->target)) {
+        return false;
+    }
+    return !(view->flags & PV_IS_ARRAY) && !view->owner->expiry && !view->type->layout.pointer_count && !view->owner->layout->pointer_count;
+}
+
+static inline void pv_pin_for_c(pv_owner *owner) {
+    owner->pins++, owner->was_lent = true, owner->is_on_trial = false;
+    Py_INCREF(owner->object);
+}
+
 /* A value as C takes it, and what keeps that valid until pv_release. */
 typedef struct {
     uint64_t words[2];
@@ -81,7 +117,7 @@ typedef struct {
     pv_owner *owner;    /* pinned, or NULL */
     PyObject *object;   /* the owner's, or a Function */
     PyObject *original; /* the bytes that C must leave as they are */
-    bool writes, has_buffer;
+    bool writes, has_buffer, is_reusable;
     union {
         Py_buffer buffer;
         char text[PV_SHORT_TEXT];

@@ -7,6 +7,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *dictionary, *weak_references;
     PyObject *names, *defaults; /* tuples */
+    PyObject *direct;           /* for a virtual method: what its class gives instead */
     PyObject *target;           /* gives the rest on the first call; for `@const`, the method */
     Function *function;
     /* For a virtual call on exactly a `cls`: */
@@ -97,9 +98,13 @@ static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
     return (PyObject *)self;
 }
 
+bool pv_is_declared(PyObject *entry) { return ((Entry *)entry)->names; }
+
+/* `Class.method` runs that class's function, where `obj.method` calls the slot. */
 static PyObject *bind(PyObject *self, PyObject *instance, PyObject *cls) {
     (void)cls;
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+    if (instance && instance != Py_None) return PyMethod_New(self, instance);
+    return Py_NewRef(((Entry *)self)->direct ? ((Entry *)self)->direct : self);
 }
 
 /* Pickled and copied by name, as a function is. */
@@ -112,7 +117,7 @@ static PyObject *repr(PyObject *self) {
 }
 
 static int traverse(Entry *self, visitproc visit, void *arg) {
-    PyObject *members[] = {self->dictionary, self->defaults, self->target, (PyObject *)self->function,
+    PyObject *members[] = {self->dictionary, self->defaults, self->target, self->direct, (PyObject *)self->function,
                            (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_VISIT(members[i]);
     return 0;
@@ -121,7 +126,7 @@ static int traverse(Entry *self, visitproc visit, void *arg) {
 static void dealloc(Entry *self) {
     PyObject_GC_UnTrack(self);
     if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
-    PyObject *members[] = {self->dictionary, self->names, self->defaults, self->target, (PyObject *)self->function,
+    PyObject *members[] = {self->dictionary, self->names, self->defaults, self->target, self->direct, (PyObject *)self->function,
                            (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_XDECREF(members[i]);
     Py_TYPE(self)->tp_free(self);
@@ -132,6 +137,7 @@ static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObjec
 
 static PyMemberDef members[] = {
     {"_pv_target", T_OBJECT, offsetof(Entry, target), READONLY, NULL},
+    {"_pv_direct", T_OBJECT, offsetof(Entry, direct), 0, NULL},
     {"_pv_names", T_OBJECT, offsetof(Entry, names), READONLY, NULL},
     {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), READONLY, NULL},
     {NULL},

@@ -8,9 +8,9 @@ static int check_instance(Field *self, PyObject *instance) {
 }
 
 static PyObject *get_attribute(Field *self, View *view) {
-    if (pv_admit_whole(view, false)) return NULL;
+    if (pv_admit(view, 0, view->type->layout.size, false)) return NULL;
     Extra *extra = pv_root(view)->extra;
-    PyObject *value = extra && extra->attributes ? PyDict_GetItem(extra->attributes, self->name) : NULL;
+    PyObject *value = extra && extra->attributes ? PyDict_GetItemWithError(extra->attributes, self->name) : NULL;
     if (!value) value = self->initial;
     return value ? Py_NewRef(value) : PV_REFUSE_NULL("not_set", "(O)", self->where);
 }

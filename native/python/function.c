@@ -6,12 +6,8 @@ int pv_prepare_signature(Signature *self) {
     if (!address) return -1;
     const pv_signature *native = PyLong_AsVoidPtr(address);
     Py_DECREF(address);
-    for (Py_ssize_t i = -1; i < pv_parameter_count(self); i++) {
-        Type *type = i < 0 ? self->result : pv_parameter(self, i);
-        if (type->form == PV_COPY && pv_ready(type->target)) return -1;
-        if (i >= 0) self->has_pointers |= !pv_is_number(type);
-        else self->needs_owners = type->form == PV_POINTER || (type->form == PV_COPY && type->target->layout.pointer_count);
-    }
+    Type *result = self->result;
+    self->needs_owners = result->form == PV_POINTER || (result->form == PV_COPY && result->target->layout.pointer_count);
     self->native = native;
     return 0;
 }
@@ -155,6 +151,7 @@ static PyMemberDef members[] = {
     {"address", T_ULONGLONG, offsetof(Function, address), READONLY, NULL},
     {"signature", T_OBJECT_EX, offsetof(Function, signature), READONLY, NULL},
     {"name", T_OBJECT_EX, offsetof(Function, name), READONLY, NULL},
+    {"callable", T_OBJECT, offsetof(Function, callable), READONLY, NULL},
     {"globals", T_OBJECT_EX, offsetof(Function, globals), 0, NULL},
     {"is_bound", T_BOOL, offsetof(Function, is_bound), 0, NULL},
     {"stores_no_pointers", T_BOOL, offsetof(Function, stores_no_pointers), 0, NULL},

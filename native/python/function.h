@@ -9,7 +9,6 @@ typedef struct {
     PyObject *parameters; /* a tuple of Type */
     Type *result;
     const pv_signature *native; /* NULL until its types are complete and it is first needed */
-    bool has_pointers;          /* among its parameters */
     bool needs_owners;          /* its result may point into an argument */
 } Signature;
 
@@ -49,6 +48,13 @@ static inline Type *pv_parameter(const Signature *signature, Py_ssize_t index) {
     return (Type *)PyTuple_GET_ITEM(signature->parameters, index);
 }
 
+/* `arguments[-1]` is the callee's to use. A Python function needs no check of its result. */
+static inline PyObject *pv_vectorcall(PyObject *callable, PyObject **arguments, Py_ssize_t count) {
+    size_t flagged = (size_t)count | PY_VECTORCALL_ARGUMENTS_OFFSET;
+    if (PyFunction_Check(callable)) return ((PyFunctionObject *)callable)->vectorcall(callable, arguments, flagged, NULL);
+    return PyObject_Vectorcall(callable, arguments, flagged, NULL);
+}
+
 /* function.c */
 
 int pv_prepare_signature(Signature *signature);
@@ -61,9 +67,17 @@ PyObject *pv_functions_at(PyObject *module, PyObject *address);
 
 Function *pv_function_known_to_fit(PyObject *value, Type *type); /* borrowed; or NULL, with no exception */
 void pv_note_fit(PyObject *value, Function *function, Type *type);
+
+/* A new reference to what a compiled or Python function was last time, if passing it needs no new
+ * look at its annotations; or NULL. If it `is_reusable`, put it back after the call. */
+Function *pv_remembered_function(Type *type, PyObject *value, unsigned mode, bool *is_reusable);
+void pv_put_back_function(Function *function);
+
 PyObject *pv_new_handle(Type *type, Function *function);
 PyObject *pv_handle_at(Type *type, void *address);
 int pv_hand_over(Type *type, PyObject *value, Raw *raw); /* lets C keep a function that it is passed */
+
+bool pv_is_declared(PyObject *entry); /* and not a wrapper for `@const`: entry.c */
 
 /* calls.c */
 

@@ -8,69 +8,78 @@
 #include "function.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 enum { CLOSING_PATIENCE_MS = 2000 }; /* a callback may block for ever, and exit must not */
 
 static atomic_bool closed;
-static pthread_t closer;
-static atomic_long visits;
-static _Thread_local long own_visits;
+static pv_thread *closer;
 
 typedef struct {
+    pv_thread *thread;
+    PyThreadState *resumed; /* or NULL, if it has used `gil` */
     PyGILState_STATE gil;
     PyObject *type, *value, *traceback;
-    int saved_errno;
+    int saved_errno, *error_number;
+    bool is_pause;
     pv_pause pause;
-    pv_thread *paused;
 } visit;
 
-static void forget_other_threads(void) { visits = own_visits; }
-
-PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, forget_other_threads); }
+static bool others_are_visiting(void) {
+    for (pv_thread *thread = __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE); thread; thread = thread->next)
+        if (thread != closer && __atomic_load_n(&thread->visits, __ATOMIC_ACQUIRE)) return true;
+    return false;
+}
 
 void pv_gate_close(void) {
-    closer = pthread_self();
+    closer = pv_this_thread();
     closed = true;
-    for (int waited = 0; visits > own_visits && waited < CLOSING_PATIENCE_MS; waited++) pv_sleep_us(1000);
+    if (pv_threads != closer || closer->next) pv_sleep_us(1000); /* for their counts, written with no fence */
+    for (int waited = 0; others_are_visiting() && waited < CLOSING_PATIENCE_MS; waited++) pv_sleep_us(1000);
 }
 
 /* After closing, Python still runs on the closing thread, and under a visit in progress. */
-static bool python_is_reachable(void) {
-    if (!closed) return true;
-    if (pthread_equal(closer, pthread_self())) return Py_IsInitialized() || pv_guard_innermost();
-    return own_visits > 0 && Py_IsInitialized();
+PV_NOINLINE static bool is_turned_away(pv_thread *thread) {
+    if (thread == closer ? Py_IsInitialized() || pv_guard_innermost() : thread->visits > 1 && Py_IsInitialized()) return false;
+    __atomic_store_n(&thread->visits, thread->visits - 1, __ATOMIC_RELEASE);
+    /* A daemon thread must not take the error value for a result. */
+    pv_guard *guard = pv_guard_innermost();
+    if (guard && !guard->failure) guard->failure = Py_None;
+    pv_guard_fail(NULL);
+    return true;
 }
 
 PV_INLINE bool enter(visit *visit) {
     PV_SAVE_REGISTERS();
-    visits++;
-    if (!python_is_reachable()) {
-        visits--;
-        /* A daemon thread must not take the error value for a result. */
-        pv_guard *guard = pv_guard_innermost();
-        if (guard && !guard->failure) guard->failure = Py_None;
-        pv_guard_fail(NULL);
-        return false;
+    struct pv_local *local = &pv_local;
+    PV_HIDE_VALUE(local);
+    visit->saved_errno = *(visit->error_number = &errno);
+    pv_thread *thread = visit->thread = PV_LIKELY(local->thread) ? local->thread : pv_take_thread_record();
+    __atomic_store_n(&thread->visits, thread->visits + 1, __ATOMIC_RELEASE);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (PV_UNLIKELY(closed) && is_turned_away(thread)) return false;
+    if ((visit->is_pause = thread->top)) pv_begin_pause(thread, &visit->pause);
+    /* Under a call of ours, the thread's state is at hand, unless another tool has taken the GIL again. */
+    visit->resumed = local->python_state && PyThreadState_GetUnchecked() != local->python_state ? local->python_state : NULL;
+    if (visit->resumed) {
+        PyEval_RestoreThread(visit->resumed);
+    } else {
+        if (!PyGILState_GetThisThreadState()) pv_adopt_thread();
+        visit->gil = PyGILState_Ensure();
     }
-    own_visits++;
-    visit->saved_errno = errno;
-    visit->paused = pv_begin_pause(&visit->pause);
-    if (!PyGILState_GetThisThreadState()) pv_adopt_thread();
-    visit->gil = PyGILState_Ensure();
     visit->type = NULL;
-    if (PyErr_Occurred()) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
+    if (PV_UNLIKELY(PyErr_Occurred())) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
     return true;
 }
 
 PV_INLINE void leave(visit *visit) {
-    if (visit->type) PyErr_Restore(visit->type, visit->value, visit->traceback);
-    if (visit->paused) pv_end_pause(visit->paused, &visit->pause);
-    PyGILState_Release(visit->gil);
-    errno = visit->saved_errno;
-    own_visits--;
-    visits--;
+    pv_thread *thread = visit->thread;
+    if (PV_UNLIKELY(visit->type)) PyErr_Restore(visit->type, visit->value, visit->traceback);
+    if (visit->is_pause) pv_end_pause(thread, &visit->pause);
+    if (visit->resumed) PyEval_SaveThread();
+    else PyGILState_Release(visit->gil);
+    *visit->error_number = visit->saved_errno;
+    __atomic_store_n(&thread->visits, thread->visits - 1, __ATOMIC_RELEASE);
 }
 
 /* Moves the current exception to the innermost guard. No Python runs, so Ctrl-C cannot lose it. */
@@ -149,7 +158,7 @@ void pv_gate_pause(void) {
 }
 
 static PyObject *call_function(void *context, PyObject **arguments, Py_ssize_t count) {
-    return PyObject_Vectorcall(((Function *)context)->callable, arguments, (size_t)count | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
+    return pv_vectorcall(((Function *)context)->callable, arguments, count);
 }
 
 void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
@@ -157,7 +166,7 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     bool is_barred = __atomic_load_n(&pv_barring_guards, __ATOMIC_RELAXED) && !pv_guard_admits(pv_closure_identity(closure));
     if (is_barred || !enter(&visit)) return pv_closure_return_error(closure, result);
     Function *function = closure->context; /* NULL if it was released while this thread waited for the GIL */
-    if (function && Py_REFCNT(function)) Py_INCREF(function); /* it may release itself */
+    if (function && Py_REFCNT(function) && function->callable) Py_INCREF(function); /* it may release itself */
     else function = NULL, raise_refusal(closure, PV_RELEASED);
     if (!function || pv_call_python(call_function, function, function->signature, function->name, &function->results, result, arguments)) {
         pv_closure_return_error(closure, result);

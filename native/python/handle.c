@@ -1,7 +1,7 @@
 /* The base of FunctionPointer and NonGenericFunctionPointer. */
 #include "function.h"
 
-enum { MOST_REMEMBERED = 256 }; /* of C's own functions, for each type of pointer */
+enum { MOST_REMEMBERED = 256 }; /* functions, for each type of pointer */
 
 static bool is_handle(PyObject *value) { return PyObject_TypeCheck(value, &pv_handle_class); }
 
@@ -19,10 +19,66 @@ void pv_note_fit(PyObject *value, Function *function, Type *type) {
         Py_XSETREF(function->fits, (Type *)Py_NewRef(type));
 }
 
+/* What must be the same for a Python function to fit as another did; or NULL. One that is weakly
+ * referred to may have an address already, which it must be given again. */
+static PyObject *likeness_of(PyObject *value) {
+    PyFunctionObject *function = (PyFunctionObject *)(PyMethod_Check(value) ? PyMethod_GET_FUNCTION(value) : value);
+    if (!PyFunction_Check(function) || function->func_weakreflist || function->func_kwdefaults ||
+        (function->func_dict && PyDict_GET_SIZE(function->func_dict)))
+        return NULL;
+    PyObject *annotations = PyFunction_GetAnnotations((PyObject *)function);
+    Py_ssize_t defaults = function->func_defaults ? PyTuple_GET_SIZE(function->func_defaults) : 0;
+    return PyErr_Occurred() ? NULL : Py_BuildValue("(OOn)", function->func_code, annotations ? annotations : Py_None, 2 * defaults + PyMethod_Check(value));
+}
+
+static int remember(Type *type, PyObject *key, PyObject *found) {
+    if (PyDict_GET_SIZE(type->known) >= MOST_REMEMBERED) PyDict_Clear(type->known);
+    return PyDict_SetItem(type->known, key, found);
+}
+
+/* A borrowed Python function needs an address only for the call, so one closure serves each `def`. */
+static Function *reusable_for(Type *type, PyObject *value, PyObject *likeness) {
+    PyObject *key = PyLong_FromSsize_t(-(Py_ssize_t)PyTuple_GET_ITEM(likeness, 0)); /* apart from C's addresses */
+    PyObject *entry = key ? Py_XNewRef(PyDict_GetItem(type->known, key)) : NULL;
+    Function *function = NULL;
+    if (entry && PyObject_RichCompareBool(PyTuple_GET_ITEM(entry, 0), likeness, Py_EQ) == 1 &&
+        !((Function *)PyTuple_GET_ITEM(entry, 1))->callable) {
+        function = (Function *)Py_NewRef(PyTuple_GET_ITEM(entry, 1));
+        function->callable = Py_NewRef(value);
+    } else if (!PyErr_Occurred() && (function = (Function *)PyObject_CallMethod((PyObject *)type, "reusable_callback", "(O)", value))) {
+        Py_XSETREF(entry, PyTuple_Pack(2, likeness, function));
+        if (!entry || remember(type, key, entry)) Py_CLEAR(function);
+    }
+    Py_XDECREF(entry);
+    Py_XDECREF(key);
+    return function;
+}
+
+Function *pv_remembered_function(Type *type, PyObject *value, unsigned mode, bool *is_reusable) {
+    if (Py_TYPE(value) == &pv_entry_class && pv_is_declared(value) && type->signature) {
+        PyObject *found = Py_XNewRef(PyDict_GetItem(type->known, value));
+        if (!found && (found = PyObject_CallMethod((PyObject *)type, "coerce", "OO", value, Py_False)) && remember(type, value, found))
+            Py_CLEAR(found);
+        return (Function *)found;
+    }
+    bool is_for_one_call = type->is_borrowed && type->signature && !(mode & ~(unsigned)PV_NEEDS_OWNER);
+    PyObject *likeness = is_for_one_call ? likeness_of(value) : NULL;
+    Function *function = likeness ? reusable_for(type, value, likeness) : NULL;
+    Py_XDECREF(likeness);
+    *is_reusable = function;
+    return function;
+}
+
+/* If anything but its type and the call has come to hold it, it stays this function's for good. */
+void pv_put_back_function(Function *function) {
+    if (Py_REFCNT(function) <= 2) Py_CLEAR(function->callable);
+}
+
 PyObject *pv_new_handle(Type *type, Function *function) {
     Handle *handle = pv_new_object(type->cls);
     if (!handle) return NULL;
     handle->function = (Function *)Py_NewRef(function), handle->first_address = function->address, handle->is_temporary = true;
+    handle->signature = (Signature *)Py_XNewRef(type->signature);
     return (PyObject *)handle;
 }
 
@@ -35,9 +91,8 @@ PyObject *pv_handle_at(Type *type, void *address) {
     if (!key) return NULL;
     PyObject *found = function ? NULL : Py_XNewRef(PyDict_GetItem(type->known, key));
     if (!found && (found = PyObject_CallMethod((PyObject *)type, "function_at", "(O)", key))) {
-        if (PyDict_GET_SIZE(type->known) >= MOST_REMEMBERED) PyDict_Clear(type->known);
         if (function) pv_note_fit(NULL, (Function *)found, type);
-        else if (PyDict_SetItem(type->known, key, found)) Py_CLEAR(found);
+        else if (remember(type, key, found)) Py_CLEAR(found);
     }
     if (found) handle = pv_new_handle(type, (Function *)found);
     Py_XDECREF(found);

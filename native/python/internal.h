@@ -49,6 +49,19 @@ void pv_begin_atomic(void);
 void pv_end_atomic(void);
 void pv_drop_later(void *object); /* Py_XDECREF, at the end of the atomic step */
 
+/* An int of one digit is read without a call. */
+#if PY_VERSION_HEX < 0x030C0000
+static inline bool pv_is_small_int(PyObject *number) { return (size_t)(Py_SIZE(number) + 1) <= 2; }
+static inline Py_ssize_t pv_small_int(PyObject *number) { return Py_SIZE(number) * (Py_ssize_t)((PyLongObject *)number)->ob_digit[0]; }
+#else
+static inline bool pv_is_small_int(PyObject *number) { return PyUnstable_Long_IsCompact((PyLongObject *)number); }
+static inline Py_ssize_t pv_small_int(PyObject *number) { return PyUnstable_Long_CompactValue((PyLongObject *)number); }
+#endif
+
+#if PY_VERSION_HEX < 0x030D0000
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#endif
+
 /* A zeroed object. Python 3.11 would otherwise collect garbage here, and so run any code. */
 static inline void *pv_new_object(PyTypeObject *cls) {
 #if PY_VERSION_HEX < 0x030C0000
@@ -63,7 +76,5 @@ static inline void *pv_new_object(PyTypeObject *cls) {
 
 /* From the module that cffi generates. */
 void pv_adopt_thread(void); /* gives this thread a lasting Python thread state; takes the GIL */
-void pv_errno_to_python(void);
-void pv_errno_from_python(void);
 
 #endif

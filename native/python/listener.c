@@ -8,7 +8,7 @@ static PyObject *call_target(void *context, PyObject **arguments, Py_ssize_t cou
     Py_ssize_t extra = PyTuple_GET_SIZE(self->payload);
     PyObject *callable = Py_NewRef(self->callable), *result;
     if (!first && !extra) {
-        result = PyObject_Vectorcall(callable, arguments, (size_t)count | PY_VECTORCALL_ARGUMENTS_OFFSET, NULL);
+        result = pv_vectorcall(callable, arguments, count);
     } else {
         PyObject *all[1 + count + extra];
         all[0] = first;

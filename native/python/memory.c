@@ -15,7 +15,7 @@ static PyObject *admit(PyObject *module, PyObject *arguments) {
 static PyObject *check(PyObject *module, PyObject *arguments) {
     View *view;
     int writes = false;
-    if ((void)module, !PyArg_ParseTuple(arguments, "O!|p", VIEW(view), &writes) || pv_lend(view, writes, PV_NO_WAIT)) return NULL;
+    if ((void)module, !PyArg_ParseTuple(arguments, "O!|p", VIEW(view), &writes) || pv_admit(view, 0, 0, writes)) return NULL;
     return PyLong_FromVoidPtr(view->address);
 }
 
@@ -26,6 +26,11 @@ static PyObject *lend(PyObject *module, PyObject *arguments) {
     return PyLong_FromVoidPtr(view->address);
 }
 
+static PyObject *address_of_view(PyObject *module, PyObject *thing) {
+    if ((void)module, !pv_is_view(thing)) return PV_REFUSE_NULL("not_a_view", "(O)", thing);
+    return pv_lend((View *)thing, false, 0) ? NULL : PyLong_FromVoidPtr(((View *)thing)->address);
+}
+
 static PyObject *real_type(PyObject *module, PyObject *view) { return (void)module, Py_NewRef(pv_real_type((View *)view)); }
 
 static PyObject *copy_of(PyObject *module, PyObject *given) {
@@ -33,6 +38,10 @@ static PyObject *copy_of(PyObject *module, PyObject *given) {
     size_t size = pv_real_type(view)->layout.size;
     if ((void)module, view->flags & PV_IS_ARRAY ? pv_admit_whole(view, false) : pv_admit(view, 0, size, false)) return NULL;
     return (PyObject *)pv_copy_of(view);
+}
+
+static PyObject *check_element(PyObject *module, PyObject *type) {
+    return (void)module, pv_check_element((Type *)type) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *array_of(PyObject *module, PyObject *arguments) {
@@ -71,18 +80,7 @@ static PyObject *borrow(PyObject *module, PyObject *arguments) {
     if ((void)module, !PyArg_ParseTuple(arguments, "OO!Knnp", &source, TYPE(type), &address, &length, &stride, &is_read_only) || pv_ready(type))
         return NULL;
     pv_collect_if_due();
-    ptrdiff_t last = length > 0 ? (length - 1) * stride : 0;
-    size_t size = length ? (size_t)(last < 0 ? -last : last) + type->layout.size : 0;
-    char *first = (char *)(uintptr_t)address;
-    /* With gaps or backwards, it is so many bytes to whatever finds it by address. */
-    bool is_dense = length < 2 || stride == (Py_ssize_t)type->layout.size;
-    pv_owner *owner = pv_describe(PV_BORROWED, is_dense ? &type->layout : &pv_byte_type->layout, first + (last < 0 ? last : 0), size);
-    View *root = pv_new_root(owner, first, type, length);
-    if (!root || !pv_extra(root)) return Py_XDECREF(root), NULL;
-    root->extra->source = Py_NewRef(source);
-    root->flags |= is_read_only ? PV_CONST : 0, owner->is_read_only = is_read_only;
-    if (length != PV_SINGLE) ((Array *)root)->stride = stride;
-    return (PyObject *)root;
+    return (PyObject *)pv_borrow(source, type, (char *)(uintptr_t)address, length, stride, is_read_only);
 }
 
 static PyObject *place(PyObject *module, PyObject *arguments) {
@@ -115,9 +113,9 @@ static PyObject *abandon(PyObject *module, PyObject *given) {
     Py_RETURN_NONE;
 }
 
-static PyObject *note_links(PyObject *module, PyObject *view) {
+static PyObject *share_targets(PyObject *module, PyObject *view) {
     (void)module;
-    pv_note_links(&((View *)view)->owner, 1);
+    pv_share_targets(((View *)view)->owner);
     Py_RETURN_NONE;
 }
 
@@ -136,8 +134,11 @@ PyMethodDef pv_memory_functions[] = {
     {"admit", admit, METH_VARARGS, NULL},
     {"check", check, METH_VARARGS, NULL},
     {"lend", lend, METH_VARARGS, NULL},
+    {"addressof", address_of_view, METH_O,
+     "addressof(thing, /)\n--\n\nThe address of a struct, an array or a `Ptr`'s target, valid while that object lives."},
     {"real_type", real_type, METH_O, NULL},
     {"copy_of", copy_of, METH_O, NULL},
+    {"check_element", check_element, METH_O, NULL},
     {"array_of", array_of, METH_VARARGS, NULL},
     {"slice_of", slice_of, METH_VARARGS, NULL},
     {"pinned_to_place", pinned_to_place, METH_O, NULL},
@@ -145,7 +146,7 @@ PyMethodDef pv_memory_functions[] = {
     {"borrow", borrow, METH_VARARGS, NULL},
     {"place", place, METH_VARARGS, NULL},
     {"abandon", abandon, METH_O, NULL},
-    {"note_links", note_links, METH_O, NULL},
+    {"share_targets", share_targets, METH_O, NULL},
     {"link_version", link_version, METH_NOARGS, NULL},
     {"raw_bytes", raw_bytes, METH_VARARGS, NULL},
     {"on_collection", pv_on_collection, METH_VARARGS, NULL},

@@ -15,6 +15,14 @@ static PyObject *current_batch(PyObject *module, PyObject *unused) {
     return (void)module, (void)unused, Py_BuildValue("nn", pv_task_current_batch()[0], pv_task_current_batch()[1]);
 }
 
+static PyObject *get_errno(PyObject *module, PyObject *unused) {
+    return (void)module, (void)unused, PyLong_FromLong(pv_local.errno_for_python);
+}
+
+static PyObject *set_errno(PyObject *module, PyObject *arguments) {
+    return (void)module, PyArg_ParseTuple(arguments, "i", &pv_local.errno_for_python) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *immortalise(PyObject *module, PyObject *thing) {
     (void)module;
     Py_INCREF(thing);
@@ -45,6 +53,10 @@ static PyMethodDef functions[] = {
     {"latest_failure", latest_failure, METH_NOARGS, NULL},
     {"current_task", current_task, METH_NOARGS, NULL},
     {"current_batch", current_batch, METH_NOARGS, NULL},
+    {"get_errno", get_errno, METH_NOARGS, NULL},
+    {"set_errno", set_errno, METH_VARARGS, NULL},
+    {"know_annotation", pv_know_annotation, METH_VARARGS, NULL},
+    {"known_type", pv_known_type_or_none, METH_O, NULL},
     {"immortalise", immortalise, METH_O, NULL},
     {"functions_at", pv_functions_at, METH_O, NULL},
     {"first_race", pv_first_race, METH_O, NULL},
@@ -78,7 +90,6 @@ static int publish(PyObject *dictionary) {
         if (PyType_Ready(classes[i]) || PyDict_SetItemString(dictionary, strrchr(classes[i]->tp_name, '.') + 1, (PyObject *)classes[i]))
             return -1;
     return publish_functions(dictionary, functions) || publish_functions(dictionary, pv_memory_functions) ||
-           PyDict_SetItemString(dictionary, "known_annotations", pv_known_annotations) ||
            PyDict_SetItemString(dictionary, "given_holders", pv_given_holders) ||
            PyDict_SetItemString(dictionary, "given_buffers", pv_given_buffers);
 }

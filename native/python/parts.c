@@ -178,8 +178,7 @@ int pv_detach_views(View *through, char *address, Type *type) {
     Type *element = type->form == PV_STRUCT ? type : type->target;
     Py_ssize_t count = type->form == PV_STRUCT ? 1 : type->length, size = (Py_ssize_t)element->layout.size;
     char *start;
-    pv_owner *copy = pv_allocate(&element->layout, type->layout.size, type->align, &start);
-    if (copy) copy->kind = PV_REPLACED;
+    pv_owner *copy = pv_allocate(PV_REPLACED, &element->layout, type->layout.size, type->align, &start);
     View *old = pv_new_root(copy, start, element, count);
     bool is_copied = old && !pv_copy(old, start, size, through, address, size, element, count);
     for (View *part = parts; part; part = parts) {

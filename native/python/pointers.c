@@ -90,6 +90,7 @@ View *pv_copy_of(View *view) {
 typedef struct {
     pv_owner *sought; /* or NULL, to share all that is found */
     int budget;
+    bool skips_leaves; /* text and functions, as C was given none */
 } search;
 
 /* False if it has found what it seeks, or given up. */
@@ -97,31 +98,46 @@ static bool follow(search *search, pv_owner *holder) {
     if (!holder->is_filed) return true;
     PV_EACH_POINTER_OF(pointer, location, holder) {
         if (--search->budget < 0) return false;
+        if (search->skips_leaves && (pointer->kind == PV_TO_TEXT || pointer->kind == PV_TO_CODE)) continue;
         pv_owner *target = pv_target_of(pointer, location);
         if (!target || target == holder) continue;
         if (target == search->sought) return pv_link(holder, target), false;
         if (!search->sought) pv_share_owner(target), pv_link(holder, target);
-        if (!follow(search, target)) return false;
+        if (target->layout->pointer_count && !follow(search, target)) return false;
     }
     return true;
 }
 
+static bool may_be_target(const pv_owner *owner) { return pv_may_be_target(pv_type_of_layout(owner->layout)); }
+
 void pv_note_links(pv_owner **owners, size_t count) {
     bool are_all_shared = true, is_complete = true;
-    search search = {NULL, MOST_FOLLOWED};
+    search search = {NULL, MOST_FOLLOWED, true};
     pv_link_version++;
-    for (size_t i = 0; i < count; i++) are_all_shared &= owners[i]->is_shared || !owners[i]->is_filed;
+    if (count == 1 && !may_be_target(owners[0])) return;
+    for (size_t i = 0; i < count; i++) {
+        are_all_shared &= owners[i]->is_shared || !owners[i]->is_filed;
+        search.skips_leaves &= owners[i]->layout->pointer_count > 0;
+    }
     for (size_t i = 0; i < count && is_complete && !are_all_shared; i++) is_complete = follow(&search, owners[i]);
     for (size_t i = 0; i < count && !is_complete; i++)
-        if (owners[i]->is_filed && owners[i]->kind != PV_MOVABLE) pv_share_owner(owners[i]);
+        if (owners[i]->is_filed && owners[i]->kind != PV_MOVABLE && may_be_target(owners[i])) pv_share_owner(owners[i]);
+}
+
+void pv_share_targets(pv_owner *holder) {
+    if (!holder->is_filed) return;
+    PV_EACH_POINTER_OF(pointer, location, holder) {
+        pv_owner *target = pv_target_of(pointer, location);
+        if (target) pv_share_owner(target), pv_link(holder, target);
+    }
 }
 
 /* C may link anything that it is lent to a struct that it has been given to keep. */
 bool pv_is_pointed_to_from_c(pv_owner *owner) {
-    search search = {owner, MOST_FOLLOWED};
+    search search = {owner, MOST_FOLLOWED, false};
     PyObject *holder;
     owner->was_lent = false;
-    if (owner->kind != PV_ALLOCATED) return false;
+    if (owner->kind != PV_ALLOCATED || !may_be_target(owner)) return false;
     for (Py_ssize_t position = 0; PyDict_Next(pv_given_holders, &position, NULL, &holder);)
         if (!follow(&search, ((View *)holder)->owner)) return true;
     return false;

@@ -105,7 +105,7 @@ PV_INLINE void claim(walk *walk, pv_owner *owner, char *first, bool writes) {
 }
 
 /* The owner that is to be followed next, if any, with its mark saying how. */
-PV_INLINE pv_owner *visit(walk *walk, const struct pv_pointer *pointer, char *location, bool writes, char **start) {
+PV_INLINE pv_owner *visit(walk *walk, const struct pv_pointer *pointer, char *location, bool writes) {
     char *address = pv_read_pointer(location);
     if (!address || pointer->kind == PV_TO_TEXT || (pointer->kind == PV_TO_MANY && !pv_read_pointer(location + 8))) return NULL;
     if (PV_UNLIKELY(pointer->kind == PV_TO_CODE)) return note_function(walk, address), NULL;
@@ -114,29 +114,62 @@ PV_INLINE pv_owner *visit(walk *walk, const struct pv_pointer *pointer, char *lo
     writes &= !pointer->is_const;
     if (!owner || owner->mark == walk->mark + 1 || owner->mark == walk->mark + writes || owner->kind == PV_FUNCTION) return NULL;
     owner->mark = walk->mark + writes;
-    claim(walk, owner, *start = pv_start(owner), writes);
+    claim(walk, owner, pv_start(owner), writes);
     if (PV_UNLIKELY(owner->layout != walk->last_seen)) note_type(walk, owner->layout);
     return owner->layout->pointer_count ? owner : NULL;
 }
 
-static void follow(walk *walk, const pv_layout *layout, char *start, size_t count, ptrdiff_t stride, bool writes) {
+/* Linked structs mostly point to others of their own class, in their own page. While they do, all that
+ * a search would find is in registers already. Returns one that needs the general way, or NULL. */
+PV_NOINLINE static pv_owner *follow_alike(walk *walk, pv_owner *owner, bool writes) {
+    const pv_layout *layout = owner->layout;
+    pv_page *page = pv_page_of(owner);
+    const struct pv_pointer *first = layout->pointers, *end = first + layout->pointer_count;
+    char *const slots = page->slots, *start = pv_start(owner);
+    const size_t size = layout->size, slot_size = page->slot_size, reciprocal = page->reciprocal, room = page->capacity * slot_size;
+    const uint32_t read = walk->mark;
+    pv_span_of_bytes *run = &walk->run[writes];
     for (;;) {
         pv_owner *next = NULL;
-        char *next_start = NULL, *found_start;
-        PV_EACH_POINTER(pointer, location, layout, start, count, stride) {
-            pv_owner *found = visit(walk, pointer, location, writes, &found_start);
-            if (!found) continue;
+        char *next_start = NULL;
+        for (const struct pv_pointer *pointer = first; pointer < end; pointer++) {
+            char *address = pv_read_pointer(start + pointer->offset);
+            if (!address) continue;
+            size_t offset = (size_t)(address - slots), index = offset * reciprocal >> 32;
+            pv_owner *found = &page->owners[index];
+            if (PV_UNLIKELY(offset >= room || !index || index * slot_size != offset || pointer->kind != PV_TO_ONE ||
+                            (writes && pointer->is_const) || found->layout != layout || found->size != size || !found->is_filed ||
+                            found->exports || (writes && found->mark == read))) {
+                if (next) pv_list_add(&walk->pending, next);
+                return owner;
+            }
+            if (found->mark - read < 2) continue;
+            found->mark = read + writes;
+            if ((uintptr_t)address + slot_size == run->start) run->start = (uintptr_t)address;
+            else if ((uintptr_t)address == run->end) run->end += slot_size;
+            else start_run(walk, found, writes, (uintptr_t)address, (uintptr_t)address + slot_size);
             if (next) pv_list_add(&walk->pending, next);
-            /* From the pointer where it can be, as the processor then need not wait for the search. */
-            char *address = next_start = pv_read_pointer(location);
-            next = found;
-            PV_HIDE_VALUE(next_start);
-            if (PV_UNLIKELY(address != found_start)) next_start = found_start, PV_KEEP_BRANCH();
+            next = found, next_start = address;
         }
-        if (!next && !walk->pending.count) return;
-        if (!next) next_start = pv_start(next = walk->pending.items[--walk->pending.count]);
-        layout = next->layout, start = next_start, count = pv_count(next);
-        stride = (ptrdiff_t)layout->size, writes = next->mark != walk->mark;
+        if (!next) return NULL;
+        owner = next, start = next_start;
+    }
+}
+
+static void follow(walk *walk, const pv_layout *layout, char *start, size_t count, ptrdiff_t stride, bool writes) {
+    for (;;) {
+        PV_EACH_POINTER(pointer, location, layout, start, count, stride) {
+            pv_owner *found = visit(walk, pointer, location, writes);
+            if (found) pv_list_add(&walk->pending, found);
+        }
+        pv_owner *next = NULL;
+        while (!next) {
+            if (!walk->pending.count) return;
+            next = walk->pending.items[--walk->pending.count];
+            writes = next->mark != walk->mark;
+            if (next->is_small && next->size == next->layout->size) next = follow_alike(walk, next, writes);
+        }
+        layout = next->layout, start = pv_start(next), count = pv_count(next), stride = (ptrdiff_t)layout->size;
     }
 }
 

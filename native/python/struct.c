@@ -71,7 +71,7 @@ static int init(View *self, PyObject *arguments, PyObject *keywords) {
     return status;
 }
 
-static PyObject *construct_by_slots(PyObject *cls, PyObject *const *arguments, Py_ssize_t count, PyObject *names) {
+PyObject *pv_construct_by_slots(PyObject *cls, PyObject *const *arguments, Py_ssize_t count, PyObject *names) {
     PyObject *tuple = PyTuple_New(count), *keywords = tuple && names ? PyDict_New() : NULL, *made = NULL;
     int status = !tuple || (names && !keywords);
     for (Py_ssize_t i = 0; !status && i < count; i++) PyTuple_SET_ITEM(tuple, i, Py_NewRef(arguments[i]));
@@ -87,7 +87,7 @@ static PyObject *construct(PyObject *callable, PyObject *const *arguments, size_
     PyTypeObject *cls = (PyTypeObject *)callable;
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
     if (cls->tp_new != new || cls->tp_init != (initproc)init || Py_TYPE(cls)->tp_call != PyType_Type.tp_call)
-        return construct_by_slots(callable, arguments, count, names);
+        return pv_construct_by_slots(callable, arguments, count, names);
     View *self = instantiate(cls);
     if (self && initialise(self, arguments, count, names)) Py_CLEAR(self);
     return (PyObject *)self;
@@ -128,15 +128,28 @@ static void choose_setattr(PyTypeObject *cls) {
     Py_DECREF(name);
 }
 
+/* With the usual function here, the interpreter takes `Class.method` from the class without `__get__`. */
+static PyObject *get_class_attribute(PyObject *cls, PyObject *name) { return PyType_Type.tp_getattro(cls, name); }
+
 void pv_speed_up_struct_class(PyTypeObject *cls) {
-    pv_use_own_dealloc(cls);
+    if (Py_TYPE(cls)->tp_getattro == PyType_Type.tp_getattro) Py_TYPE(cls)->tp_getattro = get_class_attribute;
     choose_setattr(cls);
+    pv_construct_with(cls, construct);
+}
+
+/* Python 3.11 passes neither of these on to a subclass, so they are set by hand. */
+void pv_construct_with(PyTypeObject *cls, vectorcallfunc construct) {
+    pv_use_own_dealloc(cls);
     cls->tp_vectorcall = construct;
     if (Py_TYPE(cls)->tp_vectorcall_offset > 0) Py_TYPE(cls)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
 }
 
 static PyMethodDef methods[] = {
     {"__setattr__", PV_METHOD(set_attribute_method), METH_FASTCALL | METH_COEXIST, NULL},
+    {"at", PV_METHOD(pv_struct_at), METH_FASTCALL | METH_KEYWORDS | METH_CLASS,
+     "at($cls, address)\n--\n\nThe struct at a raw address, which you vouch for unless Python made what is there."},
+    {"from_buffer", PV_METHOD(pv_struct_from_buffer), METH_FASTCALL | METH_KEYWORDS | METH_CLASS,
+     "from_buffer($cls, buffer, offset=0)\n--\n\nA view of another object's bytes, which it keeps alive. Read-only stays read-only."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,7 +1,6 @@
 #include "view.h"
 
 Type *pv_byte_type;
-PyObject *pv_known_annotations;
 static PyObject *type_attribute;
 
 static const char *const FORMS[] = {"",     "integer", "enum",  "boolean", "real", "pointer", "slice", "text", "address",
@@ -37,14 +36,60 @@ Type *pv_find_part(Type *whole, size_t offset, const Type *wanted) {
     return NULL;
 }
 
+/* Annotations whose meaning never changes. They are kept for ever. */
+static struct known {
+    PyObject *annotation;
+    Type *type;
+} known_annotations[256];
+
+static struct known *place_for(PyObject *annotation) {
+    uint8_t index = (uint8_t)((uintptr_t)annotation * 0x9E3779B97F4A7C15 >> 56);
+    while (known_annotations[index].annotation && known_annotations[index].annotation != annotation) index++;
+    return &known_annotations[index];
+}
+
+PyObject *pv_know_annotation(PyObject *module, PyObject *arguments) {
+    PyObject *annotation, *type;
+    if ((void)module, !PyArg_ParseTuple(arguments, "OO!", &annotation, &pv_type_class, &type)) return NULL;
+    *place_for(annotation) = (struct known){Py_NewRef(annotation), (Type *)Py_NewRef(type)};
+    Py_RETURN_NONE;
+}
+
 Type *pv_known_type(PyObject *annotation) {
     PyObject *found = PyType_Check(annotation) ? _PyType_Lookup((PyTypeObject *)annotation, type_attribute) : NULL;
-    if (found) return PyObject_TypeCheck(found, &pv_type_class) ? (Type *)found : NULL;
-    PyObject *id = PyLong_FromVoidPtr(annotation);
-    if (id) found = PyDict_GetItem(pv_known_annotations, id);
-    else PyErr_Clear();
-    Py_XDECREF(id);
-    return (Type *)found;
+    if (!found) return place_for(annotation)->type;
+    return PyObject_TypeCheck(found, &pv_type_class) ? (Type *)found : NULL;
+}
+
+PyObject *pv_known_type_or_none(PyObject *module, PyObject *annotation) {
+    PyObject *type = (PyObject *)pv_known_type(annotation);
+    return (void)module, Py_NewRef(type ? type : Py_None);
+}
+
+static size_t target_count = 1;
+
+void pv_note_targets(const pv_layout *holder) {
+    for (size_t i = 0; i < holder->pointer_count; i++) {
+        Type *target = holder->pointers[i].target ? pv_type_of_layout(holder->pointers[i].target) : NULL;
+        if (target && !target->is_target) target->is_target = true, target_count++;
+    }
+}
+
+/* A number inside a struct is left out, or every struct would count. */
+bool pv_may_be_target(Type *type) {
+    if (type->form != PV_STRUCT) return type->form != PV_ARRAY || pv_may_be_target(type->target);
+    if (type->targets_seen == target_count) return type->may_be_target;
+    bool may = false;
+    for (PyTypeObject *cls = type->cls; cls && !may; cls = cls->tp_base) {
+        Type *base = pv_known_type((PyObject *)cls);
+        may = base && base->is_target;
+    }
+    for (Py_ssize_t i = 0; !may && type->fields && i < PyTuple_GET_SIZE(type->fields); i++) {
+        Type *part = pv_field_at(type->fields, i)->type;
+        may = part && (part->form == PV_STRUCT || part->form == PV_ARRAY) && pv_may_be_target(part);
+    }
+    type->targets_seen = target_count;
+    return type->may_be_target = may;
 }
 
 /* Layouts. */
@@ -77,6 +122,7 @@ static int flatten(Type *type) {
     list_pointers(type, 0, list);
     type->layout.pointers = list, type->layout.pointer_count = count;
     type->is_ready = true;
+    pv_note_targets(&type->layout);
     return 0;
 }
 
@@ -96,15 +142,15 @@ static void describe_pointer(Type *type) {
 
 static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"form", "size", "align", "target", "cls", "length", "signed", "const", "optional", "borrowed",
-                            "fields", "positional", "known", "userdata", "slots", "post_init", "union", NULL};
+                            "fields", "positional", "known", "userdata", "slots", "post_init", "union", "signature", NULL};
     const char *form;
     Py_ssize_t size = 0, align = 1, length = 0, userdata = -1;
-    PyObject *target = NULL, *cls = NULL, *fields = NULL, *positional = NULL, *known = NULL;
+    PyObject *target = NULL, *cls = NULL, *fields = NULL, *positional = NULL, *known = NULL, *signature = Py_None;
     int flags[7] = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|nn$O!O!nppppO!O!O!nppp", names, &form, &size, &align,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|nn$O!O!nppppO!O!O!npppO", names, &form, &size, &align,
                                      &pv_type_class, &target, &PyType_Type, &cls, &length, &flags[0], &flags[1], &flags[2],
                                      &flags[3], &PyTuple_Type, &fields, &PyTuple_Type, &positional, &PyDict_Type, &known,
-                                     &userdata, &flags[4], &flags[5], &flags[6]))
+                                     &userdata, &flags[4], &flags[5], &flags[6], &signature))
         return NULL;
     if (self->is_ready) Py_RETURN_NONE;
     for (self->form = PV_UNANNOTATED; self->form && strcmp(form, FORMS[self->form]);) self->form--;
@@ -122,6 +168,8 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
         self->highest = UINT64_MAX >> (64 - 8 * size + self->is_signed);
         self->lowest = self->is_signed ? -(int64_t)self->highest - 1 : 0;
     }
+    if (signature != Py_None) self->signature = Py_NewRef(signature);
+    if (self->form == PV_ENUM && !(self->members = PyMem_Calloc(PV_FIRST_MEMBERS, sizeof *self->members))) return PyErr_NoMemory();
     if (pv_is_pointer(self)) describe_pointer(self);
     if (self->form != PV_STRUCT) {
         self->is_ready = self->form != PV_ARRAY; /* it may have a million pointers, and never need them listed */
@@ -209,6 +257,7 @@ static int traverse(Type *self, visitproc visit, void *arg) {
     Py_VISIT(self->known);
     Py_VISIT(self->cell_classes[0]);
     Py_VISIT(self->cell_classes[1]);
+    Py_VISIT(self->signature);
     Py_VISIT(self->prototype);
     return 0;
 }
@@ -232,6 +281,8 @@ static void dealloc(Type *self) {
     Py_XDECREF(self->target);
     Py_XDECREF(self->cls);
     Py_XDECREF(self->format);
+    Py_XDECREF(self->signature);
+    PyMem_Free(self->members);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -242,6 +293,5 @@ PyTypeObject pv_type_class = {
 
 int pv_init_types(void) {
     type_attribute = PyUnicode_InternFromString("_pv_type");
-    pv_known_annotations = PyDict_New();
-    return type_attribute && pv_known_annotations ? 0 : -1;
+    return type_attribute ? 0 : -1;
 }

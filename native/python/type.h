@@ -13,6 +13,8 @@ typedef enum {
     PV_COPY, PV_TUPLE, PV_VOID, PV_UNANNOTATED             /* only in signatures */
 } pv_form;
 
+enum { PV_FIRST_MEMBERS = 64 };
+
 typedef struct Type {
     PyObject_HEAD
     pv_layout layout;
@@ -23,6 +25,9 @@ typedef struct Type {
     bool is_element;     /* checked to be one that an array can hold */
     bool starts_zeroed;  /* its prototype is all zeros */
     bool starts_linked;  /* its prototype points to more than text */
+    bool is_target;      /* of a pointer that memory can hold */
+    bool may_be_target;  /* it, a base or a part, as of `targets_seen` */
+    size_t targets_seen;
     int depth;           /* how deeply structs and arrays nest in it */
     size_t align;
     Py_ssize_t length;   /* of an inline array */
@@ -36,6 +41,8 @@ typedef struct Type {
     PyObject *known;     /* a dict: a struct's fields, an enum's members, or C functions by address */
     PyObject *format;    /* bytes, once a buffer has needed it */
     PyObject *cell_classes[2]; /* `Ptr[this]` and `Ptr[Ptr[this]]` */
+    PyObject *signature; /* of a function pointer */
+    PyObject **members;  /* of an enum: those below PV_FIRST_MEMBERS, borrowed from `known` */
     struct View *prototype;
     struct pv_pointer own_pointer;
 } Type;
@@ -51,9 +58,6 @@ typedef struct {
 
 extern PyTypeObject pv_type_class, pv_field_class;
 extern Type *pv_byte_type;
-
-/* Annotations that never change their meaning, by id. Python fills it. */
-extern PyObject *pv_known_annotations;
 
 static inline Type *pv_type_of_layout(const pv_layout *layout) {
     return (Type *)((char *)layout - offsetof(Type, layout));
@@ -82,8 +86,15 @@ static inline bool pv_is_a(const Type *real, const Type *wanted) {
 /* The real type of the `wanted` that lies `offset` bytes into a `whole`, or NULL. */
 Type *pv_find_part(Type *whole, size_t offset, const Type *wanted);
 
+/* Whether a typed pointer in memory could point into one of these. */
+void pv_note_targets(const pv_layout *holder);
+bool pv_may_be_target(Type *type);
+
 /* The type of a struct class or a scalar's annotation, borrowed; or NULL, with no exception. */
 Type *pv_known_type(PyObject *annotation);
+
+PyObject *pv_known_type_or_none(PyObject *module, PyObject *annotation);
+PyObject *pv_know_annotation(PyObject *module, PyObject *arguments);
 
 int pv_init_types(void);
 

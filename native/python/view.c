@@ -3,19 +3,9 @@
 PyTypeObject *pv_public_array = &pv_array_class, *pv_public_cell = &pv_cell_class;
 pv_owner *pv_foreign;
 
-View *pv_blank_view(Type *type, Py_ssize_t length) {
-    bool is_array = length != PV_SINGLE;
-    View *view = pv_new_object(is_array ? pv_public_array : type->form == PV_STRUCT ? type->cls : pv_public_cell);
-    if (!view) return NULL;
-    view->type = (Type *)Py_NewRef(type);
-    if (is_array) {
-        view->flags = PV_IS_ARRAY;
-        ((Array *)view)->length = length, ((Array *)view)->stride = (Py_ssize_t)type->layout.size;
-    }
-    return view;
-}
+pv_spares pv_spare_views[2];
 
-static View *attach_root(pv_owner *owner, char *address, Type *type, Py_ssize_t length) {
+PV_INLINE View *attach_root(pv_owner *owner, char *address, Type *type, Py_ssize_t length) {
     View *root = pv_blank_view(type, length);
     if (!root) return NULL;
     root->address = address, root->owner = owner, owner->object = root;
@@ -37,13 +27,15 @@ View *pv_new_empty_root(pv_owner_kind kind) {
 
 View *pv_new(Type *type, Py_ssize_t length, pv_owner_kind kind) {
     if (pv_ready(type)) return NULL;
+    if (pv_is_pointer(type)) pv_note_targets(&type->layout);
     size_t size = type->layout.size;
     char *address;
     bool is_too_large = length != PV_SINGLE && __builtin_mul_overflow(size, (size_t)length, &size);
-    pv_owner *owner = is_too_large ? NULL : pv_allocate(&type->layout, size, type->align, &address);
+    pv_owner *owner = is_too_large ? NULL : pv_allocate(kind, &type->layout, size, type->align, &address);
     if (!owner) return PV_REFUSE_NULL("no_memory", "(On)", type, length == PV_SINGLE ? 1 : length);
-    owner->kind = kind;
-    return pv_new_root(owner, address, type, length);
+    View *root = attach_root(owner, address, type, length);
+    if (!root) pv_free(owner);
+    return root;
 }
 
 View *pv_root_of(pv_owner *owner) {
@@ -111,8 +103,8 @@ static int clear(View *self) {
     return 0;
 }
 
-static bool survives(View *self) {
-    if (self->flags & PV_IS_ROOT && self->owner->was_lent && pv_is_pointed_to_from_c(self->owner)) {
+PV_INLINE bool survives(View *self) {
+    if (self->flags & PV_IS_ROOT && self->owner->was_lent && PyDict_GET_SIZE(pv_given_holders) && pv_is_pointed_to_from_c(self->owner)) {
         pv_share_owner(self->owner);
         return true;
     }
@@ -144,7 +136,9 @@ void pv_view_dealloc(View *self) {
     if (self->flags & PV_IS_ARRAY) Py_XDECREF(((Array *)self)->before);
     Py_XDECREF(root);
     Py_XDECREF(self->type);
-    cls->tp_free(self);
+    pv_spares *spares = &pv_spare_views[!!(self->flags & PV_IS_ARRAY)];
+    if (spares->count < PV_MOST_SPARES && pv_is_plain_class(cls)) spares->views[spares->count++] = self;
+    else cls->tp_free(self);
     if (cls->tp_flags & Py_TPFLAGS_HEAPTYPE) Py_DECREF(cls);
 }
 

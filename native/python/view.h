@@ -93,10 +93,49 @@ extern pv_owner *pv_foreign;
 View *pv_new(Type *type, Py_ssize_t length, pv_owner_kind kind); /* a root of zeroed memory */
 View *pv_new_root(pv_owner *owner, char *address, Type *type, Py_ssize_t length); /* or frees the owner */
 View *pv_new_empty_root(pv_owner_kind kind);
-View *pv_blank_view(Type *type, Py_ssize_t length);
 View *pv_root_of(pv_owner *owner); /* a new reference; it is made if there is none */
 Extra *pv_extra(View *root);
 void pv_use_own_dealloc(PyTypeObject *cls);
+
+/* Most views live for one expression, so a few dead ones are kept for reuse: structs, then arrays. */
+#ifdef __SANITIZE_ADDRESS__
+enum { PV_MOST_SPARES = 1 };
+#else
+enum { PV_MOST_SPARES = 32 };
+#endif
+
+typedef struct {
+    size_t count;
+    View *views[PV_MOST_SPARES];
+} pv_spares;
+
+extern pv_spares pv_spare_views[2];
+
+static inline bool pv_is_plain_class(const PyTypeObject *cls) {
+    return cls->tp_dealloc == (destructor)pv_view_dealloc && !cls->tp_finalize && cls->tp_flags & Py_TPFLAGS_HEAPTYPE;
+}
+
+PV_INLINE View *pv_blank_view(Type *type, Py_ssize_t length) {
+    bool is_array = length != PV_SINGLE;
+    PyTypeObject *cls = is_array ? pv_public_array : type->form == PV_STRUCT ? type->cls : pv_public_cell;
+    pv_spares *spares = &pv_spare_views[is_array];
+    View *view;
+    if (PV_LIKELY(spares->count && pv_is_plain_class(cls))) {
+        view = spares->views[--spares->count];
+        memset(&view->address, 0, sizeof *view - offsetof(View, address));
+        PyObject_Init((PyObject *)view, cls);
+        PyObject_GC_Track(view);
+    } else if (!(view = pv_new_object(cls))) {
+        return NULL;
+    }
+    view->type = (Type *)Py_NewRef(type);
+    if (is_array) {
+        Array *array = (Array *)view;
+        view->flags = PV_IS_ARRAY;
+        array->length = length, array->stride = (Py_ssize_t)type->layout.size, array->version = 0, array->before = NULL;
+    }
+    return view;
+}
 
 /* view.c: whether bytes may be touched. Any job that uses them has then finished. */
 
@@ -147,6 +186,15 @@ static inline pv_origin pv_origin_of(pv_owner *owner) {
 }
 
 PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin);
+
+/* The same, for the commonest case inline: the whole of an object that Python made. */
+PV_INLINE PyObject *pv_view_at_inline(char *address, Type *type, bool is_const, pv_origin *origin) {
+    pv_owner *owner = is_const || !pv_is_in_page(address) ? NULL : pv_find_in_page(address);
+    View *root = owner ? owner->object : NULL;
+    if (root && root->address == address && root->type == type && !(root->flags & PV_IS_ARRAY)) return Py_NewRef(root);
+    return pv_view_at(address, type, is_const, origin);
+}
+
 PyObject *pv_array_at(char *address, Type *element, Py_ssize_t length, bool is_const, pv_origin *origin);
 Type *pv_real_type(const View *view); /* the most derived that the object is known to have */
 
@@ -167,6 +215,7 @@ View *pv_copy_of(View *view); /* a new root, dense and writable */
 
 /* After C was given these owners: shares those that it has stored pointers to. */
 void pv_note_links(pv_owner **owners, size_t count);
+void pv_share_targets(pv_owner *holder);
 bool pv_is_pointed_to_from_c(pv_owner *owner);
 extern PyObject *pv_given_holders, *pv_given_buffers; /* dicts by id, which memory/given.py fills */
 
@@ -202,6 +251,8 @@ int pv_check_exact(Type *type, PyObject *value); /* that it is a `type`, and no 
 
 View *pv_prototype(Type *type); /* borrowed: a struct with its defaults and slots */
 void pv_speed_up_struct_class(PyTypeObject *cls);
+void pv_construct_with(PyTypeObject *cls, vectorcallfunc construct);
+PyObject *pv_construct_by_slots(PyObject *cls, PyObject *const *arguments, Py_ssize_t count, PyObject *names);
 int pv_check_element(Type *type);
 Array *pv_array_of(Type *element, PyObject *items);
 
@@ -214,6 +265,20 @@ int pv_assign(View *through, ptrdiff_t offset, Type *element, Py_ssize_t length,
 extern PyBufferProcs pv_buffer_procs;
 PyObject *pv_as_numpy(View *view, PyObject *arguments, PyObject *keywords);
 bool pv_buffer_holds(const Py_buffer *buffer, const Type *type);
+
+/* borrow.c */
+
+View *pv_borrow(PyObject *source, Type *type, char *first, Py_ssize_t length, Py_ssize_t stride, bool is_read_only);
+
+/* A view of an ordinary buffer: of one `type`, or of as many as it has. If `casts`, plain bytes may
+ * be any type. NULL, with no exception, for any other buffer, which Python must look at. */
+View *pv_borrow_if_plain(PyObject *exporter, Type *type, bool is_array, bool casts);
+
+/* `Struct.at`, `Array.at` and their `from_buffer`. */
+PyObject *pv_struct_at(PyObject *cls, PyObject *const *arguments, Py_ssize_t count, PyObject *names);
+PyObject *pv_struct_from_buffer(PyObject *cls, PyObject *const *arguments, Py_ssize_t count, PyObject *names);
+PyObject *pv_elements_at(PyObject *cls, PyObject *const *arguments, Py_ssize_t count, PyObject *names);
+PyObject *pv_elements_from_buffer(PyObject *cls, PyObject *const *arguments, Py_ssize_t count, PyObject *names);
 
 /* claims.c */
 

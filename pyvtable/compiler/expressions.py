@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from types import MethodType, ModuleType
+from types import BuiltinMethodType, ModuleType
 from typing import Any, NoReturn, get_origin
 
 from pyvtable.compiler import arithmetic, calls, loops, marshal, mathematics, structs
@@ -30,13 +30,14 @@ from pyvtable.compiler.values import (
     Value,
     concrete,
 )
+from pyvtable.core import addressof
 from pyvtable.errors import BAD_VALUE, suggestion
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import declared_by, is_def
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import ref_to_ref
 from pyvtable.structs.cell import Ptr
-from pyvtable.structs.queries import addressof, alignof, offsetof, sizeof
+from pyvtable.structs.queries import alignof, offsetof, sizeof
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method, StaticSlot
@@ -254,7 +255,6 @@ _HANDLERS: dict[object, mathematics.Handler] = {
     copy.copy: structs.copy_of,
     ref_to_ref: structs.reinterpret,
     addressof: structs.address_of,
-    Array.at: structs.array_at,
 }
 _REMEDIES = {
     "random": "Embed a pyvtable.Random, whose results repeat on any number of threads.",
@@ -336,8 +336,11 @@ def _handler_for(function: Any) -> mathematics.Handler | None:
         return _initialise
     if get_origin(function) is Ptr:
         return lambda frame, value=NONE: structs.new_cell(frame, function, value)
-    if isinstance(function, MethodType) and function.__func__ is vars(Struct)["at"].__func__:
-        return functools.partial(structs.struct_at, function.__self__._pv_type)  # type: ignore[attr-defined]
+    if isinstance(function, BuiltinMethodType) and function.__name__ == "at":
+        if isinstance(owner := function.__self__, StructMeta):
+            return functools.partial(structs.struct_at, owner._pv_type)  # type: ignore[attr-defined]
+        if owner is Array:
+            return structs.array_at
     return next((handler for known, handler in _HANDLERS.items() if known is function), None)
 
 

@@ -1,6 +1,8 @@
 """Python functions as native ones. C reaches them through the gate, and Python directly."""
 
+import weakref
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any
 
 from pyvtable.core import View
@@ -17,10 +19,14 @@ _callbacks = WeakTable()  # by hash: a key that held a signature would keep its 
 class Callback(Closure):
     language = "Python"
     hook: object = None  # what its closure's `on_error` points to
+    mark: object = None  # shows native/python/handle.c that its function has an address
 
     def __init__(self, target: Callable[..., Any], signature: Signature, error: int) -> None:
-        self.target = target
         super().__init__(name_of(target), signature, "pv_gate_call", error, python_target=target)
+
+    @property
+    def target(self) -> Any:
+        return self.callable
 
     def footprint(self) -> Footprint:
         owner = getattr(self.target, "__self__", None)
@@ -55,4 +61,6 @@ def callback_for(target: Callable[..., Any], signature: Signature, error: int) -
             return known
     callback = Callback(target, signature, error)
     _callbacks.add(key, callback)
+    if isinstance(function := getattr(target, "__func__", target), FunctionType):
+        callback.mark = weakref.ref(function)
     return callback

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
 from typing import Any, Never, NoReturn, Self
 
 from pyvtable.errors import LayoutError, SignatureError, located
@@ -11,6 +12,7 @@ from pyvtable.types.annotations import Scope, Unresolved, passed_type, peel
 from pyvtable.types.base import UNANNOTATED, VOID, NativeType
 
 EMPTY = inspect.Parameter.empty
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_GENERATOR
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -100,12 +102,32 @@ def conform(
 
     A listener has `payload` more arguments after the wanted ones, and may drop its result.
     """
+    if _takes_anything(function, len(wanted.parameters) + (payload or 0)):
+        return wanted
     check_synchronous(function)
     lenient = scope is None  # with no scope to go by, a name may be only for type checkers
     with _skipping_unresolved(lenient):
         spelled = python_signature(function)
         return wanted if spelled is None else _conform(function, spelled, wanted, scope, payload)
     return wanted
+
+
+def _takes_anything(target: Any, count: int) -> bool:
+    """Whether it is a plain function of so many parameters, with no annotation to disagree."""
+    is_method = isinstance(target, MethodType)
+    function = target.__func__ if is_method else target
+    if not isinstance(function, FunctionType) or vars(function):
+        return False
+    code = function.__code__
+    if (
+        code.co_flags & _ASYNCHRONOUS
+        or code.co_kwonlyargcount
+        or code.co_argcount != count + is_method
+    ):
+        return False
+    with contextlib.suppress(NameError):  # Python 3.14 evaluates annotations here
+        return not function.__annotations__
+    return False
 
 
 def _skipping_unresolved(lenient: bool) -> contextlib.suppress:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from pyvtable import core
 from pyvtable.core import address_of, ffi, lib
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Function
@@ -70,9 +71,9 @@ class _Imported(Definition):
 
 def get_errno() -> int:
     """`errno` as this thread's last call into C left it."""
-    return int(ffi.errno)
+    return core.get_errno()
 
 
 def set_errno(value: int) -> None:
     """Sets `errno` for this thread's next call into C."""
-    ffi.errno = value
+    core.set_errno(value)

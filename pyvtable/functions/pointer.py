@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, S
 
 from pyvtable import core
 from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError, located, mismatch
-from pyvtable.functions.callbacks import callback_for, identity
+from pyvtable.functions.callbacks import Callback, callback_for, identity
 from pyvtable.functions.declarations import conform
 from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function
 from pyvtable.functions.function import Function, declared_by, functions_at
@@ -350,7 +350,12 @@ class CodePointer(Word):
         name = f"Borrowed[{self.handle.__name__}]" if borrowed else self.handle.__name__
         key = ("()", signature and signature.key)
         super().__init__(
-            "code", name, key, cls=self.handle, known={}, borrowed=borrowed, optional=optional
+            *("code", name, key),
+            cls=self.handle,
+            signature=signature,
+            known={},
+            borrowed=borrowed,
+            optional=optional,
         )
 
     @property
@@ -364,6 +369,11 @@ class CodePointer(Word):
         if not isinstance(value, Handle):
             raise mismatch(self.name, value, "Wrap it in a FunctionPointer[[...], R] first.")
         return value._live()
+
+    def reusable_callback(self, target: Any) -> Function:
+        assert self.signature is not None
+        signature = conform(target, self.signature)
+        return Callback(target, signature, signature.result.error_value(None))
 
     def function_at(self, address: int) -> Function:
         return function_at(address, self.signature or _UNKNOWN)

@@ -43,7 +43,7 @@ def stop_keeping(key: Hashable) -> object:
         if not record.pointers:
             del given[key]
         if (holder := core.given_holders.pop(key, None)) is not None:
-            core.note_links(holder)
+            core.share_targets(holder)
         return kept, record, core.given_buffers.pop(id(record.thing), None)
 
 

@@ -1,12 +1,13 @@
 """`Array`."""
 
+import abc
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 from pyvtable import core
-from pyvtable.core import View, admit, copy_of, lend
+from pyvtable.core import View, admit, check_element, copy_of, lend
 from pyvtable.errors import CastError
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.views import require_dense
@@ -24,7 +25,11 @@ T = TypeVar("T")
 MOST_SHOWN = 6
 
 
-class Array(core.Array, Sequence[T]):
+class _ArrayMeta(abc.ABCMeta):
+    """Its own, so that the C can give it a faster way to construct."""
+
+
+class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
     """Contiguous native elements: `Array(T, length)`, with defaults and slots filled in, or
     `Array(T, items)`. Indexing and slicing give views, as do `numpy.asarray` and `memoryview`."""
 
@@ -35,16 +40,10 @@ class Array(core.Array, Sequence[T]):
     def __class_getitem__(cls, element: object) -> GenericAlias:
         return GenericAlias(cls, (element,))
 
-    @overload
     @staticmethod
-    def from_buffer(element: Callable[..., T], buffer: Any, offset: int = 0) -> "Array[T]": ...
-    @overload
-    @staticmethod
-    def from_buffer(element: object, buffer: Any, offset: int = 0) -> "Array[Any]": ...
-    @staticmethod
-    def from_buffer(element: object, buffer: Any, offset: int = 0) -> Any:
-        """A view of another object's bytes, which it keeps alive. Read-only stays read-only."""
+    def _pv_from_any_buffer(element: object, buffer: Any, offset: int = 0) -> Any:
         kind = field_type(element)
+        check_element(kind)
         typed = None if isinstance(buffer, View) else as_buffer(buffer)
         if (
             typed is not None
@@ -61,15 +60,8 @@ class Array(core.Array, Sequence[T]):
             )
         return view_of_buffer(buffer, offset, functools.partial(InlineArray.covering, kind))
 
-    @overload
     @staticmethod
-    def at(element: Callable[..., T], pointer: Any, length: int) -> "Array[T]": ...
-    @overload
-    @staticmethod
-    def at(element: object, pointer: Any, length: int) -> "Array[Any]": ...
-    @staticmethod
-    def at(element: object, pointer: Any, length: int) -> Any:
-        """`length` elements of C's memory, which you vouch for. It expires when `pointer` does."""
+    def _pv_at_any(element: object, pointer: Any, length: int) -> Any:
         kind, const = target_type(element, None)
         address, source = locate(pointer)
         const = const or (source is not None and source._pv_const)
@@ -140,3 +132,21 @@ class Array(core.Array, Sequence[T]):
         @overload
         def __iter__(self) -> Iterator[T]: ...
         def __iter__(self) -> Iterator[Any]: ...
+
+        @overload
+        @staticmethod
+        def from_buffer(element: Callable[..., T], buffer: Any, offset: int = 0) -> "Array[T]": ...
+        @overload
+        @staticmethod
+        def from_buffer(element: object, buffer: Any, offset: int = 0) -> "Array[Any]": ...
+        @staticmethod
+        def from_buffer(element: object, buffer: Any, offset: int = 0) -> Any: ...
+
+        @overload
+        @staticmethod
+        def at(element: Callable[..., T], pointer: Any, length: int) -> "Array[T]": ...
+        @overload
+        @staticmethod
+        def at(element: object, pointer: Any, length: int) -> "Array[Any]": ...
+        @staticmethod
+        def at(element: object, pointer: Any, length: int) -> Any: ...

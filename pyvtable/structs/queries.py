@@ -1,7 +1,7 @@
 """C's questions about types and objects."""
 
-from pyvtable.core import View, lend
-from pyvtable.errors import LayoutError, mismatch, suggestion
+from pyvtable.core import View
+from pyvtable.errors import LayoutError, suggestion
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType
@@ -37,10 +37,3 @@ def offsetof(struct: object, name: str) -> int:
             f"{kind.name} has no native field {name!r}. {suggestion(name, offsets)}"
         )
     return offsets[name]
-
-
-def addressof(thing: object) -> int:
-    """The address of a struct, an array or a `Ptr`'s target, valid while that object lives."""
-    if not isinstance(thing, View):
-        raise mismatch("a struct, an array or a Ptr", thing)
-    return lend(thing)

@@ -23,7 +23,6 @@ from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import for_ctypes, locate
 
 _serials = itertools.count()
-_class_attribute = type.__getattribute__
 
 
 class StructMeta(abc.ABCMeta):
@@ -60,15 +59,8 @@ class StructMeta(abc.ABCMeta):
         scope.is_stale = lambda other: False
         return cls
 
-    if not TYPE_CHECKING:
-
-        def __getattribute__(cls, name):
-            # `Class.method` runs that class's function, where `obj.method` calls the slot.
-            method = _class_attribute(cls, "_pv_type").methods.get(name)
-            return _class_attribute(cls, name) if method is None else method.direct
-
     def __setattr__(cls, name: str, value: object) -> None:
-        kind: StructType = _class_attribute(cls, "_pv_type")
+        kind: StructType = vars(cls)["_pv_type"]
         if name in kind.methods or name in kind.fields:
             raise AttributeError(
                 f"{kind.name}.{name} is part of a native layout, which is fixed once the class is "
@@ -84,7 +76,7 @@ class StructMeta(abc.ABCMeta):
     def __signature__(cls) -> inspect.Signature | None:
         if cls.__init__ is not Struct.__init__:  # type: ignore[misc]
             return None
-        fields = _class_attribute(cls, "_pv_type").layout.fields.values()
+        fields = vars(cls)["_pv_type"].layout.fields.values()
         return inspect.Signature(sorted(map(_as_parameter, fields), key=lambda each: each.kind))
 
 
@@ -128,14 +120,12 @@ class Struct(core.Struct, metaclass=StructMeta):
         return cls._pv_type
 
     @classmethod
-    def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
-        """A view of another object's bytes, which it keeps alive. Read-only stays read-only."""
+    def _pv_from_any_buffer(cls, buffer: Any, offset: int = 0) -> Self:
         struct: Self = view_of_buffer(buffer, offset, lambda size: cls._pv_type)
         return struct
 
     @classmethod
-    def at(cls, address: Any) -> Self:
-        """The struct at a raw address, which you vouch for unless Python made what is there."""
+    def _pv_at_any(cls, address: Any) -> Self:
         raw, source = locate(address)
         if not raw:
             raise ValueError(f"there is no {cls.__name__} at NULL. Check the pointer first.")
@@ -169,6 +159,10 @@ class Struct(core.Struct, metaclass=StructMeta):
 
     if TYPE_CHECKING:
 
+        @classmethod
+        def at(cls, address: Any) -> Self: ...
+        @classmethod
+        def from_buffer(cls, buffer: Any, offset: int = 0) -> Self: ...
         def _pv_is_struct(self) -> None: ...
         def __init_subclass__(
             cls,

@@ -67,7 +67,7 @@ class Method(Declared):
         spells_all = code and code.co_argcount == inspect.unwrap(slot.source).__code__.co_argcount
         like = source if spells_all else slot.source
         self.in_class = self.entry = self.make_entry(self._prepare_dispatch, like)
-        self.direct = self.make_entry(self._prepare_direct, like)
+        self.direct = self.entry._pv_direct = self.make_entry(self._prepare_direct, like)
         for entry in (self.entry, self.direct):  # pickle finds a function by these
             entry.__module__ = kind.cls.__module__
             entry.__qualname__ = f"{kind.cls.__qualname__}.{slot.name}"

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any, ForwardRef, TypeVar
 
-from pyvtable.core import known_annotations
+from pyvtable.core import know_annotation, known_type
 from pyvtable.errors import LayoutError
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
@@ -73,13 +73,11 @@ ByValue = Annotated[T, Qualifier.BY_VALUE]
 Borrowed = Annotated[T, Qualifier.BORROWED]
 Py = Annotated[T, Qualifier.PYTHON]
 
-_PLAIN = [each for each in globals().values() if typing.get_origin(each) is Annotated]
-known_annotations.update(
-    (id(each), marker.kind)
-    for each in _PLAIN
-    if isinstance(marker := each.__metadata__[0], Marker) and marker.kind is not _LONG_DOUBLE
-)
-known_annotations[id(bool)] = scalars.BOOL
+for _each in list(globals().values()):
+    _marker = _each.__metadata__[0] if typing.get_origin(_each) is Annotated else None
+    if isinstance(_marker, Marker) and _marker.kind is not _LONG_DOUBLE:
+        know_annotation(_each, _marker.kind)
+know_annotation(bool, scalars.BOOL)
 
 _CHOICES = {
     int: "i8, i16, i32, i64, u8, u16, u32, u64, isize or usize",
@@ -241,7 +239,7 @@ def _refuse(qualifiers: set[Qualifier], refused: tuple[Qualifier, ...], remedy: 
 
 def target_type(annotation: object, scope: Scope | None) -> tuple[NativeType, bool]:
     """The `T` of `Ptr[T]` or `Array[T]`, and whether it is `Const`."""
-    known: Any = known_annotations.get(id(annotation))
+    known = known_type(annotation)
     if known is not None:
         return known, False
     core, qualifiers = peel(annotation, scope)

@@ -6,15 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "check.h"
 #include "delegate.h"
 #include "gate.h"
 #include "pool.h"
 #include "spells.h"
 
-#define CHECK(condition) \
-    if (!(condition)) fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), exit(1)
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
-
+void test_the_heap(void); /* heap_test.c */
 size_t life_steal_cast_pyvtable_kernel(const pyvtable_batch *batch);
 
 static atomic_int refusals[PV_TOO_DEEP + 1];
@@ -24,6 +22,7 @@ void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {
     refusals[refusal]++;
 }
 void pv_gate_group(pv_guard *guard, size_t first) { guard->reported = first + 1; }
+void pv_gate_listen(const pv_listener *listener, void *result, void **arguments) { abort(); }
 bool pv_gate_check_signals(void) { return false; }
 bool pv_gate_interrupt(void) { return true; }
 
@@ -38,9 +37,9 @@ static pv_signature *signature_of(ffi_type *result, ffi_type **parameters, unsig
     signature_of(result, (ffi_type *[]){__VA_ARGS__}, LENGTH(((ffi_type *[]){__VA_ARGS__})))
 #define WORD &ffi_type_uint64
 
-static pv_closure *closure_of(pv_signature *signature, bool for_native_code, void *context,
+static pv_closure *closure_of(pv_signature *signature, void *context,
                               void (*handler)(pv_closure *, void *, void **)) {
-    pv_closure *closure = pv_closure_new(signature, for_native_code);
+    pv_closure *closure = pv_closure_new(signature);
     CHECK(closure);
     closure->handler = handler, closure->context = context;
     closure->error = 0, closure->slot_to_clear = -1;
@@ -69,12 +68,12 @@ static void test_calls_and_closures(void) {
     pv_signature *shrinking = SIGNATURE(&ffi_type_sint8, &ffi_type_sint64);
     pv_signature *spilling = SIGNATURE(&ffi_type_double, &ffi_type_double, WORD, WORD, WORD, WORD, WORD, &mixed);
     for (int stub = 0; stub < 2; stub++) {
-        pv_closure *closure = closure_of(weighing, stub, (void *)weigh, forward);
+        pv_closure *closure = closure_of(weighing, (void *)weigh, forward);
         CHECK(closure->is_stub == stub);
         CHECK(((__typeof__(weigh) *)closure->address)(-1, 0.5f, 60000, 0.25) == 6000004.25);
-        closure = closure_of(spilling, stub, (void *)spill, forward);
+        closure = closure_of(spilling, (void *)spill, forward);
         CHECK(((__typeof__(spill) *)closure->address)(0.5, 1, 1, 1, 1, 1, (Mixed){10, 20, 100}) == 135.5);
-        closure = closure_of(shrinking, stub, (void *)shrink, forward);
+        closure = closure_of(shrinking, (void *)shrink, forward);
         CHECK(((__typeof__(shrink) *)closure->address)(255) == -1);
         pv_closure_release(closure);
         CHECK(((__typeof__(shrink) *)closure->address)(7) == 0 && refusals[PV_RELEASED] == stub + 1);
@@ -190,7 +189,7 @@ static void test_a_list_changes_under_its_readers(void) {
     pv_signature *event = SIGNATURE(&ffi_type_void, &ffi_type_sint32);
     pv_signature *counting = SIGNATURE(&ffi_type_void, WORD, &ffi_type_sint32);
     pv_delegate *delegate = pv_delegate_new(event, true);
-    void *fire = closure_of(event, true, (void *)(uintptr_t)pv_delegate_handle(delegate), pv_delegate_fire)->address;
+    void *fire = closure_of(event, (void *)(uintptr_t)pv_delegate_handle(delegate), pv_delegate_fire)->address;
     Counter *steady = add_counter(delegate, counting), *passing[20];
     pthread_t threads[2];
     for (size_t i = 0; i < LENGTH(threads); i++) pthread_create(&threads[i], NULL, storm, fire);
@@ -217,5 +216,6 @@ int main(void) {
     test_the_kernel_and_the_general_loop_agree();
     test_chains_from_several_threads();
     test_a_list_changes_under_its_readers();
+    test_the_heap();
     puts("The C core's tests passed.");
 }
