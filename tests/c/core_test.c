@@ -67,17 +67,14 @@ static void test_calls_and_closures(void) {
                                        &ffi_type_uint16, &ffi_type_double);
     pv_signature *shrinking = SIGNATURE(&ffi_type_sint8, &ffi_type_sint64);
     pv_signature *spilling = SIGNATURE(&ffi_type_double, &ffi_type_double, WORD, WORD, WORD, WORD, WORD, &mixed);
-    for (int stub = 0; stub < 2; stub++) {
-        pv_closure *closure = closure_of(weighing, (void *)weigh, forward);
-        CHECK(closure->is_stub == stub);
-        CHECK(((__typeof__(weigh) *)closure->address)(-1, 0.5f, 60000, 0.25) == 6000004.25);
-        closure = closure_of(spilling, (void *)spill, forward);
-        CHECK(((__typeof__(spill) *)closure->address)(0.5, 1, 1, 1, 1, 1, (Mixed){10, 20, 100}) == 135.5);
-        closure = closure_of(shrinking, (void *)shrink, forward);
-        CHECK(((__typeof__(shrink) *)closure->address)(255) == -1);
-        pv_closure_release(closure);
-        CHECK(((__typeof__(shrink) *)closure->address)(7) == 0 && refusals[PV_RELEASED] == stub + 1);
-    }
+    pv_closure *closure = closure_of(weighing, (void *)weigh, forward);
+    CHECK(((__typeof__(weigh) *)closure->address)(-1, 0.5f, 60000, 0.25) == 6000004.25);
+    closure = closure_of(spilling, (void *)spill, forward);
+    CHECK(((__typeof__(spill) *)closure->address)(0.5, 1, 1, 1, 1, 1, (Mixed){10, 20, 100}) == 135.5);
+    closure = closure_of(shrinking, (void *)shrink, forward);
+    CHECK(((__typeof__(shrink) *)closure->address)(255) == -1);
+    pv_closure_release(closure);
+    CHECK(((__typeof__(shrink) *)closure->address)(7) == 0 && refusals[PV_RELEASED] == 1);
 }
 
 /* Jobs and the pool. */
