@@ -1,4 +1,4 @@
-"""The classes in stored/version_1.pickle. They must stay as they are."""
+"""The classes in the pickles of stored/. They must stay as they are."""
 
 from pyvtable import (
     Array,

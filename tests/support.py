@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import math
 import os
 import signal
@@ -76,6 +77,24 @@ def interrupt_script(script, **environment):
     time.sleep(0.3)
     process.send_signal(signal.SIGINT)
     return _finish(process)
+
+
+def interrupted_at(moment, action):
+    """Whether Ctrl-C got in, after so many of the calls and returns where Python looks for it."""
+    moments = itertools.count()
+
+    def look(frame, event, argument):
+        if event in ("call", "c_return") and next(moments) == moment:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(look)
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
 
 
 def define(source, **names):

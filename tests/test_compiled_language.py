@@ -190,6 +190,13 @@ PROGRAMS = {
         w.at, a[3] = a[3], w.at
         return 0
     """,
+    "replaced views": """
+        top, at = w.points[0], w.at
+        w.points[0] = w.points[-1]
+        w.at = Vec(2 * at.x, top.y)
+        w.points[1] = at
+        return top.x + at.x + w.at.x
+    """,
     "copies": "twin = copy.copy(w.at); twin.x = 9; return w.at.x + twin.y",
     "casts": """
         ref_to_ref(w.at, Bits).x ^= 1 << 63

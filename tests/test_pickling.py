@@ -41,8 +41,9 @@ def test_deepcopy():
     check_everything(*copy.deepcopy(stored_classes.make_everything()))
 
 
-def test_a_stored_pickle_of_version_1_still_opens():
-    check_everything(*pickle.loads((TESTS / "stored" / "version_1.pickle").read_bytes()))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_pickle_of_each_version_still_opens(version):
+    check_everything(*pickle.loads((TESTS / "stored" / f"version_{version}.pickle").read_bytes()))
 
 
 def test_slots_work_in_another_process(tmp_path):

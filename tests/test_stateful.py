@@ -1,168 +1,69 @@
 """Seeded random programs, run both on pyvtable and on a model made of plain Python objects.
 
-The model's objects refer to each other as the real ones should, so Python's own collector says
-what must live and what must die. PYVTABLE_STATEFUL_SEEDS sets how many programs run.
+PYVTABLE_STATEFUL_SEEDS sets how many programs run in each way.
 """
 
 import copy
+import functools
 import gc
 import os
 import random
+import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from host import Handler, emit, nap, sum_over
+from host import emit
+from stateful_model import (
+    MODULUS,
+    NODES,
+    Allocation,
+    ArrayModel,
+    Cell,
+    CompiledNode,
+    Node,
+    PythonNode,
+    StructModel,
+    Twin,
+    add_to,
+    compare,
+    compiled_add_to,
+    compiled_mix,
+    compiled_push,
+    mix,
+    mix_slowly,
+    push,
+    reader_of,
+    store_cell,
+    store_word,
+    swap_bytes,
+)
+from support import interrupted_at, run_script
 
 import pyvtable as pv
-from pyvtable import Array, Const, CStr, Job, Ptr, Struct, compiled, each, i32, i64, ref_to_ref
+from pyvtable import Array, Job, each, i32, ref_to_ref
 
-SEEDS = int(os.environ.get("PYVTABLE_STATEFUL_SEEDS", "12"))
-STEPS, MODULUS = 400, 1_000_003
+SEEDS = int(os.environ.get("PYVTABLE_STATEFUL_SEEDS", "8"))
+STEPS = 400
 MOST_HELD = 12  # few enough that steps keep meeting the same memory
 
 
-class Cell(Struct):
-    value: i64 = 1
-
-
-class Twin(Struct):
-    value: i64
-
-
-class Node(Struct):
-    value: i64 = 1
-    cell: Cell
-    row: Array[Cell] = pv.field(length=3)
-    next: "Ptr[Node]"
-    cells: Array[Cell]
-    name: CStr
-    handler: Handler
-
-    @pv.virtual
-    @compiled
-    def bump(self, amount: i32) -> None:
-        self.value = (self.value * 2 + amount) % MODULUS
-
-
-class CompiledNode(Node):
-    friend: Ptr[Cell]
-
-    @compiled
-    def bump(self, amount):
-        self.value = (self.value * 3 + amount) % MODULUS
-
-
-class PythonNode(Node):
-    def bump(self, amount):
-        self.value = (self.value * 5 + amount) % MODULUS
-
-
-FACTORS = {Node: 2, CompiledNode: 3, PythonNode: 5}
-NODES = tuple(FACTORS)
-
-
-# The model runs these as they stand. None commutes, so a wrong order shows in the values.
-def mix(target: Cell, source: Const[Cell], salt: i64) -> i64:
-    target.value = (target.value * 7 + source.value + salt) % MODULUS
-    return target.value
-
-
-def push(node: Node, salt: i64) -> i64:
-    following = node.next
-    if following is not None:
-        following.cell.value = (following.cell.value * 11 + node.value + salt) % MODULUS
-    return node.cell.value
-
-
-def add_to(amount: i32, cell: Cell) -> None:
-    cell.value = (cell.value * 13 + amount) % MODULUS
-
-
-compiled_mix, compiled_push, compiled_add_to = map(compiled, (mix, push, add_to))
-
-
-@compiled
-def mix_slowly(target: Cell, source: Const[Cell], salt: i64) -> i64:
-    nap(100)  # so that later steps find the job still running
-    return compiled_mix(target, source, salt)
-
-
-class Allocation:
-    """Any part of it keeps the whole alive. Each element of a PolyArray counts as one."""
-
-    def __init__(self, moves=False):
-        self.moves, self.structs = moves, []
-
-
-class StructModel:
-    def __init__(self, cls, home):
-        self.cls, self.home, self.value = cls, home, 1
-        home.structs.append(self)
-        if cls is not Cell:
-            self.cell = StructModel(Cell, home)
-            self.row = ArrayModel([StructModel(Cell, home) for _ in range(3)])
-            self.next = self.cells = self.name = self.handler = self.friend = None
-
-    def contents(self):
-        if self.cls is Cell:
-            return {"value": self.value}
-        own = {name: value for name, value in vars(self).items() if name not in ("cls", "home")}
-        return own | {"cell": self.cell.contents(), "row": self.row.contents()}
-
-    def fill(self, contents):
-        for name, value in contents.items():
-            if name in ("cell", "row"):
-                getattr(self, name).fill(value)
-            else:
-                setattr(self, name, value)
-
-    def bump(self, amount):
-        self.value = (self.value * FACTORS[self.cls] + amount) % MODULUS
-
-
-class ArrayModel:
-    def __init__(self, items, is_dense=True):
-        self.items, self.is_dense = items, is_dense
-        self.cls, self.home = items[0].cls, items[0].home
-
-    def contents(self):
-        return [item.contents() for item in self.items]
-
-    def fill(self, contents):
-        for item, own in zip(self.items, contents, strict=True):
-            item.fill(own)
-
-
-def reader_of(struct):
-    return lambda offset: struct.value + offset
-
-
-def compare(real, model, seen):
-    """Compares all that `real` reaches. `seen` stops at cycles."""
-    if isinstance(model, ArrayModel):
-        for item, item_model in zip(real, model.items, strict=True):
-            compare(item, item_model, seen)
-        return
-    assert model.home.moves or model.home.real() is not None, "died early"
-    assert real.value == model.value
-    if model.cls is Cell or (model, pv.addressof(real)) in seen:
-        return
-    seen.add((model, pv.addressof(real)))
-    real = pv.downcast(real, model.cls)
-    assert (type(real), real.name) == (model.cls, model.name)
-    for name in ("cell", "row", "next", "cells", *["friend"] * (model.cls is CompiledNode)):
-        if getattr(model, name) is None:
-            assert not getattr(real, name)
-        else:
-            compare(getattr(real, name), getattr(model, name), seen)
-    assert sum_over(real.handler, 1) == model.handler(0) if model.handler else not real.handler
+def is_whole_object(model):
+    return (
+        not model.home.moves
+        and model.home.real() is not None
+        and type(model.home.real()) is model.cls
+        and model.home.structs[0] is model
+    )
 
 
 class Program:
     """Each step does one thing to both sides. Only the attributes here outlive a step."""
 
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
+    def __init__(self, seed, is_alone=True, interrupts=False):
+        self.rng, self.is_alone, self.interrupts = random.Random(seed), is_alone, interrupts
+        self.interrupted = 0
+        self.replaced = []  # (view, the value that it must keep)
         self.held = []  # (view, model)
         self.lifetimes = []  # weak references: (real, model)
         self.poly, self.handles = pv.PolyArray(Node), []
@@ -219,6 +120,31 @@ class Program:
     def pick_fixed(self, classes=(Cell, *NODES)):
         return self.pick(StructModel, classes, lambda model: not model.home.moves)
 
+    def attempt(self, action, has_happened):
+        """Whether it happened. After an interrupt, it must be done whole or not at all."""
+        if not self.interrupts:
+            action()
+        elif interrupted_at(self.rng.randrange(2 ** self.rng.randrange(8)), action):
+            self.interrupted += 1
+            return has_happened()
+        return True
+
+    def detach(self, structs, whole_rows=()):
+        """These have been replaced, so views of them and of what lies in them are old values."""
+        inside = [part for struct in structs for part in struct.parts()]
+        rows = [*whole_rows, *(struct.row for struct in structs if struct.cls is not Cell)]
+        in_rows = [cell for row in rows for cell in row.items]
+        for view, model in list(self.held):
+            is_array = isinstance(model, ArrayModel)
+            first = model.items[0] if is_array else model
+            if first in in_rows or (first in inside and not is_array):
+                self.held = [pair for pair in self.held if pair[0] is not view]
+                self.replaced.append((view[0] if is_array else view, first.value))
+                self.old_values += [
+                    (weakref.ref(self.replaced[-1][0]), s.contents()) for s in structs
+                ]
+        del self.replaced[:-4]
+
     def create(self):
         cls = self.rng.choice([Cell, *NODES])
         self.hold(*self.new(cls, self.rng.choice([None, None, 2, 40 if cls is Cell else 5])))
@@ -248,32 +174,68 @@ class Program:
         self.hold(twin, twin_model)
 
     def assign(self):
-        """From fresh views: an older one may remember the value that it saw, and keep it alive."""
+        """From fresh views: an older slice may remember the value that it saw, and so keep it."""
         target, model = self.pick(ArrayModel)
         source, source_model = self.pick(ArrayModel, [model.cls])
         i, j = self.rng.randrange(len(target)), self.rng.randrange(len(source))
         item, source_item = model.items[i], source_model.items[j]
         old, new = item.contents(), source_item.contents()
-        for view, other in ((view, other()) for view, other in self.views):
-            if other and other.cls is not Cell and other.home in (model.home, source_model.home):
-                self.old_values.append((view, other.contents()))
         if self.rng.random() < 0.3:
             count = min(len(target) - i, len(source) - j)
+            items, source_items = model.items[i : i + count], source_model.items[j : j + count]
+            for view, other in ((view, other()) for view, other in self.views):
+                if isinstance(other, ArrayModel) and other.home is model.home:
+                    self.old_values.append((view, other.contents()))
             target[i : i + count] = source[j : j + count]
-            ArrayModel(model.items[i : i + count]).fill(source_model.contents()[j : j + count])
-            return
-        if self.rng.random() < 0.5:
+            self.detach(items if items != source_items else [])
+            ArrayModel(items).fill(ArrayModel(source_items).contents())
+        elif self.rng.random() < 0.5:
             target[i] = source[j]
+            self.detach([item] if item is not source_item else [])
+            item.fill(new)
         else:
             target[i], source[j] = source[j], target[i]
+            self.detach([item, source_item] if item is not source_item else [])
             source_item.fill(old)
-        item.fill(new)
+            item.fill(new)
 
     def assign_field(self):
         (view, model), (source, other) = (self.pick(StructModel, NODES) for _ in range(2))
         name = self.rng.choice(["cell", "row"])
         setattr(view, name, getattr(source, name))
+        if model is not other:
+            self.detach(*(([model.cell], []) if name == "cell" else ([], [model.row])))
         getattr(model, name).fill(getattr(other, name).contents())
+
+    def assign_from_a_list(self):
+        target, model = self.pick(ArrayModel, [Cell])
+        values = [MODULUS + self.rng.randrange(1 << 30) for _ in model.items]
+        cells = (Cell(value) for value in values)
+        if self.attempt(
+            lambda: target.__setitem__(slice(None), cells), lambda: target[0].value == values[0]
+        ):
+            self.detach(model.items)
+            model.fill([{"value": value} for value in values])
+
+    def ask_again(self):
+        view, model = self.pick(self.rng.choice([StructModel, ArrayModel]), NODES)
+        assert view[-1] is view[-1] if isinstance(model, ArrayModel) else view.row is view.row
+
+    def link_in_c(self):
+        view, model = self.pick(StructModel, NODES)
+        is_friend = model.cls is CompiledNode and self.rng.random() < 0.5
+        name, store = ("friend", store_cell) if is_friend else ("next", store_word)
+        is_new = self.rng.random() < 0.5  # so that only this pointer keeps it
+        classes = [Cell] if is_friend else NODES
+        target, target_model = self.new(classes[-1]) if is_new else self.pick_fixed(classes)
+        store(view, pv.offsetof(model.cls, name), target)
+        setattr(model, name, target_model)
+
+    def swap_in_c(self):
+        (one, model), (other, other_model) = (self.pick(StructModel, NODES) for _ in range(2))
+        name = self.rng.choice(["next", "cells", "name", "handler"])
+        swap_bytes(one, other, pv.offsetof(Node, name), 16 if name == "cells" else 8)
+        vars(model)[name], vars(other_model)[name] = vars(other_model)[name], vars(model)[name]
 
     def store_pointer(self):
         view, model = self.pick(StructModel, NODES)
@@ -284,7 +246,7 @@ class Program:
         elif name == "name":
             target = target_model = f"näme {self.rng.random()}"
         elif name == "handler":
-            target, target_model = map(reader_of, self.pick_fixed())
+            target, target_model = map(reader_of, self.pick(StructModel, where=is_whole_object))
             self.track(target, target_model)
         elif name == "cells":
             target, target_model = self.pick(ArrayModel, [Cell], lambda array: array.is_dense)
@@ -294,8 +256,12 @@ class Program:
             with pytest.raises(TypeError, match="elements move"):
                 setattr(view, name, target)
             return
-        setattr(view, name, target)
-        setattr(model, name, target_model)
+        offset = pv.offsetof(model.cls, name)
+        before = bytes(view)[offset : offset + 16]
+        if self.attempt(
+            lambda: setattr(view, name, target), lambda: bytes(view)[offset : offset + 16] != before
+        ):
+            setattr(model, name, target_model)
 
     def append(self):
         for _ in range(self.rng.choice([1, 1, 1, 10])):  # ten can outgrow a run's memory
@@ -304,12 +270,27 @@ class Program:
             element.fill(model.contents())
             self.handles.append((self.poly.append(ref_to_ref(view, Node)), element))
 
+    def extend(self):
+        views, models = zip(*(self.pick(StructModel, NODES) for _ in range(3)), strict=True)
+        known = [handle for handle, _ in self.handles]
+        if self.attempt(lambda: self.poly.extend(views), lambda: len(self.poly) > len(known)):
+            added = [each for each in self.poly if not any(each is handle for handle in known)]
+            for model in models:
+                element = StructModel(model.cls, Allocation(moves=True))
+                element.fill(model.contents())
+                place = next(i for i, handle in enumerate(added) if type(handle) is model.cls)
+                self.handles.append((added.pop(place), element))
+
     def remove(self):
         for _ in range(min(len(self.handles), self.rng.choice([1, 1, 1, 15]))):
             handle, model = self.handles.pop(self.rng.randrange(len(self.handles)))
             views = [view for view, other in self.held if other.home is model.home]
             self.held = [pair for pair in self.held if pair[1].home is not model.home]
-            self.poly.remove(handle)
+            while not self.attempt(
+                functools.partial(self.poly.remove, handle),
+                lambda: len(self.poly) == len(self.handles),
+            ):
+                pass
             for view in (handle, *views):
                 with pytest.raises(ReferenceError):
                     bytes(view)
@@ -327,7 +308,9 @@ class Program:
 
     def stop_listening(self):
         if self.listeners:
-            self.listeners.pop(self.rng.randrange(len(self.listeners)))[0].remove()
+            subscription, _ = self.listeners.pop(self.rng.randrange(len(self.listeners)))
+            while not self.attempt(subscription.remove, lambda: False):
+                pass
 
     def fire(self):
         """A weak listener that awaits collection may run or not: it writes only to garbage."""
@@ -391,6 +374,10 @@ class Program:
         given = [(model.cls.at(address), model) for address, model in self.given]
         for view, model in (*self.held, *self.handles, *given):
             compare(view, model, seen)
+        for view, value in self.replaced:
+            assert view.value == value
+            with pytest.raises(ReferenceError, match="replaced"):
+                view.value = 0
         assert sorted(map(pv.addressof, self.poly)) == sorted(
             pv.addressof(h) for h, _ in self.handles
         )
@@ -400,6 +387,8 @@ class Program:
             handle, expected = self.scheduled.pop()
             assert list(handle.complete() or ()) == expected
             del handle
+        if not self.is_alone:  # gc.collect() does nothing while another thread is in it
+            return
         gc.collect()
         self.views = [pair for pair in self.views if pair[0]() is not None]
         self.old_values = [pair for pair in self.old_values if pair[0]() is not None]
@@ -415,8 +404,9 @@ class Program:
 
 
 STEP_NAMES = """create drop take_view take_view cast cast copy assign assign assign_field
-    store_pointer store_pointer store_pointer append remove listen stop_listening fire give release
-    mix_cells mix_cells walk_nodes walk_nodes collect check_values check_lifetimes"""
+    assign_from_a_list ask_again store_pointer store_pointer store_pointer link_in_c link_in_c
+    swap_in_c append extend remove listen stop_listening fire give release mix_cells mix_cells
+    walk_nodes walk_nodes collect check_values check_lifetimes"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -429,17 +419,65 @@ def quick_collections():
     gc.unfreeze()
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_a_random_program_matches_its_model(seed, unraisable):
-    program = Program(seed)
+def run_program(seed, **options):
+    """Gives weak references to all that it made, and how often it was interrupted."""
+    program = Program(seed, **options)
     for number, name in enumerate(program.rng.choices(STEP_NAMES.split(), k=STEPS)):
-        print(number, name)  # pytest shows these after a failure
-        getattr(program, name)()
+        try:
+            getattr(program, name)()
+        except BaseException as error:
+            error.add_note(f"at step {number}, {name}, of program {seed}")
+            raise
     program.check_values()
     while program.given:
         program.release()
     program.check_lifetimes()
-    lifetimes = program.lifetimes
-    del program
+    return [real for real, _ in program.lifetimes], program.interrupted
+
+
+def survivors(references):
     gc.collect()
-    assert ([real for real, _ in lifetimes if real() is not None], unraisable) == ([], [])
+    return [each() for each in references if each() is not None]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_random_program_matches_its_model(seed, unraisable):
+    made, _ = run_program(seed)
+    assert (survivors(made), unraisable) == ([], [])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_it_does_so_when_interrupted_at_random_moments(seed, unraisable):
+    made, interrupted = run_program(100 + seed, interrupts=True)
+    assert (survivors(made), interrupted > 5) == ([], True)
+    assert [error for error in unraisable if not isinstance(error, KeyboardInterrupt)] == []
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_programs_on_several_threads_do_so_too(seed, unraisable):
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            run = functools.partial(run_program, is_alone=False)
+            outcomes = list(pool.map(run, range(200 + 3 * seed, 203 + 3 * seed)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert (survivors([each for made, _ in outcomes for each in made]), unraisable) == ([], [])
+
+
+def test_they_do_so_with_a_collection_at_every_chance():
+    script = f"""
+        import gc
+        from concurrent.futures import ThreadPoolExecutor
+        from test_stateful import CompiledNode, run_program, survivors
+        CompiledNode()
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(20, 2, 2)
+        made = [run_program(300 + seed)[0] for seed in range({SEEDS // 2})]
+        with ThreadPoolExecutor(2) as pool:
+            made += pool.map(lambda seed: run_program(seed, is_alone=False)[0], (400, 401))
+        print(survivors(sum(made, [])))
+    """
+    assert run_script(script, PYVTABLE_COLLECT_EAGERLY="1") == "[]"

@@ -23,6 +23,7 @@ from pyvtable import (
     guard,
     i32,
     offsetof,
+    ref_to_ref,
     release,
     sizeof,
     virtual,
@@ -259,3 +260,17 @@ def test_a_class_that_nobody_uses_is_collected():
     gc.collect()
     gc.collect()
     assert dead() is None
+
+
+def test_a_class_s_own_function_stays_its_own_in_a_hot_loop():
+    class Base(Struct):
+        @virtual
+        def number(self) -> i32:
+            return 1
+
+    class Derived(Base):
+        def number(self):
+            return 2
+
+    disguised = ref_to_ref(Derived(), Base)
+    assert {(Base.number(disguised), disguised.number()) for _ in range(2000)} == {(1, 2)}

@@ -67,7 +67,7 @@ def give_view(view: View) -> None:
     address, key, root = core.lend(view), key_of(view), view._pv_root
     if view._pv_type.userdata is not None:
         set_word(address + view._pv_type.userdata, address)
-    keep_for_c(key, view, root)
+    keep_for_c(key, core.pinned_to_place(view), root)
     if root._pv_elements[0].held:
         core.given_holders[key] = root
 

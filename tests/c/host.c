@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "spells.h"
@@ -131,4 +132,15 @@ static void c_only_cast(Spell *spell, Player *caster, Player *target) {
 Spell *spell_made_in_c(void) {
     static Fireball spell = {{3, (void (*)(void))c_only_cast}, 4};
     return &spell.base;
+}
+
+/* Pointers that C writes. */
+
+void store_word(char *holder, size_t offset, void *value) { memcpy(holder + offset, &value, sizeof value); }
+
+void swap_bytes(char *one, char *other, size_t offset, size_t size) {
+    char kept[16];
+    memcpy(kept, one + offset, size);
+    memmove(one + offset, other + offset, size);
+    memcpy(other + offset, kept, size);
 }

@@ -1,0 +1,153 @@
+"""What a scheduled job reaches, who waits for it, and when it cannot go to the background."""
+
+import contextlib
+import itertools
+import threading
+
+import numpy as np
+import pytest
+from workloads import Box, Link, mix, mix_through, slowly_set
+
+from pyvtable import Array, Const, Job, Ptr, Struct, compiled, each, explain, field, i64
+
+
+class Node(Struct):
+    value: i64 = 0
+    next: "Ptr[Node]" = field()
+
+
+@compiled
+def add_one(head: Node) -> None:
+    node = head
+    while node is not None:
+        node.value += 1
+        node = node.next
+
+
+@compiled
+def last_value(head: Const[Node]) -> i64:
+    node = head
+    while node.next is not None:
+        node = node.next
+    return node.value
+
+
+@compiled
+def peek(box: Const[Box]) -> i64:
+    return box.value
+
+
+@contextlib.contextmanager
+def closed_gate():
+    """A job that stays pending until the block ends, as do those that follow it."""
+    may_end = threading.Event()
+    try:
+        yield Job(lambda: may_end.wait(60) and None).schedule()
+    finally:
+        may_end.set()
+
+
+def linked(nodes):
+    for node, following in itertools.pairwise(nodes):
+        node.next = following
+    return nodes
+
+
+@pytest.mark.parametrize("length", [3, 20_000])
+def test_a_job_has_all_of_its_chain_and_none_of_one_made_between_its_nodes(length):
+    nodes = [Node() for _ in range(2 * length)]
+    ours, other = linked(nodes[::2]), linked(nodes[1::2])
+    before, job = Node(0, ours[length // 2]), Job(add_one, ours[0])
+    slow = Job(slowly_set, Box(), 1, 300_000).schedule()
+    handle = job.schedule(after=[slow])
+    add_one(other[0])
+    other[-1].value += 1
+    assert (last_value(other[0]), handle.done) == (2, False)
+    assert (last_value(before), {node.value for node in ours}) == (1, {1})
+
+
+def test_a_job_follows_pointers_as_they_are_when_it_is_scheduled():
+    head, tail = Node(), Node()
+    job = Job(add_one, head)
+    job.schedule()
+    head.next = tail
+    job.schedule(after=[Job(slowly_set, Box(), 1).schedule()])
+    assert (tail.value, head.value) == (1, 2)
+
+
+def visible_jobs():
+    boxes, buffer, box = Array(Box, 1), bytearray(8), Box()
+    yield Job(slowly_set, each(boxes), 4), np.asarray(boxes)["value"]
+    yield Job(slowly_set, each(Array.from_buffer(Box, buffer)), 4), memoryview(buffer).cast("q")
+
+    @compiled
+    def through(link: Link) -> None:
+        slowly_set(link.box, 4)
+
+    yield Job(through, Link(box)), np.frombuffer(box, "i8")
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_a_job_that_another_tool_can_see_finishes_before_schedule_returns(index):
+    job, seen = list(visible_jobs())[index]
+    assert "finishes it before returning" in explain(job)
+    assert (job.schedule().done, seen[0]) == (True, 25)
+    seen[0] = 0
+    with closed_gate() as gate:
+        handle = job.schedule(after=[gate], background=True)
+        assert (handle.done, seen[0]) == (False, 0)
+    handle.complete()
+    assert seen[0] == 25
+
+
+def test_it_goes_to_the_background_once_the_view_is_gone_or_if_the_bytes_cannot_change():
+    link = Link(Box())
+    jobs = Job(mix_through, link, Box(), 0), Job(peek, each(Array.from_buffer(Box, bytes(8))))
+    view = np.asarray(link.box)
+    assert "in the background" not in explain(jobs[0])
+    del view
+    assert all("in the background" in explain(job) for job in jobs)
+    with closed_gate():
+        assert [job.schedule().done for job in jobs] == [False, False]
+
+
+def test_many_jobs_that_write_one_element_or_read_them_all_keep_their_order():
+    boxes = Array(Box, 400)
+    with closed_gate():
+        handles = [
+            (Job(mix, boxes[i], Box(i), 0) if i % 2 else Job(peek, each(boxes))).schedule()
+            for i in range(len(boxes))
+        ]
+    for i, handle in list(enumerate(handles))[::2]:
+        assert list(handle.complete()) == [j * (j % 2) * (j < i) for j in range(len(boxes))]
+
+
+def test_among_many_jobs_a_failure_cancels_just_those_that_use_what_it_wrote():
+    boxes = Array(Box, 200)
+    with closed_gate():
+        for i, box in enumerate(boxes):
+            Job(slowly_set, box, i, 0).schedule()
+        readers = [Job(peek, each(part)).schedule() for part in (boxes[1:], boxes)]
+        later = [Job(peek, boxes[i]).schedule() for i in (0, 1, 50)]
+        more = [Job(peek, each(part)).schedule() for part in (boxes[:2], boxes[1:3])]
+    assert [handle.complete()[0] for handle in (readers[0], *later[1:], more[1])] == [
+        100,
+        100,
+        2,
+        100,
+    ]
+    for handle in (readers[1], later[0], more[0]):
+        with pytest.raises(ZeroDivisionError):
+            handle.complete()
+
+
+def test_a_failure_that_is_sealed_with_others_still_cancels_its_users():
+    boxes = Array(Box, 200)
+    with closed_gate():
+        for i, box in enumerate(boxes):
+            Job(slowly_set, box, i, 0).schedule()
+        handles = [Job(peek, each(part)).schedule() for part in (boxes, boxes[:1], boxes[1:2])]
+    assert handles[2].complete()[0] == 100
+    for handle in handles[:2]:
+        with pytest.raises(ZeroDivisionError):
+            handle.complete()
