@@ -43,7 +43,7 @@ void pv_closure_release(pv_closure *closure);
 void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments);
 /* cdef: end */
 
-/* What stands for the closure in a guard's list of barred functions. */
+/* What stands for the closure in a guard's list of failed functions. */
 static inline const void *pv_closure_identity(const pv_closure *closure) {
     return closure->insistent ? NULL : closure;
 }

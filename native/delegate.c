@@ -171,7 +171,7 @@ static bool call_all(const pv_delegate *delegate, const list *list, pv_closure *
         const pv_listener *listener = atomic_load_explicit(&list->listeners[i], memory_order_acquire);
         if (!listener || __atomic_load_n(&listener->is_removed, __ATOMIC_RELAXED)) continue;
         const void *identity = (const void *)listener->identity;
-        if (__atomic_load_n(&pv_barring_guards, __ATOMIC_RELAXED) && !pv_guard_admits(identity)) {
+        if (__atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED) && !pv_guard_admits(identity)) {
             succeeded = false;
             continue;
         }

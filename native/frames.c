@@ -9,7 +9,6 @@ enum { PATIENCE_NS = 20 * 1000 * 1000, NAP_US = 20 };
 
 pv_thread *pv_threads;
 pv_native_call *pv_native_calls;
-pv_group *pv_foreign_group;
 bool pv_pause_wanted;
 uint32_t pv_clock = 1;
 
@@ -21,6 +20,7 @@ static void vacate(void *record) {
     STORE(thread->pauses, NULL);
     STORE(thread->visits, 0);
     STORE(thread->root_count, 0);
+    STORE(thread->result_count, 0);
     STORE(thread->is_taken, false);
     if (thread == current) current = NULL;
 }
@@ -107,7 +107,7 @@ void pv_end_native_call(pv_native_call *call) {
     *(call->previous ? &call->previous->next : &pv_native_calls) = call->next;
     if (call->next) call->next->previous = call->previous;
     if (call->thread) call->thread->call = call->outer, call->thread->top = call->outer_top;
-    pv_leave_group(&call->group);
+    pv_release_group(&call->group);
 }
 
 PV_NOINLINE void pv_begin_pause(pv_thread *thread, pv_pause *pause) {
@@ -132,11 +132,22 @@ static bool is_running(pv_thread *thread) {
     return LOAD(thread->exits) == thread->exits_seen && LOAD(thread->root_count) > paused_roots(thread);
 }
 
-void pv_stop_threads(void) {
-    (void)__atomic_exchange_n(&pv_pause_wanted, true, __ATOMIC_SEQ_CST);
-    pv_thread *first = LOAD(pv_threads);
-    /* After this, a thread that is not seen to have entered will read only today's pointers. */
+/* After this, a thread that is not seen to have entered will read only today's pointers. */
+static pv_thread *synchronised_threads(void) {
+    pv_thread *first = (pv_thread *)__atomic_fetch_add((uintptr_t *)&pv_threads, 0, __ATOMIC_SEQ_CST);
     if (first && (first != current || first->next)) pv_flush_other_threads();
+    return first;
+}
+
+bool pv_compiled_code_is_running(void) {
+    for (pv_thread *thread = synchronised_threads(); thread; thread = thread->next)
+        if (LOAD(thread->root_count)) return true;
+    return false;
+}
+
+void pv_stop_threads(void) {
+    STORE(pv_pause_wanted, true);
+    pv_thread *first = synchronised_threads();
     for (pv_thread *thread = first; thread; thread = thread->next) {
         size_t exits = LOAD(thread->exits);
         if (exits != thread->exits_seen) thread->is_late = false;

@@ -22,6 +22,7 @@ void pv_leave(size_t outer);
 /* cdef: end */
 
 enum { PV_MOST_ROOTS = 64 }; /* beyond this, a thread that is late keeps everything */
+enum { PV_MOST_RESULTS = 16 };
 
 /* A C function, or a job, that has been given memory with pointers in it. */
 typedef struct pv_native_call {
@@ -51,12 +52,13 @@ typedef struct pv_thread {
     pv_native_call *call;
     pv_group *received; /* what Python has returned to its compiled code */
     size_t exits_seen;  /* the mark pass's */
+    size_t result_count;
+    char *results[PV_MOST_RESULTS]; /* the last that callbacks returned, which only pointers kept */
     char *roots[PV_MOST_ROOTS];
 } pv_thread;
 
 extern pv_thread *pv_threads; /* records are reused, and never freed */
 extern pv_native_call *pv_native_calls;
-extern pv_group *pv_foreign_group; /* what Python has stored in C's memory */
 extern bool pv_pause_wanted;
 
 /* Advances as calls begin, so that `shared_at` tells what is older than each. */
@@ -74,6 +76,14 @@ void pv_end_native_call(pv_native_call *call);
 /* Before taking the host's lock, after PV_SAVE_REGISTERS, if the thread has a `top`. */
 void pv_begin_pause(pv_thread *thread, pv_pause *pause);
 void pv_end_pause(pv_thread *thread, pv_pause *pause);
+
+/* Once this thread has left native code, nothing there holds what callbacks returned. */
+static inline void pv_forget_results(pv_thread *thread) {
+    if (thread && !thread->visits) __atomic_store_n(&thread->result_count, 0, __ATOMIC_RELAXED);
+}
+
+/* On any thread, paused or not. Code that starts after this reads today's pointers. */
+bool pv_compiled_code_is_running(void);
 
 /* Whether this thread is in compiled code that a mark pass is waiting for. */
 bool pv_should_pause(void);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-uint64_t pv_failures, pv_barring_guards;
+uint64_t pv_failures, pv_skipping_guards;
 
 _Thread_local struct pv_local pv_local;
 
@@ -14,9 +14,9 @@ bool pv_guard_close(pv_guard *guard) {
         if (*link != guard) continue;
         *link = guard->outer;
         pv_local.last_failure = guard->outer_failure;
-        if (guard->barred) {
-            __atomic_fetch_sub(&pv_barring_guards, 1, __ATOMIC_RELAXED);
-            free(guard->barred);
+        if (guard->failed) {
+            __atomic_fetch_sub(&pv_skipping_guards, 1, __ATOMIC_RELAXED);
+            free(guard->failed);
         }
         return true;
     }
@@ -31,13 +31,13 @@ pv_guard *pv_guard_innermost(void) {
 }
 
 static void bar(pv_guard *guard, const void *function) {
-    for (size_t i = 0; i < guard->barred_count; i++)
-        if (guard->barred[i] == function) return; /* a recursive one fails once for each level */
-    const void **grown = realloc(guard->barred, (guard->barred_count + 1) * sizeof *grown);
+    for (size_t i = 0; i < guard->failed_count; i++)
+        if (guard->failed[i] == function) return; /* a recursive one fails once for each level */
+    const void **grown = realloc(guard->failed, (guard->failed_count + 1) * sizeof *grown);
     if (!grown) return; /* it runs again, which loses nothing */
-    if (!guard->barred_count) __atomic_fetch_add(&pv_barring_guards, 1, __ATOMIC_RELAXED);
-    grown[guard->barred_count++] = function;
-    guard->barred = grown;
+    if (!guard->failed_count) __atomic_fetch_add(&pv_skipping_guards, 1, __ATOMIC_RELAXED);
+    grown[guard->failed_count++] = function;
+    guard->failed = grown;
 }
 
 bool pv_guard_failed_since(uint64_t before) { return pv_local.last_failure > before; }
@@ -51,8 +51,8 @@ void pv_guard_fail(const void *function) {
 bool pv_guard_admits(const void *function) {
     pv_guard *guard = pv_guard_innermost();
     if (!guard || !guard->failure || !function) return true;
-    for (size_t i = 0; i < guard->barred_count; i++) {
-        if (guard->barred[i] != function) continue;
+    for (size_t i = 0; i < guard->failed_count; i++) {
+        if (guard->failed[i] != function) continue;
         pv_guard_fail(NULL);
         return false;
     }

@@ -19,8 +19,8 @@ typedef struct pv_guard {
     struct pv_guard *outer;
     void *failure;       /* NULL, or the gate's list of exceptions */
     size_t reported;     /* its length */
-    const void **barred; /* the functions that have failed */
-    size_t barred_count;
+    const void **failed; /* the functions that have failed */
+    size_t failed_count;
     uint64_t outer_failure; /* the thread's last failure before this guard, which hides its own */
     bool interrupted;    /* by Ctrl-C: every other function gets one more call, to clean up */
     bool abandoned;      /* ended from another thread, so it stays in the chain and is skipped */
@@ -32,12 +32,12 @@ void pv_guard_open(pv_guard *guard);
 bool pv_guard_close(pv_guard *guard);
 
 extern uint64_t pv_failures;       /* on all threads, ever */
-extern uint64_t pv_barring_guards; /* while this is zero, pv_guard_admits is true */
+extern uint64_t pv_skipping_guards; /* while this is zero, pv_guard_admits is true */
 
 /* Whether a call on this thread has failed since pv_failures was `before`. */
 bool pv_guard_failed_since(uint64_t before);
 
-/* Notes that a call has failed, and bars `function`, if not NULL, from the innermost guard. */
+/* Notes that a call has failed, and has the innermost guard skip `function`, if not NULL. */
 void pv_guard_fail(const void *function);
 
 /* Whether `function` may run. A refusal counts as a failed call. */
@@ -61,7 +61,7 @@ static inline void pv_guard_open_on(struct pv_local *local, pv_guard *guard) {
 }
 
 static inline void pv_guard_close_on(struct pv_local *local, pv_guard *guard) {
-    if (local->chain != guard || guard->barred) pv_guard_close(guard);
+    if (local->chain != guard || guard->failed) pv_guard_close(guard);
     else local->chain = guard->outer, local->last_failure = guard->outer_failure;
 }
 

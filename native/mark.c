@@ -38,6 +38,10 @@ void pv_end_marking(pv_pass *pass) {
 void pv_mark(pv_pass *pass, pv_owner *owner) {
     if (owner->mark == pass->mark) return;
     owner->mark = pass->mark;
+    pv_mark_targets(pass, owner);
+}
+
+void pv_mark_targets(pv_pass *pass, pv_owner *owner) {
     for (;; owner = pass->pending.items[--pass->pending.count]) {
         if (owner->layout->pointer_count) pass->work += owner->size;
         PV_EACH_POINTER_OF(pointer, location, owner) {
@@ -54,7 +58,7 @@ void pv_mark(pv_pass *pass, pv_owner *owner) {
 }
 
 /* Any word may be an address. A loop's last pointer is just past its array. */
-static void mark_stack(pv_pass *pass, const char *low, const char *high) {
+static void mark_words(pv_pass *pass, const char *low, const char *high) {
     for (const char *place = low; place + sizeof(char *) <= high; place += sizeof(char *)) {
         uintptr_t word = (uintptr_t)pv_read_pointer(place);
         pv_owner *owner = pv_find((char *)word, 1);
@@ -68,11 +72,14 @@ typedef struct {
     bool holds_groups, holds_new_objects, holds_everything;
 } holding;
 
-/* Keeps the members of a group that were shared by the time `until`. */
-static void hold(holding *holding, pv_group **member, uint32_t until) {
+/* Keeps the members of a group that were shared by the time `until`. Code that `is_new` since the last
+ * pass cannot have what was unreachable then. Or threads that take turns would keep garbage for ever. */
+static void hold(holding *holding, pv_group **member, uint32_t until, bool is_new) {
     if (!*member) return;
-    pv_group *group = pv_group_of(member);
-    if (group->held_in != holding->pass->mark || until > group->held_until) group->held_until = until;
+    pv_group *group = pv_whole_group(member);
+    if (group->held_in != holding->pass->mark) group->held_until = 0, group->is_long_held = false;
+    if (until > group->held_until) group->held_until = until;
+    group->is_long_held |= !is_new || !holding->pass->has_host_roots;
     group->held_in = holding->pass->mark;
     holding->holds_groups = true;
 }
@@ -81,22 +88,25 @@ static void hold_for_late_thread(holding *holding, pv_thread *thread) {
     size_t count = __atomic_load_n(&thread->root_count, __ATOMIC_ACQUIRE);
     holding->holds_new_objects = true;
     holding->holds_everything |= count > PV_MOST_ROOTS;
-    hold(holding, &thread->received, pv_clock);
-    hold(holding, &pv_foreign_group, pv_clock);
+    hold(holding, &thread->received, pv_clock, false);
+    hold(holding, &pv_foreign_group, pv_clock, false);
     for (size_t i = 0; i < count && i < PV_MOST_ROOTS; i++) {
         pv_owner *owner = pv_find(__atomic_load_n(&thread->roots[i], __ATOMIC_RELAXED), 1);
         if (!owner) continue;
-        pv_group_of(&owner->group);
-        hold(holding, &owner->group, pv_clock);
+        pv_group_of(owner);
+        hold(holding, &owner->group, pv_clock, false);
     }
 }
 
 static void note_if_held(pv_owner *owner, void *context) {
     holding *holding = context;
-    pv_group *group = owner->group ? pv_group_of(&owner->group) : NULL;
-    bool is_held = group && group->held_in == holding->pass->mark && owner->shared_at <= group->held_until;
+    bool is_unreachable = owner->is_shared && owner->mark != holding->pass->mark;
+    pv_group *group = is_unreachable && owner->group ? pv_group_of(owner) : NULL;
+    bool is_held = group && group->held_in == holding->pass->mark && owner->shared_at <= group->held_until &&
+                   (group->is_long_held || !owner->was_unreachable);
     bool is_natives = holding->holds_new_objects && !owner->shared_at;
-    if (owner->is_shared && (is_held || is_natives || holding->holds_everything)) pv_list_add(&holding->held, owner);
+    if (is_unreachable && (is_held || is_natives || holding->holds_everything)) pv_list_add(&holding->held, owner);
+    if (holding->pass->has_host_roots) owner->was_unreachable = is_held;
 }
 
 void pv_mark_native_roots(pv_pass *pass) {
@@ -109,17 +119,22 @@ void pv_mark_native_roots(pv_pass *pass) {
     }
     /* C that is running may have read a pointer that was stored just after it began. */
     for (pv_native_call *call = pv_native_calls; call; call = call->next) {
-        if (!call->first_seen_at) call->first_seen_at = pv_tick();
-        hold(&holding, &call->group, call->is_paused ? call->began_at : call->first_seen_at);
+        bool is_new = !call->first_seen_at;
+        if (is_new) call->first_seen_at = pv_tick();
+        hold(&holding, &call->group, call->is_paused ? call->began_at : call->first_seen_at, is_new);
         call->is_paused = false;
     }
     if (holding.holds_groups || holding.holds_new_objects) {
         pv_each_owner(note_if_held, &holding);
         pass->pending.has_failed |= holding.held.has_failed;
+        pass->held_count = holding.held.count;
         for (size_t i = 0; i < holding.held.count; i++) pv_mark(pass, holding.held.items[i]);
         free(holding.held.items);
     }
-    for (pv_thread *thread = threads; thread; thread = thread->next)
+    for (pv_thread *thread = threads; thread; thread = thread->next) {
+        size_t results = __atomic_load_n(&thread->result_count, __ATOMIC_RELAXED);
+        mark_words(pass, (char *)thread->results, (char *)&thread->results[results < PV_MOST_RESULTS ? results : PV_MOST_RESULTS]);
         for (pv_pause *pause = __atomic_load_n(&thread->pauses, __ATOMIC_ACQUIRE); pause; pause = pause->outer)
-            mark_stack(pass, pause->low, pause->high);
+            mark_words(pass, pause->low, pause->high);
+    }
 }

@@ -4,7 +4,7 @@
  * follows typed pointer fields. It runs under the host's lock, with the heap locked and compiled
  * code stopped:
  *
- *     pv_begin_marking(&pass); pv_mark_native_roots(&pass); pv_mark(&pass, each of the host's);
+ *     pv_begin_marking(&pass); pv_mark(&pass, each of the host's); pv_mark_native_roots(&pass);
  *     ... whatever is shared and not pv_is_marked is garbage ...  pv_end_marking(&pass);
  */
 #ifndef PV_MARK_H
@@ -30,6 +30,8 @@ typedef struct {
     pv_list pending;              /* if this has failed, nothing may be taken for garbage */
     void (*share)(pv_owner *);    /* for a target that only the bytes knew of */
     size_t work;                  /* in bytes looked at */
+    bool has_host_roots;          /* all of them are marked */
+    size_t held_count;            /* of the owners that only a running call keeps */
 } pv_pass;
 
 /* A value for `pv_owner.mark` that no owner has, nor the one after it. */
@@ -40,6 +42,7 @@ void pv_end_marking(pv_pass *pass);
 
 /* Marks an owner and all that it reaches. */
 void pv_mark(pv_pass *pass, pv_owner *owner);
+void pv_mark_targets(pv_pass *pass, pv_owner *owner); /* itself only if it is in a cycle */
 void pv_mark_native_roots(pv_pass *pass);
 
 static inline bool pv_is_marked(const pv_pass *pass, const pv_owner *owner) {

@@ -11,6 +11,7 @@ enum {
     PAGES_IN_CHUNK = 64,
     MOST_WARM_PAGES = 32,
     HUGE = 4 << 20,
+    MOST_COMPARED = 8, /* owners of the same bytes */
 };
 
 typedef struct large {
@@ -176,13 +177,20 @@ static pv_owner *file(heap *heap, large *record, pv_owner_kind kind, const pv_la
     record->heap = heap, record->previous = NULL;
     if (kind >= PV_FOREIGN) return &record->owner;
     lock_ranges(heap);
-    grow((ptrdiff_t)(record->charge = size + 4 * sizeof *record));
+    grow((ptrdiff_t)(record->charge = (heap == &others ? 0 : size) + 4 * sizeof *record));
     pv_ranges_add(&heap->ranges, &record->range);
     if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges + 1, __ATOMIC_RELAXED);
     if ((record->next = heap->all_large)) record->next->previous = record;
     heap->all_large = record;
     unlock_ranges(heap);
     return &record->owner;
+}
+
+void pv_count_as_growth(pv_owner *borrowed) {
+    large *record = (large *)borrowed;
+    if (record->charge > 4 * sizeof *record) return;
+    record->charge += borrowed->size;
+    grow((ptrdiff_t)borrowed->size);
 }
 
 void pv_unfile(pv_owner *owner) {
@@ -202,6 +210,7 @@ void pv_unfile(pv_owner *owner) {
 typedef struct {
     uintptr_t end;
     pv_owner *found;
+    int met;
 } search;
 
 struct visitor {
@@ -209,18 +218,19 @@ struct visitor {
     void *context;
 };
 
-/* Of two buffers over the same bytes, a writable one is the better answer. */
+static int merit(const pv_owner *owner) { return 2 * !owner->is_read_only + owner->is_shared; }
+
 static bool holds_all(pv_range *range, void *context) {
     search *search = context;
     pv_owner *owner = &((large *)((char *)range - offsetof(large, range)))->owner;
-    if (!pv_is_ours(owner) && search->end > range->end) return false;
-    bool is_second = search->found;
-    if (!is_second || !owner->is_read_only) search->found = owner;
-    return is_second || !owner->is_read_only;
+    if (pv_is_ours(owner)) return (search->found = owner);
+    if (search->end > range->end) return false;
+    if (!search->found || merit(owner) > merit(search->found)) search->found = owner;
+    return (!owner->is_read_only && owner->is_shared) || ++search->met == MOST_COMPARED;
 }
 
 static pv_owner *find_in(const heap *heap, const char *address, size_t size) {
-    search search = {(uintptr_t)address + size, NULL};
+    search search = {(uintptr_t)address + size, NULL, 0};
     pv_ranges_find(heap->ranges.root, (uintptr_t)address, (uintptr_t)address + 1, holds_all, &search);
     return search.found;
 }
@@ -290,7 +300,7 @@ pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, 
 }
 
 void pv_free(pv_owner *owner) {
-    if (owner->group) pv_leave_group(&owner->group);
+    if (owner->group) pv_leave_group(owner);
     if (owner->is_small) {
         pv_page *page = pv_page_of(owner);
         bool is_natives = page->heap == &natives;

@@ -4,9 +4,10 @@
  *    added to the bytes themselves, and they never move.
  * 2. The pointers in the bytes are the truth. No count or table repeats them, so Python, compiled
  *    code and C may all write them.
- * 3. An owner is *shared* once a pointer may point to it. Until then it dies with its `object`, the
- *    Python object that stands for it. A shared one dies only when a mark pass (mark.h) has not
- *    reached it. Sharing holds a reference to the object, which so keeps its identity.
+ * 3. An owner is *shared* while a pointer may point to it. Otherwise it dies with its `object`, the
+ *    Python object that stands for it. Sharing holds a reference to the object, which so keeps its
+ *    identity. It ends only when a search of the bytes has found no such pointer: a mark pass
+ *    (mark.h), or a look through a small group.
  * 4. An owner needs no object. Text has none, nor has what native code makes, until Python looks.
  * 5. Owners that pointers may have linked, now or earlier, are in one *group*. Native code that was
  *    given one owner can come to hold only those of its group.
@@ -54,12 +55,19 @@ typedef struct pv_layout {
     } *pointers;
 } pv_layout;
 
+enum { PV_MOST_HOLDERS = 8 };
+
 typedef struct pv_group {
     struct pv_group *parent;
     size_t references;
-    uint32_t held_in, held_until; /* see mark.c */
-    uint32_t claimed_in;          /* the rest is for python/claims.c */
-    bool is_bound, has_borrowed;
+    size_t holder_count;          /* of the members that have pointers */
+    uint32_t held_in, held_until; /* these and `is_long_held`: see mark.c */
+    uint32_t spared_in;           /* see python/collector.c */
+    uint32_t claimed_in;          /* this and `is_bound`: see python/claims.c */
+    bool is_long_held, is_bound;
+    bool has_resources;           /* see python/unlink.c */
+    uint8_t listed_count;
+    struct pv_owner *holders[PV_MOST_HOLDERS]; /* all of them, while they are few */
 } pv_group;
 
 typedef struct pv_owner {
@@ -73,10 +81,14 @@ typedef struct pv_owner {
     size_t was_lent : 1;     /* C has had its address */
     size_t has_parts : 1;    /* a view of a part of it has been made */
     size_t is_on_trial : 1;  /* see python/collector.c */
+    size_t is_exposed : 1;   /* see python/links.c */
+    size_t is_counted : 1;   /* among its group's holders */
     uint32_t mark;           /* the last pass that reached it */
     uint32_t shared_at;      /* by pv_clock; 0 if native code made it */
     uint32_t pins;           /* how many calls, jobs and listeners are using its address */
-    uint32_t exports;        /* how many buffers of it are alive */
+    uint32_t exports : 30;   /* how many buffers of it are alive */
+    uint32_t was_unreachable : 1; /* at the last pass, but for a call that was running */
+    uint32_t was_in_failed_job : 1;
 } pv_owner;
 
 _Static_assert(sizeof(pv_owner) == 48, "every object pays for this");
@@ -98,6 +110,7 @@ static inline bool pv_is_foreign(const pv_owner *owner) { return owner->kind >= 
 
 /* Bytes allocated less bytes freed, records included. The host reads and resets it. */
 extern ptrdiff_t pv_growth;
+void pv_count_as_growth(pv_owner *borrowed); /* once it is we who keep its bytes alive */
 
 /* Visits every filed owner, between pv_heap_lock and pv_heap_unlock. `visit` may find owners, but
  * not make or free them. */
@@ -145,7 +158,7 @@ void pv_each_owner_at(const char *address, void (*visit)(pv_owner *, void *), vo
 char *pv_start_by_range(const pv_owner *owner);
 
 /* The owner of the byte at `address`, which may be any number. Others' memory can be filed twice
- * over, so there it is the newest owner that has all `size` bytes. */
+ * over, so there it is one that has all `size` bytes: writable, shared and new, if possible. */
 PV_INLINE pv_owner *pv_find(const char *address, size_t size) {
     return pv_is_in_page(address) ? pv_find_in_page(address) : pv_find_by_range(address, size);
 }
@@ -183,12 +196,19 @@ PV_INLINE size_t pv_count(const pv_owner *owner) {
 
 /* Groups, under the host's lock. */
 
-pv_group *pv_group_of(pv_group **member); /* the whole one, made if need be */
-void pv_join_groups(pv_group **one, pv_group **other);
-void pv_leave_group(pv_group **member);
+extern pv_group *pv_foreign_group; /* stands for C's memory, with what Python has stored there */
+
+pv_group *pv_group_of(pv_owner *owner); /* made if need be */
+void pv_join_groups(pv_owner *one, pv_owner *other);
+void pv_leave_group(pv_owner *owner);
 
 static inline void pv_link(pv_owner *holder, pv_owner *target) {
-    if (holder->group != target->group || !holder->group) pv_join_groups(&holder->group, &target->group);
+    if (holder->group != target->group || !holder->group) pv_join_groups(holder, target);
 }
+
+/* A call or a thread refers to a group too. The reference starts as NULL. */
+pv_group *pv_whole_group(pv_group **reference);
+void pv_add_to_group(pv_group **reference, pv_owner *owner);
+void pv_release_group(pv_group **reference);
 
 #endif

@@ -1,5 +1,6 @@
 #include "task.h"
 
+#include "frames.h"
 #include "watchdog.h"
 
 enum {
@@ -63,6 +64,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
         }
     }
     pv_guard_close(&share->guard);
+    pv_forget_results(pv_local.thread);
     if (share->outcome) __atomic_store_n(&task->is_stopped, true, __ATOMIC_RELAXED);
     if (share->guard.interrupted) __atomic_store_n(&task->is_cancelled, true, __ATOMIC_RELAXED);
     current = outer;

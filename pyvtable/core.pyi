@@ -1,6 +1,6 @@
 """What native/python/ defines. It trusts the package, and checks only users' values."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, Self
 
@@ -26,13 +26,13 @@ class Type:
         """The real type of the `wanted` that lies `offset` bytes into this one, or None."""
     def new(self) -> Any:
         """The root view of zeroed memory for one value."""
-    def view(self, parent: View, address: int, const: bool = False, /) -> Any:
-        """The view of a value in `parent`'s memory."""
+    def view(self, parent: View, offset: int = 0, const: bool = False, /) -> Any:
+        """The view of a value in `parent`'s memory. By offset, since another thread may move it."""
     def at(self, address: int, length: int, const: bool, source: View | None, /) -> Any:
         """The view of `length` values at any address, or of one if that is -1. Should it be a
         callback's argument, it expires with `source`."""
-    def load(self, parent: View, address: int, /) -> Any: ...
-    def store(self, parent: View, address: int, value: object, /) -> None: ...
+    def load(self, parent: View, offset: int, /) -> Any: ...
+    def store(self, parent: View, offset: int, value: object, /) -> None: ...
 
 class Field:
     def __init__(
@@ -96,12 +96,14 @@ def lend(view: View, writes: bool = False, /) -> int:
 def real_type(view: View, /) -> Any:
     """The most derived type that the object, or an array's element, is known to have."""
 
-def addressof(thing: object, /) -> int: ...
+def addressof(thing: object, /) -> int:
+    """The same as `lend`, for C that may keep it, and store pointers in it at any time."""
+
 def copy_of(view: View, /) -> Any: ...
 def check_element(kind: Type, /) -> None: ...
 def array_of(element: Type, items: Iterable[Any], /) -> Any: ...
 def slice_of(
-    parent: View, element: Type, address: int, length: int, stride: int, const: bool, /
+    parent: View, element: Type, offset: int, length: int, stride: int, const: bool, /
 ) -> Any: ...
 def pinned_to_place(view: View, /) -> Any:
     """A view that stays at this address, even when its element is replaced."""
@@ -118,12 +120,9 @@ def place(struct: View, address: int, /) -> Any:
 def abandon(view: View, /) -> None:
     """Expires a struct in C's memory, which C may now free."""
 
-def share_targets(view: View, /) -> None:
-    """Keeps alive what C may have made this point to."""
-
+def word_in(view: View, offset: int, /) -> int: ...
 def raw_bytes(address: int, size: int, /) -> memoryview: ...
 
-given_holders: dict[Hashable, View]  # what C keeps, and so may store pointers in at any time
 given_buffers: dict[int, View]  # by the id of a text or a buffer: the memory that C keeps for it
 
 # Functions.
@@ -165,7 +164,7 @@ class Entry:
 class Argument:
     words: tuple[int, int]
     place: int  # of the value itself
-    keeper: Any  # a root view, a Function or None
+    holding: Any  # a root view, a Function or None
     original: bytes | None
     def __init__(self, kind: Type, value: object, /) -> None: ...
     def hand_over(self) -> None: ...
@@ -224,6 +223,7 @@ class Extent:
     def add(self, view: View, writes: bool, /) -> None: ...
     def follow(self, view: View, writes: bool, /) -> tuple[set[Any], set[int]]: ...
     def include(self, other: Extent, /) -> None: ...
+    def include_spans(self, other: Extent, /) -> None: ...
     def take_everything(self) -> None: ...
     def spans(self) -> list[tuple[int, int, bool]]: ...
     def meets(self, start: int, end: int, written_only: bool, /) -> bool: ...

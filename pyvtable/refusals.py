@@ -262,9 +262,11 @@ def changed_size() -> Exception:
 # Calls.
 
 
-def wrong_count(name: str, signature: Any, count: int) -> Exception:
+def wrong_count(name: str, signature: Any, count: int, keywords: Iterable[str] | None) -> Exception:
     wanted = len(signature.parameters)
-    return TypeError(f"{name} takes {wanted} arguments, by position, but got {count}.")
+    got = " and ".join([str(count), *(f"{keyword}=" for keyword in keywords or ())])
+    arguments = "1 argument" if wanted == 1 else f"{wanted} arguments"
+    return TypeError(f"{name} takes {arguments}, by position, but got {got}.")
 
 
 def bad_arguments(entry: Any, count: int, keywords: Sequence[str] | None) -> Exception:
@@ -276,10 +278,14 @@ def bad_arguments(entry: Any, count: int, keywords: Sequence[str] | None) -> Exc
             for name, default in zip(names, defaults, strict=True)
         ]
     )
+    takes = f"It takes ({', '.join(names)})."
+    for keyword in keywords or ():
+        if keyword not in names:
+            return TypeError(f"{entry.__qualname__}() has no parameter {keyword!r}. {takes}")
     try:
         signature.bind(*range(count), **dict.fromkeys(keywords or ()))
     except TypeError as error:
-        return TypeError(f"{entry.__name__}(): {error}. It takes ({', '.join(names)}).")
+        return TypeError(f"{entry.__qualname__}(): {error}. {takes}")
     raise AssertionError(entry)
 
 

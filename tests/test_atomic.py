@@ -3,13 +3,25 @@
 import functools
 import itertools
 import operator
+import pickle
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
 from support import interrupted_at, run_script
 
-from pyvtable import Array, CStr, MulticastDelegate, PolyArray, Struct, f64, i32
+from pyvtable import (
+    Array,
+    CStr,
+    Job,
+    MulticastDelegate,
+    PolyArray,
+    Struct,
+    compiled,
+    downcast,
+    f64,
+    i32,
+)
 
 
 class Point(Struct):
@@ -152,3 +164,51 @@ def test_so_do_real_signals():
         print(values)
     """
     assert run_script(script) == "{5.0}"
+
+
+def test_a_handle_is_shown_and_cast_while_another_thread_moves_it(on_threads):
+    points = PolyArray(Point)
+    handle, many = points.append(Point(7)), Array(Point, 300)
+
+    def work(thread):
+        for _ in range(1000):
+            if thread == 0:
+                points.extend(many)
+                points.remove(Array(bool, [False] + [True] * 300))
+            else:
+                assert repr(handle) == "Point(x=7.0, name='nowhere')"
+                assert downcast(handle, Point) is handle
+
+    on_threads(work)
+
+
+def test_an_array_is_pickled_as_it_was_at_one_moment(on_threads):
+    points = Array(Point, [Point(0, "at 0")])
+
+    def work(thread):
+        for x in range(1000):
+            points[0] = Point(x, f"at {x}")
+            (saved,) = pickle.loads(pickle.dumps(points))
+            assert saved.name == f"at {saved.x:.0f}"
+
+    on_threads(work)
+
+
+def test_ctrl_c_never_loses_a_job_or_its_failure():
+    @compiled
+    def invert(point: Point) -> f64:
+        return 1 / point.x
+
+    def complete():
+        with pytest.raises((ZeroDivisionError, CancelledError)):
+            handles[-1].complete()
+
+    handles = []  # kept, since Ctrl-C cannot be raised from a finalizer
+    for moment in itertools.count():
+        handles.append(Job(invert, Point(0)).schedule())
+        was_interrupted = interrupted_at(moment, complete)
+        complete()
+        assert handles[-1].done
+        if not was_interrupted:
+            break
+    assert moment > 20

@@ -227,7 +227,7 @@ def test_an_object_is_constructed_in_memory_that_c_provides():
     assert (read_file(memory, 1), File.at(addressof(memory)).extra) == (10, 7)
     close_file(memory)
     assert log == ["closed"]
-    with pytest.raises(ReferenceError, match="destroyed"):
+    with pytest.raises(ReferenceError, match="destructor has run"):
         placed.read(1)
 
 

@@ -88,3 +88,13 @@ def test_cycles_compare_and_print():
 
 def test_a_class_with_its_own_equality_is_asked():
     assert Node(1, Rounded(21)) == Node(1, Rounded(29)) != Node(1, Rounded(31))
+
+
+def test_a_cycle_through_a_py_field_compares():
+    class Item(Struct):
+        value: i64
+        parent: Py[object]
+
+    one, same, other = Item(1), Item(1), Item(2)
+    one.parent, same.parent, other.parent = one, same, other
+    assert one == same != other

@@ -1,11 +1,14 @@
 """What a scheduled job reaches, who waits for it, and when it cannot go to the background."""
 
 import contextlib
+import gc
 import itertools
 import threading
+import time
 
 import numpy as np
 import pytest
+from support import c_library
 from workloads import Box, Link, mix, mix_through, slowly_set
 
 from pyvtable import Array, Const, Job, Ptr, Struct, compiled, each, explain, field, i64
@@ -151,3 +154,35 @@ def test_a_failure_that_is_sealed_with_others_still_cancels_its_users():
     for handle in handles[:2]:
         with pytest.raises(ZeroDivisionError):
             handle.complete()
+
+
+def test_a_job_reaches_what_an_earlier_c_job_links():
+    library = c_library("""
+        #include <unistd.h>
+        void link_slowly(void **node, void *next) { usleep(100000); node[1] = next; }
+    """)
+
+    @library.function
+    def link_slowly(node: Node, following: Node) -> None: ...
+
+    head, tail, job = Node(), Node(), Job(add_one, Node())
+    job.run()
+    Job(link_slowly, head, tail).schedule()
+    job.schedule(head, after=[Job(slowly_set, Box(), 1, 300_000).schedule()])
+    assert tail.value == 1
+
+
+def test_a_failure_is_not_raised_by_new_objects_in_the_failed_jobs_memory():
+    def fail(head: Node, survivor: Node) -> None:
+        raise ValueError("old failure")
+
+    survivor = Node()
+    handle = Job(fail, linked([Node() for _ in range(20_000)])[0], survivor).schedule()
+    while not handle.done:
+        time.sleep(0.001)
+    del handle
+    gc.collect()
+    fresh = linked([Node(1) for _ in range(30_000)])
+    Job(add_one, fresh[0]).schedule().complete()
+    with pytest.raises(ValueError, match="old failure"):
+        survivor.value += 1

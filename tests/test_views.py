@@ -1,6 +1,7 @@
 """Views of elements and embedded fields behave as a list's items do."""
 
 import copy
+import ctypes
 import heapq
 import pickle
 import random
@@ -18,6 +19,7 @@ from pyvtable import (
     PolyArray,
     Ptr,
     Struct,
+    c_char,
     compiled,
     f32,
     f64,
@@ -257,3 +259,80 @@ def test_records_may_hold_a_union():
 
     records = np.asarray(Array(Tagged, [Tagged(1, Either(5))])).copy()
     assert Array.from_buffer(Tagged, records)[0].value.whole == 5
+
+
+class Padded(Struct):
+    weight: f64
+    tag: c_char
+
+
+class Nested(Struct):
+    first: Padded
+    others: Array[Padded] = field(length=2)
+    last: u8
+
+
+def test_records_match_however_their_format_spells_the_padding():
+    class Inner(ctypes.Structure):
+        _fields_ = [("weight", ctypes.c_double), ("tag", ctypes.c_char)]
+
+    class Outer(ctypes.Structure):
+        _fields_ = [("first", Inner), ("others", Inner * 2), ("last", ctypes.c_uint8)]
+
+    ours = Array(Nested, [Nested(last=7)])
+    theirs = (Outer * 1)(Outer(last=7))
+    for records in (np.asarray(ours), np.asarray(ours).copy(), np.asarray(ours)[0], theirs):
+        assert Array.from_buffer(Nested, records) == ours
+
+
+def test_one_struct_may_be_some_fields_of_a_record():
+    records = np.array([(1, 2, 3), (4, 5, 6)], [("id", "i4"), *PAIR])
+    assert Pair.from_buffer(records, 16) == Pair(5, 6)
+    with pytest.raises(CastError, match="got y"):
+        Pair.from_buffer(records, 8)
+
+
+def test_numpy_keeps_each_place_that_a_handle_has_moved_from():
+    points = PolyArray(Point)
+    handle, views = points.append(Point(7)), []
+    for count in (10, 1000, 10_000):
+        views.append(np.ndarray(1, np.float64, buffer=handle))
+        points.extend([Point()] * count)
+    [Array(f64, [-1] * length) for length in (9, 19, 1020) * 3]
+    assert [view[0] for view in views] == [7, 7, 7]
+
+
+def test_a_slice_that_was_assigned_over_and_then_written_is_not_stored_as_it_was():
+    numbers, other = Array(i32, [1, 2, 3, 4]), Array(i32, 2)
+    first = numbers[:2]
+    numbers[:2] = numbers[2:]
+    first[0] = 99
+    with pytest.raises(ValueError, match="either value"):
+        other[:] = first
+
+
+def test_many_small_slices_change_places():
+    numbers = Array(u8, range(12))
+    for index, taken in enumerate([numbers[i : i + 1] for i in reversed(range(12))]):
+        numbers[index : index + 1] = taken
+    assert list(numbers) == list(reversed(range(12)))
+
+
+def test_a_pointer_keeps_its_class_when_its_buffer_is_borrowed_again():
+    class Marked(Point):
+        mark: f64
+
+    marked = Marked.from_buffer(buffer := bytearray(16))
+    pointers, plain = Array(Ptr[Point], [marked]), Point.from_buffer(buffer)
+    assert pointers[0] is marked is not plain
+
+
+def test_a_listener_is_removed_by_its_view_after_that_is_replaced():
+    points, event = Array(Point, 2), MulticastDelegate[[Point]]()
+    first, second = points
+    event.add(first.__lt__), event.add(second.__lt__)
+    points[:] = second, first
+    event.remove(first.__lt__)
+    assert len(event) == 1
+    event.remove_all(second)
+    assert len(event) == 0

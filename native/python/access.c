@@ -80,15 +80,19 @@ static int store_pointer(Type *type, View *parent, ptrdiff_t offset, PyObject *v
     if (!status) {
         char *location = parent->address + offset;
         if (!raw.owner && type->form == PV_CODE) target = pv_find((char *)raw.words[0], 1);
+        pv_old_targets old;
+        old.count = 0;
+        if (PV_UNLIKELY(pv_leads_to_resources(parent->owner))) pv_note_old_targets(&old, &type->layout, location, 1, 0);
         /* Compiled code on another thread must not pair one array's address with another's length. */
         if (type->form == PV_SLICE) pv_store_pair(location, raw.words);
         else memcpy(location, raw.words, 8);
         pv_link_version += type->form != PV_TEXT;
-        if (PV_LIKELY(!(parent->flags & PV_UNTRACED) && !pv_root(parent)->extra && (!target || target->is_filed))) {
+        if (PV_LIKELY(!old.count && !(parent->flags & PV_UNTRACED) && !pv_root(parent)->extra && (!target || target->is_filed))) {
             if (target) pv_share_owner(target), pv_link(parent->owner, target);
         } else {
             pv_begin_atomic();
             status = pv_keep(parent, location, target);
+            pv_let_go_of(&old);
             pv_end_atomic();
         }
     }

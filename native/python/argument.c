@@ -65,7 +65,7 @@ static PyGetSetDef properties[] = {
     {"words", (getter)get_words, NULL, NULL, NULL}, {"place", (getter)get_place, NULL, NULL, NULL}, {NULL}};
 
 static PyMemberDef members[] = {
-    {"keeper", T_OBJECT, offsetof(Argument, raw.object), READONLY, NULL},
+    {"holding", T_OBJECT, offsetof(Argument, raw.object), READONLY, NULL},
     {"original", T_OBJECT, offsetof(Argument, raw.original), READONLY, NULL},
     {NULL},
 };
@@ -111,9 +111,9 @@ static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *key
     self->call.may_link = may_link;
     for (size_t i = 0; i < self->count; i++) {
         pv_owner *owner = self->owners[i];
-        if (pv_is_foreign(owner)) pv_join_groups(&self->call.group, &pv_foreign_group);
-        else if (may_link || owner->layout->pointer_count) pv_join_groups(&self->call.group, &owner->group);
+        if (pv_is_foreign(owner) || may_link || owner->layout->pointer_count) pv_add_to_group(&self->call.group, owner);
     }
+    if (may_link) pv_spare(&self->call.group);
     pv_begin_native_call(&self->call, NULL);
     return (PyObject *)self;
 }
@@ -121,6 +121,7 @@ static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *key
 /* end(results): the array that the job has filled, whose pointers now count too; or None */
 static PyObject *end_use(InUse *self, PyObject *results) {
     View *array = results && pv_is_view(results) ? (View *)results : NULL;
+    bool was_begun = self->is_begun;
     pv_begin_atomic();
     if (array) pv_share_targets(array->owner);
     if (self->is_begun && self->call.may_link) pv_note_links(self->owners, self->count);
@@ -132,6 +133,7 @@ static PyObject *end_use(InUse *self, PyObject *results) {
         pv_drop_later(owner->object);
     }
     pv_end_atomic();
+    if (was_begun) pv_collect_after(&self->call);
     Py_RETURN_NONE;
 }
 

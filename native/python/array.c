@@ -114,7 +114,7 @@ static int unpack(Array *self, PyObject *slice, ptrdiff_t *offset, Py_ssize_t *c
     return 0;
 }
 
-/* Once it has been read, a slice that was assigned over no longer stands for its old value. */
+/* Once it has been read or written, a slice that was assigned over no longer stands for its old value. */
 PV_INLINE void forget_old_value(Array *self) {
     if (PV_UNLIKELY(self->before)) Py_SETREF(self->before, (Array *)Py_NewRef(Py_None));
 }
@@ -142,6 +142,7 @@ static int assign(Array *self, PyObject *index, PyObject *value) {
     View *view = &self->view;
     int status;
     if (!value) return pv_refuse("cannot_resize", "()");
+    forget_old_value(self);
     if (PySlice_Check(index)) {
         ptrdiff_t offset;
         Py_ssize_t count, stride;

@@ -9,6 +9,8 @@ void pv_begin_atomic(void) {
     if (!depth++) was_collecting = PyGC_Disable();
 }
 
+bool pv_is_atomic(void) { return depth; }
+
 void pv_drop_later(void *object) {
     if (!object) return;
     if (!depth || Py_REFCNT(object) > 1) Py_DECREF(object);

@@ -1,11 +1,11 @@
-/* The buffer protocol. A buffer holds its memory's root, since its view may move elsewhere. */
+/* The buffer protocol. A buffer holds its view, which keeps the memory even if it moves: see parts.c. */
 #include "view.h"
 
 #define REFUSAL "pyvtable.refused buffer"
 
 typedef struct {
     Py_ssize_t length, stride;
-    View *root;
+    pv_owner *owner;
     PyObject *format;
 } export;
 
@@ -29,7 +29,8 @@ static PyObject *format_of(Type *type) {
     return type->format;
 }
 
-/* NumPy swallows the reason why a buffer was refused, and then calls __array__. */
+/* NumPy swallows the reason why a buffer was refused, and then calls __array__. That asks again, but
+ * a job's failure is raised only once. */
 static int remember_refusal(View *self) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
@@ -59,10 +60,11 @@ static int get_buffer(View *self, Py_buffer *buffer, int flags) {
     buffer->obj = NULL;
     if (is_read_only && flags & PyBUF_WRITABLE) return pv_refuse("unwritable_bytes", "(Oi)", self, is_const);
     if (wants_dense && !pv_is_dense(self)) return pv_refuse("not_dense", "()");
-    if (!format_of(type) || pv_admit_whole(self, !is_const)) return remember_refusal(self);
+    if (!format_of(type) || pv_admit(self, 0, 0, false)) return -1;
+    if (pv_admit_whole(self, !is_const)) return remember_refusal(self);
     export *own = PyMem_Malloc(sizeof *own);
     if (!own) return PyErr_NoMemory(), -1;
-    *own = (export){pv_length(self), pv_stride(self), (View *)Py_NewRef(pv_root(self)), Py_NewRef(type->format)};
+    *own = (export){pv_length(self), pv_stride(self), self->owner, Py_NewRef(type->format)};
     if (!self->owner->exports++) pv_link_version++;
     self->flags |= PV_WAS_EXPORTED;
     *buffer = (Py_buffer){
@@ -78,8 +80,7 @@ static int get_buffer(View *self, Py_buffer *buffer, int flags) {
 static void release_buffer(View *self, Py_buffer *buffer) {
     (void)self;
     export *own = buffer->internal;
-    if (!--own->root->owner->exports) pv_link_version++;
-    Py_DECREF(own->root);
+    if (!--own->owner->exports) pv_link_version++;
     Py_DECREF(own->format);
     PyMem_Free(own);
 }

@@ -18,10 +18,22 @@ static void note_received(pv_owner *owner) {
     bool may_link = pause && pause->call && pause->call->may_link;
     if (!owner->is_filed || owner->kind == PV_MOVABLE || !(may_link || (pause && pause->root_count))) return;
     pv_share_owner(owner);
-    pv_join_groups(may_link ? &pause->call->group : &thread->received, &owner->group);
+    pv_add_to_group(may_link ? &pause->call->group : &thread->received, owner);
+}
+
+/* If only sharing holds it, the pointers to it may be gone, or be in garbage. */
+static void hold_if_shared(Type *type, Raw *raw) {
+    bool is_reference = type->form == PV_POINTER || type->form == PV_ADDRESS || type->form == PV_CODE;
+    if (!is_reference || !raw->owner || !raw->owner->is_shared || !raw->object || Py_REFCNT(raw->object) > 2) return;
+    if (pv_unshare_if_unlinked(raw->owner)) return;
+    pv_thread *thread = pv_this_thread();
+    if (thread->pauses && thread->pauses->root_count) return; /* compiled code shows what it holds */
+    thread->results[thread->result_count % PV_MOST_RESULTS] = (char *)raw->words[0];
+    __atomic_store_n(&thread->result_count, thread->result_count + 1, __ATOMIC_RELAXED);
 }
 
 static bool is_temporary(Type *type, Raw *raw) {
+    hold_if_shared(type, raw);
     if (!raw->object || Py_REFCNT(raw->object) > 1) return false;
     if (type->form == PV_CODE) return raw->owner;
     return (type->form == PV_POINTER || type->form == PV_ADDRESS) && raw->owner->is_filed && raw->owner->size;

@@ -76,6 +76,7 @@ PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *r
     local->errno_for_python = *error_number, local->python_state = outer_state;
     PyEval_RestoreThread(state);
     pv_guard_close_on(local, &guard);
+    pv_forget_results(local->thread);
     return PV_UNLIKELY(guard.failure) ? pv_tell(pv_refusals, "raise_failures", "(N)", pv_failures_of(&guard)) : 0;
 }
 
@@ -108,9 +109,10 @@ PV_NOINLINE static void begin_linking(linking *linking, Raw *raws, Py_ssize_t co
     for (Py_ssize_t i = 0; i < count; i++) {
         pv_owner *owner = raws[i].owner;
         if (!owner || !(linking->call.may_link || holds_pointers(arguments[i]))) continue;
-        pv_join_groups(&linking->call.group, pv_is_foreign(owner) ? &pv_foreign_group : &owner->group);
+        pv_add_to_group(&linking->call.group, owner);
         linking->owners[linking->count++] = owner;
     }
+    if (linking->call.may_link) pv_spare(&linking->call.group);
     pv_begin_native_call(&linking->call, top);
     linking->is_begun = true;
 }
@@ -157,6 +159,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
         if (!status) value = take_result(signature->result, result, name, &origin);
         if (linking.is_begun) pv_end_native_call(&linking.call);
+        if (linking.is_begun && PV_UNLIKELY(linking.call.first_seen_at)) pv_collect_after(&linking.call);
     }
     for (Py_ssize_t i = 0; i < taken; i++) {
         if (PV_UNLIKELY(raws[i].original) && pv_check_unchanged(&raws[i])) Py_CLEAR(value);

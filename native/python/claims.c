@@ -44,6 +44,31 @@ static bool overlap(const pv_spans *one, const pv_spans *other) {
     return false;
 }
 
+/* A failed job's claims may outlast its memory, whose place is then another's. So its owners are
+ * flagged. Unless it `flags` them, this says whether there is one here, or memory that is not ours. */
+static bool visit_failed(char *start, char *end, bool flags) {
+    while (start < end) {
+        pv_page *page = pv_is_in_page(start) ? pv_page_of(start) : NULL;
+        if (page && start < page->slots) start = page->slots;
+        pv_owner *owner = pv_find(start, 1);
+        if (!page && !(owner && pv_is_ours(owner))) return true;
+        if (owner && flags) owner->was_in_failed_job = true;
+        else if (owner && owner->was_in_failed_job) return true;
+        start = page ? start + page->slot_size - (size_t)(start - page->slots) % page->slot_size : pv_start(owner) + owner->size + !owner->size;
+    }
+    return false;
+}
+
+static void flag_failed(pv_owner *owner, void *unused) { (void)unused, owner->was_in_failed_job = true; }
+
+static bool meets_what_failed(const pv_spans *spans, const pv_spans *written) {
+    for (size_t i = 0; i < spans->count; i++) {
+        pv_span_of_bytes span = spans->items[i];
+        if (meets(written, span.start, span.end) && visit_failed((char *)span.start, (char *)span.end, false)) return true;
+    }
+    return false;
+}
+
 typedef struct {
     pv_spans spans;
     bool is_pythons, even_finished; /* a touch, which is not held up by a plain run, nor by its own job */
@@ -57,6 +82,7 @@ static bool accept(pv_range *range, void *context) {
     if ((met->is_hull || query->spans.count > 1) &&
         !(met->is_hull ? overlap(&extent->spans[met->writes], &query->spans) : meets(&query->spans, range->start, range->end)))
         return false;
+    if (extent->has_failed && !meets_what_failed(&query->spans, &extent->spans[true])) return false;
     if (query->is_pythons) {
         bool is_over = __atomic_load_n(&extent->task->is_finished, __ATOMIC_ACQUIRE) && !extent->task->has_failed;
         if (!extent->makes_python_wait || (is_over && !query->even_finished) || extent->task->id == pv_task_current_id()) return false;
@@ -103,12 +129,14 @@ int pv_wait_for_jobs(View *view, char *start, size_t size, bool writes, bool eve
     return status;
 }
 
+static pv_group *group_for(pv_owner *owner) { return pv_is_foreign(owner) ? pv_whole_group(&pv_foreign_group) : pv_group_of(owner); }
+
 static void note_claimed(Extent *extent) {
     is_foreign_claimed |= extent->has_foreign || extent->is_everything;
     is_bound_claimed |= is_foreign_claimed;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(extent->roots); i++) {
         pv_owner *owner = ((View *)PyList_GET_ITEM(extent->roots, i))->owner;
-        pv_group *group = pv_group_of(pv_is_foreign(owner) ? &pv_foreign_group : &owner->group);
+        pv_group *group = group_for(owner);
         group->claimed_in = period;
         is_bound_claimed |= group->is_bound;
     }
@@ -123,7 +151,7 @@ static bool may_lead_to_claims(View *view) {
     Type *type = pv_real_type(view);
     if (!type->layout.pointer_count) return type->has_slots && is_bound_claimed;
     if (is_foreign_claimed || is_bound_claimed || view->flags & PV_UNTRACED) return true;
-    return view->owner->group && pv_group_of(&view->owner->group)->claimed_in == period;
+    return view->owner->group && pv_group_of(view->owner)->claimed_in == period;
 }
 
 static int ask_claimant(PyObject *start, bool writes) {
@@ -150,8 +178,9 @@ int pv_wait_for_function(PyObject *function) {
 PyObject *pv_note_bound(PyObject *module, PyObject *view) {
     (void)module;
     pv_owner *owner = ((View *)view)->owner;
-    pv_group *group = pv_group_of(pv_is_foreign(owner) ? &pv_foreign_group : &owner->group);
+    pv_group *group = group_for(owner);
     group->is_bound = true;
+    group->has_resources |= pv_root((View *)view)->weak_references != NULL; /* a weak listener must end with it */
     is_bound_claimed |= group->claimed_in == period;
     Py_RETURN_NONE;
 }
@@ -230,6 +259,12 @@ static PyObject *keep_only_writes(Extent *self, PyObject *unused) {
     (void)unused;
     PyObject *roots = self->roots, *none = PyList_New(0);
     if (!none) return NULL;
+    pv_spans *written = &self->spans[true];
+    self->has_failed = self->claimant && self->task->has_failed;
+    for (size_t i = 0; self->has_failed && i < written->count; i++) {
+        if (written->items[i].start) visit_failed((char *)written->items[i].start, (char *)written->items[i].end, true);
+        else pv_heap_lock(), pv_each_owner(flag_failed, NULL), pv_heap_unlock();
+    }
     self->roots = none, self->is_everything = true; /* its groups are no longer known */
     watcher_count -= self->watches_threads, self->watches_threads = false;
     for (claim *own = self->claims; own < self->claims + self->claim_count; own++)
@@ -322,15 +357,22 @@ static PyObject *take_everything(Extent *self, PyObject *unused) {
     return pv_add_span(&self->spans[true], 0, UINTPTR_MAX) ? NULL : Py_NewRef(Py_None);
 }
 
-/* include(other) */
-static PyObject *include(Extent *self, Extent *other) {
+/* include_spans(other) */
+static PyObject *include_spans(Extent *self, Extent *other) {
     for (int writes = 0; writes < 2; writes++) {
         pv_tidy_spans(&other->spans[writes]);
         for (size_t i = 0; i < other->spans[writes].count; i++)
             if (pv_add_span(&self->spans[writes], other->spans[writes].items[i].start, other->spans[writes].items[i].end)) return NULL;
     }
     self->is_opaque |= other->is_opaque, self->is_visible |= other->is_visible, self->has_foreign |= other->has_foreign;
-    return PyList_SetSlice(self->roots, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, other->roots) ? NULL : Py_NewRef(Py_None);
+    Py_RETURN_NONE;
+}
+
+/* include(other) */
+static PyObject *include(Extent *self, Extent *other) {
+    PyObject *none = include_spans(self, other);
+    Py_XDECREF(none);
+    return !none || PyList_SetSlice(self->roots, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, other->roots) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
@@ -354,6 +396,7 @@ static void dealloc(Extent *self) {
 static PyMethodDef methods[] = {
     {"add", PV_METHOD(pv_extent_add), METH_VARARGS, NULL},
     {"follow", PV_METHOD(pv_extent_follow), METH_VARARGS, NULL},
+    {"include_spans", PV_METHOD(include_spans), METH_O, NULL},
     {"include", PV_METHOD(include), METH_O, NULL},
     {"take_everything", PV_METHOD(take_everything), METH_NOARGS, NULL},
     {"spans", PV_METHOD(list_spans), METH_NOARGS, NULL},

@@ -1,15 +1,16 @@
 /* Freeing shared owners.
  *
  * As memory grows, a mark pass frees those that neither a pointer nor Python refers to. That leaves
- * cycles that run through Python objects, and structs whose finalizer or weak references must see
- * their pointers intact. Those are for Python's own collector, which is shown the pointers for the
- * length of each full collection:
+ * cycles that run through Python objects, or through a struct whose finalizer or weak references
+ * must see its pointers intact. Those are for Python's own collector, which is shown the pointers
+ * for the length of each full collection:
  *
  * - Each root gets real references, its *edges*, to the roots that its pointers lead to.
  * - Each shared owner that native code cannot be holding goes *on trial*: its root reports the
  *   reference that sharing holds as one from itself, so it no longer looks held from outside.
  *
- * A finalizer may store pointers meanwhile, or lend structs to C. Either takes them off trial.
+ * A finalizer or a thread may store a pointer meanwhile, which takes its target off trial. Where
+ * pointers may move unseen, as in a C call, their whole group is *spared* until the next collection.
  */
 #include "collector.h"
 
@@ -17,26 +18,35 @@ enum {
     LEAST_GROWTH = 1 << 20,          /* between two mark passes */
     LEAST_FOR_CYCLES = 16 << 20,     /* of shared memory, before we ask for a full collection */
     OVERHEAD = 128,                  /* an owner's record and object */
+    LEAST_UNLINKED = 32,             /* resources, between two mark passes */
+    MOST_SWEEPS = 4,                 /* before a trial */
     LAST_EDGE = 1,
 };
 
 ptrdiff_t pv_growth_allowed = LEAST_GROWTH;
 
-static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared;
-static size_t shared_after_cycles;
+static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_held_garbage;
+static size_t shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
+static uint32_t trial_number;
 static pv_list edges;
 
 void pv_share_slowly(pv_owner *owner) {
     owner->is_on_trial = false;
     if (owner->is_shared) return;
+    pv_owner *same_bytes = owner->kind == PV_BORROWED ? pv_find(pv_start(owner), owner->size) : NULL;
+    if (same_bytes && !same_bytes->is_shared) pv_count_as_growth(owner);
     owner->is_shared = has_shared = true;
     owner->shared_at = pv_clock;
-    if (owner->kind == PV_BORROWED) pv_group_of(&owner->group)->has_borrowed = true;
+    if (pv_has_resources(owner)) has_resources = pv_group_of(owner)->has_resources = true;
     Py_XINCREF(owner->object);
 }
 
-static void share_if_alive(pv_owner *owner) {
+void pv_share_if_alive(pv_owner *owner) {
     if (!owner->object || Py_REFCNT(owner->object)) pv_share_owner(owner);
+}
+
+void pv_hasten_collection(size_t count) {
+    if ((unlinked += count) > unlinked_allowed) pv_growth_allowed = -1;
 }
 
 static void erase_pointers(pv_owner *owner) {
@@ -48,63 +58,98 @@ static void erase_pointers(pv_owner *owner) {
 
 typedef struct {
     pv_pass pass;
-    pv_list garbage;
+    pv_list watched, garbage;
     size_t owners, shared_bytes;
 } collection;
 
-static void mark_if_held(pv_owner *owner, void *context) {
+typedef struct {
+    size_t shared_bytes, objects_freed;
+} outcome;
+
+/* Python will see it end, and may then follow its pointers. */
+static bool is_watched(const pv_owner *owner) {
     View *root = owner->object;
-    bool is_watched = root && owner->layout->pointer_count && (root->weak_references || Py_TYPE(root)->tp_finalize);
-    if (!owner->is_shared || (root ? Py_REFCNT(root) > 1 || is_watched : owner->pins))
-        pv_mark(&((collection *)context)->pass, owner);
+    return root && owner->layout->pointer_count && (root->weak_references || Py_TYPE(root)->tp_finalize);
+}
+
+static void mark_if_held(pv_owner *owner, void *context) {
+    collection *collection = context;
+    if (!owner->is_shared || (owner->object ? Py_REFCNT(owner->object) > 1 : owner->pins)) pv_mark(&collection->pass, owner);
+    else if (is_watched(owner)) pv_list_add(&collection->watched, owner);
 }
 
 static void list_if_garbage(pv_owner *owner, void *context) {
     collection *collection = context;
     if (!pv_is_marked(&collection->pass, owner)) return pv_list_add(&collection->garbage, owner);
     collection->owners++;
+    if (!collection->pass.held_count && owner->was_unreachable) owner->was_unreachable = false;
     if (owner->is_shared) collection->shared_bytes += owner->size + OVERHEAD;
 }
 
-/* No Python runs until nothing that is garbage can be reached, or leads anywhere. */
-static void free_garbage(pv_list *garbage) {
+/* No Python runs until nothing that is garbage can be reached, or leads to other garbage. */
+static size_t free_garbage(pv_list *garbage) {
+    size_t objects = 0;
     for (size_t i = 0; i < garbage->count; i++) {
         pv_owner *owner = garbage->items[i];
-        garbage->items[i] = owner->object;
-        owner->is_shared = false;
-        if (owner->object) erase_pointers(owner);
-        else pv_free(owner);
+        owner->is_shared = owner->was_lent = false;
+        if (!owner->object) {
+            pv_discard(owner);
+            continue;
+        }
+        garbage->items[objects++] = owner->object;
+        if (!is_watched(owner)) erase_pointers(owner);
     }
-    for (size_t i = 0; i < garbage->count; i++) Py_XDECREF(garbage->items[i]);
+    for (size_t i = 0; i < objects; i++) Py_DECREF(garbage->items[i]);
     free(garbage->items);
+    return objects;
 }
 
-/* Returns the bytes that are still shared. */
-static size_t mark_and_sweep(void) {
+static outcome mark_and_sweep(void) {
     collection collection = {0};
     is_collecting = true;
-    pv_begin_marking(&collection.pass, share_if_alive);
-    pv_mark_native_roots(&collection.pass);
+    pv_begin_marking(&collection.pass, pv_share_if_alive);
     pv_each_owner(mark_if_held, &collection);
+    collection.pass.has_host_roots = true;
+    pv_mark_native_roots(&collection.pass);
+    has_held_garbage = collection.pass.held_count;
+    collection.pass.pending.has_failed |= collection.watched.has_failed;
+    for (size_t i = 0; i < collection.watched.count; i++)
+        if (!pv_is_marked(&collection.pass, collection.watched.items[i])) pv_mark_targets(&collection.pass, collection.watched.items[i]);
+    free(collection.watched.items);
     pv_each_owner(list_if_garbage, &collection);
     pv_end_marking(&collection.pass);
     has_shared = collection.shared_bytes || collection.garbage.has_failed;
-    free_garbage(&collection.garbage);
-    /* So each pass is paid for by the allocations before it. */
+    has_resources &= has_shared;
+    size_t freed = free_garbage(&collection.garbage);
+    /* So each pass is paid for by the allocations before it, or else by what it frees. */
     size_t work = collection.pass.work + collection.owners * OVERHEAD / 2 + collection.shared_bytes / 4;
     pv_growth_allowed = is_eager ? -1 : (ptrdiff_t)(LEAST_GROWTH + work);
-    is_collecting = false;
-    return collection.shared_bytes;
+    bool was_in_vain = unlinked > unlinked_allowed && freed < unlinked / 4;
+    if (!was_in_vain) unlinked_allowed = LEAST_UNLINKED + work / OVERHEAD / 16;
+    else if (unlinked_allowed < LEAST_UNLINKED * 8 + work / 16) unlinked_allowed *= 2;
+    unlinked = 0, is_collecting = false;
+    return (outcome){collection.shared_bytes, freed};
 }
 
 void pv_collect(void) {
     if (is_collecting || is_in_trial) return;
-    size_t shared = has_shared ? mark_and_sweep() : 0;
+    size_t shared = has_shared ? mark_and_sweep().shared_bytes : 0;
+    if (!is_eager && pv_growth_allowed < 0) pv_growth_allowed = LEAST_GROWTH;
     __atomic_store_n(&pv_growth, 0, __ATOMIC_RELAXED);
     if (shared < shared_after_cycles) shared_after_cycles = shared;
     if (shared < 2 * shared_after_cycles + LEAST_FOR_CYCLES) return;
     shared_after_cycles = shared;
     PyGC_Collect();
+}
+
+/* What the call kept is garbage now, or else it has been linked again. */
+void pv_collect_after(pv_native_call *call) {
+    if (!call->first_seen_at || !has_held_garbage || pv_is_atomic()) return;
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    pv_collect();
+    has_held_garbage = false;
+    PyErr_Restore(type, error, traceback);
 }
 
 /* Python's collector. */
@@ -142,8 +187,12 @@ static void add_edges(pv_owner *owner, void *unused) {
 static PyObject *edge_at(size_t index) { return (PyObject *)((uintptr_t)edges.items[index] & ~(uintptr_t)LAST_EDGE); }
 static bool is_last_edge(size_t index) { return (uintptr_t)edges.items[index] & LAST_EDGE; }
 
+void pv_spare(pv_group **group) {
+    if (is_in_trial && *group) pv_whole_group(group)->spared_in = trial_number;
+}
+
 int pv_traverse_owner(pv_owner *owner, visitproc visit, void *arg) {
-    if (owner->is_on_trial) Py_VISIT(owner->object);
+    if (owner->is_on_trial && !(owner->group && pv_group_of(owner)->spared_in == trial_number)) Py_VISIT(owner->object);
     size_t next = owner->kind == PV_FUNCTION ? 0 : ((View *)owner->object)->edges;
     for (; next; next = is_last_edge(next - 1) ? 0 : next + 1) Py_VISIT(edge_at(next - 1));
     return 0;
@@ -166,7 +215,7 @@ void pv_clear_owner(pv_owner *owner) {
     if (owner->is_shared && !owner->is_on_trial) return;
     erase_pointers(owner);
     if (owner->is_on_trial) {
-        owner->is_on_trial = owner->is_shared = false;
+        owner->is_on_trial = owner->is_shared = owner->was_lent = false;
         Py_DECREF(owner->object); /* the collector holds another */
     }
     if (owner->kind != PV_FUNCTION) pv_drop_edges(owner->object);
@@ -190,8 +239,10 @@ static void end_trial(void) {
 
 static void begin_trial(void) {
     pv_pass pass;
-    is_in_trial = true;
-    pv_begin_marking(&pass, share_if_alive);
+    /* Python's collector ends things in any order, such as a file before its buffer is flushed. */
+    for (int i = 0; i < MOST_SWEEPS && has_resources && mark_and_sweep().objects_freed;) i++;
+    is_in_trial = true, trial_number++;
+    pv_begin_marking(&pass, pv_share_if_alive);
     pv_mark_native_roots(&pass);
     pv_each_owner(mark_if_pinned, &pass);
     pv_each_owner(put_on_trial, &pass);
@@ -206,12 +257,14 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
     PyObject *details;
     if (!PyArg_ParseTuple(arguments, "sO!", &phase, &PyDict_Type, &details)) return NULL;
     PyObject *generation = PyDict_GetItemString(details, "generation");
+    bool starts = !strcmp(phase, "start");
+    if (starts) pv_share_what_c_has_linked();
     if (!generation || PyLong_AsLong(generation) != 2 || is_ending) Py_RETURN_NONE;
-    if (!strcmp(phase, "start")) {
+    if (starts) {
         if (has_shared && !is_in_trial) begin_trial();
     } else if (is_in_trial) {
         end_trial();
-        shared_after_cycles = mark_and_sweep(); /* for text, and what else has no object */
+        shared_after_cycles = mark_and_sweep().shared_bytes; /* for text, and what else has no object */
     }
     Py_RETURN_NONE;
 }
@@ -234,6 +287,7 @@ PyObject *pv_collect_eagerly(PyObject *module, PyObject *unused) {
 void pv_abandon_placed(View *root) {
     pv_owner *owner = root->owner;
     bool was_shared = owner->is_shared;
+    if (owner->is_exposed) pv_forget_exposed(owner);
     pv_unfile(owner);
     owner->expiry = PV_DESTROYED;
     owner->is_shared = owner->is_on_trial = false;

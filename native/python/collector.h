@@ -1,8 +1,15 @@
-/* The collector's functions for Python. The rest is in view.h. */
+/* What collector.c, links.c and unlink.c share, and their functions for Python. The rest is in view.h. */
 #ifndef PV_PYTHON_COLLECTOR_H
 #define PV_PYTHON_COLLECTOR_H
 
-#include "view.h"
+#include "function.h"
+
+bool pv_has_resources(const pv_owner *owner);
+void pv_share_if_alive(pv_owner *owner);
+void pv_share_what_c_has_linked(void);
+
+/* Says that so many pointers to resources are gone, and that their targets may now be garbage. */
+void pv_hasten_collection(size_t count);
 
 PyObject *pv_on_collection(PyObject *module, PyObject *arguments); /* for gc.callbacks */
 PyObject *pv_on_exit(PyObject *module, PyObject *unused);

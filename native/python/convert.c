@@ -44,7 +44,10 @@ int pv_lend(View *view, bool writes, unsigned mode) {
     if (PV_UNLIKELY(pv_claim_count) && !(mode & (PV_NO_WAIT | PV_IS_FOR_PYTHON)) &&
         (pv_admit_whole(view, writes) || pv_wait_for_reach(view, writes) || pv_admit(view, 0, 0, writes)))
         return -1;
-    if (!(mode & (PV_IS_STORED | PV_IS_FOR_PYTHON))) view->owner->was_lent = true, view->owner->is_on_trial = false;
+    if (mode & (PV_IS_STORED | PV_IS_FOR_PYTHON)) return 0;
+    pv_note_lent(view->owner);
+    /* With a mixin's attributes, Python ends the object before we could look for pointers to it. */
+    if (PV_UNLIKELY(pv_exposed_count) && Py_TYPE(view)->tp_dealloc != (destructor)pv_view_dealloc) pv_share_if_target(view->owner);
     return 0;
 }
 

@@ -106,7 +106,8 @@ PV_INLINE bool pv_is_plain_view(const Type *type, PyObject *value) {
 }
 
 static inline void pv_pin_for_c(pv_owner *owner) {
-    owner->pins++, owner->was_lent = true, owner->is_on_trial = false;
+    pv_note_lent(owner);
+    owner->pins++;
     Py_INCREF(owner->object);
 }
 

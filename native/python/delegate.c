@@ -162,7 +162,7 @@ static PyObject *call_all(PyObject *listeners, PyObject **arguments, Py_ssize_t 
 
 static PyObject *fire(Delegate *self, PyObject *const *arguments, Py_ssize_t count, bool must_be_bound) {
     if (check_ready(self)) return NULL;
-    if (count != pv_parameter_count(self->signature)) return PV_REFUSE_NULL("wrong_count", "(OOn)", self->name, self->signature, count);
+    if (count != pv_parameter_count(self->signature)) return PV_REFUSE_NULL("wrong_count", "(OOnO)", self->name, self->signature, count, Py_None);
     PyObject *stack[count + 1], **seen = stack + 1, *result = NULL;
     if (pv_round_trip_all(self->signature, self->name, NULL, arguments, seen)) return NULL;
     PyObject *listeners = current(self, NULL);

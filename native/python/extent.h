@@ -32,7 +32,7 @@ typedef struct Extent {
     struct Extent *next, *previous;
     PyObject *claimant;
     const pv_task *task;
-    bool makes_python_wait, watches_threads;
+    bool makes_python_wait, watches_threads, has_failed;
 } Extent;
 
 extern PyTypeObject pv_extent_class;

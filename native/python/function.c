@@ -90,7 +90,7 @@ static PyObject *make_closure(Function *self, PyObject *arguments) {
 
 static PyObject *call(Function *self, PyObject *arguments, PyObject *keywords) {
     if (keywords || PyTuple_GET_SIZE(arguments) != pv_parameter_count(self->signature))
-        return PV_REFUSE_NULL("wrong_count", "(OOn)", self->name, self->signature, PyTuple_GET_SIZE(arguments));
+        return PV_REFUSE_NULL("wrong_count", "(OOnO)", self->name, self->signature, PyTuple_GET_SIZE(arguments), keywords ? keywords : Py_None);
     return pv_invoke(self, self->address, self->signature, self->name, NULL, PySequence_Fast_ITEMS(arguments));
 }
 

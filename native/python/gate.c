@@ -163,8 +163,8 @@ static PyObject *call_function(void *context, PyObject **arguments, Py_ssize_t c
 
 void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     visit visit;
-    bool is_barred = __atomic_load_n(&pv_barring_guards, __ATOMIC_RELAXED) && !pv_guard_admits(pv_closure_identity(closure));
-    if (is_barred || !enter(&visit)) return pv_closure_return_error(closure, result);
+    bool is_skipped = __atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED) && !pv_guard_admits(pv_closure_identity(closure));
+    if (is_skipped || !enter(&visit)) return pv_closure_return_error(closure, result);
     Function *function = closure->context; /* NULL if it was released while this thread waited for the GIL */
     if (function && Py_REFCNT(function) && function->callable) Py_INCREF(function); /* it may release itself */
     else function = NULL, raise_refusal(closure, PV_RELEASED);

@@ -115,7 +115,7 @@ static PyObject *call(Handle *self, PyObject *arguments, PyObject *keywords) {
     Function *function = (Function *)Py_NewRef(self->function); /* it may be released meanwhile */
     PyObject *result =
         (keywords && PyDict_GET_SIZE(keywords)) || PyTuple_GET_SIZE(arguments) != pv_parameter_count(self->signature)
-            ? PV_REFUSE_NULL("wrong_count", "(sOn)", Py_TYPE(self)->tp_name, self->signature, PyTuple_GET_SIZE(arguments))
+            ? PV_REFUSE_NULL("wrong_count", "(sOnO)", Py_TYPE(self)->tp_name, self->signature, PyTuple_GET_SIZE(arguments), keywords ? keywords : Py_None)
             : pv_invoke(function, function->address, self->signature, function->name, NULL, PySequence_Fast_ITEMS(arguments));
     Py_DECREF(function);
     return result;

@@ -47,6 +47,7 @@ int pv_tell(void *object, const char *method, const char *format, ...);
 
 void pv_begin_atomic(void);
 void pv_end_atomic(void);
+bool pv_is_atomic(void);
 void pv_drop_later(void *object); /* Py_XDECREF, at the end of the atomic step */
 
 /* An int of one digit is read without a call. */

@@ -28,7 +28,9 @@ static PyObject *lend(PyObject *module, PyObject *arguments) {
 
 static PyObject *address_of_view(PyObject *module, PyObject *thing) {
     if ((void)module, !pv_is_view(thing)) return PV_REFUSE_NULL("not_a_view", "(O)", thing);
-    return pv_lend((View *)thing, false, 0) ? NULL : PyLong_FromVoidPtr(((View *)thing)->address);
+    if (pv_lend((View *)thing, false, 0)) return NULL;
+    pv_expose(((View *)thing)->owner);
+    return PyLong_FromVoidPtr(((View *)thing)->address);
 }
 
 static PyObject *real_type(PyObject *module, PyObject *view) { return (void)module, Py_NewRef(pv_real_type((View *)view)); }
@@ -53,13 +55,12 @@ static PyObject *array_of(PyObject *module, PyObject *arguments) {
 static PyObject *slice_of(PyObject *module, PyObject *arguments) {
     View *parent;
     Type *element;
-    unsigned long long address;
-    Py_ssize_t length, stride;
+    Py_ssize_t offset, length, stride;
     int is_const;
-    if ((void)module, !PyArg_ParseTuple(arguments, "O!O!Knnp", VIEW(parent), TYPE(element), &address, &length, &stride, &is_const) || pv_ready(element))
+    if ((void)module, !PyArg_ParseTuple(arguments, "O!O!nnnp", VIEW(parent), TYPE(element), &offset, &length, &stride, &is_const) || pv_ready(element))
         return NULL;
     unsigned flags = (parent->flags & PV_INHERITED) | (is_const ? PV_CONST : 0);
-    return (PyObject *)pv_slice(parent->owner, (char *)(uintptr_t)address, element, length, stride, flags);
+    return (PyObject *)pv_slice(parent->owner, parent->address + offset, element, length, stride, flags);
 }
 
 static PyObject *pinned_to_place(PyObject *module, PyObject *view) { return (void)module, (PyObject *)pv_unlisted_twin((View *)view); }
@@ -106,17 +107,20 @@ static PyObject *abandon(PyObject *module, PyObject *given) {
         View *root = pv_new_empty_root(PV_FOREIGN);
         if (!root) return NULL;
         root->owner->expiry = PV_DESTROYED;
+        pv_begin_atomic();
         pv_forget_part(view);
         pv_move_part(view, root->owner, view->address);
+        pv_end_atomic();
         Py_DECREF(root);
     }
     Py_RETURN_NONE;
 }
 
-static PyObject *share_targets(PyObject *module, PyObject *view) {
-    (void)module;
-    pv_share_targets(((View *)view)->owner);
-    Py_RETURN_NONE;
+static PyObject *word_in(PyObject *module, PyObject *arguments) {
+    View *view;
+    Py_ssize_t offset;
+    if ((void)module, !PyArg_ParseTuple(arguments, "O!n", VIEW(view), &offset) || pv_admit(view, offset, sizeof(void *), false)) return NULL;
+    return PyLong_FromVoidPtr(pv_read_pointer(view->address + offset));
 }
 
 static PyObject *link_version(PyObject *module, PyObject *unused) {
@@ -146,7 +150,7 @@ PyMethodDef pv_memory_functions[] = {
     {"borrow", borrow, METH_VARARGS, NULL},
     {"place", place, METH_VARARGS, NULL},
     {"abandon", abandon, METH_O, NULL},
-    {"share_targets", share_targets, METH_O, NULL},
+    {"word_in", word_in, METH_VARARGS, NULL},
     {"link_version", link_version, METH_NOARGS, NULL},
     {"raw_bytes", raw_bytes, METH_VARARGS, NULL},
     {"on_collection", pv_on_collection, METH_VARARGS, NULL},

@@ -85,12 +85,11 @@ static int publish_functions(PyObject *dictionary, PyMethodDef *each) {
 static int publish(PyObject *dictionary) {
     pv_cell_alias_class.tp_base = &Py_GenericAliasType;
     pv_cell_alias_class.tp_basicsize = Py_GenericAliasType.tp_basicsize + (Py_ssize_t)sizeof(Type *);
-    if (pv_init_types() || !(pv_given_holders = PyDict_New()) || !(pv_given_buffers = PyDict_New())) return -1;
+    if (pv_init_types() || !(pv_given_buffers = PyDict_New())) return -1;
     for (size_t i = 0; i < sizeof classes / sizeof *classes; i++)
         if (PyType_Ready(classes[i]) || PyDict_SetItemString(dictionary, strrchr(classes[i]->tp_name, '.') + 1, (PyObject *)classes[i]))
             return -1;
     return publish_functions(dictionary, functions) || publish_functions(dictionary, pv_memory_functions) ||
-           PyDict_SetItemString(dictionary, "given_holders", pv_given_holders) ||
            PyDict_SetItemString(dictionary, "given_buffers", pv_given_buffers);
 }
 

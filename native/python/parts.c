@@ -4,14 +4,14 @@
 enum {
     GRAIN_BITS = 4,
     SMALLEST_BITS = 6,
-    MOST_SLICES = 8, /* in one chain: the older ones go unlisted, or many from one start would be slow */
+    MOST_SLICES = 8, /* from one address: the older ones go unlisted, or each would be slower to make */
 };
 
 static View *smallest_table[1 << SMALLEST_BITS], **table = smallest_table;
 static unsigned bits = SMALLEST_BITS;
 static size_t listed;
 
-/* By id: the memory that a part has left, which some consumer of its buffer may still be using. */
+/* By id: a list of the memory that a part has left, which a consumer of its buffer may still be using. */
 static PyObject *former_roots;
 
 PV_INLINE View **chain_of(const char *address) {
@@ -55,7 +55,8 @@ void pv_forget_part(View *part) {
         unlist(link);
         if (PV_UNLIKELY(bits > SMALLEST_BITS && !(listed >> (bits - 4)))) resize(bits - 2);
     }
-    if (part->flags & PV_WAS_EXPORTED && former_roots && PyDict_GET_SIZE(former_roots)) {
+    if (part->flags & PV_HAS_FORMER_ROOTS) {
+        part->flags &= ~PV_HAS_FORMER_ROOTS;
         PyObject *type, *value, *traceback, *id;
         PyErr_Fetch(&type, &value, &traceback);
         if ((id = PyLong_FromVoidPtr(part))) PyDict_DelItem(former_roots, id);
@@ -84,8 +85,11 @@ PyObject *pv_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length,
     if (is_same(root, address, type, length, flags) && owner->kind != PV_MOVABLE) return Py_NewRef(root);
     /* A number is no element, so its view is listed only where it must follow one. */
     bool is_listed = length != PV_SINGLE || type->form == PV_STRUCT || owner->kind == PV_MOVABLE;
-    for (View *part = is_listed ? *chain_of(address) : NULL; part; part = part->next)
+    for (View **link = chain_of(address), *part; is_listed && (part = *link);) {
         if (part->owner == owner && is_same(part, address, type, length, flags) && Py_REFCNT(part)) return Py_NewRef(part);
+        if (part->owner->expiry == PV_RETURNED) unlist(link); /* C passes one address to call after call */
+        else link = &part->next;
+    }
     View *part = new_part(owner, address, type, length, flags);
     if (part && is_listed) list(part);
     return (PyObject *)part;
@@ -104,7 +108,7 @@ Array *pv_slice(pv_owner *owner, char *address, Type *type, Py_ssize_t length, P
     if (owner->kind == PV_MOVABLE) slice->version = ((Array *)root)->version, slice->view.flags |= PV_MAY_BE_STALE;
     size_t slices = 0;
     for (View **link = chain_of(address); *link;) {
-        if ((*link)->flags & PV_IS_SLICE && ++slices >= MOST_SLICES) unlist(link);
+        if ((*link)->flags & PV_IS_SLICE && (*link)->address == address && ++slices >= MOST_SLICES) unlist(link);
         else link = &(*link)->next;
     }
     list(&slice->view);
@@ -137,9 +141,12 @@ View *pv_take_parts(pv_owner *owner, char *start, size_t size, bool (*wanted)(Vi
 
 /* NumPy's `ndarray(buffer=...)` releases the buffer at once, and keeps only the view. */
 static void keep_former_root(View *part) {
-    PyObject *id = PyLong_FromVoidPtr(part);
+    PyObject *id = PyLong_FromVoidPtr(part), *empty = PyList_New(0);
     if (!former_roots) former_roots = PyDict_New();
-    if (!id || !former_roots || !PyDict_SetDefault(former_roots, id, (PyObject *)pv_root(part))) PyErr_Clear();
+    PyObject *roots = id && empty && former_roots ? PyDict_SetDefault(former_roots, id, empty) : NULL;
+    if (!roots || PyList_Append(roots, (PyObject *)pv_root(part))) PyErr_Clear(), Py_INCREF(pv_root(part));
+    part->flags = (part->flags & ~PV_WAS_EXPORTED) | (roots ? PV_HAS_FORMER_ROOTS : 0);
+    Py_XDECREF(empty);
     Py_XDECREF(id);
 }
 

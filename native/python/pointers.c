@@ -6,10 +6,8 @@
  */
 #include "view.h"
 
-enum { MOST_FOLLOWED = 64 }; /* pointers, in a search for what C has linked; beyond that, we assume it has */
-
 uint64_t pv_link_version;
-PyObject *pv_given_holders, *pv_given_buffers;
+PyObject *pv_given_buffers;
 
 static View *root_with_table(View *holder) {
     if (holder->owner->kind == PV_MOVED) return (View *)pv_root(holder)->extra->source;
@@ -22,8 +20,8 @@ pv_owner *pv_held_at(View *holder, char *location) {
     PyObject *key = PyLong_FromVoidPtr(location), *entry = key ? PyDict_GetItem(extra->held, key) : NULL;
     Py_XDECREF(key);
     if (!entry || PyLong_AsVoidPtr(PyTuple_GET_ITEM(entry, 0)) != pv_read_pointer(location)) return NULL;
-    PyObject *keeper = PyTuple_GET_ITEM(entry, 1);
-    return pv_is_view(keeper) ? ((View *)keeper)->owner : NULL;
+    PyObject *kept = PyTuple_GET_ITEM(entry, 1);
+    return pv_is_view(kept) ? ((View *)kept)->owner : NULL;
 }
 
 static int hold(View *root, char *location, pv_owner *target) {
@@ -35,8 +33,8 @@ static int hold(View *root, char *location, pv_owner *target) {
     int status = old ? PyDict_DelItem(extra->held, key) : 0;
     pv_drop_later(old);
     if (target) {
-        PyObject *keeper = target->object ? Py_NewRef(target->object) : (PyObject *)pv_root_of(target);
-        entry = Py_BuildValue("(NN)", PyLong_FromVoidPtr(pv_read_pointer(location)), keeper);
+        PyObject *kept = target->object ? Py_NewRef(target->object) : (PyObject *)pv_root_of(target);
+        entry = Py_BuildValue("(NN)", PyLong_FromVoidPtr(pv_read_pointer(location)), kept);
         status = entry ? PyDict_SetItem(extra->held, key, entry) : -1;
     }
     Py_XDECREF(entry);
@@ -48,7 +46,7 @@ int pv_keep(View *holder, char *location, pv_owner *target) {
     if (target == pv_foreign) target = NULL;
     if (target && target->is_filed) {
         pv_share_owner(target);
-        if (pv_is_foreign(holder->owner)) pv_join_groups(&pv_foreign_group, &target->group);
+        if (pv_is_foreign(holder->owner)) pv_add_to_group(&pv_foreign_group, target);
         else pv_link(holder->owner, target);
     }
     View *root = root_with_table(holder);
@@ -59,6 +57,9 @@ int pv_keep(View *holder, char *location, pv_owner *target) {
 int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const char *from, Py_ssize_t from_stride,
             Type *element, Py_ssize_t count) {
     const pv_layout *layout = &element->layout;
+    pv_old_targets old;
+    old.count = 0;
+    if (pv_leads_to_resources(target->owner)) pv_note_old_targets(&old, layout, to, (size_t)count, to_stride);
     if (count == 1 || (to_stride == from_stride && to_stride == (Py_ssize_t)layout->size)) {
         if (count) memmove(to, from, layout->size * (size_t)count);
     } else {
@@ -71,6 +72,7 @@ int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const ch
         status |= pv_keep(target, location, held ? held : pv_target_of(pointer, location));
         pv_link_version += pointer->kind != PV_TO_TEXT;
     }
+    if (old.count) pv_let_go_of(&old);
     return status;
 }
 
@@ -83,62 +85,4 @@ View *pv_copy_of(View *view) {
     pv_end_atomic();
     if (status) Py_CLEAR(twin);
     return twin;
-}
-
-/* Pointers that C has written. */
-
-typedef struct {
-    pv_owner *sought; /* or NULL, to share all that is found */
-    int budget;
-    bool skips_leaves; /* text and functions, as C was given none */
-} search;
-
-/* False if it has found what it seeks, or given up. */
-static bool follow(search *search, pv_owner *holder) {
-    if (!holder->is_filed) return true;
-    PV_EACH_POINTER_OF(pointer, location, holder) {
-        if (--search->budget < 0) return false;
-        if (search->skips_leaves && (pointer->kind == PV_TO_TEXT || pointer->kind == PV_TO_CODE)) continue;
-        pv_owner *target = pv_target_of(pointer, location);
-        if (!target || target == holder) continue;
-        if (target == search->sought) return pv_link(holder, target), false;
-        if (!search->sought) pv_share_owner(target), pv_link(holder, target);
-        if (target->layout->pointer_count && !follow(search, target)) return false;
-    }
-    return true;
-}
-
-static bool may_be_target(const pv_owner *owner) { return pv_may_be_target(pv_type_of_layout(owner->layout)); }
-
-void pv_note_links(pv_owner **owners, size_t count) {
-    bool are_all_shared = true, is_complete = true;
-    search search = {NULL, MOST_FOLLOWED, true};
-    pv_link_version++;
-    if (count == 1 && !may_be_target(owners[0])) return;
-    for (size_t i = 0; i < count; i++) {
-        are_all_shared &= owners[i]->is_shared || !owners[i]->is_filed;
-        search.skips_leaves &= owners[i]->layout->pointer_count > 0;
-    }
-    for (size_t i = 0; i < count && is_complete && !are_all_shared; i++) is_complete = follow(&search, owners[i]);
-    for (size_t i = 0; i < count && !is_complete; i++)
-        if (owners[i]->is_filed && owners[i]->kind != PV_MOVABLE && may_be_target(owners[i])) pv_share_owner(owners[i]);
-}
-
-void pv_share_targets(pv_owner *holder) {
-    if (!holder->is_filed) return;
-    PV_EACH_POINTER_OF(pointer, location, holder) {
-        pv_owner *target = pv_target_of(pointer, location);
-        if (target) pv_share_owner(target), pv_link(holder, target);
-    }
-}
-
-/* C may link anything that it is lent to a struct that it has been given to keep. */
-bool pv_is_pointed_to_from_c(pv_owner *owner) {
-    search search = {owner, MOST_FOLLOWED, false};
-    PyObject *holder;
-    owner->was_lent = false;
-    if (owner->kind != PV_ALLOCATED || !may_be_target(owner)) return false;
-    for (Py_ssize_t position = 0; PyDict_Next(pv_given_holders, &position, NULL, &holder);)
-        if (!follow(&search, ((View *)holder)->owner)) return true;
-    return false;
 }

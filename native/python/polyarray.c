@@ -1,6 +1,6 @@
 /* The base of PolyArray. Each class's elements are a *run*: a root Array whose length is how many
  * there are, in an owner with room for more. The room is all zeros. */
-#include "convert.h"
+#include "collector.h"
 
 enum { SMALLEST_CAPACITY = 8 };
 
@@ -74,8 +74,10 @@ static int reallocate(PolyArray *self, Py_ssize_t position, Py_ssize_t capacity)
     if (!fresh) return -1;
     fresh->length = old->length, fresh->view.made_in = old->view.made_in;
     if (old->view.owner->group) pv_link(fresh->view.owner, old->view.owner);
+    pv_spare(&fresh->view.owner->group);
     move(old, 0, old->length, fresh, 0);
     old->view.owner->expiry = PV_RESIZED;
+    pv_leave_group(old->view.owner);
     old->view.owner->layout = &pv_byte_type->layout; /* its pointers no longer count */
     PyList_SET_ITEM(self->runs, position, (PyObject *)fresh);
     pv_drop_later(old);
@@ -167,10 +169,14 @@ static PyObject *remove_handle(PolyArray *self, View *handle) {
     if (wait_for_run(self, position) || pv_admit(handle, 0, 0, true) || check_idle(run_at(self, position))) return NULL;
     Array *run = run_at(self, position);
     Py_ssize_t index = (handle->address - run->view.address) / run->stride;
+    pv_old_targets old;
+    old.count = 0;
     pv_begin_atomic();
+    if (pv_leads_to_resources(run->view.owner)) pv_note_old_targets(&old, &run->view.type->layout, place_of(run, index), 1, 0);
     expire_handles(run, index);
     move(run, run->length - 1, 1, run, index);
     set_length(self, position, run->length - 1);
+    pv_let_go_of(&old);
     pv_end_atomic();
     Py_RETURN_NONE;
 }
@@ -185,6 +191,7 @@ static void remove_from_run(PolyArray *self, Py_ssize_t position, const char *ma
         if (mark) expire_handles(run, end);
         kept += end - first, first = end + 1;
     }
+    if (pv_leads_to_resources(run->view.owner)) pv_hasten_collection((size_t)(run->length - kept));
     if (kept < run->length) set_length(self, position, kept);
 }
 
@@ -310,7 +317,7 @@ static void dealloc(PolyArray *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"append", PV_METHOD(append), METH_O, "Copies an object in, and gives a handle to the copy."},
+    {"append", PV_METHOD(append), METH_O, "append($self, item, /)\n--\n\nCopies an object in, and gives a handle to the copy."},
     {"_set_base", PV_METHOD(set_base), METH_O, NULL},
     {"_add_arrays", PV_METHOD(add_arrays), METH_O, NULL},
     {"_remove_handle", PV_METHOD(remove_handle), METH_O, NULL},

@@ -67,26 +67,42 @@ PyObject *pv_known_type_or_none(PyObject *module, PyObject *annotation) {
 }
 
 static size_t target_count = 1;
+/* By form and size, since a number has many equal Types; and by whether a pointer to many leads to it. */
+static bool is_word_target[PV_CODE + 1][17][2];
 
 void pv_note_targets(const pv_layout *holder) {
     for (size_t i = 0; i < holder->pointer_count; i++) {
         Type *target = holder->pointers[i].target ? pv_type_of_layout(holder->pointers[i].target) : NULL;
-        if (target && !target->is_target) target->is_target = true, target_count++;
+        if (!target) continue;
+        bool *is_known = target->form > PV_CODE ? &target->is_target
+                         : target->target && target->target->form == PV_STRUCT ? &target->target->is_second_target
+                         : &is_word_target[target->form][target->layout.size][holder->pointers[i].kind == PV_TO_MANY];
+        target_count += !*is_known, *is_known = true;
     }
 }
 
-/* A number inside a struct is left out, or every struct would count. */
+static bool may_be_target_as_field(Type *type, bool is_element) {
+    if (type->form == PV_ARRAY || type->form == PV_CHARS) return may_be_target_as_field(type->target, true);
+    if (type->form == PV_STRUCT) return pv_may_be_target(type);
+    if (type->target && type->target->form == PV_STRUCT) return type->target->is_second_target;
+    const bool *is_target = is_word_target[type->form][type->layout.size];
+    return is_target[false] || (is_element && is_target[true]);
+}
+
 bool pv_may_be_target(Type *type) {
-    if (type->form != PV_STRUCT) return type->form != PV_ARRAY || pv_may_be_target(type->target);
+    if (type->form != PV_STRUCT) return true;
     if (type->targets_seen == target_count) return type->may_be_target;
     bool may = false;
+    PyObject *error, *value, *traceback;
+    PyErr_Fetch(&error, &value, &traceback); /* a lookup in a class would clear it */
     for (PyTypeObject *cls = type->cls; cls && !may; cls = cls->tp_base) {
         Type *base = pv_known_type((PyObject *)cls);
         may = base && base->is_target;
     }
+    PyErr_Restore(error, value, traceback);
     for (Py_ssize_t i = 0; !may && type->fields && i < PyTuple_GET_SIZE(type->fields); i++) {
         Type *part = pv_field_at(type->fields, i)->type;
-        may = part && (part->form == PV_STRUCT || part->form == PV_ARRAY) && pv_may_be_target(part);
+        may = part && may_be_target_as_field(part, false);
     }
     type->targets_seen = target_count;
     return type->may_be_target = may;
@@ -205,26 +221,26 @@ static PyObject *new(Type *self, PyObject *unused) {
 
 static PyObject *view(Type *self, PyObject *arguments) {
     View *parent;
-    unsigned long long address;
+    Py_ssize_t offset = 0;
     int is_const = false;
-    if (!PyArg_ParseTuple(arguments, "O!K|p", &pv_view_class, &parent, &address, &is_const) || pv_ready(self)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!|np", &pv_view_class, &parent, &offset, &is_const) || pv_ready(self)) return NULL;
     unsigned flags = (parent->flags & PV_INHERITED) | (is_const ? PV_CONST : 0);
-    return pv_part_as(parent->owner, (char *)(uintptr_t)address, self, flags);
+    return pv_part_as(parent->owner, parent->address + offset, self, flags);
 }
 
 static PyObject *load(Type *self, PyObject *arguments) {
     View *parent;
-    unsigned long long address;
-    if (!PyArg_ParseTuple(arguments, "O!K", &pv_view_class, &parent, &address)) return NULL;
-    return pv_load(self, parent, (char *)(uintptr_t)address - parent->address);
+    Py_ssize_t offset;
+    if (!PyArg_ParseTuple(arguments, "O!n", &pv_view_class, &parent, &offset)) return NULL;
+    return pv_load(self, parent, offset);
 }
 
 static PyObject *store(Type *self, PyObject *arguments) {
     View *parent;
-    unsigned long long address;
+    Py_ssize_t offset;
     PyObject *value;
-    if (!PyArg_ParseTuple(arguments, "O!KO", &pv_view_class, &parent, &address, &value)) return NULL;
-    return pv_store(self, parent, (char *)(uintptr_t)address - parent->address, value) ? NULL : Py_NewRef(Py_None);
+    if (!PyArg_ParseTuple(arguments, "O!nO", &pv_view_class, &parent, &offset, &value)) return NULL;
+    return pv_store(self, parent, offset, value) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *from_address(Type *self, PyObject *arguments) {

@@ -26,6 +26,7 @@ typedef struct Type {
     bool starts_zeroed;  /* its prototype is all zeros */
     bool starts_linked;  /* its prototype points to more than text */
     bool is_target;      /* of a pointer that memory can hold */
+    bool is_second_target; /* of a pointer that is itself one */
     bool may_be_target;  /* it, a base or a part, as of `targets_seen` */
     size_t targets_seen;
     int depth;           /* how deeply structs and arrays nest in it */

@@ -1,4 +1,4 @@
-#include "view.h"
+#include "collector.h"
 
 PyTypeObject *pv_public_array = &pv_array_class, *pv_public_cell = &pv_cell_class;
 pv_owner *pv_foreign;
@@ -104,11 +104,22 @@ static int clear(View *self) {
 }
 
 PV_INLINE bool survives(View *self) {
-    if (self->flags & PV_IS_ROOT && self->owner->was_lent && PyDict_GET_SIZE(pv_given_holders) && pv_is_pointed_to_from_c(self->owner)) {
+    if (self->flags & PV_IS_ROOT && self->owner->was_lent && pv_exposed_count && pv_is_pointed_to_from_c(self->owner)) {
         pv_share_owner(self->owner);
+        if (pv_has_resources(self->owner)) pv_hasten_collection(1);
         return true;
     }
     return Py_TYPE(self)->tp_finalize && PyObject_CallFinalizerFromDealloc((PyObject *)self);
+}
+
+PV_NOINLINE static void discard_and_unlink(pv_owner *owner) {
+    pv_old_targets old;
+    old.count = 0;
+    if (owner->is_filed) pv_note_old_targets(&old, owner->layout, pv_start(owner), pv_count(owner), (ptrdiff_t)owner->layout->size);
+    for (size_t i = 0; i < old.count; i++)
+        if (old.items[i].owner == owner) old.items[i].owner = NULL;
+    pv_discard(owner);
+    pv_let_go_of(&old);
 }
 
 void pv_view_dealloc(View *self) {
@@ -118,15 +129,20 @@ void pv_view_dealloc(View *self) {
     pv_owner *owner = self->owner;
     PyObject *root = NULL;
     Extra *extra = NULL;
+    bool is_atomic = false;
     if (self->flags & PV_IS_ROOT) {
         extra = self->extra;
-        if (self->edges) pv_drop_edges(self);
         owner->object = NULL;
-        if (!owner->pins) pv_free(owner);
+        bool unlinks = !owner->pins && owner->is_counted && pv_leads_to_resources(owner);
+        if ((is_atomic = unlinks || self->edges)) pv_begin_atomic();
+        if (self->edges) pv_drop_edges(self);
+        if (unlinks) discard_and_unlink(owner);
+        else if (!owner->pins) pv_discard(owner);
     } else if (owner) {
         root = owner->object;
-        if (self->flags & (PV_IS_LISTED | PV_WAS_EXPORTED)) pv_forget_part(self);
+        if (self->flags & (PV_IS_LISTED | PV_HAS_FORMER_ROOTS)) pv_forget_part(self);
     }
+    if (is_atomic) pv_end_atomic();
     if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
     if (extra) {
         clear_extra(extra);

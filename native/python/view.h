@@ -21,8 +21,9 @@ enum {
     PV_IS_ARRAY = 16,
     PV_IS_SLICE = 32,   /* an array that is no field. It follows the elements, whatever they hold. */
     PV_IS_LISTED = 64,
-    PV_WAS_EXPORTED = 128,
+    PV_WAS_EXPORTED = 128, /* from the owner that it now has */
     PV_MAY_BE_STALE = 256, /* a slice of a PolyArray, or one that has been assigned over */
+    PV_HAS_FORMER_ROOTS = 512,
 };
 
 enum { PV_SINGLE = -1 }; /* as a length: not an array */
@@ -213,11 +214,45 @@ int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const ch
             Type *element, Py_ssize_t count);
 View *pv_copy_of(View *view); /* a new root, dense and writable */
 
-/* After C was given these owners: shares those that it has stored pointers to. */
-void pv_note_links(pv_owner **owners, size_t count);
+extern PyObject *pv_given_buffers; /* a dict by id, which memory/given.py fills */
+
+/* links.c: pointers that C has written. */
+
+extern size_t pv_exposed_count;
+extern bool pv_shares_what_is_lent; /* the exposed owners lead too far to search */
+
+void pv_note_links(pv_owner **owners, size_t count); /* after C was given these */
 void pv_share_targets(pv_owner *holder);
+void pv_share_if_target(pv_owner *owner);
+void pv_expose(pv_owner *owner);
+void pv_forget_exposed(pv_owner *owner);
 bool pv_is_pointed_to_from_c(pv_owner *owner);
-extern PyObject *pv_given_holders, *pv_given_buffers; /* dicts by id, which memory/given.py fills */
+
+static inline void pv_note_lent(pv_owner *owner) {
+    owner->was_lent = true, owner->is_on_trial = false;
+    if (PV_UNLIKELY(pv_shares_what_is_lent)) pv_share_if_target(owner);
+}
+
+/* unlink.c. In one atomic step: note the old targets, overwrite the pointers, and let go. */
+
+enum { PV_MOST_OLD_TARGETS = 16 };
+
+typedef struct {
+    size_t count;
+    struct pv_old_target {
+        char *address;
+        size_t extent;
+        pv_owner *owner;
+    } items[PV_MOST_OLD_TARGETS];
+} pv_old_targets;
+
+static inline bool pv_leads_to_resources(pv_owner *holder) {
+    return holder->group && (holder->group->parent ? pv_group_of(holder) : holder->group)->has_resources;
+}
+
+void pv_note_old_targets(pv_old_targets *old, const pv_layout *layout, char *start, size_t count, ptrdiff_t stride);
+void pv_let_go_of(pv_old_targets *old);
+bool pv_unshare_if_unlinked(pv_owner *target);
 
 /* collector.c */
 
@@ -229,13 +264,21 @@ static inline void pv_share_owner(pv_owner *owner) {
 }
 
 void pv_collect(void);
+void pv_collect_after(pv_native_call *ended);
 static inline void pv_collect_if_due(void) {
     if (PV_UNLIKELY(__atomic_load_n(&pv_growth, __ATOMIC_RELAXED) > pv_growth_allowed)) pv_collect();
 }
 
-static inline void pv_unpin(pv_owner *owner) {
-    if (!--owner->pins && !owner->object && !owner->is_shared) pv_free(owner);
+static inline void pv_discard(pv_owner *owner) {
+    if (PV_UNLIKELY(owner->is_exposed)) pv_forget_exposed(owner);
+    pv_free(owner);
 }
+
+static inline void pv_unpin(pv_owner *owner) {
+    if (!--owner->pins && !owner->object && !owner->is_shared) pv_discard(owner);
+}
+
+void pv_spare(pv_group **group); /* its pointers may be moved where no edge follows */
 
 int pv_traverse_owner(pv_owner *owner, visitproc visit, void *arg);
 void pv_clear_owner(pv_owner *owner);

@@ -94,7 +94,7 @@ def _define(
     )
     header, raws = convention.receive(frame, symbol)
     start, turned_away = frame.position, frame.label()
-    with frame.when(frame.compare("ne", frame.counter("pv_barring_guards"), 0), rarely=True):  # noqa: SIM117
+    with frame.when(frame.compare("ne", frame.counter("pv_skipping_guards"), 0), rarely=True):  # noqa: SIM117
         with frame.when(frame.negate(frame.ask("pv_guard_admits", itself))):
             frame.jump(turned_away)
     arguments = [

@@ -14,7 +14,7 @@ IS_X86_64 = llvm.get_process_triple().startswith("x86_64")
 _NO_GATHER = ",+prefer-no-gather,+prefer-no-scatter"
 
 _RUNTIME = (
-    "pv_failures pv_barring_guards pv_guard_failed_since pv_guard_fail pv_guard_admits "
+    "pv_failures pv_skipping_guards pv_guard_failed_since pv_guard_fail pv_guard_admits "
     "pv_descend pv_poll pv_enter pv_leave"
 )
 

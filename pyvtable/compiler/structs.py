@@ -240,7 +240,7 @@ def _fill_defaults(frame: Frame, kind: StructType, address: Reg) -> None:
 
 def _default_bytes(frame: Frame, field: Field, kind: NativeType) -> Reg:
     holder = InlineArray(kind, 1).new()
-    kind.store(holder, holder._pv_address, field.default)
+    kind.store(holder, 0, field.default)
     frame.unit.kept.append(holder)
     return frame.unit.constant(bytes(holder))
 

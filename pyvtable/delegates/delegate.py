@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeV
 
 from pyvtable import core
 from pyvtable.delegates.index import Index
-from pyvtable.delegates.listeners import Listener, owner_key
+from pyvtable.delegates.listeners import Listener, owner_keys, target_keys
 from pyvtable.errors import BAD_VALUE, SignatureError, located
-from pyvtable.functions.callbacks import identity
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Closure, Footprint
 from pyvtable.functions.pointer import FunctionPointer, Typed, class_for
@@ -110,8 +109,8 @@ class _Base(core.Delegate, Typed, Generic[P, R]):
             self._add(listener)
             return listener.identity
         with _indexing:
-            self._by_target.add(listener.key, listener.identity)
-            self._by_owner.add(listener.owner, listener.identity)
+            self._by_target.add(listener.keys, listener.identity)
+            self._by_owner.add(listener.owners, listener.identity)
             self._add(listener)
         return listener.identity
 
@@ -120,8 +119,8 @@ class _Base(core.Delegate, Typed, Generic[P, R]):
         self._remove([listener.identity for listener in listeners])
         with _indexing:
             for listener in listeners:
-                self._by_target.discard(listener.key, listener.identity)
-                self._by_owner.discard(listener.owner, listener.identity)
+                self._by_target.discard(listener.keys, listener.identity)
+                self._by_owner.discard(listener.owners, listener.identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a delegate is an address in this process. Make another, and bind it.")
@@ -234,7 +233,7 @@ class MulticastDelegate(_Base[P, None]):
     def remove(self, target: object) -> None:
         """Removes the earliest listener with this target. Raises `ValueError` if there is none."""
         with _indexing:
-            found = self._by_target.first(identity(target), self._listeners)
+            found = self._by_target.first(target_keys(target), self._listeners)
             kept = found and self._listeners.get(found)  # so that it dies outside the lock
             if found is None:
                 name = name_of(target)
@@ -244,7 +243,7 @@ class MulticastDelegate(_Base[P, None]):
 
     def remove_all(self, owner: object) -> None:
         """Removes every listener that is a method of `owner`, or is `owner` itself."""
-        self._stop_listening(self._by_owner.all(owner_key(owner)))
+        self._stop_listening(self._by_owner.all(owner_keys(owner)))
 
     def clear(self) -> None:
         """Removes every listener."""

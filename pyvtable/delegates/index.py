@@ -1,7 +1,7 @@
 """Finding a delegate's listeners by their target or their owner."""
 
 import collections
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterable
 
 
 class Index:
@@ -11,27 +11,26 @@ class Index:
     def __init__(self) -> None:
         self._buckets: dict[Hashable, collections.OrderedDict[int, None]] = {}
 
-    def add(self, key: Hashable, identity: int) -> None:
-        while True:
-            bucket = self._buckets.setdefault(key, collections.OrderedDict())
-            bucket[identity] = None
-            if self._buckets.get(key) is bucket:  # or a finalizer emptied and dropped it in between
-                return
+    def add(self, keys: Iterable[Hashable], identity: int) -> None:
+        for key in keys:
+            while identity not in self._buckets.get(key, ()):  # a finalizer may drop the bucket
+                self._buckets.setdefault(key, collections.OrderedDict())[identity] = None
 
-    def discard(self, key: Hashable, identity: int) -> None:
-        bucket = self._buckets.get(key)
-        if bucket is not None:
-            bucket.pop(identity, None)
-            if not bucket:
-                self._buckets.pop(key, None)
+    def discard(self, keys: Iterable[Hashable], identity: int) -> None:
+        for key in keys:
+            bucket = self._buckets.get(key)
+            if bucket is not None:
+                bucket.pop(identity, None)
+                if not bucket:
+                    self._buckets.pop(key, None)
 
-    def all(self, key: Hashable) -> list[int]:
-        return list(self._buckets.get(key, ()))
+    def all(self, keys: Iterable[Hashable]) -> set[int]:
+        return set().union(*(self._buckets.get(key, ()) for key in keys))
 
-    def first(self, key: Hashable, live: Container[int]) -> int | None:
-        while (identity := next(self._identities(key), None)) is not None and identity not in live:
-            self.discard(key, identity)
-        return identity
-
-    def _identities(self, key: Hashable) -> Iterator[int]:
-        return iter(self._buckets.get(key, ()))
+    def first(self, keys: Iterable[Hashable], live: Container[int]) -> int | None:
+        for key in keys:
+            while (identity := next(iter(self._buckets.get(key, ())), None)) is not None:
+                if identity in live:
+                    return identity
+                self.discard([key], identity)
+        return None

@@ -22,8 +22,15 @@ from pyvtable.structs.columns import Column, Use, shared
 _COLUMNS = ffi.typeof("pyvtable_column[]")
 
 
-def owner_key(owner: object) -> Hashable:
-    return identity(owner) if isinstance(owner, View) else id(owner)
+def owner_keys(owner: object) -> list[Hashable]:
+    """A view is known by its place, and as itself, which it still is once it is replaced."""
+    return [identity(owner), id(owner)] if isinstance(owner, View) else [id(owner)]
+
+
+def target_keys(target: object) -> list[Hashable]:
+    if isinstance(target, MethodType) and isinstance(target.__self__, View):
+        return [identity(target), (id(target.__self__), target.__func__)]
+    return [identity(target)]
 
 
 def _owner_of_target(target: object) -> object:
@@ -49,7 +56,12 @@ class Listener(core.Listener):
         payload: Sequence[object],
         on_death: Callable[[object], None] | None,
     ) -> None:
-        self.key, self.owner = identity(target), owner_key(_owner_of_target(target))
+        self.keys, self.owners = target_keys(target), owner_keys(_owner_of_target(target))
+        given = _owner_of_target(target)
+        if isinstance(given, View) and (on_death or given is given._pv_root):
+            del self.keys[1:], self.owners[1:]
+        elif isinstance(given, View):
+            self._given = given  # so that its id stays its own
         target, payload = _in_place(target), tuple(map(_in_place, payload))
         self.target = None if on_death else target
         call = _as_callable(target, signature, bool(payload))
@@ -103,7 +115,7 @@ class Listener(core.Listener):
             self._writes_receiver = not getattr(kinds[0], "const", False)
             receiver = Argument(kinds[0], target.receiver[0]).words[0]
         self._kept = kept, (native_columns := ffi.new(_COLUMNS, columns) if columns else ffi.NULL)
-        self.functions = [function, *(a.keeper for a in kept if isinstance(a.keeper, Function))]
+        self.functions = [function, *(a.holding for a in kept if isinstance(a.holding, Function))]
         slot = function.slot if target.receiver and function.slot else NO_SLOT
         weak = target.receiver[0] if is_weak else None
         self._call_natively(function, slot, receiver, address_of(native_columns), weak)
@@ -130,7 +142,7 @@ def _weakly(
             )
         refuse_if_movable(owner, "a weak binding")
         if owner is not owner._pv_root:
-            place = owner._pv_type, owner._pv_address, owner._pv_const
+            place = owner._pv_type, owner._pv_address - owner._pv_root._pv_address, owner._pv_const
             function, owner = functools.partial(_on_part, function, *place), owner._pv_root
     try:
         return function, weakref.ref(owner, on_death)
@@ -146,9 +158,9 @@ def _call(target: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _on_part(
-    function: Any, kind: Any, address: int, const: bool, root: View, *arguments: object
+    function: Any, kind: Any, offset: int, const: bool, root: View, *arguments: object
 ) -> Any:
-    return function(kind.view(root, address, const), *arguments)
+    return function(kind.view(root, offset, const), *arguments)
 
 
 def _as_callable(target: Any, signature: Signature, has_payload: bool) -> Any:

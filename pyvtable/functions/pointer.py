@@ -13,7 +13,6 @@ from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.memory.given import given, giving, keep_for_c, record_for
-from pyvtable.memory.views import word_at
 from pyvtable.types.annotations import NoScope, Scope, Unresolved, generic_types, passed_type
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import for_ctypes, locate
@@ -385,8 +384,8 @@ class CodePointer(Word):
         else:
             keep_for_c(identity(value), value, function)
 
-    def show(self, parent: core.View, address: int) -> str:
-        return repr(self.load(parent, address)) if word_at(address) else "None"
+    def show(self, parent: core.View, offset: int) -> str:
+        return repr(self.load(parent, offset)) if core.word_in(parent, offset) else "None"
 
     def accepts(self, passed: NativeType) -> bool:
         if not isinstance(passed, CodePointer):

@@ -23,7 +23,7 @@ class JobHandle(Generic[R]):
         self._task = task
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not is_finalizing():
+        if not is_finalizing() and hasattr(self, "_task"):  # Ctrl-C may have cut __init__ short
             scheduler.abandon(self._task)
 
     @overload

@@ -17,6 +17,7 @@ from pyvtable.core import View, ffi, lib
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.signature import Signature
 from pyvtable.jobs.plan import Plan
+from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.task import Task
 from pyvtable.lazy import fork_safe_lock
 from pyvtable.types.base import VOID
@@ -56,6 +57,8 @@ class Ledger:
         self.lock = fork_safe_lock()
         self.pending: dict[int, Task] = {}
         self.failed: dict[Task, list[weakref.ref[View]]] = {}  # with the memory that each claims
+        self.linkers: dict[Task, None] = {}  # pending C that may store pointers
+        self._finished: dict[int, None] = {}  # ids that C has handed over
         self._barrier: Task | None = None  # the last task that conflicts with every other
         self._since_barrier: dict[Task, None] = {}
         self._join: Join | None = None
@@ -94,7 +97,7 @@ class Ledger:
             task.extent.seal()
 
     def _submit(self, task: Task, earlier: dict[Task, bool], is_opaque: bool) -> None:
-        edges = ffi.NULL
+        edges, count = ffi.NULL, len(earlier)
         if earlier:
             edges = ffi.new(_EDGES, [(each.native, vital) for each, vital in earlier.items()])
             task.earlier, task.edges = earlier, edges
@@ -102,12 +105,14 @@ class Ledger:
             self._record(task, is_opaque)
         finally:  # even after Ctrl-C, as others may follow it
             self.pending[task.id] = task
-            lib.pv_pool_submit(task.native, edges, len(earlier))
+            lib.pv_pool_submit(task.native, edges, count)
 
     def _record(self, task: Task, is_opaque: bool) -> None:
         task.order = next(self._order)
         is_plain_run = task.is_the_callers and not task.is_parallel
         task.extent.file(task, task.address, not is_plain_run, is_opaque and task.is_parallel)
+        if task.may_link:
+            self.linkers[task] = None
         if is_opaque and not task.is_the_callers:
             self._barrier, task.is_barrier = task, True
             self._since_barrier.clear()
@@ -115,27 +120,28 @@ class Ledger:
             self._since_barrier[task] = None
 
     def reap(self) -> None:
-        """Concludes every task that C has finished. What they kept dies outside the lock."""
+        """Concludes every task that C has finished. What they kept dies outside the lock.
+
+        Ctrl-C may cut this short anywhere, so each step can be taken again by the next call.
+        """
         unneeded: list[object] = []
-        finished = []
         with self.lock:
-            while finished_id := lib.pv_pool_take_finished():
-                finished.append(task := self.pending[finished_id])
-                unneeded.append(self.conclude(task))
+            self._finished.update(zip(iter(lib.pv_pool_take_finished, 0), itertools.repeat(None)))
+            for finished_id in list(self._finished):
+                if (task := self.pending.get(finished_id)) is not None:
+                    unneeded += task, self.conclude(task)
+                self._finished.pop(finished_id, None)
             while self._freed:
                 task, start, end = self._freed.popleft()
                 unneeded.append(task)
                 task.extent.forget(start, end)
                 if all(root() is None for root in self.failed.get(task, ())):
                     self.drop_claims(task)
-        for task in finished:
-            for wake in task.on_finish:
-                wake()
 
     def conclude(self, task: Task) -> object:
         unneeded = task.conclude()
-        del self.pending[task.id]
         self._since_barrier.pop(task, None)
+        self.linkers.pop(task, None)
         if self._barrier is task:
             self._barrier = None
         if self._join is not None and self._join.task is task:
@@ -143,7 +149,14 @@ class Ledger:
         roots, failure = task.extent.keep_only_writes(), task.failure
         if failure is None or failure.is_raised or task.is_the_callers:
             self.drop_claims(task)
-            return unneeded, roots
+        elif roots or not self.failed.get(task):
+            self._keep_claims(task, roots)
+        for wake in task.on_finish:
+            wake()
+        self.pending.pop(task.id, None)
+        return unneeded, roots
+
+    def _keep_claims(self, task: Task, roots: list[View]) -> None:
         self.failed[task] = [
             weakref.ref(root, functools.partial(self._note_freed, task, start, start + size))
             for root in roots
@@ -152,9 +165,8 @@ class Ledger:
         ]
         if not self.failed[task]:
             self.drop_claims(task)
-        if task.is_abandoned:
-            failure.let_go_of_arguments()
-        return unneeded, roots
+        if task.is_abandoned and task.failure:
+            task.failure.let_go_of_arguments()
 
     def drop_claims(self, task: Task) -> None:
         task.extent.drop()
@@ -165,10 +177,24 @@ class Ledger:
         self._freed.append((task, start, end))
         self._wake()
 
-    @property
-    def may_change_pointers(self) -> bool:
-        """Whether Python code is still to run, which alone can store a pointer that we follow."""
-        return self._barrier is not None
+    def find_extent(self, task: Task) -> bool:
+        """Lists the memory that a task will use when its turn comes. True if that may be any."""
+        plan, extent = task.plan, task.extent
+        assert plan is not None
+        if task.is_the_callers and not task.is_parallel and not (self.pending or self.failed):
+            extent.include(plan.own_extent)  # to follow its pointers may outlast it
+            return False
+        if self._barrier is not None and plan.has_pointers:  # Python code is still to run
+            extent.include(Reach(plan.uses, plan.functions()).extent)
+            return task.take_everything()
+        extent.include(plan.reach().extent)
+        if self.linkers and plan.has_pointers:
+            earlier, meets_sealed = extent.conflicts(False)
+            if meets_sealed:
+                return task.take_everything()
+            for other in earlier.keys() & self.linkers.keys():
+                task.follow_links_of(other)
+        return extent.is_opaque
 
     @property
     def has_news(self) -> bool:

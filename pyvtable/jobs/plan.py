@@ -138,10 +138,11 @@ class Plan:
             for use in part.uses
             if use.walks and use.writes
         ]
+        self.walks = [span_of(use.view) for use in self.uses if use.walks]
         self.views = tuple(use.view for use in self.uses if span_of(use.view))
         self.has_pointers = any(view._pv_elements[0].held for view in self.views)
         self.immutable = [each for each in self.lowered if each.original]
-        self.passes_functions = any(isinstance(each.keeper, Function) for each in self.lowered)
+        self.passes_functions = any(isinstance(each.holding, Function) for each in self.lowered)
         self._places = [(use.view, use.view._pv_address) for use in self.uses]
         self._version = self.mixed._version if self.mixed is not None else 0
         self._slots = [
@@ -170,7 +171,7 @@ class Plan:
         return self._native
 
     def functions(self) -> list[Function]:
-        given = [each.keeper for each in self.lowered if isinstance(each.keeper, Function)]
+        given = [each.holding for each in self.lowered if isinstance(each.holding, Function)]
         return [self.function, *given, *filter(None, (part.callee() for part in self.parts))]
 
     @lazy

@@ -86,7 +86,7 @@ def _submit(task: Task, after: Sequence[Task]) -> None:
         task.become_part_of_another()
     else:
         others = bool(_ledger.pending or _ledger.failed)
-        is_opaque = task.find_extent(others, _ledger.may_change_pointers)
+        is_opaque = _ledger.find_extent(task)
         if others or task.is_parallel or not task.is_the_callers:
             _start_workers()
     _ledger.enter(task, after, is_opaque, is_nested=outer is not None)

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 from pyvtable.core import Extent, InUse, address_of, ffi, lib, take_failures
 from pyvtable.errors import UnboundError, foremost
 from pyvtable.jobs.plan import Plan
-from pyvtable.jobs.reach import Reach
 from pyvtable.structs.inline import InlineArray
 
 MOST_THREADS = 1024
@@ -82,26 +81,25 @@ class Task:
             native.results = ffi.cast(_CHARS, self.results._pv_address)
         if self.results is not None and plan.mixed is not None:
             plan.mixed._vouch_for(self.results)
-        self._in_use = InUse(plan.views, plan.has_pointers and plan.may_link)
+        self.may_link, self.walks = plan.has_pointers and plan.may_link, plan.walks
+        self._in_use = InUse(plan.views, self.may_link)
+        self._errors: list[list[BaseException]] = []
         if plan.passes_functions and plan.function.language != "Python":
             for argument in plan.lowered:
                 argument.hand_over()
 
-    def find_extent(self, others_are_pending: bool, pointers_may_change: bool) -> bool:
-        """Lists the memory that it uses. True if it may touch any other."""
-        plan = self.plan
-        assert plan is not None
-        if self.is_the_callers and not self.is_parallel and not others_are_pending:
-            self.extent.include(plan.own_extent)  # to follow its pointers may outlast it
-            return False
-        if pointers_may_change and plan.has_pointers:
-            # Nothing can be known of what it will reach, so it runs alone and on one thread.
-            self.extent.include(Reach(plan.uses, plan.functions()).extent)
-            self.extent.take_everything()
+    def take_everything(self) -> bool:
+        """Nothing can be known of what it will reach, so it runs alone and on one thread."""
+        self.extent.take_everything()
+        self.native.share_count, self.is_parallel = 1, False
+        return True
+
+    def follow_links_of(self, other: "Task") -> None:
+        """C that runs first may make its pointers lead to anything that C reaches. Its elements
+        stay apart only if that C walks the same ones in parallel."""
+        self.extent.include_spans(other.extent)
+        if not (other.is_parallel and other.walks == self.walks):
             self.native.share_count, self.is_parallel = 1, False
-            return True
-        self.extent.include(plan.reach().extent)
-        return self.extent.is_opaque
 
     def become_part_of_another(self) -> None:
         self.native.share_count, self.is_parallel = 1, False
@@ -128,10 +126,10 @@ class Task:
 
     def _own_failure(self) -> Failure | None:
         found = []
-        for share in sorted(
-            (each for each in self._shares if each.outcome), key=lambda each: each.failed_at
-        ):
-            errors = take_failures(address_of(ffi.addressof(share, "guard")))
+        shares = sorted((each for each in self._shares if each.outcome), key=lambda s: s.failed_at)
+        guards = [address_of(ffi.addressof(share, "guard")) for share in shares]
+        self._errors += map(take_failures, guards)  # in one step, as C gives them only once
+        for share, errors in zip(shares, map(list, self._errors), strict=False):
             if share.outcome == lib.PV_EMPTY_SLOT:
                 errors.append(
                     UnboundError(f"the slot of {self.name} is NULL in this object. Have C fill it.")

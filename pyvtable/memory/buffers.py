@@ -45,5 +45,5 @@ def borrow(buffer: memoryview, kind: Any, length: int = SINGLE, offset: int = 0)
             "slots. Pass that object itself."
         )
     if length == SINGLE:
-        return kind.view(root, address, const)
-    return core.slice_of(root, kind, address, length, stride, const)
+        return kind.view(root, address - root._pv_address, const)
+    return core.slice_of(root, kind, address - root._pv_address, length, stride, const)

@@ -42,8 +42,6 @@ def stop_keeping(key: Hashable) -> object:
         kept, record.kept, record.count = record.kept, {}, 0
         if not record.pointers:
             del given[key]
-        if (holder := core.given_holders.pop(key, None)) is not None:
-            core.share_targets(holder)
         return kept, record, core.given_buffers.pop(id(record.thing), None)
 
 
@@ -64,12 +62,10 @@ def key_of(view: View) -> Hashable:
 def give_view(view: View) -> None:
     refuse_if_movable(view, "C")
     view = original_of(view)
-    address, key, root = core.lend(view), key_of(view), view._pv_root
+    address, key, root = core.addressof(view), key_of(view), view._pv_root
     if view._pv_type.userdata is not None:
         set_word(address + view._pv_type.userdata, address)
     keep_for_c(key, core.pinned_to_place(view), root)
-    if root._pv_elements[0].held:
-        core.given_holders[key] = root
 
 
 def end_if_placed(view: View) -> None:

@@ -43,14 +43,14 @@ def span_of(view: View) -> range:
 def whole(view: View) -> Any:
     """The object under `view`, with its real class."""
     real = real_type(view)
-    return view if real is view._pv_elements[0] else real.view(view, view._pv_address)
+    return view if real is view._pv_elements[0] else real.view(view)
 
 
-def seen_as(view: View, kind: Any, address: int, const: bool = False) -> Any:
+def seen_as(view: View, kind: Any, offset: int, const: bool = False) -> Any:
     """Some of a view's memory as another type. An array is a slice of it, and so no field."""
     if hasattr(kind, "element"):
-        return slice_of(view, kind.element, address, kind.length, kind.element.size, const)
-    return kind.view(view, address, const)
+        return slice_of(view, kind.element, offset, kind.length, kind.element.size, const)
+    return kind.view(view, offset, const)
 
 
 def word_at(address: int) -> int:

@@ -7,7 +7,7 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 from pyvtable import core
-from pyvtable.core import View, admit, check_element, copy_of, lend
+from pyvtable.core import View, admit, check_element, copy_of
 from pyvtable.errors import CastError
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.views import require_dense
@@ -78,7 +78,7 @@ class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
     @property
     def _as_parameter_(self) -> object:
         require_dense(self)
-        return for_ctypes(lend(self))
+        return for_ctypes(core.addressof(self))
 
     def __copy__(self) -> "Array[T]":
         twin: Array[T] = copy_of(self)
@@ -89,8 +89,9 @@ class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
     def __repr__(self) -> str:
         if self._pv_expiry:
             return f"<expired {self._pv_type.name}>"
-        start, (element, length, stride) = admit(self), self._pv_elements
-        shown = [element.show(self, start + i * stride) for i in range(length)[:MOST_SHOWN]]
+        admit(self)
+        element, length, stride = self._pv_elements
+        shown = [element.show(self, i * stride) for i in range(length)[:MOST_SHOWN]]
         if length > MOST_SHOWN:
             shown.append(f"... {length:,} in all")
         return f"Array({element.name}, [{', '.join(shown)}])"

@@ -34,7 +34,7 @@ def downcast(source: object, target: Callable[..., T]) -> T:
     """The object as the subclass `target`, if it is known to be one: anything made in Python is,
     also after it has come back from C. Raises `CastError` otherwise."""
     view = _require_view(source)
-    address = check(view)
+    check(view)
     kind, real = target_type(target, None)[0], _real_type(view)
     if not kind.accepts(real):
         known = is_ours(view)
@@ -43,7 +43,7 @@ def downcast(source: object, target: Callable[..., T]) -> T:
             f"expected a {kind.name}, but this is {'' if known else 'only known to be '}a "
             f"{real.name}.{remedy}"
         )
-    result: T = seen_as(view, real, address)
+    result: T = seen_as(view, real, 0)
     return result
 
 
@@ -69,7 +69,7 @@ def _reinterpret(view: View, offset: int, choose: Callable[[int], NativeType], c
     if known is None:
         _check_fit(real.name, real.size - offset, address, kind)
         _check_pointers(real, offset, kind)
-    return seen_as(view, kind, address, const)
+    return seen_as(view, kind, offset, const)
 
 
 def _is_part(view: View, owner: View) -> bool:
@@ -144,5 +144,5 @@ def view_of_buffer(source: object, offset: int, choose: Callable[[int], NativeTy
             "Use .at(address) for one that C has made."
         )
     if buffer.format.startswith("T{"):
-        check_records(buffer, _unit(kind))
+        check_records(buffer, offset, _unit(kind), _unit(kind) is kind)
     return borrow(buffer, _unit(kind), getattr(kind, "length", SINGLE), offset)

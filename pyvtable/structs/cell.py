@@ -74,7 +74,7 @@ class Ptr(core.Cell, Generic[T]):
     __eq__, __deepcopy__, __reduce_ex__ = equal, deep_copy, reduce_view
 
     def __repr__(self) -> str:
-        shown = "<expired>" if self._pv_expiry else self._pv_type.show(self, self._pv_address)
+        shown = "<expired>" if self._pv_expiry else self._pv_type.show(self, 0)
         return f"Ptr[{self._pv_type.name}]({shown})"
 
     if TYPE_CHECKING:

@@ -43,7 +43,7 @@ def shared(
         return [Column(argument.place, stored=True)], [use]
     if isinstance(kind, Scalar) or kind.is_aggregate:
         return [Column(argument.place, stored=True)], []
-    view = value if isinstance(value, View) else argument.keeper
+    view = value if isinstance(value, View) else argument.holding
     writes = not getattr(kind, "const", kind == CSTR)
     uses = [Use(name, whole(view), writes, walks=False)] if isinstance(view, View) else []
     return [Column(word) for word in argument.words[: kind.c_parameters]], uses

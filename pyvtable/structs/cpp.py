@@ -7,11 +7,10 @@ offset in the whole, which is 0, and its `std::type_info`, which `dynamic_cast` 
 import functools
 from typing import Any
 
-from pyvtable.core import View, admit, array_of, lend
+from pyvtable.core import View, array_of, lend, word_in
 from pyvtable.errors import LayoutError
 from pyvtable.functions.function import SlotPlace
 from pyvtable.functions.library import Library
-from pyvtable.memory.views import word_at
 from pyvtable.structs.slots import Slot, TablePointer
 from pyvtable.structs.struct import Struct
 from pyvtable.types.opaque import copy_of_text
@@ -68,7 +67,7 @@ class VirtualTable(TablePointer):
         return (table, kept), lend(table) + HEADER
 
     def read(self, struct: View) -> Any:
-        return word_at(admit(struct) + self.offset)
+        return word_in(struct, self.offset)
 
 
 class CppInterface(Struct):

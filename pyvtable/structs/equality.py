@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyvtable import core
-from pyvtable.core import View, admit, raw_bytes
+from pyvtable.core import View, word_in
 from pyvtable.types.base import NativeType
 
 _UNSET = object()
@@ -20,7 +20,8 @@ def equal(self: View, other: object) -> bool:
             compare: object = type(one).__eq__
             if compare is equal and _is_comparable(one, another):
                 key = (one._pv_address, another._pv_address, one._pv_elements, another._pv_elements)
-                if one._pv_elements[0].held or not one._pv_elements[0].size:
+                element = one._pv_elements[0]
+                if element.held or getattr(element, "python_fields", None):
                     if key in seen:
                         continue
                     seen.add(key)
@@ -63,4 +64,5 @@ def _pairs_in(one: Any, other: Any) -> Iterator[tuple[Any, Any]]:
 def _is_same_pointer(one: View, other: View, kind: NativeType | None, offset: int) -> bool:
     if kind is None or not kind.held or kind.is_aggregate:
         return False
-    return raw_bytes(admit(one) + offset, kind.size) == raw_bytes(admit(other) + offset, kind.size)
+    words = range(offset, offset + kind.size, 8)
+    return all(word_in(one, at) == word_in(other, at) for at in words)

@@ -271,7 +271,7 @@ def _check_default(entry: Field) -> None:
         )
     elif entry.default is not MISSING:
         scratch = InlineArray(entry.kind, 1).new()
-        entry.kind.store(scratch, scratch._pv_address, entry.default)
+        entry.kind.store(scratch, 0, entry.default)
 
 
 def _add_field(layout: Layout, entry: Field, new_slots: list[Slot]) -> None:

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pyvtable.core import View, admit, raw_bytes, slice_of
+from pyvtable.core import View, copy_of, pinned_to_place, raw_bytes, slice_of
 from pyvtable.errors import BAD_VALUE, LayoutError, located
 from pyvtable.memory.views import is_foreign, span_of
 from pyvtable.structs.inline import InlineArray
@@ -66,7 +66,9 @@ def _all_words_are(data: bytearray, offset: int, stride: int, word: int) -> bool
 
 
 def state_of(view: View, protocol: int) -> tuple[Any, ...]:
-    address, (kind, length, stride) = admit(view), view._pv_elements
+    original, (kind, length, stride) = view, view._pv_elements
+    if kind.held:
+        view = copy_of(view)  # so that its bytes and its pointers are of one moment
     schema, values = _schema_of(kind), {}
     is_plain = stride == kind.size and length * stride and not kind.pointers
     data: Any = memoryview(view).cast("B") if is_plain else bytearray(view.__bytes__())
@@ -78,21 +80,19 @@ def state_of(view: View, protocol: int) -> tuple[Any, ...]:
     for path, its, offset in schema.leaves.values() if kind.held else ():
         if its.pointers and not _all_words_are(data, offset, kind.size, 0):
             try:
-                values[path] = [
-                    _target(its, view, address + i * stride + offset) for i in range(length)
-                ]
+                values[path] = [_target(its, view, i * kind.size + offset) for i in range(length)]
             except BAD_VALUE as error:
                 located(error, f"cannot pickle {_name(kind, path)}")
                 raise
     for offset, _ in kind.pointers:
         _set_words(data, offset, kind.size, 0)
-    attributes = view._pv_attributes if getattr(kind, "python_fields", None) else None
+    attributes = original._pv_attributes if getattr(kind, "python_fields", None) else None
     is_large = protocol >= 5 and (view._pv_is_array or is_plain)
     return schema.stored, pickle.PickleBuffer(data) if is_large else bytes(data), values, attributes
 
 
-def _target(kind: NativeType, parent: View, address: int) -> object:
-    value = kind.load(parent, address)
+def _target(kind: NativeType, parent: View, offset: int) -> object:
+    value = kind.load(parent, offset)
     if isinstance(kind, AnyPointer) and value:
         raise TypeError(
             "a VoidPtr is a raw address, which means nothing elsewhere. Set it to None first."
@@ -103,7 +103,7 @@ def _target(kind: NativeType, parent: View, address: int) -> object:
         return None
     if is_foreign(value):
         raise TypeError("it is a raw address in C's memory. Point it to a copy, or set it to None.")
-    return aliased(value)
+    return aliased(pinned_to_place(value))
 
 
 class Alias(NamedTuple):
@@ -189,7 +189,7 @@ def fill(view: View, state: tuple[Any, ...]) -> None:
     for path, targets in values.items():
         leaf = schema.leaves[path]
         for index, each in zip(range(length), targets, strict=True):
-            leaf.kind.store(view, address + index * kind.size + leaf.offset, each)
+            leaf.kind.store(view, index * kind.size + leaf.offset, each)
     if getattr(kind, "python_fields", None):
         view._pv_attributes.update(attributes or {})
 
@@ -220,15 +220,15 @@ def _check_unchanged(
 
 @named_in_pickles
 def restore_alias(root: View, path: Path, spec: Any, step: int, const: bool) -> Any:
-    kind, address = root._pv_type, root._pv_address
+    kind, offset = root._pv_type, 0
     for name in path:
         if isinstance(name, int):
-            kind, address = kind.element, address + name * kind.element.size
+            kind, offset = kind.element, offset + name * kind.element.size
         elif name in kind.layout.fields:
-            kind, address = kind.layout.fields[name].kind, address + kind.layout.fields[name].offset
+            kind, offset = kind.layout.fields[name].kind, offset + kind.layout.fields[name].offset
         else:
             raise LayoutError(f"this pickle no longer fits its class: {kind.name}.{name} is gone.")
     seen = kind_of(spec)
     if isinstance(seen, InlineArray):
-        return slice_of(root, seen.element, address, seen.length, step * seen.element.size, const)
-    return seen.view(root, address, const)
+        return slice_of(root, seen.element, offset, seen.length, step * seen.element.size, const)
+    return seen.view(root, offset, const)

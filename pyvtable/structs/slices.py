@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pyvtable.core import View, array_of
+from pyvtable.core import View, array_of, word_in
 from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer
-from pyvtable.memory.views import require_dense, word_at
+from pyvtable.memory.views import require_dense
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.structs.inline import InlineArray
@@ -47,10 +47,11 @@ class Slice(Word):
             raise mismatch(self.name, value, "Array.from_buffer reinterprets a buffer's bytes.")
         return view_of_buffer(value, 0, self.filling)
 
-    def show(self, parent: View, address: int) -> str:
+    def show(self, parent: View, offset: int) -> str:
         if self.target.held:  # its elements may lead back here
-            return f"<{word_at(address + 8):,} of {self.target.name} at {word_at(address):#x}>"
-        return super().show(parent, address)
+            address, length = word_in(parent, offset), word_in(parent, offset + 8)
+            return f"<{length:,} of {self.target.name} at {address:#x}>"
+        return super().show(parent, offset)
 
     def filling(self, size: int) -> NativeType:
         return InlineArray.covering(self.target, size)

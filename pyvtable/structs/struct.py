@@ -10,7 +10,7 @@ import reprlib
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from pyvtable import core
-from pyvtable.core import View, admit, lend, lib, real_type
+from pyvtable.core import View, admit, lib, real_type
 from pyvtable.errors import LayoutError
 from pyvtable.memory.views import SINGLE
 from pyvtable.structs.casts import view_of_buffer
@@ -138,7 +138,7 @@ class Struct(core.Struct, metaclass=StructMeta):
 
     @property
     def _as_parameter_(self) -> object:
-        return for_ctypes(lend(self))
+        return for_ctypes(core.addressof(self))
 
     def __copy__(self) -> Self:
         twin: Self = real_type(self).copy(self)
@@ -154,7 +154,7 @@ class Struct(core.Struct, metaclass=StructMeta):
         if kind.options.opaque:
             return f"<{kind.name} at {address:#x}>"
         native = kind.layout.native_fields()
-        shown = [f"{field.name}={its.show(self, address + field.offset)}" for field, its in native]
+        shown = [f"{field.name}={its.show(self, field.offset)}" for field, its in native]
         return f"{kind.name}({', '.join(shown + _python_fields_shown(self))})"
 
     if TYPE_CHECKING:

@@ -206,16 +206,15 @@ class StructType(NativeType):
         """An object with every default and slot in place. It keeps the defaults' targets alive."""
         self.check_concrete()
         prototype: View = InlineArray(self, 1).new()  # not an instance, which might have a __del__
-        address = prototype._pv_address
         for field, kind in self.layout.native_fields():
             unit = getattr(kind, "element", kind)
             if field.default is not MISSING:
-                kind.store(prototype, address + field.offset, field.default)
+                kind.store(prototype, field.offset, field.default)
             elif isinstance(unit, StructType) and kind.size:
                 fresh = Array(unit.cls, kind.size // unit.size)
-                fresh._pv_type.store(prototype, address + field.offset, fresh)
+                fresh._pv_type.store(prototype, field.offset, fresh)
         for offset, word in self.slot_words():
-            set_word(address + offset, word)
+            set_word(prototype._pv_address + offset, word)
         return prototype
 
     def missing(self) -> list[str]:
@@ -269,7 +268,7 @@ class StructType(NativeType):
     def copy(self, struct: View) -> Any:
         if self.options.opaque:
             self.check_concrete()
-        twin = copy_of(self.check_exact(self.view(struct, struct._pv_address)))
+        twin = copy_of(self.check_exact(self.view(struct)))
         if self.userdata is not None:
             set_word(twin._pv_address + self.userdata, 0)
         if self.python_fields:

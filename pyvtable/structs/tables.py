@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pyvtable import core
-from pyvtable.core import View, admit, lend
+from pyvtable.core import View, lend, word_in
 from pyvtable.errors import LayoutError
 from pyvtable.functions.function import SlotPlace, declared_by
-from pyvtable.memory.views import SINGLE, set_word, word_at
+from pyvtable.memory.views import SINGLE, set_word
 from pyvtable.structs.layout import FieldOptions
 from pyvtable.structs.slots import Slot, TablePointer
 from pyvtable.structs.virtuals import Method
@@ -108,7 +108,7 @@ class DeclaredTable(TablePointer):
         return table, address
 
     def read(self, struct: View) -> Any:
-        address = word_at(admit(struct) + self.offset)
+        address = word_in(struct, self.offset)
         return self.table._pv_type.at(address, SINGLE, True, None) if address else None
 
 

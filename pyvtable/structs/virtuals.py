@@ -219,7 +219,7 @@ class StaticSlot:
         method = self.method
         if type(struct) is not method.kind.cls:
             return method.direct
-        handle = self._pointer.load(struct, struct._pv_address + method.slot.place.offset)
+        handle = self._pointer.load(struct, method.slot.place.offset)
         handle._is_temporary = False
         return handle
 

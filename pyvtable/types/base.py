@@ -81,8 +81,8 @@ class NativeType(core.Type):
         """A value that the base class takes, for one that it does not. Or else raises why."""
         raise mismatch(self.name, value)
 
-    def show(self, parent: core.View, address: int) -> str:
-        return repr(self.load(parent, address))
+    def show(self, parent: core.View, offset: int) -> str:
+        return repr(self.load(parent, offset))
 
     def check_storable(self) -> None:
         """Raises if a field or an array cannot hold this type."""

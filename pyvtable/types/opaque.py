@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 from pyvtable import core
-from pyvtable.core import View, address_of, array_of, ffi, lend
+from pyvtable.core import View, address_of, array_of, ffi, lend, word_in
 from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous
-from pyvtable.memory.views import require_dense, word_at
+from pyvtable.memory.views import require_dense
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Word
 from pyvtable.types.scalars import U8, USIZE, Integer
@@ -110,8 +110,8 @@ class AnyPointer(Word):
             return copy_of_text(bytes(view))
         return view
 
-    def show(self, parent: View, address: int) -> str:
-        return hex(word_at(address))
+    def show(self, parent: View, offset: int) -> str:
+        return hex(word_in(parent, offset))
 
     def accepts(self, passed: NativeType) -> bool:
         return isinstance(passed, AnyPointer) and self.const >= passed.const

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from pyvtable.core import View
+from pyvtable.core import View, word_in
 from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous
 from pyvtable.memory.given import give_view, given, key_of
-from pyvtable.memory.views import require_dense, word_at
+from pyvtable.memory.views import require_dense
 from pyvtable.types.base import Abi, NativeType
 from pyvtable.types.scalars import buffer_holds
 from pyvtable.types.specs import kind_of, readers
@@ -53,13 +53,13 @@ class Pointer(Word):
         if isinstance(value, View):
             require_dense(value)
             if not value._pv_is_array and self.may_point_to(value._pv_type):
-                return self.target.view(value, value._pv_address)
+                return self.target.view(value)
         elif value is not None and not hasattr(value, "__round__"):  # NumPy's scalars have buffers
             buffer = as_buffer(value)
             if buffer is not None and buffer.nbytes and buffer_holds(buffer, self.target):
                 length = buffer.nbytes // self.target.size
                 array = borrow(require_contiguous(buffer), self.target, length)
-                return self.target.view(array, array._pv_address)
+                return self.target.view(array)
         raise mismatch(self.name, value, self.remedy(value))
 
     def may_point_to(self, kind: NativeType) -> bool:
@@ -74,8 +74,8 @@ class Pointer(Word):
             return f"Make one with Ptr[{self.target.name}](value)."
         return ""
 
-    def show(self, parent: View, address: int) -> str:
-        raw = word_at(address)
+    def show(self, parent: View, offset: int) -> str:
+        raw = word_in(parent, offset)
         return f"<{self.target.name} at {raw:#x}>" if raw else "None"  # targets may form cycles
 
     def accepts(self, passed: NativeType) -> bool:

@@ -1,9 +1,11 @@
 """Holding a buffer of records, such as NumPy's, to a struct's names, types and byte order."""
 
+import itertools
 import math
 import re
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 from pyvtable.errors import CastError
 from pyvtable.types.base import NativeType
@@ -14,17 +16,32 @@ Leaf = tuple[str, int, str]  # a number's path, its offset, and its type in word
 _TOKEN = re.compile(r"\s*(?:([@=<>!^])|\(([0-9, ]*)\)|(T\{)|(\})|:([^:]*):|([0-9]*)(Z?[^\s0-9]))")
 
 
-def check_records(buffer: memoryview, kind: NativeType) -> None:
-    theirs = _leaves(buffer.format)
-    ours = _leaves(kind.format)
-    if not kind.format.startswith("T{") or (theirs == ours and buffer.itemsize == kind.size):
+def check_records(buffer: memoryview, offset: int, kind: NativeType, is_single: bool) -> None:
+    """One struct may also be a run of a record's fields, which starts `offset` bytes in."""
+    if not kind.format.startswith("T{"):
         return
-    pairs = zip([*ours, None], [*theirs, None], strict=False)
-    wanted, got = next((pair for pair in pairs if pair[0] != pair[1]), (None, None))
-    problem = f"expected {_spelled(wanted)}, got {_spelled(got)}"
-    if wanted == got:
-        problem = f"expected {kind.size} bytes in each, got {buffer.itemsize}"
-    raise CastError(
+    ours, theirs = _Reader(kind.format, aligns=False).members()[0], _leaves_of(buffer)
+    start = offset % buffer.itemsize
+    is_inside = is_single and start
+    if is_inside:
+        inside = [leaf for leaf in theirs if start <= leaf[1] < start + kind.size]
+        theirs = [(path, at - start, words) for path, at, words in inside]
+    for wanted, got in itertools.zip_longest(ours, theirs):
+        if not (wanted and got and _agree(wanted, got)):
+            raise _refusal(kind, f"expected {_spelled(wanted)}, got {_spelled(got)}")
+    if not is_inside and (start or kind.size != buffer.itemsize):
+        at = f", seen from byte {start}" * bool(start)
+        raise _refusal(kind, f"expected {kind.size} bytes in each, got {buffer.itemsize}{at}")
+
+
+def _agree(one: Leaf, other: Leaf) -> bool:
+    """Characters are bytes of either sign."""
+    types = [{leaf[2].replace("char", byte) for byte in ("i8", "u8")} for leaf in (one, other)]
+    return one[:2] == other[:2] and bool(types[0] & types[1])
+
+
+def _refusal(kind: NativeType, problem: str) -> CastError:
+    return CastError(
         f"these records are not {kind.name}: {problem}. Convert them, or pass "
         "buffer.view('u1') to reinterpret their bytes."
     )
@@ -36,16 +53,47 @@ def _spelled(leaf: Leaf | None) -> str:
     )
 
 
-def _leaves(format: str) -> list[Leaf]:
-    return _Reader(format).members()[0]
+def _leaves_of(buffer: memoryview) -> list[Leaf]:
+    """Formats disagree on padding: NumPy's misplaces it, and older ctypes leaves it out."""
+    dtype = getattr(buffer.obj, "dtype", None)
+    if dtype is not None:
+        return _leaves_of_dtype(dtype)
+    leaves, size, _ = _Reader(buffer.format, aligns=False).members()
+    return leaves if size == buffer.itemsize else _Reader(buffer.format, aligns=True).members()[0]
+
+
+def _leaves_of_dtype(dtype: Any) -> list[Leaf]:
+    if dtype.subdtype:
+        element, count = dtype.base, math.prod(dtype.shape)
+        return _repeated(_leaves_of_dtype(element), 0, element.itemsize, count, bool(element.names))
+    if dtype.names is not None:
+        return [
+            (f".{name}{path}", dtype.fields[name][1] + at, words)
+            for name in dtype.names
+            for path, at, words in _leaves_of_dtype(dtype[name])
+        ]
+    if dtype.kind == "V":  # padding
+        return []
+    if dtype.kind == "S":
+        return _repeated([("", 0, "char")], 0, 1, dtype.itemsize, is_record=False)
+    return [("", 0, _number(dtype.char, not dtype.isnative)[0])]
+
+
+def _number(code: str, is_big_endian: bool) -> tuple[str, int]:
+    """Its type in words, and its size."""
+    scalar = scalar_of_code(code)
+    if scalar is None:
+        return f"format {code!r}", 1
+    size = struct.calcsize(scalar.code)
+    return "big-endian " * (is_big_endian and size > 1) + scalar.name, size
 
 
 class _Reader:
-    """Reads a format of PEP 3118."""
+    """Reads a format of PEP 3118. Unless it `aligns` as C does, all padding is spelled out."""
 
-    def __init__(self, format: str) -> None:
+    def __init__(self, format: str, aligns: bool) -> None:
         self.tokens: Iterator[re.Match[str]] = _TOKEN.finditer(format)
-        self.order = "@"
+        self.order, self.aligns = "@", aligns
 
     def members(self) -> tuple[list[Leaf], int, int]:
         """The leaves, size and alignment of all up to the next closing brace."""
@@ -62,26 +110,20 @@ class _Reader:
             elif name is not None:
                 leaves[last:] = [(f".{name}{path}", *rest) for path, *rest in leaves[last:]]  # type: ignore[misc]
             else:
-                own, size, own_align = self.members() if opens else self._scalar(repeats, code)
+                own, size, own_align = self.members() if opens else self._scalar(code)
+                count *= int(repeats or 1)
                 offset += -offset % own_align
                 last, align = len(leaves), max(align, own_align)
                 leaves += _repeated(own, offset, size, count, is_record=bool(opens))
                 offset, count = offset + size * count, 1
         return leaves, offset + -offset % align, align
 
-    def _scalar(self, repeats: str, code: str) -> tuple[list[Leaf], int, int]:
-        count = int(repeats or 1)
-        if code in "xs":
-            return [("", 0, f"char[{count}]")] * (code == "s"), count, 1
-        is_native = self.order in "@^"
-        code = code if is_native else {"l": "i", "L": "I"}.get(code, code)
-        scalar = scalar_of_code(code)
-        if scalar is None:
-            return [("", 0, f"format {code!r}")], 1, 1
-        size = struct.calcsize(scalar.code)
-        words = "big-endian " * (self.order in ">!" and size > 1) + scalar.name
-        words += f"[{count}]" * (count != 1)
-        return [("", 0, words)], size * count, size if self.order == "@" else 1
+    def _scalar(self, code: str) -> tuple[list[Leaf], int, int]:
+        if code in "xsc":
+            return [("", 0, "char")] * (code != "x"), 1, 1
+        code = code if self.order in "@^" else {"l": "i", "L": "I"}.get(code, code)
+        words, size = _number(code, self.order in ">!")
+        return [("", 0, words)], size, size if self.aligns else 1
 
 
 def _repeated(own: list[Leaf], offset: int, size: int, count: int, is_record: bool) -> list[Leaf]:
