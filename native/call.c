@@ -95,7 +95,7 @@ pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned
     return NULL;
 }
 
-void pv_call_through_libffi(const pv_signature *signature, void *function, void *result, void **arguments) {
+static void call_through_libffi(const pv_signature *signature, void *function, void *result, void **arguments) {
     /* A copy, because libffi redirects the entries of large structs to its own stack. */
     void *copy[PV_MAX_PARAMETERS + 1], **next = copy;
     for (unsigned i = 0; i < signature->cif.nargs; i++) {
@@ -107,5 +107,16 @@ void pv_call_through_libffi(const pv_signature *signature, void *function, void 
 }
 
 void pv_call(const pv_signature *signature, void *function, void *result, void **arguments) {
-    pv_call_inline(signature, function, result, arguments);
+    if (signature->move_count < 0) return call_through_libffi(signature, function, result, arguments);
+    pv_register_file registers;
+    uint64_t words[2];
+    pv_clear_registers(registers);
+    for (const struct pv_move *move = signature->moves; move < signature->moves + signature->move_count; move++)
+        registers[move->place].word = pv_load_bytes((const char *)arguments[move->argument] + move->offset, move->size, move->is_signed);
+    pv_call_with(signature, function, words, registers);
+    const ffi_type *type = signature->cif.rtype;
+    if (type->type == FFI_TYPE_VOID) return;
+    if (type->size < 8 && type->type != FFI_TYPE_STRUCT) words[0] = pv_load_bytes((char *)words, (unsigned)type->size, pv_is_signed(type));
+    memcpy(result, words, 8);
+    if (type->size > 8) memcpy((char *)result + 8, &words[1], type->size == 16 ? 8 : type->size - 8);
 }

@@ -117,35 +117,31 @@ static inline uint64_t pv_load_bytes(const char *value, unsigned size, bool is_s
     return is_signed ? (uint64_t)((int64_t)(word << (64 - 8 * size)) >> (64 - 8 * size)) : word;
 }
 
-void pv_call_through_libffi(const pv_signature *signature, void *function, void *result, void **arguments);
+/* The arguments of a signature that has `moves`, each in its `place`. */
+typedef union { uint64_t word; double real; } pv_register;
+typedef pv_register pv_register_file[PV_WORD_REGISTERS + PV_REAL_REGISTERS];
 
-/* pv_call, for the one caller that cannot afford the call. */
-PV_ERASED_CALL static inline __attribute__((always_inline)) void pv_call_inline(const pv_signature *signature, void *function,
-                                                                              void *result, void **arguments) {
-    if (signature->move_count < 0) return pv_call_through_libffi(signature, function, result, arguments);
-    union { uint64_t word; double real; } r[PV_WORD_REGISTERS + PV_REAL_REGISTERS];
+static inline void pv_clear_registers(pv_register_file r) {
     memset(r, 0, PV_WORD_REGISTERS * sizeof *r);
     memset(r + PV_WORD_REGISTERS, 0, PV_REAL_REGISTERS * sizeof *r);
-    for (const struct pv_move *move = signature->moves; move < signature->moves + signature->move_count; move++)
-        r[move->place].word = pv_load_bytes((const char *)arguments[move->argument] + move->offset, move->size, move->is_signed);
+}
+
+/* `result` has room for 16 bytes. Those past the result's size mean nothing. */
+PV_ERASED_CALL static inline __attribute__((always_inline)) void pv_call_with(const pv_signature *signature, void *function,
+                                                                            uint64_t *result, const pv_register_file r) {
 #define PV_CALL(First, Second) {                                                                                      \
         typedef struct { First first; Second second; } Both;                                                          \
         Both both = ((Both(*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double,     \
                               double, double, double, double, double))function)(                                      \
             r[0].word, r[1].word, r[2].word, r[3].word, r[4].word, r[5].word, r[6].real, r[7].real, r[8].real,        \
             r[9].real, r[10].real, r[11].real, r[12].real, r[13].real);                                               \
-        memcpy(&r[0], &both.first, 8), memcpy(&r[1], &both.second, 8);                                                \
+        memcpy(&result[0], &both.first, 8), memcpy(&result[1], &both.second, 8);                                      \
     }
-    if (signature->result_words == 3) PV_CALL(uint64_t, uint64_t)
+    if (__builtin_expect(signature->result_words == 3, 1)) PV_CALL(uint64_t, uint64_t)
     else if (signature->result_words == 0) PV_CALL(double, double)
     else if (signature->result_words == 1) PV_CALL(uint64_t, double)
     else PV_CALL(double, uint64_t)
 #undef PV_CALL
-    const ffi_type *type = signature->cif.rtype;
-    if (type->type == FFI_TYPE_VOID) return;
-    if (type->size < 8 && type->type != FFI_TYPE_STRUCT) r[0].word = pv_load_bytes((char *)r, (unsigned)type->size, pv_is_signed(type));
-    memcpy(result, r, 8);
-    if (type->size > 8) memcpy((char *)result + 8, &r[1], type->size == 16 ? 8 : type->size - 8);
 }
 
 /* Calls with `first` ahead of the others, unless it is 0. */

@@ -10,6 +10,7 @@
 #ifndef PV_GUARD_H
 #define PV_GUARD_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -52,8 +53,13 @@ extern _Thread_local struct pv_local {
     uint64_t last_failure;
     struct pv_thread *thread; /* see frames.h */
     void *python_state;       /* while a call from Python has released the GIL */
+    int *error_number;        /* &errno, once it is known */
     int errno_for_python;
 } pv_local;
+
+static inline int *pv_error_number(struct pv_local *local) {
+    return local->error_number ? local->error_number : (local->error_number = &errno);
+}
 
 static inline void pv_guard_open_on(struct pv_local *local, pv_guard *guard) {
     *guard = (pv_guard){.outer = local->chain, .outer_failure = local->last_failure};

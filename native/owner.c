@@ -139,7 +139,7 @@ PV_INLINE pv_owner *take_slot(heap *heap, pv_owner_kind kind, const pv_layout *l
     PV_UNPOISON(*start, slot_size);
     memset(*start, 0, 16);
     if (slot_size == 32) memset(*start + 16, 0, 16);
-    else if (slot_size > 32) memset(*start + 16, 0, slot_size - 16);
+    else if (slot_size > 32) pv_zero(*start, slot_size);
     PV_POISON(*start + size, slot_size - size);
     grow(slot_size + sizeof *owner);
     return owner;

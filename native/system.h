@@ -33,6 +33,12 @@
 #define PV_UNPOISON(start, size) ((void)0)
 #endif
 
+/* Where it knows a bound for the size, gcc makes memset an instruction that is slow to start. */
+PV_INLINE void pv_zero(void *start, size_t size) {
+    PV_HIDE_VALUE(size);
+    __builtin_memset(start, 0, size);
+}
+
 /* Two words in one instruction. A reader that loads them likewise sees both or neither, provided
  * that they lie in one cache line. */
 static inline void pv_store_pair(void *location, const uint64_t *words) {

@@ -87,6 +87,7 @@ def interrupted_at(moment, action):
         if event in ("call", "c_return") and next(moments) == moment:
             raise KeyboardInterrupt
 
+    gc.disable()  # a finalizer cannot pass Ctrl-C on
     try:
         sys.setprofile(look)
         action()
@@ -94,6 +95,7 @@ def interrupted_at(moment, action):
         return True
     finally:
         sys.setprofile(None)
+        gc.enable()
     return False
 
 

@@ -199,15 +199,15 @@ def test_ctrl_c_never_loses_a_job_or_its_failure():
     def invert(point: Point) -> f64:
         return 1 / point.x
 
-    def complete():
-        with pytest.raises((ZeroDivisionError, CancelledError)):
+    def complete(*others):
+        with pytest.raises((ZeroDivisionError, CancelledError, *others)):
             handles[-1].complete()
 
     handles = []  # kept, since Ctrl-C cannot be raised from a finalizer
     for moment in itertools.count():
         handles.append(Job(invert, Point(0)).schedule())
         was_interrupted = interrupted_at(moment, complete)
-        complete()
+        complete(KeyboardInterrupt)  # which is the job's own, if this thread was working on it
         assert handles[-1].done
         if not was_interrupted:
             break

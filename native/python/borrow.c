@@ -47,7 +47,7 @@ static PyObject *in_python(PyObject *cls, const char *name, PyObject *const *arg
 static PyObject *view_at(Type *type, PyObject *pointer, Py_ssize_t length) {
     View *view = pv_is_view(pointer) && pv_is_dense((View *)pointer) ? (View *)pointer : NULL;
     if (!type || pv_ready(type) || (view && pv_lend(view, false, 0))) return NULL;
-    char *address = view ? view->address : PyLong_CheckExact(pointer) ? (char *)PyLong_AsUnsignedLongLong(pointer) : NULL;
+    char *address = view ? view->address : PyLong_CheckExact(pointer) ? (char *)PyLong_AsSize_t(pointer) : NULL;
     if (PyErr_Occurred() || !address) return PyErr_Clear(), NULL;
     pv_origin origin = pv_origin_of(view ? view->owner : NULL);
     bool is_const = view && view->flags & PV_CONST;

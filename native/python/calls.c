@@ -63,16 +63,18 @@ PV_NOINLINE static PyObject *invoke_python(Function *function, Signature *signat
 
 /* To native code. */
 
-PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *result, void **arguments) {
+/* With its `registers` filled, or else with pointers to its `arguments`. */
+PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *result, const pv_register *registers, void **arguments) {
     pv_guard guard;
     struct pv_local *local = &pv_local;
-    int *error_number = &errno;
     PV_HIDE_VALUE(local); /* or it is looked up again after each call */
+    int *error_number = pv_error_number(local);
     pv_guard_open_on(local, &guard);
     void *outer_state = local->python_state;
     PyThreadState *state = local->python_state = PyEval_SaveThread();
     *error_number = local->errno_for_python;
-    pv_call_inline(signature, address, result, arguments);
+    if (registers) pv_call_with(signature, address, result, registers);
+    else pv_call(signature, address, result, arguments);
     local->errno_for_python = *error_number, local->python_state = outer_state;
     PyEval_RestoreThread(state);
     pv_guard_close_on(local, &guard);
@@ -83,38 +85,32 @@ PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *r
 PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_origin *origin) {
     if (pv_is_number(type)) return pv_number_from_c(type, result);
     if (type->form >= PV_VOID) Py_RETURN_NONE;
-    PyObject *value = pv_from_c(type, result, NULL, false, origin);
+    char *address = type->form == PV_POINTER ? pv_read_pointer(result) : NULL;
+    PyObject *value = address ? pv_view_at_inline(address, type->target, type->is_const, origin)
+                      : type->form == PV_COPY ? pv_struct_from_c(type->target, result) : pv_from_c(type, result, NULL, false, origin);
     if (!value) pv_locate("result", "(O)", name);
     return value;
 }
 
 #define RESULT_ROOM(name, signature) _Alignas(64) uint64_t name[(signature)->native->cif.rtype->size / sizeof(uint64_t) + 2]
 
-static bool holds_pointers(PyObject *value) {
-    View *view = (View *)value;
-    return pv_is_view(value) && (view->type->layout.pointer_count || view->owner->layout->pointer_count);
+static bool holds_pointers(PyObject *value) { return pv_is_view(value) && pv_holds_pointers((View *)value); }
+
+/* For a call that is shown pointers, which it may keep for its length, and may store if it `may_link`. */
+PV_INLINE void begin_linking(pv_native_call *call, pv_owner **owners, size_t count, bool may_link, char *top) {
+    call->group = NULL, call->may_link = may_link;
+    for (size_t i = 0; i < count; i++) {
+        pv_owner *owner = owners[i];
+        if (!call->group && owner->group && !owner->group->parent) (call->group = owner->group)->references++;
+        else if (may_link || owner->layout->pointer_count || pv_is_foreign(owner)) pv_add_to_group(&call->group, owner);
+    }
+    if (may_link) pv_spare(&call->group);
+    pv_begin_native_call(call, top);
 }
 
-/* What the callee may have done with the pointers that it was shown. */
-typedef struct {
-    pv_native_call call;
-    bool is_begun;
-    size_t count;
-    pv_owner **owners;
-} linking;
-
-PV_NOINLINE static void begin_linking(linking *linking, Raw *raws, Py_ssize_t count, PyObject *const *arguments, bool may_store, char *top) {
-    linking->call.group = NULL, linking->call.may_link = false;
-    for (Py_ssize_t i = 0; i < count; i++) linking->call.may_link |= may_store && raws[i].writes && holds_pointers(arguments[i]);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        pv_owner *owner = raws[i].owner;
-        if (!owner || !(linking->call.may_link || holds_pointers(arguments[i]))) continue;
-        pv_add_to_group(&linking->call.group, owner);
-        linking->owners[linking->count++] = owner;
-    }
-    if (linking->call.may_link) pv_spare(&linking->call.group);
-    pv_begin_native_call(&linking->call, top);
-    linking->is_begun = true;
+PV_INLINE void end_linking(pv_native_call *call) {
+    pv_end_native_call(call);
+    if (PV_UNLIKELY(call->first_seen_at)) pv_collect_after(call);
 }
 
 /* A pointer that comes back from a call on a callback's argument may well point into it. */
@@ -149,17 +145,21 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         if (pv_parameter(signature, i)->form == PV_CODE) status = pv_hand_over(pv_parameter(signature, i), arguments[i], &raws[i]);
     PyObject *value = NULL;
     if (!status) {
-        linking linking;
-        linking.is_begun = false, linking.count = 0, linking.owners = owners;
+        pv_native_call call;
+        size_t owner_count = 0;
+        bool may_link = false;
         RESULT_ROOM(result, signature);
+        for (Py_ssize_t i = 0; sees_pointers && i < count; i++) {
+            if (raws[i].owner) owners[owner_count++] = raws[i].owner;
+            may_link |= raws[i].writes && holds_pointers(arguments[i]) && !(function && function->stores_no_pointers);
+        }
         /* The arguments themselves are held, so the search of the stack starts below them. */
-        if (sees_pointers) begin_linking(&linking, raws, count, arguments, !function || !function->stores_no_pointers, (char *)result);
-        status = call_guarded(signature->native, address, result, values);
-        if (linking.is_begun && linking.call.may_link) pv_note_links(owners, linking.count);
+        if (sees_pointers) begin_linking(&call, owners, owner_count, may_link, (char *)result);
+        status = call_guarded(signature->native, address, result, NULL, values);
+        if (may_link) pv_note_links(owners, owner_count);
         pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
         if (!status) value = take_result(signature->result, result, name, &origin);
-        if (linking.is_begun) pv_end_native_call(&linking.call);
-        if (linking.is_begun && PV_UNLIKELY(linking.call.first_seen_at)) pv_collect_after(&linking.call);
+        if (sees_pointers) end_linking(&call);
     }
     for (Py_ssize_t i = 0; i < taken; i++) {
         if (PV_UNLIKELY(raws[i].original) && pv_check_unchanged(&raws[i])) Py_CLEAR(value);
@@ -168,34 +168,46 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
     return value;
 }
 
-/* Most calls pass numbers, short text and structs with no pointers, which need next to no keeping. */
+/* Most calls pass numbers, short text and structs, in registers, and need next to no keeping. */
 PV_INLINE PyObject *invoke_natively(Function *function, void *address, Signature *signature, PyObject *name,
                                     PyObject *names, PyObject *const *arguments) {
-    enum { MOST = 8 };
-    Py_ssize_t count = pv_parameter_count(signature);
-    uint64_t words[MOST], result[PV_SHORT_TEXT / 8];
-    void *values[MOST];
-    pv_owner *owners[MOST], **end = owners;
+    const pv_signature *native = signature->native;
+    pv_register_file registers;
+    pv_owner *owners[sizeof registers / sizeof *registers], **end = owners;
     char text[PV_SHORT_TEXT];
     size_t text_used = signature->needs_owners ? sizeof text : 0;
-    bool is_plain = count <= MOST && signature->native->cif.rtype->size < sizeof result;
-    for (Py_ssize_t i = 0; is_plain && i < count; i++) {
-        Type *type = pv_parameter(signature, i);
-        View *view = (View *)arguments[i];
-        values[i] = &words[i];
+    bool is_plain = signature->may_be_plain, sees_pointers = false, may_link = false;
+    pv_clear_registers(registers);
+    for (const struct pv_move *move = native->moves, *last = move + native->move_count; is_plain && move < last; move++) {
+        Type *type = pv_parameter(signature, move->argument);
+        PyObject *value = arguments[move->argument];
+        uint64_t *word = &registers[move->place].word;
+        View *view = (View *)value;
         if (pv_is_number(type)) {
-            is_plain = pv_plain_number(type, arguments[i], &words[i]);
+            is_plain = pv_plain_number(type, value, word);
+        } else if (value == Py_None) {
+            is_plain = type->form == PV_ADDRESS || (type->form != PV_COPY && type->is_optional);
+        } else if (type->form == PV_ADDRESS) {
+            is_plain = pv_plain_address(value, word);
         } else if (type->form == PV_TEXT) {
-            is_plain = pv_plain_text(arguments[i], text, &text_used, &words[i]);
-        } else if ((is_plain = pv_is_plain_view(type, arguments[i]) && view->owner->kind <= PV_FOREIGN + !signature->needs_owners)) {
-            words[i] = (uintptr_t)view->address, *end++ = view->owner;
-            if (type->form == PV_COPY) values[i] = view->address;
+            is_plain = !sees_pointers && pv_plain_text(value, text, &text_used, word);
+        } else if ((is_plain = pv_is_plain_view(type, value) && view->owner->kind <= PV_FOREIGN + !signature->needs_owners)) {
+            *word = type->form == PV_COPY ? pv_load_bytes(view->address + move->offset, move->size, false) : (uintptr_t)view->address;
+            if (type->form != PV_COPY) *end++ = view->owner;
+            if (!pv_holds_pointers(view)) continue;
+            sees_pointers = true, may_link |= !type->is_const;
+            is_plain = type->form != PV_COPY && (!text_used || signature->needs_owners);
         }
     }
     if (PV_UNLIKELY(!is_plain)) return invoke_in_general(function, address, signature, name, names, arguments);
     for (pv_owner **owner = owners; owner < end; owner++) pv_pin_for_c(*owner);
-    PyObject *value = call_guarded(signature->native, address, result, values)
-                          ? NULL : take_result(signature->result, result, name, &(pv_origin){pv_foreign, false});
+    struct { uint64_t result[2]; pv_native_call call; } frame; /* the search of the stack starts below this */
+    may_link = may_link && !(function && function->stores_no_pointers);
+    if (sees_pointers) begin_linking(&frame.call, owners, (size_t)(end - owners), may_link, (char *)&frame);
+    int status = call_guarded(native, address, frame.result, registers, NULL);
+    if (may_link) pv_note_links(owners, (size_t)(end - owners));
+    PyObject *value = status ? NULL : take_result(signature->result, frame.result, name, &(pv_origin){pv_foreign, false});
+    if (sees_pointers) end_linking(&frame.call);
     for (pv_owner **owner = owners; owner < end; owner++) {
         (*owner)->pins--;
         Py_DECREF((*owner)->object);

@@ -138,8 +138,7 @@ static int take_address(Type *type, PyObject *value, bool was_coerced, Raw *raw,
         return pv_is_dense(view) ? take_view(view, !type->is_const, is_immutable, raw, mode) : UNUSUAL;
     }
     if (!PyLong_CheckExact(value)) return take_buffer(value, NULL, !type->is_const, raw, mode);
-    raw->words[0] = PyLong_AsUnsignedLongLong(value);
-    if (raw->words[0] == UINT64_MAX && PyErr_Occurred()) return PyErr_Clear(), UNUSUAL;
+    if (!pv_plain_address(value, raw->words)) return UNUSUAL;
     pv_owner *owner = mode & PV_IS_STORED ? pv_find((char *)raw->words[0], 1) : NULL;
     if (owner) pin(raw, owner);
     return DONE;
@@ -242,10 +241,15 @@ int pv_check_unchanged(Raw *raw) {
 
 /* From C. */
 
-static PyObject *struct_from_c(Type *type, const char *bytes) {
+PyObject *pv_struct_from_c(Type *type, const char *bytes) {
     View *copy = pv_new(type, PV_SINGLE, PV_ALLOCATED);
     if (!copy) return NULL;
-    if (!type->layout.pointer_count) return memcpy(copy->address, bytes, type->layout.size), (PyObject *)copy;
+    size_t size = type->layout.size;
+    if (!type->layout.pointer_count) {
+        if (size == 8 || size == 16) memcpy(copy->address, bytes, 8), memcpy(copy->address + size - 8, bytes + size - 8, 8);
+        else memcpy(copy->address, bytes, size);
+        return (PyObject *)copy;
+    }
     pv_begin_atomic();
     int status = pv_copy(copy, copy->address, 0, NULL, bytes, 0, type, 1);
     pv_end_atomic();
@@ -275,7 +279,7 @@ PyObject *pv_from_c(Type *type, const void *value, const void *length, bool is_c
     case PV_TEXT: return address ? pv_decode(address, strlen(address)) : Py_NewRef(Py_None);
     case PV_ADDRESS: return PyLong_FromVoidPtr(address);
     case PV_CODE: return pv_handle_at(type, address);
-    case PV_COPY: return struct_from_c(type->target, value);
+    case PV_COPY: return pv_struct_from_c(type->target, value);
     case PV_TUPLE: return tuple_from_c(type, value);
     case PV_VOID: case PV_UNANNOTATED: Py_RETURN_NONE;
     default: return pv_number_from_c(type, value);

@@ -93,7 +93,7 @@ PV_INLINE bool pv_plain_text(PyObject *value, char room[PV_SHORT_TEXT], size_t *
     }
 }
 
-/* Whether it is a struct or a number's view that `type` takes as it is, with no pointers and no job in the way. */
+/* Whether it is a struct or a number's view that `type` takes as it is, with no job in the way. */
 PV_INLINE bool pv_is_plain_view(const Type *type, PyObject *value) {
     const View *view = (View *)value;
     if (Py_TYPE(value)->tp_dealloc != (destructor)pv_view_dealloc || pv_claim_count) return false;
@@ -102,7 +102,15 @@ PV_INLINE bool pv_is_plain_view(const Type *type, PyObject *value) {
     } else if (type->form != PV_POINTER || (!type->is_const && view->flags & (PV_CONST | PV_OLD_VALUE)) || !pv_is_a(view->type, type->target)) {
         return false;
     }
-    return !(view->flags & PV_IS_ARRAY) && !view->owner->expiry && !view->type->layout.pointer_count && !view->owner->layout->pointer_count;
+    return !(view->flags & PV_IS_ARRAY) && !view->owner->expiry;
+}
+
+static inline bool pv_holds_pointers(const View *view) { return view->type->layout.pointer_count || view->owner->layout->pointer_count; }
+
+PV_INLINE bool pv_plain_address(PyObject *value, uint64_t *word) {
+    if (!PyLong_CheckExact(value)) return false;
+    *word = PyLong_AsSize_t(value);
+    return *word == SIZE_MAX && PyErr_Occurred() ? PyErr_Clear(), false : true;
 }
 
 static inline void pv_pin_for_c(pv_owner *owner) {
@@ -131,6 +139,8 @@ int pv_check_unchanged(Raw *raw); /* and restores it if C has written it */
 
 /* `value` points to it, and `length` to a slice's second half. */
 PyObject *pv_from_c(Type *type, const void *value, const void *length, bool is_const, pv_origin *origin);
+
+PyObject *pv_struct_from_c(Type *type, const char *bytes);
 
 /* The value that C would see. Calls from Python to Python never pass through C, but look as if they had. */
 PyObject *pv_round_trip(Type *type, PyObject *value, unsigned mode);

@@ -10,6 +10,7 @@ typedef struct {
     Type *result;
     const pv_signature *native; /* NULL until its types are complete and it is first needed */
     bool needs_owners;          /* its result may point into an argument */
+    bool may_be_plain;          /* all of it travels in registers: see calls.c */
 } Signature;
 
 /* Native code at an address. If anything must live for that to stay valid, this is the object of an

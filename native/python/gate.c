@@ -7,7 +7,6 @@
  */
 #include "function.h"
 
-#include <errno.h>
 #include <stdatomic.h>
 
 enum { CLOSING_PATIENCE_MS = 2000 }; /* a callback may block for ever, and exit must not */
@@ -53,7 +52,7 @@ PV_INLINE bool enter(visit *visit) {
     PV_SAVE_REGISTERS();
     struct pv_local *local = &pv_local;
     PV_HIDE_VALUE(local);
-    visit->saved_errno = *(visit->error_number = &errno);
+    visit->saved_errno = *(visit->error_number = pv_error_number(local));
     pv_thread *thread = visit->thread = PV_LIKELY(local->thread) ? local->thread : pv_take_thread_record();
     __atomic_store_n(&thread->visits, thread->visits + 1, __ATOMIC_RELEASE);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
@@ -177,7 +176,7 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     leave(&visit);
 }
 
-/* The delegate bars a listener that has failed, and gives C the error value. */
+/* The delegate skips a listener that has failed, and gives C the error value. */
 void pv_gate_listen(const struct pv_listener *listener, void *result, void **arguments) {
     visit visit;
     if (!enter(&visit)) return;

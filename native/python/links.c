@@ -60,7 +60,8 @@ void pv_share_if_target(pv_owner *owner) {
 void pv_note_links(pv_owner **owners, size_t count) {
     bool are_all_shared = true, is_complete = true;
     pv_link_version++;
-    if (count == 1 && !may_be_target(owners[0])) return;
+    /* A pointer to itself keeps nothing alive. */
+    if (count == 1 && ((owners[0]->is_counted && pv_group_of(owners[0])->holder_count == 1) || !may_be_target(owners[0]))) return;
     search search = {NULL, SHORT_SEARCH, true, pv_new_mark()};
     for (size_t i = 0; i < count; i++) {
         are_all_shared &= owners[i]->is_shared || !owners[i]->is_filed;
