@@ -1,5 +1,6 @@
 """peers/boundary.h, bound by each tool. Each function gives the names that its statements use."""
 
+import copy
 import ctypes
 import enum
 import importlib.util
@@ -48,6 +49,10 @@ def in_pyvtable() -> dict[str, Any]:
     class Player(Struct):
         health: i32
         mana: i32
+
+    class Pair(Struct):
+        first: i32
+        second: i32
 
     class Team(Struct):
         leader: Player
@@ -110,6 +115,9 @@ def in_pyvtable() -> dict[str, Any]:
             "Ptr": Ptr,
             "i32": i32,
             "addressof": pv.addressof,
+            "ref_to_ref": pv.ref_to_ref,
+            "sizeof": pv.sizeof,
+            "copy": copy.copy,
             "function": lambda a, b: a,
         }
         | dict(zip(("on_numbers", "on_players", "on_text"), callbacks, strict=True))
@@ -165,6 +173,7 @@ def in_ctypes() -> dict[str, Any]:
         c_int * LENGTH,
     )
     players, numbers, char, double = (Player * LENGTH)(), Numbers(), ctypes.c_char, ctypes.c_double
+    cast, sizeof, Pair = ctypes.cast, ctypes.sizeof, ctypes.POINTER(c_int * 2)
     addressof, address = ctypes.addressof, ctypes.addressof(p)
     mixed, handle, OnPlayers = players, players[3], ctypes.CFUNCTYPE(None, *[type(to_p)] * 2)
     callbacks = Rule(on_numbers), OnPlayers(on_pointers)
@@ -229,7 +238,7 @@ def _in_cffi(ffi: Any, lib: Any) -> dict[str, Any]:
     team = new("Team *", {"rival": rival, "name": name, "rule": pointer})
     actor, players = new("Actor *", [0, ffi.addressof(lib, "power")]), new("Player[]", LENGTH)
     cast, Address, address = ffi.cast, ffi.typeof("uintptr_t"), int(ffi.cast("uintptr_t", p))
-    Players = ffi.typeof("Player[]")
+    Players, Pair, sizeof = ffi.typeof("Player[]"), ffi.typeof("int32_t (*)[2]"), ffi.sizeof
     mixed, handle, delegate = players, players[3], callback(Rule, on_numbers)
     names = {**common(), **locals(), "function": lambda a, b: a}
     return names | {each: getattr(lib, each) for each in FUNCTIONS}

@@ -62,6 +62,9 @@ ARRAYS = [
     Row("Walking a `PolyArray`", "for each in mixed: each.health", units=LENGTH),
     Row("Making a struct", "Player(1, 2)", cffi="new(Player, [1, 2])", headline="Making a struct"),
     Row("Making an array", f"Array(i32, {LENGTH})", "Numbers()", "new(Numbers)"),
+    Row("A cast to another struct", "ref_to_ref(p, Pair)", "cast(to_p, Pair)", "cast(Pair, p)"),
+    Row("A struct's size", "sizeof(p)", cffi="sizeof(by_value)"),
+    Row("Copying a struct", "copy(p)", "Player.from_buffer_copy(p)", "new(Player, by_value)"),
     Row("A struct's address", "addressof(p)", cffi="int(cast(Address, p))"),
     Row(
         "A struct at an address",
@@ -195,3 +198,4 @@ def beside_nanobind() -> Iterator[Result]:
         works = [timed(row.ours, tool, 1) for tool in (bindings.in_pyvtable, bindings.in_nanobind)]
         ours, theirs = race_all(works, TIMES, seconds=1)
         yield Result(row.work, "nanobind", (ours, theirs), within=row.within, headline=row.headline)
+    names_in.cache_clear()  # or nanobind reports its objects as leaked

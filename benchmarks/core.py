@@ -2,7 +2,6 @@
 
 import compileall
 import ctypes
-import gc
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +10,14 @@ from typing import Any
 import cffi
 
 import pyvtable
-from benchmarks.harness import Result, benchmark, build, in_new_process, race
+from benchmarks.harness import (
+    Result,
+    benchmark,
+    build,
+    in_new_process,
+    only_new_objects_collected,
+    race,
+)
 from pyvtable import Array, Job, Library, Struct, VoidPtr, each, f64, i32, virtual
 from pyvtable.spells import CastFunction, CastJob, LifeSteal, Player
 
@@ -98,7 +104,6 @@ def class_definition() -> Iterator[Result]:
             classes.append(type(Unit()))
         return classes
 
-    gc.freeze()  # or only the larger side pays for walking what other benchmarks have imported
-    times = race(lambda: define(1000), lambda: define(100), seconds=4)
-    gc.unfreeze()
+    with only_new_objects_collected():
+        times = race(lambda: define(1000), lambda: define(100), seconds=4)
     yield Result("Defining 1,000 classes", "defining 100", times, within=12)

@@ -10,7 +10,15 @@ import numba
 import psygnal
 from scipy import LowLevelCallable, integrate
 
-from benchmarks.harness import Result, benchmark, build, race, repeated, resident_bytes
+from benchmarks.harness import (
+    Result,
+    benchmark,
+    build,
+    only_new_objects_collected,
+    race,
+    repeated,
+    resident_bytes,
+)
 from pyvtable import (
     Borrowed,
     Delegate,
@@ -115,8 +123,9 @@ def many_listeners() -> Iterator[Result]:
         for listener in listeners:
             event.remove(listener)
 
-    times = race(lambda: add_and_remove(10_000), lambda: add_and_remove(1000))
-    yield Result("Adding, then removing, 10,000 listeners", "1,000 listeners", times, within=15)
+    with only_new_objects_collected():
+        times = race(lambda: add_and_remove(10_000), lambda: add_and_remove(1000))
+    yield Result("Adding, then removing, 10,000 listeners", "1,000 listeners", times, within=12)
 
 
 @benchmark

@@ -1,5 +1,6 @@
 """Times two things turn by turn, so that a noisy machine slows both alike."""
 
+import contextlib
 import functools
 import gc
 import os
@@ -76,6 +77,16 @@ def race(
 ) -> tuple[float, float]:
     first, second = race_all([ours, peer], units, seconds, rounds)
     return first, second
+
+
+@contextlib.contextmanager
+def only_new_objects_collected() -> Iterator[None]:
+    """Or the larger of two sizes is charged for walking what other benchmarks have imported."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def repeated(statement: str, times: int, **names: object) -> Callable[[], object]:

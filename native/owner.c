@@ -29,7 +29,7 @@ typedef struct chunk {
     uint64_t warm;   /* unused, but not given back to the system */
 } chunk;
 
-/* `natives` is for any thread, under `heap_lock`. The other two are under the host's lock. */
+/* `natives` is for any thread, under `heap_lock`. The others are under the host's lock. */
 typedef struct heap {
     pv_page *with_room[LARGEST_SMALL / 16 + 1];
     pv_ranges ranges; /* of our own memory: written under `range_lock` too */
@@ -40,7 +40,7 @@ bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
 ptrdiff_t pv_growth;
 
 static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
-static heap hosts, natives, others;
+static heap hosts, natives, others, functions;
 static size_t native_ranges;
 static chunk *chunks;
 static size_t warm_pages;
@@ -161,13 +161,15 @@ PV_INLINE void return_slot(pv_page *page, pv_owner *owner) {
 
 /* Ranges. */
 
+static bool is_ours(const heap *heap) { return heap == &hosts || heap == &natives; }
+
 static void lock_ranges(const heap *heap) {
     if (heap == &natives) pv_lock(&heap_lock);
-    if (heap != &others) pv_lock(&range_lock);
+    if (is_ours(heap)) pv_lock(&range_lock);
 }
 
 static void unlock_ranges(const heap *heap) {
-    if (heap != &others) pv_unlock(&range_lock);
+    if (is_ours(heap)) pv_unlock(&range_lock);
     if (heap == &natives) pv_unlock(&heap_lock);
 }
 
@@ -177,7 +179,7 @@ static pv_owner *file(heap *heap, large *record, pv_owner_kind kind, const pv_la
     record->heap = heap, record->previous = NULL;
     if (kind >= PV_FOREIGN) return &record->owner;
     lock_ranges(heap);
-    grow((ptrdiff_t)(record->charge = (heap == &others ? 0 : size) + 4 * sizeof *record));
+    grow((ptrdiff_t)(record->charge = (is_ours(heap) ? size : 0) + 4 * sizeof *record));
     pv_ranges_add(&heap->ranges, &record->range);
     if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges + 1, __ATOMIC_RELAXED);
     if ((record->next = heap->all_large)) record->next->previous = record;
@@ -229,15 +231,17 @@ static bool holds_all(pv_range *range, void *context) {
     return (!owner->is_read_only && owner->is_shared) || ++search->met == MOST_COMPARED;
 }
 
-static pv_owner *find_in(const heap *heap, const char *address, size_t size) {
+PV_INLINE pv_owner *find_in(const heap *heap, const char *address, size_t size) {
+    if (!heap->ranges.root || (uintptr_t)address >= heap->ranges.root->furthest) return NULL;
     search search = {(uintptr_t)address + size, NULL, 0};
     pv_ranges_find(heap->ranges.root, (uintptr_t)address, (uintptr_t)address + 1, holds_all, &search);
     return search.found;
 }
 
 pv_owner *pv_find_by_range(const char *address, size_t size) {
-    pv_owner *owner = hosts.ranges.root ? find_in(&hosts, address, size) : NULL;
-    if (!owner && others.ranges.root) owner = find_in(&others, address, size);
+    pv_owner *owner = find_in(&hosts, address, size);
+    if (!owner) owner = find_in(&others, address, size);
+    if (!owner) owner = find_in(&functions, address, size);
     return owner || !__atomic_load_n(&native_ranges, __ATOMIC_RELAXED) ? owner : pv_find_on_any_thread(address, size);
 }
 
@@ -256,8 +260,8 @@ static bool pass_on(pv_range *range, void *context) {
     return false;
 }
 
-void pv_each_owner_at(const char *address, void (*visit)(pv_owner *, void *), void *context) {
-    pv_ranges_find(others.ranges.root, (uintptr_t)address, (uintptr_t)address + 1, pass_on, &(struct visitor){visit, context});
+void pv_each_function_at(const char *address, void (*visit)(pv_owner *, void *), void *context) {
+    pv_ranges_find(functions.ranges.root, (uintptr_t)address, (uintptr_t)address + 1, pass_on, &(struct visitor){visit, context});
 }
 
 char *pv_start_by_range(const pv_owner *owner) { return (char *)((const large *)owner)->range.start; }
@@ -296,7 +300,7 @@ char *pv_allocate_shared(const pv_layout *layout, size_t align) {
 
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
     large *record = malloc(sizeof *record);
-    return record ? file(&others, record, kind, layout, start, size) : NULL;
+    return record ? file(kind == PV_FUNCTION ? &functions : &others, record, kind, layout, start, size) : NULL;
 }
 
 void pv_free(pv_owner *owner) {
@@ -321,7 +325,7 @@ void pv_each_owner(void (*visit)(pv_owner *, void *), void *context) {
                 if (owner->is_filed) visit(owner, context);
         }
     }
-    heap *heaps[] = {&hosts, &natives, &others};
-    for (int i = 0; i < 3; i++)
+    heap *heaps[] = {&hosts, &natives, &others, &functions};
+    for (size_t i = 0; i < sizeof heaps / sizeof *heaps; i++)
         for (large *record = heaps[i]->all_large; record; record = record->next) visit(&record->owner, context);
 }

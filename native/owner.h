@@ -154,7 +154,7 @@ PV_INLINE pv_owner *pv_find_in_page(const char *address) {
 
 pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* only our own memory */
 pv_owner *pv_find_by_range(const char *address, size_t size);
-void pv_each_owner_at(const char *address, void (*visit)(pv_owner *, void *), void *context);
+void pv_each_function_at(const char *address, void (*visit)(pv_owner *, void *), void *context);
 char *pv_start_by_range(const pv_owner *owner);
 
 /* The owner of the byte at `address`, which may be any number. Others' memory can be filed twice

@@ -1,8 +1,10 @@
 """Loads the C core and opens its gate. core.pyi describes what it gives."""
 
 import atexit
+import functools
 import gc
 import os
+from typing import Any
 
 from pyvtable._core import ffi, lib
 
@@ -17,6 +19,11 @@ if os.environ.get("PYVTABLE_COLLECT_EAGERLY"):
 ffi.def_extern("pv_first_visit")(lambda: None)
 
 _ADDRESS = ffi.typeof("uintptr_t")
+
+
+def with_shortcut(function: Any) -> Any:
+    entry = globals()["Entry"]._with_shortcut(function, function.__name__)
+    return functools.update_wrapper(entry, function)
 
 
 def address_of(cdata: object) -> int:

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+_F = TypeVar("_F")
 
 ffi: Any
 lib: Any
 
 def address_of(cdata: object) -> int: ...
+def with_shortcut(function: _F) -> _F:
+    """Has native/python/shortcuts.c answer the usual calls of the function of this name."""
+
 def connect(refusals: ModuleType, byte: Type, /) -> None: ...
 def immortalise(thing: object, /) -> None:
     """Keeps what C threads may use while the interpreter ends, and after."""

@@ -52,7 +52,7 @@ def test_every_public_name_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     for name in pyvtable.__all__:
         thing = getattr(pyvtable, name)
-        if inspect.isclass(thing) or inspect.isfunction(thing):
+        if inspect.isclass(thing) or inspect.isfunction(inspect.unwrap(thing)):
             own = vars(thing).keys() - inspect.get_annotations(thing).keys()  # not its fields
             members = [vars(thing)[key] for key in own if key[0] != "_"]
             assert all(each.__doc__ for each in (thing, *members)), name

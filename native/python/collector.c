@@ -25,7 +25,7 @@ enum {
 
 ptrdiff_t pv_growth_allowed = LEAST_GROWTH;
 
-static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_held_garbage;
+static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage;
 static size_t shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
 static uint32_t trial_number;
 static pv_list edges;
@@ -115,6 +115,7 @@ static outcome mark_and_sweep(void) {
     collection.pass.pending.has_failed |= collection.watched.has_failed;
     for (size_t i = 0; i < collection.watched.count; i++)
         if (!pv_is_marked(&collection.pass, collection.watched.items[i])) pv_mark_targets(&collection.pass, collection.watched.items[i]);
+    has_watched = collection.watched.count;
     free(collection.watched.items);
     pv_each_owner(list_if_garbage, &collection);
     pv_end_marking(&collection.pass);
@@ -137,7 +138,7 @@ void pv_collect(void) {
     if (!is_eager && pv_growth_allowed < 0) pv_growth_allowed = LEAST_GROWTH;
     __atomic_store_n(&pv_growth, 0, __ATOMIC_RELAXED);
     if (shared < shared_after_cycles) shared_after_cycles = shared;
-    if (shared < 2 * shared_after_cycles + LEAST_FOR_CYCLES) return;
+    if (shared < 2 * shared_after_cycles + LEAST_FOR_CYCLES || !(has_resources || has_watched)) return;
     shared_after_cycles = shared;
     PyGC_Collect();
 }

@@ -1,5 +1,6 @@
 /* What stands in Python for a `def` whose calls are native: a C or compiled function, or a virtual
- * method. It binds as a function does. A `@const` method's wrapper is one too. */
+ * method. It binds as a function does. A `@const` method's wrapper is one too, as is a function
+ * with a shortcut. */
 #include "function.h"
 
 typedef struct {
@@ -9,6 +10,7 @@ typedef struct {
     PyObject *names, *defaults; /* tuples */
     PyObject *direct;           /* for a virtual method: what its class gives instead */
     PyObject *target;           /* gives the rest on the first call; for `@const`, the method */
+    const pv_shortcut *shortcut;
     Function *function;
     /* For a virtual call on exactly a `cls`: */
     PyTypeObject *cls;
@@ -86,6 +88,24 @@ static PyObject *call_on_const(Entry *self, PyObject *const *arguments, size_t f
     return result;
 }
 
+static PyObject *try_shortcut(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
+    PyObject *result = !keywords && PyVectorcall_NARGS(flagged_count) == self->shortcut->count ? self->shortcut->run(arguments) : NULL;
+    return result || PyErr_Occurred() ? result : PyObject_Vectorcall(self->target, arguments, flagged_count, keywords);
+}
+
+/* Entry._with_shortcut(function, name) */
+static PyObject *with_shortcut(PyTypeObject *cls, PyObject *arguments) {
+    PyObject *target;
+    const char *name;
+    if (!PyArg_ParseTuple(arguments, "Os", &target, &name)) return NULL;
+    const pv_shortcut *shortcut = pv_shortcuts;
+    while (shortcut->name && strcmp(shortcut->name, name)) shortcut++;
+    if (!shortcut->name) return PyErr_Format(PyExc_SystemError, "%s has no shortcut", name);
+    Entry *self = (Entry *)cls->tp_alloc(cls, 0);
+    if (self) self->vectorcall = (vectorcallfunc)try_shortcut, self->target = Py_NewRef(target), self->shortcut = shortcut;
+    return (PyObject *)self;
+}
+
 /* Entry(prepare, names, defaults), or Entry(method) for `@const` */
 static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
@@ -132,7 +152,12 @@ static void dealloc(Entry *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef methods[] = {
+    {"__reduce__", reduce, METH_NOARGS, NULL},
+    {"_with_shortcut", PV_METHOD(with_shortcut), METH_VARARGS | METH_CLASS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
 static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL}, {NULL}};
 
 static PyMemberDef members[] = {

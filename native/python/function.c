@@ -100,15 +100,15 @@ static PyObject *call(Function *self, PyObject *arguments, PyObject *keywords) {
 }
 
 static void list_if_known(pv_owner *owner, void *list) {
-    Function *function = owner->kind == PV_FUNCTION ? owner->object : NULL;
-    if (function && function->is_known && Py_REFCNT(function)) PyList_Insert(list, 0, (PyObject *)function);
+    Function *function = owner->object;
+    if (function->is_known && Py_REFCNT(function)) PyList_Insert(list, 0, (PyObject *)function);
 }
 
 PyObject *pv_functions_at(PyObject *module, PyObject *address) {
     (void)module;
     char *at = PyLong_AsVoidPtr(address);
     PyObject *list = PyErr_Occurred() ? NULL : PyList_New(0);
-    if (list) pv_each_owner_at(at, list_if_known, list);
+    if (list) pv_each_function_at(at, list_if_known, list);
     if (PyErr_Occurred()) Py_CLEAR(list);
     return list;
 }

@@ -80,6 +80,16 @@ int pv_hand_over(Type *type, PyObject *value, Raw *raw); /* lets C keep a functi
 
 bool pv_is_declared(PyObject *entry); /* and not a wrapper for `@const`: entry.c */
 
+/* shortcuts.c */
+
+typedef struct {
+    const char *name;
+    Py_ssize_t count;
+    PyObject *(*run)(PyObject *const *arguments);
+} pv_shortcut;
+
+extern const pv_shortcut pv_shortcuts[];
+
 /* calls.c */
 
 /* Calls `function`, or else the code at `address`. `names` is a tuple of the parameters', or NULL. */

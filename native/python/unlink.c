@@ -11,7 +11,7 @@ enum { MOST_SEARCHED = 64, MOST_CALLS = 16 };
 
 bool pv_has_resources(const pv_owner *owner) {
     if (!pv_is_ours(owner)) return owner->kind != PV_FUNCTION || ((Function *)owner->object)->closure;
-    return pv_type_of_layout(owner->layout)->has_attributes || (owner->object && Py_TYPE(owner->object)->tp_finalize);
+    return pv_type_of_layout(owner->layout)->has_attributes || (owner->object && !pv_is_plain_class(Py_TYPE(owner->object)));
 }
 
 typedef enum { NO, YES, MAYBE } answer;

@@ -8,6 +8,7 @@ from typing import Any, Never, NoReturn, Self
 
 from pyvtable.errors import LayoutError, SignatureError, located
 from pyvtable.functions.signature import Signature, misfit
+from pyvtable.lazy import building
 from pyvtable.types.annotations import Scope, Unresolved, passed_type, peel
 from pyvtable.types.base import UNANNOTATED, VOID, NativeType
 
@@ -24,7 +25,8 @@ def name_of(function: object) -> str:
 
 def python_signature(function: Callable[..., Any]) -> inspect.Signature | None:
     try:
-        return inspect.signature(function)
+        with building:  # for a builtin it parses text, which on Python 3.11 two threads cannot
+            return inspect.signature(function)
     except ValueError:  # some builtins have none
         return None
     except NameError as error:  # Python 3.14 evaluates annotations here

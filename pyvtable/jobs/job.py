@@ -55,6 +55,12 @@ class Job(Generic[R]):
             self._cached = self._plan_for(self._arguments)
         return self._cached
 
+    def _task(self, arguments: Sequence[object], is_the_callers: bool) -> ScheduledTask:
+        while True:  # until the task has pinned its elements, another thread may move them
+            task = ScheduledTask(plan := self._plan(arguments), is_the_callers)
+            if not plan.may_move or plan.is_current():
+                return task
+
     @overload
     def run(self: "Job[None]", *arguments: object, progress: bool = False) -> None: ...
     @overload
@@ -64,7 +70,7 @@ class Job(Generic[R]):
 
         Any `arguments` replace the job's own, for this run. `progress` shows a bar.
         """
-        task = ScheduledTask(self._plan(arguments), is_the_callers=True)
+        task = self._task(arguments, is_the_callers=True)
         if not progress:
             return scheduler.run(task)
         with progress_bar(task):
@@ -80,7 +86,7 @@ class Job(Generic[R]):
         before this returns, unless you ask for the `background`.
         """
         earlier = tasks_of(after) if after else []
-        task = ScheduledTask(self._plan(arguments), is_the_callers=False)
+        task = self._task(arguments, is_the_callers=False)
         scheduler.schedule(task, earlier, background)
         return JobHandle(task)
 

@@ -11,7 +11,7 @@ from pyvtable.jobs.arguments import Each, refuse_forgotten_each, walked
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
 from pyvtable.lazy import lazy
-from pyvtable.memory.views import span_of, word_at
+from pyvtable.memory.views import is_movable, span_of, word_at
 from pyvtable.structs.columns import Column, Use, shared
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.types.base import VOID, NativeType
@@ -132,16 +132,19 @@ class Plan:
         self.count, self.element = sum(part.count for part in self.parts), _result_element(function)
         self.uses = [use for part in self.parts for use in part.uses]
         firsts = itertools.accumulate((part.count for part in self.parts), initial=0)
-        self.written = [
+        self.written: Sequence[Walked] = [
             Walked(use.view, first)
             for part, first in zip(self.parts, firsts, strict=False)
             for use in part.uses
             if use.walks and use.writes
         ]
-        self.walks = [span_of(use.view) for use in self.uses if use.walks]
         self.views = tuple(use.view for use in self.uses if span_of(use.view))
         self.has_pointers = any(view._pv_elements[0].held for view in self.views)
-        self.immutable = [each for each in self.lowered if each.original]
+        self.walks = tuple(
+            span_of(use.view) for use in self.uses if use.walks and self.has_pointers
+        )
+        self.may_move = any(map(is_movable, self.views))
+        self.immutable = tuple(each for each in self.lowered if each.original)
         self.passes_functions = any(isinstance(each.holding, Function) for each in self.lowered)
         self._places = [(use.view, use.view._pv_address) for use in self.uses]
         self._version = self.mixed._version if self.mixed is not None else 0
@@ -169,6 +172,12 @@ class Plan:
             self._callees = [part.describe_to_c(jobs + i) for i, part in enumerate(self.parts)]
             self._native = jobs
         return self._native
+
+    @lazy
+    def kept_for_c(self) -> object:
+        """What its `pv_job[]` points to, besides the memory of its `views`."""
+        columns = [part.native_columns for part in self.parts]
+        return self.native(), self.function, *self._callees, *columns, *self.lowered
 
     def functions(self) -> list[Function]:
         given = [each.holding for each in self.lowered if isinstance(each.holding, Function)]

@@ -90,6 +90,7 @@ def _submit(task: Task, after: Sequence[Task]) -> None:
         if others or task.is_parallel or not task.is_the_callers:
             _start_workers()
     _ledger.enter(task, after, is_opaque, is_nested=outer is not None)
+    task.plan = None
 
 
 def run(task: Task) -> Any:
@@ -121,7 +122,7 @@ def _cancel(task: Task) -> None:
 
 def complete(task: Task, *, is_mine: bool = True) -> Any:
     """Waits for it, and gives its results or raises its failure."""
-    if task.plan is not None:
+    if not task.is_concluded:
         _wait(task, is_mine or not task.is_the_callers)
     if task.failure is None:
         return task.results
@@ -151,15 +152,15 @@ def _wait(task: Task, may_work: bool) -> None:
 
 
 def is_done(task: Task) -> bool:
-    if task.plan is not None and task.native.is_finished:
+    if not task.is_concluded and task.native.is_finished:
         _ledger.reap()
-    return task.plan is None
+    return task.is_concluded
 
 
 def abandon(task: Task) -> None:
     """Nobody holds its handle any more."""
     task.is_abandoned = True
-    if task.plan is not None:
+    if not task.is_concluded:
         watch(task)
     elif task.failure is not None and not task.failure.is_known:
         task.failure.let_go_of_arguments()
@@ -190,10 +191,9 @@ def _is_this_threads(task: Task, start: int, end: int, writes: bool) -> bool:
     """Whether a parallel job's elements on other threads leave these bytes alone."""
     if not task.extent.meets(start, end, True):
         return not writes
-    assert task.plan is not None
     walked = [
         each
-        for each in task.plan.written
+        for each in task.written
         if (span := span_of(each.view)).start < end and start < span.stop
     ]
     first, stop = current_batch()

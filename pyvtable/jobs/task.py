@@ -60,7 +60,9 @@ class Task:
     is_barrier = is_abandoned = is_interrupted = False
 
     def __init__(self, plan: Plan, is_the_callers: bool) -> None:
-        self.plan: Plan | None = plan  # which keeps all that C needs, until it has concluded
+        self.plan: Plan | None = plan  # until it is submitted, as it may then wait long
+        self.is_concluded = False
+        self._kept, self._immutable, self.written = plan.kept_for_c, plan.immutable, plan.written
         self.extent = Extent()
         self.id, self.name, self.count = next(_ids), plan.function.name, plan.count
         self.is_parallel, self.is_the_callers = plan.is_parallel and plan.count > 1, is_the_callers
@@ -83,7 +85,6 @@ class Task:
             plan.mixed._vouch_for(self.results)
         self.may_link, self.walks = plan.has_pointers and plan.may_link, plan.walks
         self._in_use = InUse(plan.views, self.may_link)
-        self._errors: list[list[BaseException]] = []
         if plan.passes_functions and plan.function.language != "Python":
             for argument in plan.lowered:
                 argument.hand_over()
@@ -114,22 +115,23 @@ class Task:
             self.failure = self.failure or self._own_failure() or self._inherited_failure()
             self.failure.is_raised |= self.is_interrupted
         self._in_use.end(self.results)
-        for argument in self.plan.immutable if self.plan else ():
+        for argument in self._immutable:
             try:
                 argument.check_unchanged()
             except (TypeError, ReferenceError) as error:
                 self.failure = self.failure or Failure(error)
-        unneeded = self.plan, self.earlier
-        self.plan = self.edges = None
-        self.earlier = Task.earlier
+        unneeded = self._kept, self._immutable, self.written, self.earlier, self.plan
+        self._kept = self.plan = self.edges = None
+        self._immutable, self.written, self.earlier, self.is_concluded = (), (), Task.earlier, True
         return unneeded
 
     def _own_failure(self) -> Failure | None:
         found = []
         shares = sorted((each for each in self._shares if each.outcome), key=lambda s: s.failed_at)
         guards = [address_of(ffi.addressof(share, "guard")) for share in shares]
-        self._errors += map(take_failures, guards)  # in one step, as C gives them only once
-        for share, errors in zip(shares, map(list, self._errors), strict=False):
+        taken = vars(self).setdefault("_errors", [])
+        taken += map(take_failures, guards)  # in one step, as C gives them only once
+        for share, errors in zip(shares, map(list, taken), strict=False):
             if share.outcome == lib.PV_EMPTY_SLOT:
                 errors.append(
                     UnboundError(f"the slot of {self.name} is NULL in this object. Have C fill it.")

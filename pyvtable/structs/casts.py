@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, overload
 
-from pyvtable.core import View, check, real_type
+from pyvtable.core import View, check, real_type, with_shortcut
 from pyvtable.errors import CastError, describe, mismatch
 from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous, start_of
 from pyvtable.memory.views import SINGLE, is_ours, require_dense, seen_as
@@ -19,6 +19,7 @@ T = TypeVar("T")
 def ref_to_ref(source: object, target: Callable[..., T]) -> T: ...
 @overload
 def ref_to_ref(source: object, target: object) -> Any: ...
+@with_shortcut
 def ref_to_ref(source: object, target: object) -> Any:
     """The same bytes as a struct class or an `Array[T]`. Writes show through both.
 
@@ -30,6 +31,7 @@ def ref_to_ref(source: object, target: object) -> Any:
     return _reinterpret(view, 0, kind.filling, const)
 
 
+@with_shortcut
 def downcast(source: object, target: Callable[..., T]) -> T:
     """The object as the subclass `target`, if it is known to be one: anything made in Python is,
     also after it has come back from C. Raises `CastError` otherwise."""

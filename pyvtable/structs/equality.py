@@ -11,6 +11,7 @@ from pyvtable.types.base import NativeType
 _UNSET = object()
 
 
+@core.with_shortcut
 def equal(self: View, other: object) -> bool:
     if not _is_comparable(self, other):
         return NotImplemented  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
 """C's questions about types and objects."""
 
-from pyvtable.core import View
+from pyvtable.core import View, with_shortcut
 from pyvtable.errors import LayoutError, suggestion
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
@@ -14,16 +14,19 @@ def _type_of(thing: object) -> NativeType:
     return kind
 
 
+@with_shortcut
 def sizeof(thing: object) -> int:
     """The bytes in a native type, a struct or an array."""
     return _type_of(thing).size
 
 
+@with_shortcut
 def alignof(thing: object) -> int:
     """The alignment of a native type, a struct or an array."""
     return _type_of(thing).align
 
 
+@with_shortcut
 def offsetof(struct: object, name: str) -> int:
     """Where a field or a virtual method's slot lies in a struct."""
     kind = _type_of(struct)

@@ -140,6 +140,7 @@ class Struct(core.Struct, metaclass=StructMeta):
     def _as_parameter_(self) -> object:
         return for_ctypes(core.addressof(self))
 
+    @core.with_shortcut
     def __copy__(self) -> Self:
         twin: Self = real_type(self).copy(self)
         return twin
