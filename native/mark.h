@@ -49,11 +49,17 @@ static inline bool pv_is_marked(const pv_pass *pass, const pv_owner *owner) {
     return owner->mark == pass->mark || pass->pending.has_failed;
 }
 
+/* A cursor that C has moved to the end of a buffer still belongs to it. */
+PV_INLINE pv_owner *pv_target_at(const char *address, size_t extent) {
+    if (pv_is_in_page(address)) return pv_find_in_page(address);
+    pv_owner *owner = pv_find_by_range(address, extent);
+    return owner ? owner : pv_find_by_range(address - 1, 1);
+}
+
 /* What the pointer at `location` keeps alive, or NULL. */
 PV_INLINE pv_owner *pv_target_of(const struct pv_pointer *pointer, const char *location) {
     char *address = pv_read_pointer(location);
-    if (!address) return NULL;
-    return pv_is_in_page(address) ? pv_find_in_page(address) : pv_find_by_range(address, pv_extent(pointer, location));
+    return address ? pv_target_at(address, pv_extent(pointer, location)) : NULL;
 }
 
 #define PV_EACH_POINTER_OF(pointer, location, owner) \

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 from host import library
-from support import run_script
+from support import c_library, run_script
 
 from pyvtable import (
     Array,
@@ -67,6 +67,39 @@ def test_a_buffer_can_be_resized_as_soon_as_no_field_holds_it(how):
         buffer.clear()
     DROPS[how](holders)
     buffer.clear()
+
+
+def test_or_c_has_moved_the_pointer_to_its_end():
+    class Cursor(Struct):
+        at: VoidPtr
+
+    @c_library("void advance(char **at, int count) { *at += count; }").function
+    def advance(cursor: Cursor, count: i32) -> None: ...
+
+    cursor = Cursor(buffer := bytearray(100))
+    advance(cursor, 100)
+    gc.collect()
+    with pytest.raises(BufferError):
+        buffer.clear()
+    cursor.at = None
+    buffer.clear()
+
+
+def test_what_c_unlinks_does_not_pile_up():
+    script = """
+        import weakref
+        from support import c_library
+        from test_resources import Log, Node
+        @c_library("void replace(void **node, void *log) { *node = log; }").function
+        def replace(node: Node, log: Log) -> None: ...
+        node, alive, most = Node(), weakref.WeakSet(), 0
+        for _ in range(3000):
+            alive.add(payload := lambda: None)
+            replace(node, Log(file=payload))
+            most = max(most, len(alive))
+        print(most)
+    """
+    assert int(run_script(script)) <= 100
 
 
 def test_or_no_element():

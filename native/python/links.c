@@ -60,6 +60,7 @@ void pv_share_if_target(pv_owner *owner) {
 void pv_note_links(pv_owner **owners, size_t count) {
     bool are_all_shared = true, is_complete = true;
     pv_link_version++;
+    if (count && pv_leads_to_resources(owners[0])) pv_hasten_collection(1); /* it may have unlinked one */
     /* A pointer to itself keeps nothing alive. */
     if (count == 1 && ((owners[0]->is_counted && pv_group_of(owners[0])->holder_count == 1) || !may_be_target(owners[0]))) return;
     search search = {NULL, SHORT_SEARCH, true, pv_new_mark()};

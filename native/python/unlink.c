@@ -68,7 +68,7 @@ void pv_note_old_targets(pv_old_targets *old, const pv_layout *layout, char *sta
 void pv_let_go_of(pv_old_targets *old) {
     for (struct pv_old_target *each = old->items; each < old->items + old->count; each++) {
         /* A buffer may have been borrowed more than once. */
-        for (pv_owner *owner = each->owner; owner && owner->is_shared && owner->object; owner = pv_find(each->address, each->extent)) {
+        for (pv_owner *owner = each->owner; owner && owner->is_shared && owner->object; owner = pv_target_at(each->address, each->extent)) {
             answer is_needed = try_to_unshare(owner);
             if (is_needed == MAYBE) pv_hasten_collection(1);
             if (is_needed != NO || owner->kind != PV_BORROWED) break;

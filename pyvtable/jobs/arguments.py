@@ -33,7 +33,10 @@ def each(items: Iterable[T]) -> T:
     element = None if buffer is None or buffer.ndim != 1 else scalar_of_buffer(buffer)
     if buffer is None or element is None:
         expected = "an Array, a range or a one-dimensional buffer of numbers"
-        raise mismatch(expected, items, "Make one with Array(T, items) or Array.from_buffer.")
+        remedy = "Make one with Array(T, items) or Array.from_buffer."
+        if buffer is not None and buffer.ndim != 1:
+            remedy = f"Its shape is {buffer.shape}: flatten it with reshape(-1)."
+        raise mismatch(expected, items, remedy)
     return Each(borrow(buffer, element, len(buffer)))  # type: ignore[return-value]
 
 
