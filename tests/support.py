@@ -114,6 +114,7 @@ def bytes_kept_by(work):
     try:
         work()
         gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # they keep names
         return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()

@@ -494,10 +494,10 @@ def test_memory_stays_flat():
     event, counter = Event(), Scale()
 
     def rounds():
-        for _ in range(6000):
+        for _ in range(3000):
             with event.add(lambda value: None), event.add(counter.add, 2, weak=True):
                 event.broadcast(1)
                 emit(event, 1)
 
-    # CPython may rebuild a table of some 50 kB. The smallest object, kept each round, is 96 kB.
-    assert min(bytes_kept_by(rounds) for _ in range(2)) < 80_000
+    # CPython may rebuild a table of some 40 kB. The smallest object, kept each round, is 48 kB.
+    assert min(bytes_kept_by(rounds) for _ in range(2)) < 45_000
