@@ -19,6 +19,9 @@
  * It takes no lock, and allocates only on a thread's first call. Give the result to pv_leave. */
 size_t pv_enter(char *top, size_t count, char *const *roots);
 void pv_leave(size_t outer);
+
+/* On any thread, paused or not. Code that starts after this reads today's pointers. */
+bool pv_compiled_code_is_running(void);
 /* cdef: end */
 
 enum { PV_MOST_ROOTS = 64 }; /* beyond this, a thread that is late keeps everything */
@@ -42,6 +45,15 @@ typedef struct pv_pause {
     pv_native_call *call;
 } pv_pause;
 
+/* An object that compiled code has put on one of its thread's two lists. */
+typedef struct pv_shown {
+    struct pv_shown *outer;
+    char *address;
+    void *type;
+} pv_shown;
+
+enum { PV_ALLOCATIONS_PER_LOOK = 4096 }; /* between two chances for the host to collect */
+
 typedef struct pv_thread {
     struct pv_thread *next;
     bool is_taken, is_late;
@@ -52,6 +64,9 @@ typedef struct pv_thread {
     pv_native_call *call;
     pv_group *received; /* what Python has returned to its compiled code */
     size_t exits_seen;  /* the mark pass's */
+    pv_shown *views;    /* that a callee must move to a copy, if it replaces what they view */
+    pv_shown *locals;   /* on the stack, whose classes no owner knows */
+    size_t allocations;
     size_t result_count;
     char *results[PV_MOST_RESULTS]; /* the last that callbacks returned, which only pointers kept */
     char *roots[PV_MOST_ROOTS];
@@ -77,13 +92,15 @@ void pv_end_native_call(pv_native_call *call);
 void pv_begin_pause(pv_thread *thread, pv_pause *pause);
 void pv_end_pause(pv_thread *thread, pv_pause *pause);
 
+static inline void pv_note_result(pv_thread *thread, char *address) {
+    thread->results[thread->result_count % PV_MOST_RESULTS] = address;
+    __atomic_store_n(&thread->result_count, thread->result_count + 1, __ATOMIC_RELAXED);
+}
+
 /* Once this thread has left native code, nothing there holds what callbacks returned. */
 static inline void pv_forget_results(pv_thread *thread) {
     if (thread && !thread->visits) __atomic_store_n(&thread->result_count, 0, __ATOMIC_RELAXED);
 }
-
-/* On any thread, paused or not. Code that starts after this reads today's pointers. */
-bool pv_compiled_code_is_running(void);
 
 /* Whether this thread is in compiled code that a mark pass is waiting for. */
 bool pv_should_pause(void);

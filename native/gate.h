@@ -36,6 +36,9 @@ void pv_gate_group(pv_guard *guard, size_t first);
 /* Runs Python's signal handlers. Returns true, with the exception reported, if one raises. */
 bool pv_gate_check_signals(void);
 
+/* Lets go of a Python object. */
+void pv_gate_drop(void *object);
+
 /* Reports a KeyboardInterrupt on this thread, and returns true. */
 bool pv_gate_interrupt(void);
 

@@ -30,7 +30,7 @@ pv_guard *pv_guard_innermost(void) {
     return guard;
 }
 
-static void bar(pv_guard *guard, const void *function) {
+static void skip_from_now(pv_guard *guard, const void *function) {
     for (size_t i = 0; i < guard->failed_count; i++)
         if (guard->failed[i] == function) return; /* a recursive one fails once for each level */
     const void **grown = realloc(guard->failed, (guard->failed_count + 1) * sizeof *grown);
@@ -45,7 +45,7 @@ bool pv_guard_failed_since(uint64_t before) { return pv_local.last_failure > bef
 void pv_guard_fail(const void *function) {
     pv_local.last_failure = __atomic_add_fetch(&pv_failures, 1, __ATOMIC_RELAXED);
     pv_guard *guard = pv_guard_innermost();
-    if (guard && function) bar(guard, function);
+    if (guard && function) skip_from_now(guard, function);
 }
 
 bool pv_guard_admits(const void *function) {
@@ -56,6 +56,6 @@ bool pv_guard_admits(const void *function) {
         pv_guard_fail(NULL);
         return false;
     }
-    if (guard->interrupted) bar(guard, function);
+    if (guard->interrupted) skip_from_now(guard, function);
     return true;
 }

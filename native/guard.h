@@ -20,10 +20,12 @@ typedef struct pv_guard {
     struct pv_guard *outer;
     void *failure;       /* NULL, or the gate's list of exceptions */
     size_t reported;     /* its length */
+    uint64_t reported_at; /* pv_failures, when the last was added */
     const void **failed; /* the functions that have failed */
     size_t failed_count;
     uint64_t outer_failure; /* the thread's last failure before this guard, which hides its own */
     bool interrupted;    /* by Ctrl-C: every other function gets one more call, to clean up */
+    bool is_catching;    /* compiled code takes its exceptions out again: see compiled.h */
     bool abandoned;      /* ended from another thread, so it stays in the chain and is skipped */
 } pv_guard;
 

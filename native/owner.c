@@ -32,12 +32,13 @@ typedef struct chunk {
 /* `natives` is for any thread, under `heap_lock`. The others are under the host's lock. */
 typedef struct heap {
     pv_page *with_room[LARGEST_SMALL / 16 + 1];
-    pv_ranges ranges; /* of our own memory: written under `range_lock` too */
+    pv_ranges ranges; /* those of `hosts` and `natives` are written under `range_lock` too */
     large *all_large;
 } heap;
 
 bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
 ptrdiff_t pv_growth;
+bool pv_has_allocated_shared;
 
 static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
 static heap hosts, natives, others, functions;
@@ -161,15 +162,15 @@ PV_INLINE void return_slot(pv_page *page, pv_owner *owner) {
 
 /* Ranges. */
 
-static bool is_ours(const heap *heap) { return heap == &hosts || heap == &natives; }
+static bool is_for_any_thread(const heap *heap) { return heap == &hosts || heap == &natives; }
 
 static void lock_ranges(const heap *heap) {
     if (heap == &natives) pv_lock(&heap_lock);
-    if (is_ours(heap)) pv_lock(&range_lock);
+    if (is_for_any_thread(heap)) pv_lock(&range_lock);
 }
 
 static void unlock_ranges(const heap *heap) {
-    if (is_ours(heap)) pv_unlock(&range_lock);
+    if (is_for_any_thread(heap)) pv_unlock(&range_lock);
     if (heap == &natives) pv_unlock(&heap_lock);
 }
 
@@ -179,7 +180,7 @@ static pv_owner *file(heap *heap, large *record, pv_owner_kind kind, const pv_la
     record->heap = heap, record->previous = NULL;
     if (kind >= PV_FOREIGN) return &record->owner;
     lock_ranges(heap);
-    grow((ptrdiff_t)(record->charge = (is_ours(heap) ? size : 0) + 4 * sizeof *record));
+    grow((ptrdiff_t)(record->charge = (kind <= PV_REPLACED ? size : 0) + 4 * sizeof *record));
     pv_ranges_add(&heap->ranges, &record->range);
     if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges + 1, __ATOMIC_RELAXED);
     if ((record->next = heap->all_large)) record->next->previous = record;
@@ -293,14 +294,15 @@ pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, 
     return allocate(kind, layout, size, align, &hosts, start);
 }
 
-char *pv_allocate_shared(const pv_layout *layout, size_t align) {
+char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align) {
     char *start;
-    return allocate(PV_ALLOCATED, layout, layout->size, align, &natives, &start) ? start : NULL;
+    __atomic_store_n(&pv_has_allocated_shared, true, __ATOMIC_RELAXED);
+    return allocate(PV_ALLOCATED, layout, size, align, &natives, &start) ? start : NULL;
 }
 
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
     large *record = malloc(sizeof *record);
-    return record ? file(kind == PV_FUNCTION ? &functions : &others, record, kind, layout, start, size) : NULL;
+    return record ? file(kind == PV_FUNCTION ? &functions : layout->has_subclass ? &hosts : &others, record, kind, layout, start, size) : NULL;
 }
 
 void pv_free(pv_owner *owner) {

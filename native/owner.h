@@ -47,6 +47,7 @@ typedef enum { PV_TO_ONE, PV_TO_MANY, PV_TO_TEXT, PV_TO_ANYTHING, PV_TO_CODE } p
 /* What the mark pass knows of a type. */
 typedef struct pv_layout {
     size_t size, pointer_count;
+    bool has_subclass; /* it or a part has a base, and so may be seen as less than it is */
     struct pv_pointer {
         size_t offset;
         const struct pv_layout *target; /* for one or many; their count is the next word */
@@ -97,9 +98,10 @@ _Static_assert(sizeof(pv_owner) == 48, "every object pays for this");
 pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, char **start);
 
 /* The same for native code, without the host's lock. It is shared from birth. */
-char *pv_allocate_shared(const pv_layout *layout, size_t align);
+char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align);
+extern bool pv_has_allocated_shared; /* the host resets it */
 
-/* An owner for memory that is not ours. */
+/* An owner for memory that is not ours. Any thread can find it if its layout `has_subclass`. */
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size);
 
 void pv_unfile(pv_owner *owner); /* its addresses no longer lead to it */
@@ -152,7 +154,7 @@ PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     return index < page->capacity && page->owners[index].is_filed ? &page->owners[index] : NULL;
 }
 
-pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* only our own memory */
+pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* not all of others' memory */
 pv_owner *pv_find_by_range(const char *address, size_t size);
 void pv_each_function_at(const char *address, void (*visit)(pv_owner *, void *), void *context);
 char *pv_start_by_range(const pv_owner *owner);

@@ -17,6 +17,9 @@
 /* Keeps the optimiser from knowing where a value came from. */
 #define PV_HIDE_VALUE(variable) __asm__("" : "+r"(variable))
 
+#define PV_ORDER_READS() __atomic_thread_fence(__ATOMIC_ACQUIRE)
+#define PV_ORDER_WRITES() __atomic_thread_fence(__ATOMIC_RELEASE)
+
 /* Puts the caller's registers in this function's frame, where a scan of the stack finds them. */
 #define PV_SAVE_REGISTERS() __builtin_unwind_init()
 #define PV_FRAME_ADDRESS() ((char *)__builtin_frame_address(0))

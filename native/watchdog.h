@@ -4,7 +4,6 @@
 
 #include "system.h"
 
-/* cdef: begin */
 typedef enum { PV_GO_ON, PV_STOPPED, PV_TOO_FAR_DOWN } pv_descent;
 
 /* For a function that may recurse, to call as it starts. Now and then it polls. */
@@ -12,7 +11,6 @@ pv_descent pv_descend(void);
 
 /* For loops to call now and then. Returns true, with an exception reported, to stop them. */
 bool pv_poll(void);
-/* cdef: end */
 
 enum { PV_PAUSE_NS = 30 * 1000 * 1000 }; /* how long a signal may wait */
 

@@ -66,6 +66,7 @@ from pyvtable.types.annotations import (
     u64,
     usize,
 )
+from pyvtable.types.wrapping import wrap
 
 __all__ = [
     "Array",
@@ -139,6 +140,7 @@ __all__ = [
     "u64",
     "usize",
     "virtual",
+    "wrap",
 ]
 
 

@@ -35,8 +35,9 @@ def main() -> None:
     command = commands.add_parser("explain", help="describe a class, function, pointer or job")
     command.add_argument("target", type=load, metavar="module:Name")
     command.add_argument("--assembly", action="store_true", help="show compiled code's assembly")
+    command.add_argument("--ir", action="store_true", help="show it in the compiler's own IR")
     command.set_defaults(
-        run=lambda options: print(explain(options.target, assembly=options.assembly))
+        run=lambda options: print(explain(options.target, assembly=options.assembly, ir=options.ir))
     )
     command = commands.add_parser("header", help="print a C header for some classes")
     command.add_argument("targets", type=load, nargs="+", metavar="module[:Name]")

@@ -26,6 +26,7 @@ def known_type(annotation: object, /) -> Any:
     """The type of such an annotation or of a struct class, or else None."""
 
 class Type:
+    _viewed_at: int  # the address of its count of live views
     def _describe(self, form: str, size: int = 0, align: int = 1, **details: Any) -> None: ...
     def find(self, offset: int, wanted: Type, /) -> Any:
         """The real type of the `wanted` that lies `offset` bytes into this one, or None."""
@@ -145,6 +146,8 @@ class Function:
     callable: Any
     is_bound: bool
     stores_no_pointers: bool
+    takes_rows: bool
+    _code: int
     def __init__(self, name: str, signature: Signature, address: int, /) -> None: ...
     def __call__(self, *arguments: object) -> Any: ...
     def _file(self, is_known: bool, /) -> None: ...
@@ -161,10 +164,24 @@ class Entry:
     _pv_target: Any
     _pv_names: tuple[str, ...]
     _pv_defaults: tuple[object, ...]
+    _pv_positional: int
     def __init__(
-        self, target: Any, names: tuple[str, ...] = ..., defaults: tuple[object, ...] = ..., /
+        self,
+        target: Any,
+        names: tuple[str, ...] = ...,
+        defaults: tuple[object, ...] = ...,
+        positional: int = ...,
+        /,
     ) -> None: ...
     def __call__(self, *arguments: Any, **named: Any) -> Any: ...
+
+class Code:
+    def _open(self, native: int, ended: list[Any], token: object, watches: int, /) -> bytearray: ...
+    def _watch(self, index: int, *details: Any) -> str: ...
+
+def object_at(address: int, /) -> Any: ...
+def set_pair(address: int, first: int, second: int, /) -> None: ...
+def change_link_version() -> None: ...
 
 class Argument:
     words: tuple[int, int]

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 E = TypeVar("E", bound=BaseException)
 
@@ -98,8 +98,9 @@ def foremost(failures: list[BaseException]) -> BaseException:
     return first
 
 
-def raise_failures(failures: list[BaseException]) -> NoReturn:
-    try:
-        raise foremost(failures)
-    finally:
-        failures.clear()  # the traceback holds this frame, which must not hold the exception
+def without_our_frames(error: E) -> E:
+    """Drops the frames of this package that lead to a user's own."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_globals.get("__name__", "").startswith("pyvtable."):
+        traceback = traceback.tb_next
+    return error.with_traceback(traceback)

@@ -22,19 +22,21 @@ class Explanation(str):
         return str(self)
 
 
-def explain(thing: object, *, assembly: bool = False) -> str:
+def explain(thing: object, *, assembly: bool = False, ir: bool = False) -> str:
     """Describes a struct or its class, a function, a function pointer or a job: its layout, what
-    its slots hold, which kernel it runs, and on request the assembly of its compiled code."""
+    its slots hold, which kernel it runs, and on request its compiled code, as assembly or in
+    the compiler's own IR."""
+    forms = ["ir"] * ir + ["assembly"] * assembly
     lines: list[str]
     if isinstance(thing, Job):
-        lines = _job(thing, assembly)
+        lines = _job(thing, forms)
     elif isinstance(thing, Struct):
-        lines = _struct(real_type(thing), admit(thing), assembly)
+        lines = _struct(real_type(thing), admit(thing), forms)
     elif isinstance(thing, type) and issubclass(thing, Struct):
-        lines = _struct(thing._pv_type, None, assembly)
+        lines = _struct(thing._pv_type, None, forms)
     else:
         function = _function_of(thing)
-        lines = [_one_line(function), *_assembly(function, assembly)]
+        lines = [_one_line(function), *_listings(function, forms)]
     return Explanation("\n".join(lines))
 
 
@@ -52,18 +54,19 @@ def _function_of(thing: Any) -> Function:
 
 
 def _one_line(function: Function) -> str:
+    function.refresh()
     if not function.address:
         return "NULL"
     kernel = ", with a batch kernel" if function.kernel else ""
     return f"{function.name}{function.signature}: {function.language}{kernel}"
 
 
-def _assembly(code: object, wanted: bool) -> list[str]:
-    listing = getattr(code, "listing", None)
-    return ["", listing()] if wanted and listing else []
+def _listings(holder: object, forms: list[str]) -> list[str]:
+    code = getattr(holder, "code", None)
+    return [line for form in forms if code for line in ("", code.listing(form))]
 
 
-def _struct(kind: Any, address: int | None, assembly: bool) -> list[str]:
+def _struct(kind: Any, address: int | None, forms: list[str]) -> list[str]:
     assert isinstance(kind, StructType)
     rows = [
         (field.offset, its.size, f"{field.name}: {its.name}")
@@ -79,7 +82,7 @@ def _struct(kind: Any, address: int | None, assembly: bool) -> list[str]:
             rows.append((place.offset, 8, text))
         else:
             in_table.append(f"{'':16}at {place.entry} in the table, {text}")
-        listings += _assembly(held, assembly)
+        listings += _listings(held, forms)
     rows += (
         [(kind.table.offset, 8, "\n".join([f"{kind.table.name}: table", *in_table]))]
         if kind.table
@@ -108,7 +111,7 @@ def _held(method: Method, address: int | None) -> Function | str:
     return next(iter(functions_at(word)), f"C code at {word:#x}" if word else "NULL")
 
 
-def _job(job: Job[Any], assembly: bool) -> list[str]:
+def _job(job: Job[Any], forms: list[str]) -> list[str]:
     plan = job._plan()
     lines = [
         f"{plan.function.name} over {plan.count:,} elements{', in parallel' * plan.is_parallel}"
@@ -130,6 +133,6 @@ def _job(job: Job[Any], assembly: bool) -> list[str]:
         lines += [
             f"calls {_one_line(callee)}{share}",
             f"runs {kernel.summary}",
-            *_assembly(kernel, assembly),
+            *_listings(kernel, forms),
         ]
     return lines

@@ -19,7 +19,7 @@ from pyvtable.errors import (
     mismatch,
     suggestion,
 )
-from pyvtable.errors import raise_failures as raise_failures
+from pyvtable.errors import foremost as foremost
 
 # Places.
 
@@ -272,11 +272,11 @@ def wrong_count(name: str, signature: Any, count: int, keywords: Iterable[str] |
 def bad_arguments(entry: Any, count: int, keywords: Sequence[str] | None) -> Exception:
     names, defaults = entry._pv_names, entry._pv_defaults
     defaults = [inspect.Parameter.empty] * (len(names) - len(defaults)) + list(defaults)
+    defaults = [inspect.Parameter.empty if each is NotImplemented else each for each in defaults]
+    ways = [inspect.Parameter.POSITIONAL_OR_KEYWORD] * entry._pv_positional
+    triples = itertools.zip_longest(names, ways, defaults, fillvalue=inspect.Parameter.KEYWORD_ONLY)
     signature = inspect.Signature(
-        [
-            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
-            for name, default in zip(names, defaults, strict=True)
-        ]
+        [inspect.Parameter(name, way, default=default) for name, way, default in triples]  # type: ignore[arg-type]
     )
     takes = f"It takes ({', '.join(names)})."
     for keyword in keywords or ():
@@ -287,6 +287,16 @@ def bad_arguments(entry: Any, count: int, keywords: Sequence[str] | None) -> Exc
     except TypeError as error:
         return TypeError(f"{entry.__qualname__}(): {error}. {takes}")
     raise AssertionError(entry)
+
+
+def not_one_row(kind: Any, rank: int) -> Exception:
+    return TypeError(
+        f"expected {kind.name}, got {rank} dimensions. Pass one row, or all with reshape(-1)."
+    )
+
+
+def code_was_freed() -> Exception:
+    return ReferenceError("C called compiled code after its release. Release it later.")
 
 
 def temporary(function: str) -> Exception:

@@ -1,7 +1,14 @@
+import os
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+_cache = tempfile.TemporaryDirectory()
+os.environ["PYVTABLE_CACHE_DIR"] = (
+    _cache.name
+)  # so that every run compiles, and the user's is spared
 
 settings.register_profile(
     "seeded",

@@ -4,10 +4,27 @@ import itertools
 import math
 import random
 
+import numpy as np
 import pytest
 from support import define
 
-from pyvtable import Array, CompileError, Job, Struct, compiled, each, f32, f64, i32, i64, u32, u64
+from pyvtable import (
+    Array,
+    CompileError,
+    Job,
+    Struct,
+    compiled,
+    each,
+    f32,
+    f64,
+    i8,
+    i32,
+    i64,
+    u8,
+    u32,
+    u64,
+    wrap,
+)
 
 INTEGERS = [0, 1, -1, 2, -2, 3, 7, -7, 63, 64, 70, 2**31, -(2**31), 2**53 + 1, 2**63 - 1, -(2**63)]
 UNSIGNED = [0, 1, 2, 7, 63, 64, 2**32, 2**53 + 1, 2**63, 2**64 - 1]
@@ -26,7 +43,7 @@ def outcome(function, arguments):
 
 def both(expression, parameters, result):
     declared = ", ".join(f"{name}: {kind}" for name, kind in zip("abc", parameters, strict=False))
-    plain = define(f"def f({declared}) -> {result}:\n    return {expression}")["f"]
+    plain = define(f"def f({declared}) -> {result}:\n    return {expression}", np=np)["f"]
     return plain, compiled(plain)
 
 
@@ -51,9 +68,27 @@ def agree(expression, parameters, result):
 
 
 @pytest.mark.parametrize("operator", ["+", "-", "*", "//", "%", "&", "|", "^", "<<", ">>"])
-@pytest.mark.parametrize("kind", ["i64", "u64"])
-def test_integer_operators(operator, kind):
-    agree(f"a {operator} b", [kind, kind], kind)
+@pytest.mark.parametrize("kinds", list(itertools.product(["i64", "u64"], repeat=2)))
+def test_integer_operators(operator, kinds):
+    agree(f"a {operator} b", kinds, kinds[0])
+
+
+@pytest.mark.parametrize(
+    ("expression", "result"),
+    [
+        ("(a * 6364136223846793005 + b * c) & 0xFFFF_FFFF_FFFF_FFFF", "u64"),
+        ("(a * b * c - 1) % 2**32", "u64"),
+        ("(a << 13 | b >> 51) & (1 << 64) - 1", "u64"),
+        ("(a * b >> 64) & 0xFFFF", "u64"),
+        ("a * b % c", "i64"),
+        ("a * b % c", "u64"),
+        ("(a + b) % c", "i64"),
+        ("pow(a, b, c)", "i64"),
+    ],
+)
+@pytest.mark.parametrize("kinds", [["i64"] * 3, ["u64"] * 3, ["u64", "i64", "u64"]])
+def test_masks_and_remainders_are_exact(expression, result, kinds):
+    agree(expression, kinds, result)
 
 
 @pytest.mark.parametrize("operator", ["+", "-", "*", "/", "//", "%", "**"])
@@ -72,7 +107,7 @@ def test_comparisons_and_true_division_are_exact(kinds):
 
 ONE = (
     "sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp expm1 log log1p log2 "
-    "log10 cbrt erf erfc fabs degrees radians"
+    "log10 cbrt erf erfc fabs degrees radians gamma lgamma ulp exp2"
 )
 
 
@@ -82,7 +117,7 @@ ONE = (
         *((f"math.{name}(a)", ["f64"], "f64") for name in ONE.split()),
         *(
             (f"math.{name}(a, b)", ["f64"] * 2, "f64")
-            for name in ["atan2", "pow", "fmod", "copysign", "hypot", "remainder"]
+            for name in ["atan2", "pow", "fmod", "copysign", "hypot", "remainder", "nextafter"]
         ),
         *((f"{name}(a)", ["f64"], "i64") for name in ["int", "round", "math.floor", "math.ceil"]),
         *((f"math.{name}(a)", ["f64"], "bool") for name in ["isnan", "isinf", "isfinite"]),
@@ -92,6 +127,24 @@ ONE = (
         ("math.modf(a)", ["f64"], "tuple[f64, f64]"),
         ("math.gcd(a, b)", ["i64"] * 2, "i64"),
         ("math.isqrt(a)", ["i64"], "i64"),
+        ("math.isqrt(a)", ["u64"], "u64"),
+        ("math.gcd(a, b)", ["u64"] * 2, "u64"),
+        ("math.lcm(a % 999, b % 77, 6)", ["i64"] * 2, "i64"),
+        ("math.comb(a % 67, b % 70)", ["i64"] * 2, "i64"),
+        ("math.perm(a % 20, b % 22) + math.factorial(b % 19)", ["i64"] * 2, "i64"),
+        ("math.fsum((a, b, c, 0.1))", ["f64"] * 3, "f64"),
+        ("sum((a, b, c, 0.1))", ["f64", "i64", "f64"], "f64"),
+        ("math.prod((a, b), start=2)", ["f64"] * 2, "f64"),
+        ("math.hypot(a, b, 3, 4.5)", ["f64"] * 2, "f64"),
+        ("round(a, b)", ["f64", "i64"], "f64"),
+        ("round(a // 4, -(b % 18))", ["i64"] * 2, "i64"),
+        ("a.bit_length() * 100 + a.bit_count()", ["i64"], "i64"),
+        ("a.is_integer()", ["f64"], "bool"),
+        ("(1 << a % 64) >> 1", ["u64"], "u64"),
+        ("(a % 5) ** (b % 9 - 4)", ["i64"] * 2, "f64"),
+        ("((0.5 if c else a // 2) + 1) - b // 2", ["i64", "i64", "bool"], "f64"),
+        ("(b if c else a) < 2**53 + 1", ["i64", "f64", "bool"], "bool"),
+        ("(a, b) < (b, 1.5)", ["i64", "f64"], "bool"),
         ("(min(a, b), max(a, b), abs(a), -a)", ["f64"] * 2, "tuple[f64, f64, f64, f64]"),
         ("divmod(a, b)", ["f64"] * 2, "tuple[f64, f64]"),
         ("(a // 8, a % 8, a // -3, ~a)", ["i64"], "tuple[i64, i64, i64, i64]"),
@@ -106,7 +159,13 @@ def test_functions(expression, parameters, result):
 
 
 @pytest.mark.parametrize(
-    "expression", ["a ** 2", "math.hypot(a, b, c)", "a * b + c", "2.0 ** a", "a % b"]
+    "expression",
+    [
+        *("a ** 2", "math.hypot(a, b, c)", "a * b + c", "2.0 ** a", "a % b", "a // b"),
+        *("math.gamma(a * 18)", "math.lgamma(a * b)", "round(a * b, 2)", "sum((a, b, c, a * b))"),
+        *("math.fsum((a * 1e16, b, c * 1e-9, -a * 1e16))", "np.sqrt(abs(a))", "np.exp(a)"),
+        *("np.sin(a)", "np.tanh(a)", "np.log(abs(a))", "np.arctan2(a, b)", "np.maximum(a, 0)"),
+    ],
 )
 def test_floats_agree_to_the_last_bit(expression):
     plain, native = both(expression, ["f64"] * 3, "f64")
@@ -134,21 +193,69 @@ def test_fields_load_wide_and_narrow_when_stored():
     assert plain == native
 
 
-def test_an_integer_too_wide_for_its_field_wraps():
-    @compiled
-    def store(cell: Cell, value: i64) -> None:
-        cell.whole = value
-
-    store(cell := Cell(), 2**31)
-    assert cell.whole == -(2**31)
+@pytest.mark.parametrize(
+    ("field", "kind", "value"),
+    [
+        *(("whole", "i64", value) for value in (2**31, -(2**31) - 1)),
+        *(("small", "i64", value) for value in (-1, 2**32)),
+        ("huge", "i64", -1),
+        ("total", "f64", 1e300),
+    ],
+)
+def test_a_store_that_python_refuses_is_refused_in_the_same_words(field, kind, value):
+    source = f"def f(cell: Cell, value: {kind}) -> None:\n    cell.{field} = value"
+    plain, cell = define(source, Cell=Cell)["f"], Cell(1, 2, 3, 4, 5)
+    refusal = outcome(plain, (cell, value))
+    assert refusal[0] is OverflowError
+    assert outcome(compiled(plain), (cell, value)) == refusal
+    assert cell == Cell(1, 2, 3, 4, 5)
 
 
 @pytest.mark.parametrize(
-    ("expression", "value", "error"), [("1 << a", 70, OverflowError), ("2 ** a", -1, ValueError)]
+    ("expression", "value"),
+    [
+        ("1 << a", 70),
+        ("a * a", 2**32),
+        ("3 ** a", 41),
+        ("-a", -(2**63)),
+        ("a // -1", -(2**63)),
+        ("math.factorial(a)", 21),
+        ("int(a * 1e10)", 10**10),
+    ],
 )
-def test_a_result_with_no_64_bit_form_raises(expression, value, error):
-    with pytest.raises(error):
-        both(expression, ["i64"], "i64")[1](value)
+def test_an_integer_beyond_64_bits_raises_with_a_remedy(expression, value):
+    with pytest.raises(OverflowError, match=r"Use a float, or keep its low bits"):
+        both(f"float({expression})", ["i64"], "f64")[1](value)
+
+
+def test_a_series_whose_factorial_outgrows_64_bits_raises():
+    @compiled
+    def exp(x: f64, terms: i64) -> f64:
+        total, factorial = 1.0, 1
+        for k in range(1, terms):
+            factorial *= k
+            total += x**k / factorial
+        return total
+
+    assert exp(5.0, 21) == exp.__wrapped__(5.0, 21)
+    with pytest.raises(OverflowError):
+        exp(5.0, 30)
+
+
+@pytest.mark.parametrize("kind", [i8, u8, i32, u32, i64, u64])
+def test_wrap_is_a_cast_in_c(kind):
+    source = "def f(a: i64, b: u64) -> kind:\n    return wrap(kind, a * b * b - 7)"
+    plain = define(source, kind=kind)["f"]
+    native, dtype = compiled(plain), np.asarray(Array(kind, 1)).dtype
+    for a, b in itertools.product(INTEGERS, UNSIGNED):
+        in_c = np.array((a * b * b - 7) % 2**64, "u8").astype(dtype).item()
+        assert native(a, b) == plain(a, b) == in_c
+
+
+def test_wrap_takes_only_integers():
+    for kind, value in (f64, 1), (i32, 1.5):
+        with pytest.raises(TypeError):
+            wrap(kind, value)
 
 
 @pytest.mark.parametrize(
@@ -156,13 +263,14 @@ def test_a_result_with_no_64_bit_form_raises(expression, value, error):
     [
         ("cell.whole = 7.5", r"Cell\.whole \(i32\), got 7\.5.*int\(\)"),
         ("cell.whole /= 2", "got a float"),
-        ("cell.whole = 1 << 70", "does not fit 64 bits"),
-        ("cell.huge += cell.whole", "mixes a u64"),
-        ("cell.whole = cell.huge < cell.whole", "mixes a u64"),
+        ("cell.whole += 1 << 200", "does not fit 64 bits"),
+        ("cell.total = np.power(cell.whole, 2)", r"Convert with float\(\)"),
         ("cell.total = random.random()", "pyvtable.Random"),
     ],
 )
 def test_what_would_differ_from_python_is_refused(statement, message):
-    function = define(f"def f(cell: Cell) -> None:\n    {statement}", Cell=Cell, random=random)["f"]
+    function = define(
+        f"def f(cell: Cell) -> None:\n    {statement}", Cell=Cell, random=random, np=np
+    )["f"]
     with pytest.raises(CompileError, match=message):
         compiled(function)(Cell())

@@ -20,7 +20,6 @@ from pyvtable import (
     Const,
     FunctionPointer,
     Job,
-    LayoutError,
     Ptr,
     Struct,
     UnboundError,
@@ -255,26 +254,6 @@ def test_a_local_of_a_class_whose_method_is_being_compiled():
     assert Counter(1).after(3).after(1).count == 5
 
 
-def test_overriding_a_plain_method_that_compiled_code_has_bound_is_refused():
-    source = """
-        class Base(Struct):
-            @compiled
-            def size(self) -> i32:
-                return 1
-        @compiled
-        def measure(item: Base) -> i32:
-            return item.size()
-    """
-    late = define(source)
-    late["measure"](late["Base"]())
-    with pytest.raises(LayoutError, match="not virtual"):
-        type(Struct)("Child", (late["Base"],), {"size": lambda self: 2})
-    early = define(source)
-    child = type(Struct)("Child", (early["Base"],), {"size": lambda self: 2})
-    with pytest.raises(CompileError, match="not virtual"):
-        early["measure"](child())
-
-
 def test_structs_pass_by_value_between_c_and_compiled_code():
     rng = random.Random(5)
     shapes, text = generate(rng, 40, most_fields=3, pointers=False)
@@ -345,10 +324,10 @@ def test_ctrl_c_stops_an_endless_compiled_loop(loop, route):
     assert interrupt_script(script) == "interrupted"
 
 
-def test_without_numba_the_error_gives_the_install_command():
+def test_without_llvmlite_the_error_gives_the_install_command():
     script = """
         import sys
-        sys.modules["numba"] = None
+        sys.modules["llvmlite"] = None
         @compiled
         def one() -> i32:
             return 1
@@ -359,7 +338,7 @@ def test_without_numba_the_error_gives_the_install_command():
             print(error)
     """
     assert run_script(script).endswith(
-        'True\n@compiled needs Numba. In a clone of pyvtable, run: pip install ".[compiled]"'
+        'True\n@compiled needs llvmlite. In a clone of pyvtable, run: pip install ".[compiled]"'
     )
 
 

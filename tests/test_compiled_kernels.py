@@ -172,3 +172,53 @@ def test_a_kernel_sees_what_python_overrides_and_aliasing_pointers_do():
     assert total.count == 22
     Job(names["linked"], each(Array(names["Link"], [names["Link"](total)] * 2)), total).run()
     assert total.count == 94
+
+
+CHECKED = """
+    class Player(Struct):
+        health: i32 = 9
+        mana: i32 = 1
+    class Totals(Struct):
+        count: i32
+        weight: f64
+    TABLE = Array(i32, range(100, 110))
+    @compiled
+    def body(totals: Totals, table: Const[Array[i32]], index: i64, player: Player) -> f32:
+        totals.count += 1
+        {}
+        return index / 2
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "poison", "error"),
+    [
+        ("player.health -= 5", "players[at].health = -(2**31)", OverflowError),
+        ("player.health *= player.mana + 1", "players[at].health = 2**30", OverflowError),
+        ("totals.count += player.mana", "totals.count = 2**31 - 2 - 2 * at", OverflowError),
+        ("totals.count -= player.health", "players[at].health = 2**31 - 1", OverflowError),
+        ("player.health = -700 // player.mana", "players[at].mana = 0", ZeroDivisionError),
+        ("player.health = index % player.mana", "players[at].mana = 0", ZeroDivisionError),
+        ("totals.weight += 0.1 / player.mana", "players[at].mana = 0", ZeroDivisionError),
+        ("player.mana = table[player.health]", "players[at].health = 10", IndexError),
+        ("player.mana = TABLE[-player.health]", "players[at].health = 2**31 - 1", IndexError),
+        ("if player.mana > 1: raise KeyError(index)", "players[at].mana = 2", KeyError),
+        ("player.mana = int(math.sqrt(player.health))", "players[at].health = -1", ValueError),
+    ],
+)
+def test_a_vectorised_kernel_raises_at_the_very_element(statement, poison, error):
+    def outcomes(decorator):
+        names = define(CHECKED.format(statement), compiled=decorator)
+        for at in (0, 31, 7777, 9999):
+            totals, players = names["Totals"](), Array(names["Player"], 10_000)
+            job = Job(names["body"], totals, names["TABLE"][:], each(range(10_000)), each(players))
+            assert explain(job).endswith("kernel, vectorised") == (decorator is pyvtable.compiled)
+            clean = bytes(job.run()), bytes(players), bytes(totals)
+            players[:] = Array(names["Player"], 10_000)
+            exec(poison, {"players": players, "totals": totals, "at": at})
+            with pytest.raises(error) as caught:
+                job.run()
+            assert caught.value.__notes__[0].startswith(f"at element {at} ")
+            yield clean, bytes(players), bytes(totals)
+
+    assert list(outcomes(pyvtable.compiled)) == list(outcomes(lambda function: function))

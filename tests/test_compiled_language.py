@@ -70,6 +70,25 @@ TABLE = Array(i32, [10, 20, 30])
 def order(a: f64, b: f64) -> tuple[f64, f64]:
     return (a, b) if a < b else (b, a)
 
+class Mode(enum.IntFlag):
+    READ = 1
+    WRITE = 2
+    RUN = 4
+
+@compiled
+def maybe(x: f64 | None, *, by: i64 = 1) -> f64 | None:
+    return None if x is None else x * by
+
+@compiled
+def put(points: Array[Vec], index: i64, point: Vec) -> None:
+    points[index] = point
+
+@compiled
+def pop(points: Array[Vec]) -> Vec:
+    top = points[0]
+    points[0] = points[-1]
+    return top
+
 @compiled
 def is_even(n: i64) -> bool:
     return n == 0 or is_odd(n - 1)
@@ -236,6 +255,79 @@ PROGRAMS = {
         own = Random(w.random.bits())
         return w.random.random() + own.randint(-5, 5) + own.uniform(1, 2) + w.random.gauss()
     """,
+    "sums and searches": """
+        low = min(w.grid)
+        total = sum(p.x * low for p in w.points if p.y) + sum(w.grid, 0.5) + max(p.y for p in w.points)
+        total += any(p.x < 0 for p in w.points) + 2 * all(w.grid) + 4 * (9 in w.grid)
+        total += sum(a * b for a in w.grid for b in range(a)) + min(w.grid[:0], default=7)
+        return total + max(w.grid, key=abs) + sum(w.points, Vec()).y + math.fsum(p.x for p in w.points)
+    """,
+    "the least of nothing": "return min(x for x in w.grid if x > 9)",
+    "slices with a step": """
+        total = 0
+        for step in (-3, -1, 2, 5):
+            for start in range(-6, 6):
+                for x in w.grid[start::step][::-1]:
+                    total = (total * 3 + x) % 1000003
+                total += len(w.grid[1:start:step]) + len(w.grid[w.random.seed - 44 :])
+        w.grid[::-2][1] = 9
+        return total
+    """,
+    "a range longer than any loop": """
+        for i in range(w.random.seed << 58):
+            return i + 1
+    """,
+    "a number or None": """
+        best = previous = None
+        for x in w.grid:
+            if previous is not None and (best is None or x - previous > best):
+                best = x - previous
+            previous = x
+        return best + (maybe(None, by=2) is None) + maybe(3, by=w.count) + (maybe(w.at.x) or 0)
+    """,
+    "None where a number is needed": "return maybe(None) + 1",
+    "flags and enums": """
+        mode = Mode(w.count & 1) | Mode.RUN
+        missing, colour = ~mode, Colour(w.count - 2)
+        total = (Mode.READ in mode) + 2 * (Mode.WRITE in mode) + 4 * bool(~(mode | Mode.WRITE))
+        return total + 8 * missing + 100 * colour.value + (colour is Colour.RED) + (~Mode(w.count << 2))
+    """,
+    "a value that an enum does not list": "return Colour(w.count)",
+    "starred and named arguments": """
+        first, *rest = order(*(w.at.y,), w.at.x)
+        return first + rest[0] + maybe(*[first], by=3) + (w.count in {Colour.RED, w.tiny + 10})
+    """,
+    "patterns": """
+        total = 0
+        for value in (w.at, w.count, w.at.x, (1, w.tiny), None, w.head):
+            match value:
+                case Vec(x, y=4) if x > 0:
+                    total += x
+                case int(n) | (1, n):
+                    total += 10 * n
+                case Node(next=Node(value=n)):
+                    total += 100 * n
+                case float() | None:
+                    total += 1000
+        return total
+    """,
+    "a view that a helper replaces": """
+        first, grid = w.points[0], w.grid
+        put(w.points, 0, w.points[1])
+        put(w.points, 1, first)
+        top = pop(w.points)
+        return first.x + 10 * top.x + 100 * w.points[0].x + grid[0]
+    """,
+    "a write to a replaced view": """
+        first = w.points[0]
+        put(w.points, 0, Vec(9, 9))
+        first.x = 1
+    """,
+    "an inline array that is replaced": """
+        old = w.grid
+        w.grid = (7, 7, 7, 7)
+        return old[0] * 10 + w.grid[0]
+    """,
     "an index out of range": "w.count = 1; return w.grid[w.count + 3]",
     "an unassigned variable": """
         if w.count > 9:
@@ -253,6 +345,17 @@ PROGRAMS = {
 }
 
 
+EXPECTED = (
+    ValueError,
+    AssertionError,
+    IndexError,
+    AttributeError,
+    UnboundLocalError,
+    TypeError,
+    ReferenceError,
+)
+
+
 def run(program, decorator):
     lines = [line[8:] for line in program.splitlines()[1:]] if "\n" in program else [program]
     body = "\n".join(f"    {line}" for line in lines)
@@ -261,7 +364,7 @@ def run(program, decorator):
     world = names["make"]()
     try:
         result = float(names["main"](world))
-    except (ValueError, AssertionError, IndexError, AttributeError, UnboundLocalError) as error:
+    except EXPECTED as error:
         keeps_wording = type(error) in (ValueError, AssertionError) and "zip" not in str(error)
         result = type(error), keeps_wording and error.args
     nodes = [world.head.value, world.head.next.value]
@@ -281,8 +384,11 @@ def test_compiled_code_does_what_python_does(name):
         ("w.cuont = 1", "Did you mean 'count'"),
         ("return w.at.lenght", "Did you mean 'length'"),
         ("TABLE[0] = 1", "read-only"),
-        ("return [1][0]", "lists"),
-        ("print(1)", "print cannot be called.*FunctionPointer"),
+        ("return [w.count for _ in w.grid][0]", "comprehension"),
+        ("return {1: 2}[1]", "dicts"),
+        ("return (lambda: 1)()", "nested function"),
+        ("with w: pass", "`with`"),
+        ("pairs = zip(w.grid, w.grid); return len(pairs)", "iterator in a variable"),
         ("return make().count", "make cannot be called.*@compiled"),
         ("return missing", "'missing' is not defined"),
         ("return w.at", "the result: expected f64, got a Vec"),
@@ -291,16 +397,11 @@ def test_compiled_code_does_what_python_does(name):
         (
             "\n        x = 1\n        for _ in range(w.count):\n            x = w.at"
             "\n        return x.x",
-            "needs one type",
+            "cannot read .x of an integer",
         ),
         ("return Node(1, Node(2)).value", "would point to a local"),
         ("return ref_to_ref(Bits(), Vec).x", "reach past"),
         ("return ref_to_ref(w.head, Vec).x", "no pointers"),
-        ("return sum(x for x in w.grid)", "comprehensions"),
-        (
-            "\n        try:\n            return 1 / w.count\n        finally:\n            pass",
-            "`try`",
-        ),
     ],
 )
 def test_what_cannot_compile_is_refused_in_a_few_lines(program, message):

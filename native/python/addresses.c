@@ -33,20 +33,10 @@ PV_INLINE pv_owner *data_owner(char *address, size_t size, size_t *offset) {
     return *offset < owner->size || !*offset ? owner : NULL;
 }
 
-PV_INLINE Type *type_in(const pv_owner *owner, size_t offset, const Type *wanted) {
-    Type *element = pv_type_of_layout(owner->layout);
-    size_t size = element->layout.size;
-    if (offset >= size && offset) {
-        if (offset >= owner->size) return NULL;
-        offset = offset >> 32 ? offset % size : (uint32_t)offset % (uint32_t)size;
-    }
-    return element == wanted && !offset ? element : pv_find_part(element, offset, wanted);
-}
-
 Type *pv_real_type(const View *view) {
     if (view->flags & (PV_IS_ROOT | PV_IS_ARRAY) || (pv_is_foreign(view->owner) && view->owner->kind != PV_MOVED))
         return view->type;
-    Type *real = type_in(view->owner, (size_t)(view->address - pv_root(view)->address), view->type);
+    Type *real = pv_type_in(view->owner, (size_t)(view->address - pv_root(view)->address), view->type);
     return real ? real : view->type;
 }
 
@@ -83,13 +73,14 @@ PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin
     size_t offset;
     unsigned flags = is_const ? PV_CONST : 0;
     pv_owner *owner = data_owner(address, type->layout.size, &offset);
-    Type *real = owner ? type_in(owner, offset, type) : NULL;
+    Type *real = owner ? pv_type_in(owner, offset, type) : NULL;
     if (PV_LIKELY(real && owner->object)) return pv_part(owner, address, real, PV_SINGLE, flags);
     if (!real && type->form == PV_STRUCT && type->userdata >= 0) {
         View *copy = moved(address, type, is_const, origin);
         if (copy || PyErr_Occurred()) return (PyObject *)copy;
     }
-    if (!owner) return foreign_owner(origin) ? pv_part(origin->owner, address, type, PV_SINGLE, flags) : NULL;
+    if (!owner && pv_paused_visits) real = pv_type_of_local(address, type);
+    if (!owner) return foreign_owner(origin) ? pv_part(origin->owner, address, real ? real : type, PV_SINGLE, flags) : NULL;
     View *root = pv_root_of(owner);
     PyObject *view = NULL;
     if (root && (real || !check_reinterpreted(root, offset, type, PV_SINGLE)))
@@ -99,7 +90,7 @@ PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin
 }
 
 static bool is_exactly(pv_owner *owner, size_t offset, Type *element) {
-    Type *real = type_in(owner, offset, element);
+    Type *real = pv_type_in(owner, offset, element);
     return real && pv_same_type(real, element);
 }
 

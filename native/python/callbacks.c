@@ -28,8 +28,7 @@ static void hold_if_shared(Type *type, Raw *raw) {
     if (pv_unshare_if_unlinked(raw->owner)) return;
     pv_thread *thread = pv_this_thread();
     if (thread->pauses && thread->pauses->root_count) return; /* compiled code shows what it holds */
-    thread->results[thread->result_count % PV_MOST_RESULTS] = (char *)raw->words[0];
-    __atomic_store_n(&thread->result_count, thread->result_count + 1, __ATOMIC_RELAXED);
+    pv_note_result(thread, (char *)raw->words[0]);
 }
 
 static bool is_temporary(Type *type, Raw *raw) {

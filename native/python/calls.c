@@ -1,5 +1,5 @@
 /* Calls from Python: to native code without the GIL, and to a Python function directly. */
-#include "function.h"
+#include "code.h"
 
 /* Py_None marks a guard whose callback was turned away because the interpreter is ending. */
 PyObject *pv_failures_of(pv_guard *guard) {
@@ -11,6 +11,16 @@ PyObject *pv_failures_of(pv_guard *guard) {
 
 static int locate_argument(PyObject *name, PyObject *names, Py_ssize_t index) {
     return pv_locate("argument", "(OOn)", name, names ? names : Py_None, index);
+}
+
+/* C takes a matrix as its elements in a row, but a body in Python would have seen its rows. */
+static int check_rank(Function *function, Type *type, PyObject *value) {
+    Py_buffer buffer;
+    if (!function || !function->takes_rows || type->form != PV_SLICE || pv_is_view(value) || !PyObject_CheckBuffer(value)) return 0;
+    if (PyObject_GetBuffer(value, &buffer, PyBUF_STRIDES)) return PyErr_Clear(), 0;
+    int rank = buffer.ndim;
+    PyBuffer_Release(&buffer);
+    return rank > 1 ? pv_refuse("not_one_row", "(Oi)", type, rank) : 0;
 }
 
 /* To Python. */
@@ -44,6 +54,8 @@ PV_NOINLINE static PyObject *invoke_python(Function *function, Signature *signat
                                PyObject *const *arguments) {
     Py_ssize_t count = pv_parameter_count(signature);
     PyObject *stack[count + 1], **seen = stack + 1, *result = NULL;
+    for (Py_ssize_t i = 0; function->takes_rows && i < count; i++)
+        if (check_rank(function, pv_parameter(signature, i), arguments[i])) return locate_argument(name, names, i), NULL;
     if (pv_round_trip_all(signature, name, names, arguments, seen)) return NULL;
     int status = 0;
     for (Py_ssize_t i = 0; signature != function->signature && !status && i < count; i++) { /* it may be more const */
@@ -79,7 +91,7 @@ PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *r
     PyEval_RestoreThread(state);
     pv_guard_close_on(local, &guard);
     pv_forget_results(local->thread);
-    return PV_UNLIKELY(guard.failure) ? pv_tell(pv_refusals, "raise_failures", "(N)", pv_failures_of(&guard)) : 0;
+    return PV_UNLIKELY(guard.failure) ? pv_refuse("foremost", "(N)", pv_failures_of(&guard)) : 0;
 }
 
 PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_origin *origin) {
@@ -133,7 +145,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
     int status = 0;
     for (; taken < count; taken++) {
         Type *type = pv_parameter(signature, taken);
-        if ((status = pv_to_c(type, arguments[taken], &raws[taken], mode))) {
+        if ((status = check_rank(function, type, arguments[taken]) || pv_to_c(type, arguments[taken], &raws[taken], mode))) {
             locate_argument(name, names, taken);
             break;
         }
@@ -226,6 +238,7 @@ PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyO
     if (PV_UNLIKELY(!address)) return PyObject_CallMethod((PyObject *)function, "refuse", NULL);
     if (pv_ready_signature(signature)) return NULL;
     if (function && function->callable) return invoke_python(function, signature, name, names, arguments);
+    if (function && function->code && PV_UNLIKELY(pv_is_out_of_date(function->code)) && pv_tell(function, "refresh", "()")) return NULL;
     if (function && function->is_bound && admit_footprint(function)) return NULL;
     return invoke_natively(function, address, signature, name, names, arguments);
 }

@@ -54,6 +54,10 @@ static void erase_pointers(pv_owner *owner) {
     PV_EACH_POINTER_OF(pointer, location, owner) memset(location, 0, pointer->kind == PV_TO_MANY ? 16 : 8);
 }
 
+static bool any_is_shared(void) {
+    return has_shared |= __atomic_exchange_n(&pv_has_allocated_shared, false, __ATOMIC_RELAXED);
+}
+
 /* The mark pass. */
 
 typedef struct {
@@ -134,7 +138,7 @@ static outcome mark_and_sweep(void) {
 
 void pv_collect(void) {
     if (is_collecting || is_in_trial) return;
-    size_t shared = has_shared ? mark_and_sweep().shared_bytes : 0;
+    size_t shared = any_is_shared() ? mark_and_sweep().shared_bytes : 0;
     if (!is_eager && pv_growth_allowed < 0) pv_growth_allowed = LEAST_GROWTH;
     __atomic_store_n(&pv_growth, 0, __ATOMIC_RELAXED);
     if (shared < shared_after_cycles) shared_after_cycles = shared;
@@ -262,7 +266,7 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
     if (starts) pv_share_what_c_has_linked();
     if (!generation || PyLong_AsLong(generation) != 2 || is_ending) Py_RETURN_NONE;
     if (starts) {
-        if (has_shared && !is_in_trial) begin_trial();
+        if (any_is_shared() && !is_in_trial) begin_trial();
     } else if (is_in_trial) {
         end_trial();
         shared_after_cycles = mark_and_sweep().shared_bytes; /* for text, and what else has no object */
@@ -273,7 +277,7 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
 /* Python's last collections tell nobody, so the trial stays open for them. */
 PyObject *pv_on_exit(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    if (has_shared && !is_in_trial) begin_trial();
+    if (any_is_shared() && !is_in_trial) begin_trial();
     is_ending = true;
     Py_RETURN_NONE;
 }

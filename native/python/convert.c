@@ -157,13 +157,13 @@ static int take_function(Type *type, PyObject *value, bool was_coerced, Raw *raw
 
 static int take_tuple(Type *type, PyObject *value, Raw *raw) {
     Py_ssize_t count = PyTuple_GET_SIZE(type->fields);
-    if (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != count) return UNUSUAL;
+    if (!type->is_optional && (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != count)) return UNUSUAL;
     if (!(raw->object = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)type->layout.size + 16))) return FAILED;
     raw->value = memset(PyBytes_AS_STRING(raw->object), 0, type->layout.size + 16);
-    for (Py_ssize_t i = 0; i < count; i++) {
+    for (Py_ssize_t i = 0; i < count && value != Py_None; i++) { /* an optional number is itself, and then True */
         Field *item = pv_field_at(type->fields, i);
         uint64_t word;
-        if (pv_number_to_c(item->type, PyTuple_GET_ITEM(value, i), &word)) return pv_release(raw), FAILED;
+        if (pv_number_to_c(item->type, !type->is_optional ? PyTuple_GET_ITEM(value, i) : i ? Py_True : value, &word)) return pv_release(raw), FAILED;
         pv_write_number((char *)raw->value + item->offset, item->type->layout.size, word);
     }
     return DONE;
@@ -258,6 +258,8 @@ PyObject *pv_struct_from_c(Type *type, const char *bytes) {
 }
 
 static PyObject *tuple_from_c(Type *type, const char *bytes) {
+    if (type->is_optional)
+        return bytes[pv_field_at(type->fields, 1)->offset] ? pv_number_from_c(pv_field_at(type->fields, 0)->type, bytes) : Py_NewRef(Py_None);
     PyObject *tuple = PyTuple_New(PyTuple_GET_SIZE(type->fields));
     for (Py_ssize_t i = 0; tuple && i < PyTuple_GET_SIZE(tuple); i++) {
         Field *item = pv_field_at(type->fields, i);

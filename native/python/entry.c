@@ -7,7 +7,8 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *dictionary, *weak_references;
-    PyObject *names, *defaults; /* tuples */
+    PyObject *names, *defaults; /* tuples. A keyword-only parameter with no default has NotImplemented. */
+    Py_ssize_t positional;
     PyObject *direct;           /* for a virtual method: what its class gives instead */
     PyObject *target;           /* gives the rest on the first call; for `@const`, the method */
     const pv_shortcut *shortcut;
@@ -57,21 +58,21 @@ static Py_ssize_t position_of(Entry *self, PyObject *name) {
 PV_NOINLINE static PyObject *bind_and_run(Entry *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     Py_ssize_t wanted = PyTuple_GET_SIZE(self->names), first_default = wanted - PyTuple_GET_SIZE(self->defaults);
     PyObject *all[wanted + 1];
-    bool fits = count <= wanted;
+    bool fits = count <= self->positional;
     for (Py_ssize_t i = 0; i < wanted; i++) all[i] = i < count ? arguments[i] : NULL;
     for (Py_ssize_t i = 0; fits && keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         Py_ssize_t position = position_of(self, PyTuple_GET_ITEM(keywords, i));
         if ((fits = position >= count)) all[position] = arguments[count + i];
     }
     for (Py_ssize_t i = count; fits && i < wanted; i++)
-        if (!all[i] && (fits = i >= first_default)) all[i] = PyTuple_GET_ITEM(self->defaults, i - first_default);
+        if (!all[i]) fits = i >= first_default && (all[i] = PyTuple_GET_ITEM(self->defaults, i - first_default)) != Py_NotImplemented;
     return fits ? run(self, all) : PV_REFUSE_NULL("bad_arguments", "(OnO)", self, count, keywords ? keywords : Py_None);
 }
 
 static PyObject *call(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
     if (PV_UNLIKELY(!self->function) && prepare(self)) return NULL;
-    if (keywords || count != PyTuple_GET_SIZE(self->names)) return bind_and_run(self, arguments, count, keywords);
+    if (keywords || count != PyTuple_GET_SIZE(self->names) || count != self->positional) return bind_and_run(self, arguments, count, keywords);
     return run(self, arguments);
 }
 
@@ -106,15 +107,17 @@ static PyObject *with_shortcut(PyTypeObject *cls, PyObject *arguments) {
     return (PyObject *)self;
 }
 
-/* Entry(prepare, names, defaults), or Entry(method) for `@const` */
+/* Entry(prepare, names, defaults, how many are positional), or Entry(method) for `@const` */
 static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     PyObject *target, *names = NULL, *defaults = NULL;
-    if (!PyArg_ParseTuple(arguments, "O|O!O!", &target, &PyTuple_Type, &names, &PyTuple_Type, &defaults)) return NULL;
+    Py_ssize_t positional = 0;
+    if (!PyArg_ParseTuple(arguments, "O|O!O!n", &target, &PyTuple_Type, &names, &PyTuple_Type, &defaults, &positional)) return NULL;
     Entry *self = (Entry *)cls->tp_alloc(cls, 0);
     if (!self) return NULL;
     self->vectorcall = (vectorcallfunc)(defaults ? call : call_on_const);
     self->target = Py_NewRef(target), self->names = Py_XNewRef(names), self->defaults = Py_XNewRef(defaults);
+    self->positional = positional;
     return (PyObject *)self;
 }
 
@@ -164,6 +167,7 @@ static PyMemberDef members[] = {
     {"_pv_target", T_OBJECT, offsetof(Entry, target), READONLY, NULL},
     {"_pv_direct", T_OBJECT, offsetof(Entry, direct), 0, NULL},
     {"_pv_names", T_OBJECT, offsetof(Entry, names), READONLY, NULL},
+    {"_pv_positional", T_PYSSIZET, offsetof(Entry, positional), READONLY, NULL},
     {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), READONLY, NULL},
     {NULL},
 };

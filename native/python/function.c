@@ -123,6 +123,7 @@ static int traverse(Function *self, visitproc visit, void *arg) {
 }
 
 static int clear(Function *self) {
+    self->code = NULL;
     if (self->closure) {
         __atomic_store_n(&self->closure->context, NULL, __ATOMIC_RELAXED);
         pv_closure_release(self->closure);
@@ -158,6 +159,8 @@ static PyMemberDef members[] = {
     {"name", T_OBJECT_EX, offsetof(Function, name), READONLY, NULL},
     {"callable", T_OBJECT, offsetof(Function, callable), READONLY, NULL},
     {"globals", T_OBJECT_EX, offsetof(Function, globals), 0, NULL},
+    {"_code", T_ULONGLONG, offsetof(Function, code), 0, NULL},
+    {"takes_rows", T_BOOL, offsetof(Function, takes_rows), 0, NULL},
     {"is_bound", T_BOOL, offsetof(Function, is_bound), 0, NULL},
     {"stores_no_pointers", T_BOOL, offsetof(Function, stores_no_pointers), 0, NULL},
     {NULL},

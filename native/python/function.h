@@ -26,6 +26,8 @@ typedef struct {
     PyObject *globals;   /* a tuple of the views whose addresses are in its code, or NULL */
     PyObject *results;   /* by thread: what its last result points into */
     Type *fits;          /* the last type of function pointer that it was found to fit */
+    struct pv_code *code; /* of its newest version, if it is compiled */
+    bool takes_rows;     /* its body is `@compiled`, so a matrix is no array to it */
     bool is_known;       /* its signature is vouched for */
     bool is_bound;       /* to memory that jobs may be using */
     bool stores_no_pointers;

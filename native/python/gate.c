@@ -5,11 +5,14 @@
  * counted, so that the interpreter does not end under one: CPython would kill that thread in the
  * middle of its C caller, with whatever locks it holds.
  */
-#include "function.h"
+#include "code.h"
 
 #include <stdatomic.h>
 
 enum { CLOSING_PATIENCE_MS = 2000 }; /* a callback may block for ever, and exit must not */
+
+uint64_t pv_visits;
+size_t pv_paused_visits;
 
 static atomic_bool closed;
 static pv_thread *closer;
@@ -66,7 +69,7 @@ PV_INLINE bool enter(visit *visit) {
         if (!PyGILState_GetThisThreadState()) pv_adopt_thread();
         visit->gil = PyGILState_Ensure();
     }
-    visit->type = NULL;
+    visit->type = NULL, pv_paused_visits += visit->is_pause;
     if (PV_UNLIKELY(PyErr_Occurred())) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
     return true;
 }
@@ -74,7 +77,8 @@ PV_INLINE bool enter(visit *visit) {
 PV_INLINE void leave(visit *visit) {
     pv_thread *thread = visit->thread;
     if (PV_UNLIKELY(visit->type)) PyErr_Restore(visit->type, visit->value, visit->traceback);
-    if (visit->is_pause) pv_end_pause(thread, &visit->pause);
+    if (visit->is_pause) pv_end_pause(thread, &visit->pause), pv_paused_visits--;
+    __atomic_store_n(&pv_visits, pv_visits + 1, __ATOMIC_RELAXED);
     if (visit->resumed) PyEval_SaveThread();
     else PyGILState_Release(visit->gil);
     *visit->error_number = visit->saved_errno;
@@ -82,7 +86,7 @@ PV_INLINE void leave(visit *visit) {
 }
 
 /* Moves the current exception to the innermost guard. No Python runs, so Ctrl-C cannot lose it. */
-static void report(const void *function) {
+void pv_report_exception(const void *function) {
     pv_guard *guard = pv_guard_innermost();
     bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
     PyObject *type, *value, *traceback;
@@ -100,7 +104,7 @@ static void report(const void *function) {
     }
     if (!guard->failure) guard->failure = PyList_New(0);
     if (!guard->failure || PyList_Append(guard->failure, value)) PyErr_WriteUnraisable(value);
-    else guard->reported++;
+    else guard->reported++, guard->reported_at = pv_local.last_failure;
     Py_XDECREF(type);
     Py_XDECREF(value);
     Py_XDECREF(traceback);
@@ -129,7 +133,7 @@ void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {
     pv_closure_return_error(closure, result);
     if (!pv_guard_admits(pv_closure_identity(closure)) || !enter(&visit)) return;
     raise_refusal(closure, refusal);
-    report(pv_closure_identity(closure));
+    pv_report_exception(pv_closure_identity(closure));
     leave(&visit);
 }
 
@@ -137,7 +141,7 @@ bool pv_gate_check_signals(void) {
     visit visit;
     if (!enter(&visit)) return true;
     bool raised = PyErr_CheckSignals() != 0;
-    if (raised) report(NULL);
+    if (raised) pv_report_exception(NULL);
     leave(&visit);
     return raised;
 }
@@ -146,10 +150,22 @@ bool pv_gate_interrupt(void) {
     visit visit;
     if (!enter(&visit)) return true;
     PyErr_SetNone(PyExc_KeyboardInterrupt);
-    report(NULL);
+    pv_report_exception(NULL);
     leave(&visit);
     return true;
 }
+
+bool pv_visit(void (*run)(void *), void *context) {
+    visit visit;
+    if (!enter(&visit)) return false;
+    run(context);
+    leave(&visit);
+    return true;
+}
+
+static void drop(void *object) { Py_DECREF(object); }
+
+void pv_gate_drop(void *object) { pv_visit(drop, object); }
 
 void pv_gate_pause(void) {
     visit visit;
@@ -169,7 +185,7 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     else function = NULL, raise_refusal(closure, PV_RELEASED);
     if (!function || pv_call_python(call_function, function, function->signature, function->name, &function->results, result, arguments)) {
         pv_closure_return_error(closure, result);
-        report(pv_closure_identity(closure));
+        pv_report_exception(pv_closure_identity(closure));
         if (function && closure->on_error) pv_call(closure->signature, closure->on_error, result, arguments);
     }
     Py_XDECREF(function);
@@ -180,6 +196,6 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
 void pv_gate_listen(const struct pv_listener *listener, void *result, void **arguments) {
     visit visit;
     if (!enter(&visit)) return;
-    if (pv_call_listener_from_c(listener, result, arguments)) report(NULL);
+    if (pv_call_listener_from_c(listener, result, arguments)) pv_report_exception(NULL);
     leave(&visit);
 }

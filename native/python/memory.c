@@ -123,6 +123,18 @@ static PyObject *word_in(PyObject *module, PyObject *arguments) {
     return PyLong_FromVoidPtr(pv_read_pointer(view->address + offset));
 }
 
+static PyObject *set_pair(PyObject *module, PyObject *arguments) {
+    unsigned long long address, first, second;
+    if ((void)module, !PyArg_ParseTuple(arguments, "KKK", &address, &first, &second)) return NULL;
+    pv_store_pair((void *)(uintptr_t)address, (uint64_t[]){first, second});
+    Py_RETURN_NONE;
+}
+
+static PyObject *change_link_version(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused, pv_link_version++;
+    Py_RETURN_NONE;
+}
+
 static PyObject *link_version(PyObject *module, PyObject *unused) {
     return (void)module, (void)unused, PyLong_FromUnsignedLongLong(pv_link_version);
 }
@@ -151,6 +163,8 @@ PyMethodDef pv_memory_functions[] = {
     {"place", place, METH_VARARGS, NULL},
     {"abandon", abandon, METH_O, NULL},
     {"word_in", word_in, METH_VARARGS, NULL},
+    {"set_pair", set_pair, METH_VARARGS, NULL},
+    {"change_link_version", change_link_version, METH_NOARGS, NULL},
     {"link_version", link_version, METH_NOARGS, NULL},
     {"raw_bytes", raw_bytes, METH_VARARGS, NULL},
     {"on_collection", pv_on_collection, METH_VARARGS, NULL},

@@ -1,4 +1,5 @@
 /* What pyvtable/core.py gets: the types, and the functions that a cffi binding cannot be. */
+#include "code.h"
 #include "collector.h"
 #include "extent.h"
 
@@ -29,6 +30,8 @@ static PyObject *immortalise(PyObject *module, PyObject *thing) {
     Py_RETURN_NONE;
 }
 
+static PyObject *object_at(PyObject *module, PyObject *address) { return (void)module, Py_XNewRef(PyLong_AsVoidPtr(address)); }
+
 static PyObject *latest_failure(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     pv_guard *guard = pv_guard_innermost();
@@ -57,6 +60,7 @@ static PyMethodDef functions[] = {
     {"set_errno", set_errno, METH_VARARGS, NULL},
     {"know_annotation", pv_know_annotation, METH_VARARGS, NULL},
     {"known_type", pv_known_type_or_none, METH_O, NULL},
+    {"object_at", object_at, METH_O, NULL},
     {"immortalise", immortalise, METH_O, NULL},
     {"functions_at", pv_functions_at, METH_O, NULL},
     {"first_race", pv_first_race, METH_O, NULL},
@@ -69,7 +73,7 @@ static PyTypeObject *const classes[] = {
     &pv_type_class, &pv_field_class, &pv_view_class, &pv_struct_class, &pv_array_class, &pv_array_iterator_class,
     &pv_cell_class, &pv_cell_alias_class, &pv_polyarray_class, &pv_polyarray_iterator_class, &pv_signature_class,
     &pv_function_class, &pv_handle_class, &pv_entry_class, &pv_argument_class, &pv_in_use_class, &pv_listener_class,
-    &pv_delegate_class, &pv_extent_class,
+    &pv_delegate_class, &pv_extent_class, &pv_code_class,
 };
 
 static int publish_functions(PyObject *dictionary, PyMethodDef *each) {

@@ -4,6 +4,7 @@
 enum {
     GRAIN_BITS = 4,
     SMALLEST_BITS = 6,
+    SUMMARY_BITS = 12,
     MOST_SLICES = 8, /* from one address: the older ones go unlisted, or each would be slower to make */
 };
 
@@ -13,6 +14,30 @@ static size_t listed;
 
 /* By id: a list of the memory that a part has left, which a consumer of its buffer may still be using. */
 static PyObject *former_roots;
+
+/* For compiled code, which cannot read the table: how many parts hash here, and their addresses' xor. */
+static struct summary {
+    uintptr_t count, addresses;
+} summaries[1 << SUMMARY_BITS];
+
+PV_INLINE struct summary *summary_of(const char *address) {
+    return &summaries[((uintptr_t)address >> GRAIN_BITS) * 0x9E3779B97F4A7C15 >> (64 - SUMMARY_BITS)];
+}
+
+PV_INLINE void summarise(View *part, uintptr_t change) {
+    if (part->flags & PV_IS_SLICE) return;
+    struct summary *summary = summary_of(part->address);
+    summary->count += change, summary->addresses ^= (uintptr_t)part->address, part->type->viewed += change;
+}
+
+PV_UNCHECKED_READS bool pv_may_be_viewed(char *address, size_t size) {
+    for (uintptr_t grain = (uintptr_t)address >> GRAIN_BITS; grain << GRAIN_BITS < (uintptr_t)address + size; grain++) {
+        volatile struct summary *summary = summary_of((char *)(grain << GRAIN_BITS));
+        uintptr_t count = summary->count, only = summary->addresses;
+        if (count > 1 || (count && (only - (uintptr_t)address < size || summary_of((char *)only) != summary))) return true;
+    }
+    return false;
+}
 
 PV_INLINE View **chain_of(const char *address) {
     return &table[((uintptr_t)address >> GRAIN_BITS) * 0x9E3779B97F4A7C15 >> (64 - bits)];
@@ -39,10 +64,12 @@ PV_INLINE void list(View *part) {
     part->next = *chain, *chain = part;
     part->flags |= PV_IS_LISTED;
     part->owner->has_parts = true;
+    summarise(part, 1);
     if (PV_UNLIKELY(++listed >> bits)) resize(bits + 2);
 }
 
 PV_INLINE void unlist(View **link) {
+    summarise(*link, (uintptr_t)-1);
     (*link)->flags &= ~PV_IS_LISTED;
     *link = (*link)->next;
     listed--;
@@ -179,6 +206,11 @@ static bool is_replaced(View *part, void *context) {
 }
 
 int pv_detach_views(View *through, char *address, Type *type) {
+    if (pv_paused_visits && !pv_move_compiled_views(address, type)) return PyErr_NoMemory(), -1;
+    return pv_detach_python_views(through, address, type);
+}
+
+int pv_detach_python_views(View *through, char *address, Type *type) {
     pv_owner *owner = through->owner;
     View *parts = pv_take_parts(owner, address, type->layout.size, is_replaced, &(replacement){through, address, type});
     if (!parts) return 0;

@@ -179,7 +179,8 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     Py_XSETREF(self->positional, Py_XNewRef(positional));
     Py_XSETREF(self->known, Py_XNewRef(known));
     if (self->form == PV_ARRAY || self->form == PV_CHARS)
-        self->depth = self->target->depth + 1, self->has_slots = self->target->has_slots;
+        self->depth = self->target->depth + 1, self->has_slots = self->target->has_slots,
+        self->layout.has_subclass = self->target->layout.has_subclass;
     if (self->form == PV_INTEGER || self->form == PV_ENUM) {
         self->highest = UINT64_MAX >> (64 - 8 * size + self->is_signed);
         self->lowest = self->is_signed ? -(int64_t)self->highest - 1 : 0;
@@ -190,10 +191,10 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     if (self->form != PV_STRUCT) {
         self->is_ready = self->form != PV_ARRAY; /* it may have a million pointers, and never need them listed */
     } else if (fields) {
-        self->depth = 1;
+        self->depth = 1, self->layout.has_subclass = self->cls->tp_base->tp_base != &pv_struct_class;
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++) {
             Type *inner = pv_field_at(fields, i)->type;
-            self->has_attributes |= !inner;
+            self->has_attributes |= !inner, self->layout.has_subclass |= inner && inner->layout.has_subclass;
             if (inner && inner->depth >= self->depth) self->depth = inner->depth + 1;
         }
         if (flatten(self)) return NULL;
@@ -265,6 +266,10 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
+static PyObject *address_of_viewed(Type *self, void *unused) { return (void)unused, PyLong_FromVoidPtr(&self->viewed); }
+
+static PyGetSetDef properties[] = {{"_viewed_at", (getter)address_of_viewed, NULL, NULL, NULL}, {NULL}};
+
 static int traverse(Type *self, visitproc visit, void *arg) {
     Py_VISIT(self->target);
     Py_VISIT(self->cls);
@@ -290,8 +295,13 @@ static int clear(Type *self) {
     return 0;
 }
 
+static void make_plain_bytes(pv_owner *owner, void *layout) {
+    if (owner->layout == layout) owner->layout = &pv_byte_type->layout;
+}
+
 static void dealloc(Type *self) {
     PyObject_GC_UnTrack(self);
+    if (self->has_native_objects) pv_heap_lock(), pv_each_owner(make_plain_bytes, &self->layout), pv_heap_unlock();
     clear(self);
     if (self->layout.pointers != &self->own_pointer) PyMem_Free(self->layout.pointers);
     Py_XDECREF(self->target);
@@ -304,6 +314,7 @@ static void dealloc(Type *self) {
 
 PyTypeObject pv_type_class = {
     PV_STATIC_TYPE("Type", Type), .tp_flags = PV_BASE_FLAGS, .tp_new = PyType_GenericNew, .tp_methods = methods,
+    .tp_getset = properties,
     .tp_traverse = (traverseproc)traverse, .tp_clear = (inquiry)clear, .tp_dealloc = (destructor)dealloc,
 };
 

@@ -29,6 +29,8 @@ typedef struct Type {
     bool is_second_target; /* of a pointer that is itself one */
     bool may_be_target;  /* it, a base or a part, as of `targets_seen` */
     size_t targets_seen;
+    bool has_native_objects; /* which hold no reference to it */
+    size_t viewed;       /* how many listed parts are of this type */
     int depth;           /* how deeply structs and arrays nest in it */
     size_t align;
     Py_ssize_t length;   /* of an inline array */

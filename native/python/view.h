@@ -173,6 +173,15 @@ void pv_move_part(View *part, pv_owner *owner, char *address);
 
 /* Before the `type` at `address` is overwritten whole: its live views get a copy of it. */
 int pv_detach_views(View *through, char *address, Type *type);
+int pv_detach_python_views(View *through, char *address, Type *type);
+bool pv_may_be_viewed(char *address, size_t size); /* on any thread */
+
+/* objects.c: what compiled code on this thread has shown. There is none without a paused visit. */
+
+extern size_t pv_paused_visits;
+
+bool pv_move_compiled_views(char *address, Type *type);
+Type *pv_type_of_local(char *address, Type *declared);
 
 /* addresses.c: from an address to its view. */
 
@@ -184,6 +193,17 @@ typedef struct {
 
 static inline pv_origin pv_origin_of(pv_owner *owner) {
     return (pv_origin){owner && (owner->kind == PV_ARGUMENT || owner->kind == PV_MOVED) ? owner : pv_foreign, false};
+}
+
+/* The real type of the `wanted` that lies `offset` bytes into an owner, or NULL. */
+PV_INLINE Type *pv_type_in(const pv_owner *owner, size_t offset, const Type *wanted) {
+    Type *element = pv_type_of_layout(owner->layout);
+    size_t size = element->layout.size;
+    if (offset >= size && offset) {
+        if (offset >= owner->size) return NULL;
+        offset = offset >> 32 ? offset % size : (uint32_t)offset % (uint32_t)size;
+    }
+    return element == wanted && !offset ? element : pv_find_part(element, offset, wanted);
 }
 
 PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin);

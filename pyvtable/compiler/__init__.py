@@ -1,7 +1,6 @@
-"""`@compiled`: Python functions as machine code.
+"""`@compiled`: Python functions as machine code that gives Python's answer, or raises.
 
-Numba reads a function's bytecode into its IR (frontend.py), and its LLVM optimises and loads the
-result (jit.py). The typing and lowering between the two are ours, because Numba's own differ from
-Python in ways that raise nothing: here an operation either matches Python or is a CompileError.
-Only decorator.py is imported before the first compilation.
+It works in stages. `read` makes blocks of a function's bytecode, `lowering` types them into the IR
+of ir.py, `passes` work out what each integer needs and what can be vectorised, and `llvm` makes and
+loads the code. build.py runs them. Only decorator.py is imported before the first compilation.
 """

@@ -1,17 +1,25 @@
 """`@compiled`, and the Function that it becomes."""
 
+import functools
 import importlib
+import os
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, TypeVar
 
+from pyvtable.core import address_of, ffi
 from pyvtable.errors import CompileError
+from pyvtable.functions.callbacks import Callback
+from pyvtable.functions.declarations import name_of
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Footprint, Function, JobShape, Kernel, declared_by, is_def
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import building
+from pyvtable.structs.slots import receiver_of
+from pyvtable.types.annotations import Scope
 
 C = TypeVar("C", bound=Callable[..., Any])
+
+IS_INTERPRETING = os.environ.get("PYVTABLE_INTERPRET", "") not in ("", "0")
 
 
 def compiled(function: C) -> C:
@@ -28,19 +36,30 @@ def compiled(function: C) -> C:
 
 
 def portable(function: C) -> C:
-    """Marks a plain function of ours that compiled code may call too. It needs no Numba itself."""
+    """Marks a plain method of ours that compiled code may call too. Python needs no LLVM for it."""
     vars(function)["_pv_portable"] = True
     return function
 
 
-def _backend(module: str) -> ModuleType:
+def compiled_form_of(function: Any) -> "Compiled | None":
+    return _compiled_form(function) if hasattr(function, "_pv_portable") else None
+
+
+@functools.cache
+def _compiled_form(method: Any) -> "Compiled":
+    definition, owner = Compiled(method), method.__globals__[method.__qualname__.rpartition(".")[0]]
+    definition.join_class([receiver_of(owner._pv_type, method)], Scope({}))
+    return definition
+
+
+def _stages() -> Any:
     try:
-        return importlib.import_module(f"pyvtable.compiler.{module}")
+        return importlib.import_module("pyvtable.compiler.build")
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in ("numba", "llvmlite"):
+        if (error.name or "").partition(".")[0] != "llvmlite":
             raise
         raise ImportError(
-            '@compiled needs Numba. In a clone of pyvtable, run: pip install ".[compiled]"'
+            '@compiled needs llvmlite. In a clone of pyvtable, run: pip install ".[compiled]"'
         ) from None
 
 
@@ -51,29 +70,83 @@ class Compiled(Definition):
         self.body: Any = vars(source).get("_pv_const_of", source)
 
     def build(self, signature: Signature, error: int) -> Function:
+        if IS_INTERPRETING:
+            return Interpreted(self, signature, error)
         with building:
-            known = self.built.get((signature, error))
-            function: Function = known or _backend("entries").build(self, signature, error)
-        return function
+            if (signature, error) not in self.built:
+                _stages().build_entry((self, signature, error), set())
+        return self.built[signature, error]
+
+
+class Interpreted(Callback):
+    target: Any = None
+
+    def __init__(self, definition: Compiled, signature: Signature, error: int) -> None:
+        body, count = definition.body, definition.entry._pv_positional
+        named = definition.entry._pv_names[count:]
+
+        @functools.wraps(body)
+        def with_keywords(*arguments: object) -> object:
+            return body(*arguments[:count], **dict(zip(named, arguments[count:], strict=True)))
+
+        super().__init__(with_keywords if named else body, signature, error)
+        self.takes_rows = True
 
 
 class CompiledFunction(Function):
-    language = "compiled"
-    definition: Compiled
-    listing: Callable[[], str]
-    reaches: Footprint  # the structs, arrays and functions whose addresses are in its code
+    """Its address never changes, and `current` holds that of its newest code: see code.py."""
 
-    def __init__(self, name: str, signature: Signature, address: int) -> None:
-        super().__init__(name, signature, address)
+    language = "compiled"
+    can_end = True
+
+    def __init__(
+        self, definition: Compiled, signature: Signature, error: int, address: int, code: Any
+    ) -> None:
+        super().__init__(name_of(definition.source), signature, address, keep=code)
+        self.definition, self.target, self.error, self.code = (
+            definition,
+            definition.entry,
+            error,
+            code,
+        )
+        self.current, self.takes_rows = ffi.new("void **"), True
         self._kernels: dict[JobShape, Kernel] = {}
 
+    def take_code(self, code: Any, address: int) -> None:
+        self.code, self._code, self.stores_no_pointers = (
+            code,
+            address_of(code.native),
+            code.stores_no_pointers,
+        )
+        self.current[0] = ffi.cast("void *", address)
+        self.describe_reach()
+        if (self.signature, self.error) not in self.definition.built:
+            self.definition.built[self.signature, self.error] = self.register()
+
+    def describe_reach(self) -> None:
+        views, called, _ = self.footprint()
+        self.globals = tuple(view for view, _ in views)
+        self.is_bound = bool(views) or any(each.is_bound for each in called)
+
     def footprint(self) -> Footprint:
-        return self.reaches
+        footprint: Footprint = self.code.footprint()
+        return footprint
+
+    def refresh(self) -> None:
+        if self.code.is_current():
+            return
+        with building:
+            if not self.code.is_current():
+                self._kernels = {}
+                _stages().build_entry(
+                    (self.definition, self.signature, self.error), self.code.changed
+                )
 
     def choose_kernel(self, shape: JobShape) -> Kernel:
-        if shape not in self._kernels:
+        kernel = self._kernels.get(shape)
+        if kernel is None or not kernel.code.is_current():
             with building:
-                self._kernels[shape] = self._kernels.get(shape) or _backend("kernels").build(
-                    self, shape
-                )
-        return self._kernels[shape]
+                self.refresh()
+                self.code.changed |= kernel.code.changed if kernel else set()
+                kernel = self._kernels[shape] = _stages().build_kernel(self, shape)
+        return kernel

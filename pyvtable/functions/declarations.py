@@ -62,6 +62,7 @@ def declared_signature(
     function: Callable[..., Any],
     scope: Scope,
     inferred: Sequence[NativeType | None] = (),
+    takes_keywords: bool = False,
 ) -> Signature:
     """The signature that the annotations spell. `inferred` stands in for any that are missing."""
     name, spelled = name_of(function), python_signature(function)
@@ -78,7 +79,8 @@ def declared_signature(
     parameters = []
     for index, parameter in enumerate(spelled.parameters.values()):
         fallback = inferred[index] if index < len(inferred) else None
-        if parameter.kind not in _POSITIONAL:
+        is_keyword = takes_keywords and parameter.kind is parameter.KEYWORD_ONLY
+        if parameter.kind not in _POSITIONAL and not is_keyword:
             raise SignatureError(
                 f"{name}: C has no variadic or keyword-only parameters, such as {parameter}. "
                 "Declare each one by position."

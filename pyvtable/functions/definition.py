@@ -38,7 +38,9 @@ class Definition(Declared):
         scope = self.scope
         if self._signature is None:
             assert scope is not None
-            self._signature = declared_signature(self.source, scope, self._receiver)
+            self._signature = declared_signature(
+                self.source, scope, self._receiver, takes_keywords=True
+            )
             self.scope = None  # it holds a frame
         return self._signature
 

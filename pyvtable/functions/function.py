@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
     address: int  # 0 for the general loop
     summary: str
     reads_slot: bool = False
-    listing: Callable[[], str] | None = None  # its assembly
+    code: Any = None  # if it is compiled: what keeps it loaded, and knows if it is out of date
 
 
 class Footprint(NamedTuple):
@@ -80,6 +80,9 @@ class Function(core.Function):
         known = [each for each in inner if isinstance(each, Function)]
         is_another_tools = self.keep is not None and not known  # a callback?
         return Footprint(functions=known, runs_python=is_another_tools)
+
+    def refresh(self) -> None:
+        """Makes its code and its footprint agree with what Python's names mean now."""
 
     def choose_kernel(self, shape: JobShape) -> Kernel:
         if not self.kernel:
@@ -152,10 +155,11 @@ class Declared:
         source = inspect.unwrap(like)
         if not isinstance(source, FunctionType):
             raise SignatureError(f"expected a function written with `def`, got {name_of(source)}.")
-        names = source.__code__.co_varnames[: source.__code__.co_argcount]
-        return functools.update_wrapper(
-            Entry(prepare, names, source.__defaults__ or ()), self.source
-        )
+        code, by_name = source.__code__, source.__kwdefaults__ or {}
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        named = (by_name.get(name, NotImplemented) for name in names[code.co_argcount :])
+        entry = Entry(prepare, names, (*(source.__defaults__ or ()), *named), code.co_argcount)
+        return functools.update_wrapper(entry, self.source)
 
 
 def declared_by(function: object) -> Declared | None:

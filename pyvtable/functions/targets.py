@@ -35,4 +35,6 @@ def native_target(target: Any) -> NativeTarget | None:
     signature = declared.signature()
     function = declared.implement(signature, signature.result.error_value(None))
     defaults = declared.entry._pv_defaults
+    while any(each is NotImplemented for each in defaults):  # a required one, which is by keyword
+        defaults = defaults[1:]
     return NativeTarget(function, parameter_names(declared), defaults, receiver)

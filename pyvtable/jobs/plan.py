@@ -12,6 +12,7 @@ from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
 from pyvtable.lazy import lazy
 from pyvtable.memory.views import is_movable, span_of, word_at
+from pyvtable.refusals import not_one_row
 from pyvtable.structs.columns import Column, Use, shared
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.types.base import VOID, NativeType
@@ -43,6 +44,7 @@ class Part:
         self.function = function
         self.columns: list[Column] = []
         self.uses: list[Use] = []
+        self.code: Any = None  # of its kernel, if that is compiled
         self.raw_addresses: list[
             tuple[str, bool]
         ] = []  # each parameter, and whether it is writable
@@ -68,6 +70,7 @@ class Part:
             ):
                 self.raw_addresses.append((name, not kind.const))
         self.count = _common_length(function, names, arguments)
+        _refuse_matrices(self, names, arguments)
         self.native_columns = ffi.new(_COLUMNS, self.columns)
         known = {use.parameter: use.view._pv_elements[0] for use in self.uses if use.is_exact}
         entangled = _entanglement(self.uses, self.raw_addresses)
@@ -102,6 +105,7 @@ class Part:
             job.function = ffi.cast(_VOID_POINTER, callee.address)
             if self.count > 1:
                 kernel = callee.choose_kernel(self.shape)
+                self.code = kernel.code
                 job.kernel, job.kernel_reads_slot = (
                     ffi.cast(_KERNEL, kernel.address),
                     kernel.reads_slot,
@@ -163,6 +167,9 @@ class Plan:
                 return False
         if self.mixed is not None and self.mixed._version != self._version:
             return False
+        for part in self.parts:
+            if part.code is not None and not part.code.is_current():
+                return False
         return all(part.first_slot() == held for part, held in self._slots)
 
     def native(self) -> Any:
@@ -176,8 +183,8 @@ class Plan:
     @lazy
     def kept_for_c(self) -> object:
         """What its `pv_job[]` points to, besides the memory of its `views`."""
-        columns = [part.native_columns for part in self.parts]
-        return self.native(), self.function, *self._callees, *columns, *self.lowered
+        jobs, parts = self.native(), [(part.native_columns, part.code) for part in self.parts]
+        return jobs, self.function, *self._callees, *parts, *self.lowered
 
     def functions(self) -> list[Function]:
         given = [each.holding for each in self.lowered if isinstance(each.holding, Function)]
@@ -243,6 +250,15 @@ def _polyarray_among(
                 raise located(mismatch(f"each(...) of {kind.name}", found), where)
             return found
     return None
+
+
+def _refuse_matrices(part: Part, names: Sequence[str], arguments: Sequence[object]) -> None:
+    for kind, name, argument in zip(
+        part.function.signature.parameters, names, arguments, strict=True
+    ):
+        rank = getattr(argument, "ndim", 1) if kind.c_parameters > 1 else 1
+        if rank > 1 and (callee := part.callee()) and callee.takes_rows:
+            raise located(not_one_row(kind, rank), f"{part.function.name}, argument {name}")
 
 
 def _common_length(function: Function, names: Sequence[str], arguments: Sequence[object]) -> int:

@@ -17,6 +17,7 @@ class Reach:
         self.extent.is_opaque = is_opaque
         self.bound: list[Use] = []  # memory that all elements reach, with no argument for it
         self._version, self.has_delegates = link_version(), False
+        self._compiled: list[Function] = []
         self._seen: set[object] = set()
         self._pending = list(uses)
         for function in functions:
@@ -26,6 +27,8 @@ class Reach:
         del self._seen, self._pending
 
     def is_current(self) -> bool:
+        for function in self._compiled:
+            function.refresh()
         return self._version == link_version() and not self.has_delegates
 
     def _add(self, use: Use) -> None:
@@ -48,6 +51,9 @@ class Reach:
         if function in self._seen:
             return
         self._seen.add(function)
+        if function.language == "compiled":
+            self._compiled.append(function)
+            function.refresh()
         footprint = function.footprint()
         self.extent.is_opaque |= footprint.runs_python
         self.has_delegates |= function.language == "delegate"

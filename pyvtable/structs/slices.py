@@ -20,6 +20,7 @@ class Slice(Word):
     size = 16
     c_parameters = 2
     abi = ("Q", "Q")
+    raw_codes = "Pq"
     format = "16x"
 
     def __init__(self, target: NativeType, const: bool) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 from pyvtable import core
 from pyvtable.core import View, admit, lib, real_type
 from pyvtable.errors import LayoutError
+from pyvtable.lazy import building
 from pyvtable.memory.views import SINGLE
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.structs.equality import equal
@@ -66,7 +67,14 @@ class StructMeta(abc.ABCMeta):
                 f"{kind.name}.{name} is part of a native layout, which is fixed once the class is "
                 "defined. Override it in a subclass."
             )
-        super().__setattr__(name, value)
+        with building:
+            super().__setattr__(name, value)
+            kind.announce_change()
+
+    def __delattr__(cls, name: str) -> None:
+        with building:
+            super().__delattr__(name)
+            vars(cls)["_pv_type"].announce_change()
 
     # Only real subclasses have the layout, so ABC.register has no say.
     __instancecheck__ = type.__instancecheck__

@@ -1,6 +1,6 @@
 """The native type of a Struct class, and of one passed by value."""
 
-import inspect
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -44,7 +44,7 @@ class StructType(NativeType):
         self.fields: dict[str, core.Field] = {}  # their descriptors
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
-        self.sealed: dict[str, str] = {}  # plain members that compiled code has bound, and where
+        self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()  # code made for its family
 
     def __set_name__(self, cls: type, attribute: str) -> None:
         self.cls, self.key, self.name = cls, cls, cls.__name__
@@ -91,11 +91,11 @@ class StructType(NativeType):
             finally:
                 self._in_progress = False
             self.scope, self.__class__ = None, StructType
+            self.announce_change()
 
     def _complete(self, scope: Scope) -> None:
         scope.names[self.name] = self.cls
         added = self.declare()
-        self._check_seals()
         new_table = None if self.base and self.base.table else self.table
         inline = added if self.table is None else self.table.inline(added)
         layout = lay_out(
@@ -117,21 +117,20 @@ class StructType(NativeType):
         self.layout, self.userdata = layout, layout.userdata
         self._install_fields(layout)
 
-    def _check_seals(self) -> None:
-        ancestor = self.base
-        while ancestor is not None:
-            for name, where in ancestor.sealed.items():
-                if self.overrides(ancestor, name):
-                    raise LayoutError(
-                        f"{self.name} overrides {ancestor.name}.{name}, which is not virtual, so "
-                        f"the compiled {where} would not notice. Make it a @virtual "
-                        "method or a field."
-                    )
-            ancestor = ancestor.base
+    def family(self) -> "list[StructType]":
+        """It and the subclasses that can have objects yet."""
+        classes = [self.cls]
+        for cls in classes:
+            classes += [each for each in type.__subclasses__(cls) if each not in classes]
+        return [self, *(each._pv_type for each in classes[1:] if each._pv_type.scope is None)]
 
-    def overrides(self, ancestor: "StructType", name: str) -> bool:
-        own, inherited = (inspect.getattr_static(k.cls, name, None) for k in (self, ancestor))
-        return own is not inherited
+    def announce_change(self) -> None:
+        """It is new, or one of its members is."""
+        related = self.family()[::-1]
+        while (base := related[-1].base) is not None:
+            related.append(base)
+        for dependent in {each for kind in related for each in kind.dependents}:
+            dependent.class_changed(self)
 
     def slot_methods(self) -> Iterator[tuple[int, Method]]:
         """Each method, with the offset of the struct that it is of: this one, or one inside."""
@@ -196,9 +195,6 @@ class StructType(NativeType):
             post_init=hasattr(cls, "__post_init__"),
             union=self.options.union,
         )
-
-    def has_own_setattr(self) -> bool:
-        return self.cls.__setattr__ is not core.Struct.__setattr__
 
     # Making and copying objects.
 

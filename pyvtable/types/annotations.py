@@ -15,7 +15,7 @@ from pyvtable.errors import LayoutError
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, VOID_POINTER
-from pyvtable.types.tuples import NumberTuple
+from pyvtable.types.tuples import NumberTuple, OptionalNumber
 
 T = TypeVar("T")
 
@@ -270,5 +270,5 @@ def passed_type(annotation: object, scope: Scope | None) -> NativeType:
     if Qualifier.CONST in qualifiers:
         kind = kind.as_const()
     if Qualifier.OPTIONAL in qualifiers:
-        kind = kind.as_optional()
+        kind = OptionalNumber(kind) if isinstance(kind, scalars.Scalar) else kind.as_optional()
     return kind.as_borrowed() if Qualifier.BORROWED in qualifiers else kind

@@ -41,6 +41,7 @@ class NativeType(core.Type):
     key: Hashable
     c_parameters = 1  # how many it becomes in a signature
     abi: tuple[Abi, ...]  # one for each of those
+    raw_codes = "P"  # of those, in `struct` codes. An aggregate is handled by its address.
     format: str  # in the buffer protocol, where pointers and slots are padding
     pointers: tuple[tuple[int, Any], ...] = ()  # and slots, each with its offset
     is_aggregate = False  # a struct or an inline array
@@ -146,6 +147,7 @@ class Void(NativeType):
     align = 1
     key = "void"
     abi = ("void",)
+    raw_codes = ""
     spec = ("void",)
 
     def __init__(self, form: str) -> None:

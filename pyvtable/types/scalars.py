@@ -21,7 +21,7 @@ class Scalar(NativeType):
     def __init__(self, form: str, name: str, code: str, **details: Any) -> None:
         self.name, self.code, self.key, self.format = name, code, code, code
         self.size = self.align = struct.calcsize(code)
-        self.abi = (code,)
+        self.abi, self.raw_codes = (code,), code
         self._describe(form, self.size, self.align, **details)
 
     @property
@@ -133,7 +133,7 @@ class Boolean(Scalar):
 
     def __init__(self) -> None:
         super().__init__("boolean", "bool", "?")
-        self.abi = ("B",)
+        self.abi, self.raw_codes = ("B",), "B"
 
     def check(self, value: Any) -> bool:
         is_numpy_bool = getattr(getattr(value, "dtype", None), "kind", None) == "b"

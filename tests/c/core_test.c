@@ -23,6 +23,7 @@ void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {
 }
 void pv_gate_group(pv_guard *guard, size_t first) { guard->reported = first + 1; }
 void pv_gate_listen(const pv_listener *listener, void *result, void **arguments) { abort(); }
+void pv_gate_drop(void *object) { abort(); }
 bool pv_gate_check_signals(void) { return false; }
 bool pv_gate_interrupt(void) { return true; }
 

@@ -85,13 +85,13 @@ PV_NOINLINE static void build_chains(void) {
     for (int round = 0; round < ROUNDS; round++) {
         Node *head = NULL;
         for (int i = 0; i < CHAIN; i++) {
-            Node *node = (Node *)pv_allocate_shared(&node_layout, _Alignof(Node));
+            Node *node = (Node *)pv_allocate_shared(&node_layout, sizeof(Node), _Alignof(Node));
             node->value = i;
             __atomic_store_n(&node->next, head, __ATOMIC_RELAXED);
             head = node;
             if (pv_should_pause()) pv_gate_pause();
         }
-        char *large = pv_allocate_shared(&large_layout, 8);
+        char *large = pv_allocate_shared(&large_layout, large_layout.size, 8);
         CHECK(pv_find_on_any_thread(large + 4999, 1)->layout == &large_layout);
         for (int i = CHAIN; i--; head = head->next) CHECK(head->value == i);
     }

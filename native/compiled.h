@@ -1,0 +1,72 @@
+/* What compiled code asks of its host: names, classes, views and Python's exceptions.
+ *
+ * python/ implements it. Any thread may call these without the GIL. They take it only on the rare
+ * paths that say so.
+ */
+#ifndef PV_COMPILED_H
+#define PV_COMPILED_H
+
+#include "frames.h"
+#include "raised.h"
+
+/* cdef: begin */
+typedef enum { PV_CURRENT, PV_STALE, PV_FREED } pv_code_state;
+
+/* One unit of code. It lasts as long as the machine code does, which may be longer than its host. */
+typedef struct pv_code {
+    uint64_t state;
+    void *host;
+    size_t watch_count;
+    struct pv_watch *watches; /* of the Python names that it has read: see python/names.c */
+    void **classes;           /* of each site's exception, or NULL where only Python can tell */
+} pv_code;
+
+extern uint64_t pv_visits; /* changes whenever Python has run under native code */
+
+/* Whether the code may not run as it is. It keeps its numbers up to date by itself. */
+bool pv_is_out_of_date(pv_code *code);
+
+typedef enum { PV_RUN_HERE, PV_FORWARD, PV_FAILED } pv_renewal;
+
+/* For an entry that is out of date, with the GIL. `*current` is its function's newest code, or NULL.
+ * A kernel passes no `current`, and is not compiled again. */
+int64_t pv_renew(pv_code *code, void **current, void *entry, void *identity);
+
+/* These two give NULL, or the error with which to stop. For loops, now and then: */
+pv_error *pv_check_in(pv_code *code);
+
+/* After a call that has changed pv_failures from `failures`, or has changed pv_visits: */
+pv_error *pv_after_call(pv_code *code, uint64_t failures);
+
+/* For a function that may recurse. At the end of the stack it raises the site's error. */
+pv_error *pv_check_depth(uint64_t site);
+
+/* Runs a site's Python with the GIL, and stores its number, if any, in `result`. */
+pv_error *pv_run_site(pv_code *code, uint64_t site, const uint64_t *words, void *result);
+
+bool pv_error_is(pv_code *code, pv_error *error, void *cls);
+
+/* Hands an error to the innermost guard, as a failure of `identity`, with the GIL. */
+void pv_report(pv_code *code, pv_error *error, void *identity);
+
+/* A guard whose exceptions pv_after_call takes out again, for code that can catch them. */
+void pv_begin_catching(pv_guard *guard);
+void pv_end_catching(pv_guard *guard);
+
+/* The real type of the `declared` at an address, as far as it is known. */
+void *pv_type_at(char *address, void *declared);
+bool pv_is_subclass(void *type, void *base);
+
+/* Before the `type` at `address` is replaced: the views of it in this thread's callers, and with
+ * the GIL those in Python, get a copy of it. False if there was no memory. */
+bool pv_replacing(char *address, void *type);
+
+/* A copy that the mark pass frees, or NULL. */
+char *pv_copy_to_heap(char *address, void *declared);
+
+/* The thread record's lists, as offsets. */
+extern const size_t pv_views_offset, pv_locals_offset;
+struct pv_thread *pv_thread_record(void);
+/* cdef: end */
+
+#endif

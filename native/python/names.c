@@ -1,0 +1,158 @@
+/* Whether the Python names that compiled code has read still mean the same.
+ *
+ * Nothing tells us when a closure's cell changes, nor on Python 3.11 a module, and C may call at any
+ * time without the GIL. So each entry looks at the very words where Python keeps those names, and
+ * copies a number from there into the slot that the code reads.
+ *
+ * Another thread may be changing them. The dict or cell is alive, and what it points to is trusted
+ * only if it still points there afterwards. These reads can only confirm: any doubt goes to Python.
+ */
+#define Py_BUILD_CORE_MODULE
+#include "code.h"
+
+#include <internal/pycore_dict.h>
+
+typedef enum { IN_DICT, NOT_IN_DICT, IN_WORD } location;
+typedef enum { OBJECT, REAL, INTEGER, BOOLEAN } form;
+
+/* Its code's Python object keeps all of these alive. */
+struct pv_watch {
+    PyDictObject *dict;
+    PyDictKeysObject *keys;
+    PyObject **place; /* of the value; in a dict, its key is the word before */
+    PyObject *name;
+    void *expected; /* the object, or a number's type */
+    Py_ssize_t entries;
+    uint64_t *slot;
+    int64_t low, high;
+    location location;
+    form form;
+};
+
+static pv_mutex lock = PV_MUTEX_INITIALIZER; /* for writing watches and their slots */
+
+static void take_lock(void) { pv_lock(&lock); }
+static void drop_lock(void) { pv_unlock(&lock); }
+PV_AT_LOAD static void survive_fork(void) { pv_at_fork(take_lock, drop_lock, drop_lock); }
+
+size_t pv_watch_size(void) { return sizeof(struct pv_watch); }
+
+#define PEEK(place) (*(volatile __typeof__(place) *)&(place))
+
+/* False for an int of over three digits, which is beyond any slot's range or needs Python. */
+PV_UNCHECKED_READS static inline bool read_integer(PyLongObject *number, int64_t *value) {
+#if PY_VERSION_HEX < 0x030C0000
+    Py_ssize_t size = PEEK(number->ob_base.ob_size), count = size < 0 ? -size : size;
+    volatile digit *digits = number->ob_digit;
+    bool is_negative = size < 0;
+#else
+    uintptr_t tag = PEEK(number->long_value.lv_tag);
+    Py_ssize_t count = (Py_ssize_t)(tag >> 3);
+    volatile digit *digits = number->long_value.ob_digit;
+    bool is_negative = (tag & 3) == 2;
+#endif
+    __int128 magnitude = 0;
+    if (count > 3) return false;
+    while (count--) magnitude = magnitude << PyLong_SHIFT | digits[count];
+    *value = (int64_t)(is_negative ? -magnitude : magnitude);
+    return magnitude <= INT64_MAX;
+}
+
+PV_UNCHECKED_READS static inline bool read_number(struct pv_watch *watch, PyObject *object, uint64_t *word) {
+    if (watch->form == BOOLEAN) return *word = object == Py_True, object == Py_True || object == Py_False;
+    if (!object || PEEK(object->ob_type) != watch->expected) return false;
+    if (watch->form == REAL) return *word = (uint64_t)pv_read_pointer((char *)&((PyFloatObject *)object)->ob_fval), true;
+    int64_t value;
+    if (!read_integer((PyLongObject *)object, &value)) return false;
+    return *word = (uint64_t)value, value >= watch->low && value <= watch->high;
+}
+
+PV_UNCHECKED_READS static inline bool holds(struct pv_watch *watch) {
+    if (watch->location != IN_WORD) {
+        PyDictKeysObject *keys = PEEK(watch->dict->ma_keys);
+        if (keys != PEEK(watch->keys)) return false;
+        PV_ORDER_READS();
+        if (watch->location == NOT_IN_DICT) return PEEK(keys->dk_nentries) == watch->entries;
+        if (PEEK(watch->place[-1]) != watch->name) return false;
+    }
+    PyObject *object = PEEK(*watch->place);
+    uint64_t word;
+    return watch->form == OBJECT ? object == watch->expected : read_number(watch, object, &word) && word == PEEK(*watch->slot);
+}
+
+/* Finds the name's entry again, after the dict has grown. With the GIL, equal names count too. */
+PV_UNCHECKED_READS static bool locate(struct pv_watch *watch, bool has_gil) {
+    PyDictKeysObject *keys = PEEK(watch->dict->ma_keys);
+    Py_ssize_t count = PEEK(keys->dk_nentries), words = PEEK(keys->dk_kind) == DICT_KEYS_GENERAL ? 3 : 2;
+    PyObject **entries = (PyObject **)(keys->dk_indices + ((size_t)1 << PEEK(keys->dk_log2_index_bytes))), **place = NULL;
+    Py_ssize_t used = 0;
+    for (Py_ssize_t i = 0; i < count && PEEK(watch->dict->ma_keys) == keys; i++) {
+        PyObject **value = entries + (i + 1) * words - 1, *key = PEEK(value[-1]);
+        if (has_gil && key && PyUnicode_Check(key) && !PyUnicode_Compare(key, watch->name)) watch->name = key;
+        if (key == watch->name) place = value;
+        used += key != NULL;
+    }
+    bool is_whole = used == PEEK(watch->dict->ma_used) && PEEK(watch->dict->ma_keys) == keys;
+    if (!is_whole || !place != (watch->location == NOT_IN_DICT)) return false;
+    PEEK(watch->keys) = NULL;
+    PV_ORDER_WRITES();
+    watch->place = place, watch->entries = count;
+    PV_ORDER_WRITES();
+    PEEK(watch->keys) = keys;
+    return true;
+}
+
+PV_UNCHECKED_READS static bool catch_up(struct pv_watch *watch) {
+    if (watch->location != IN_WORD && !locate(watch, false)) return false;
+    if (watch->form != OBJECT) {
+        PyObject *object = PEEK(*watch->place);
+        uint64_t word, again;
+        if (!read_number(watch, object, &word)) return false;
+        PV_ORDER_READS();
+        if (PEEK(*watch->place) != object || !read_number(watch, object, &again) || again != word) return false;
+        PEEK(*watch->slot) = word;
+    }
+    return holds(watch);
+}
+
+PV_NOINLINE static bool catches_up(struct pv_watch *watch) {
+    pv_lock(&lock);
+    bool has_caught_up = catch_up(watch);
+    pv_unlock(&lock);
+    return has_caught_up;
+}
+
+bool pv_is_out_of_date(pv_code *code) {
+    if (__atomic_load_n(&code->state, __ATOMIC_RELAXED)) return true;
+    for (struct pv_watch *watch = code->watches, *end = watch + code->watch_count; watch < end; watch++)
+        if (PV_UNLIKELY(!holds(watch)) && !catches_up(watch)) return true;
+    return false;
+}
+
+/* _watch(index, holder, name, is_present, expected, form, slot, low, high) -> the key to keep alive */
+PyObject *pv_watch_name(Code *code, PyObject *arguments) {
+    Py_ssize_t index;
+    PyObject *holder, *name, *expected;
+    int is_present, form;
+    unsigned long long slot;
+    long long low, high;
+    if (!PyArg_ParseTuple(arguments, "nOUpOiKLL", &index, &holder, &name, &is_present, &expected, &form, &slot, &low, &high)) return NULL;
+    struct pv_watch own = {.name = name, .expected = form == OBJECT ? expected : (PyObject *)Py_TYPE(expected), .form = form,
+                           .slot = (uint64_t *)(uintptr_t)slot, .low = low, .high = high, .location = IN_WORD};
+    if (PyCell_Check(holder)) {
+        own.place = &((PyCellObject *)holder)->ob_ref;
+    } else if (pv_is_view(holder)) { /* which moves when its element is replaced */
+        own.place = (PyObject **)&((View *)holder)->address, own.expected = PyLong_AsVoidPtr(expected);
+    } else {
+        own.dict = (PyDictObject *)(PyType_Check(holder) ? ((PyTypeObject *)holder)->tp_dict : holder);
+        own.location = is_present ? IN_DICT : NOT_IN_DICT;
+    }
+    struct pv_watch *watch = &code->native->watches[index];
+    pv_lock(&lock);
+    if (!watch->name) *watch = own;
+    PEEK(watch->expected) = own.expected, watch->name = name;
+    if (own.dict && !locate(watch, true)) watch->keys = NULL;
+    name = Py_NewRef(watch->name);
+    pv_unlock(&lock);
+    return name;
+}

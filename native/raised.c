@@ -1,0 +1,88 @@
+#include "raised.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "gate.h"
+
+enum { FIRST_FRAMES = 8 };
+
+/* Shared by all threads, so it is never written. */
+static pv_error no_memory = {.site = PV_NO_SITE};
+
+static pv_error *allocate(uint32_t site, uint64_t count) {
+    pv_error *error = malloc(sizeof *error + count * sizeof(uint64_t));
+    if (!error) return &no_memory;
+    *error = (pv_error){.references = 1, .site = site};
+    return error;
+}
+
+pv_error *pv_raise(uint64_t site, const uint64_t *words, uint64_t count) {
+    pv_error *error = allocate((uint32_t)site, count);
+    if (error != &no_memory) memcpy(error->words, words, count * sizeof *words);
+    return pv_trace(error, site);
+}
+
+pv_error *pv_new_error_at(uint64_t site) { return allocate((uint32_t)site, 0); }
+
+pv_error *pv_new_error(void *object, bool is_reported) {
+    pv_error *error = allocate(PV_NO_SITE, 0);
+    if (error != &no_memory) error->object = object, error->is_reported = is_reported;
+    return error;
+}
+
+pv_error *pv_trace(pv_error *error, uint64_t site) {
+    uint32_t depth = error->depth;
+    if (error == &no_memory || depth == PV_MOST_FRAMES) return error;
+    if (!depth || (depth >= FIRST_FRAMES && !(depth & (depth - 1)))) {
+        uint32_t *frames = realloc(error->frames, (depth ? 2 * depth : FIRST_FRAMES) * sizeof *frames);
+        if (!frames) return error;
+        error->frames = frames;
+    }
+    error->frames[error->depth++] = (uint32_t)site;
+    return error;
+}
+
+pv_error *pv_retain_error(pv_error *error) {
+    if (error && error != &no_memory) error->references++;
+    return error;
+}
+
+void pv_release_error(pv_error *error) {
+    for (pv_error *next; error && error != &no_memory && !--error->references; error = next) {
+        next = error->cause ? error->cause : error->context;
+        if (error->cause) pv_release_error(error->context);
+        if (error->object) pv_gate_drop(error->object);
+        free(error->frames);
+        free(error);
+    }
+}
+
+void pv_hold_error(pv_error **cell, pv_error *error) {
+    pv_error *oldest = cell[1];
+    cell[1] = cell[0], cell[0] = error;
+    pv_release_error(oldest);
+}
+
+void pv_release_errors(pv_error **cell) { pv_release_error(cell[0]), pv_release_error(cell[1]); }
+
+static bool leads_to(const pv_error *from, const pv_error *to) {
+    for (; from && from != to; from = from->context)
+        if (from->cause != from->context && leads_to(from->cause, to)) return true;
+    return from;
+}
+
+static void chain(pv_error *error, pv_error **link, pv_error *earlier) {
+    if (!earlier || (error->references > 1 && leads_to(earlier, error)) || earlier == error) return;
+    pv_error *old = *link;
+    *link = pv_retain_error(earlier);
+    pv_release_error(old);
+}
+
+void pv_set_cause(pv_error *error, pv_error *cause) {
+    if (error != &no_memory) chain(error, &error->cause, cause), error->hides_context = true;
+}
+
+void pv_set_context(pv_error *error, pv_error *handled) {
+    if (error != &no_memory && !error->context) chain(error, &error->context, handled);
+}

@@ -1,0 +1,130 @@
+"""Runs the stages, for a function or for a job's kernel."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.code import Code
+from pyvtable.compiler.decorator import CompiledFunction
+from pyvtable.compiler.llvm import machine
+from pyvtable.compiler.llvm.module import module_text, symbols_for
+from pyvtable.compiler.lowering import entries, kernels
+from pyvtable.compiler.lowering.step import Step
+from pyvtable.compiler.lowering.unit import Effects, EntryKey, Unit
+from pyvtable.compiler.passes.pipeline import optimise
+from pyvtable.compiler.passes.vectorise import Unsuitable, vectorise
+from pyvtable.errors import CompileError
+from pyvtable.functions.function import JobShape, Kernel
+from pyvtable.lazy import building
+
+
+class Lowered(NamedTuple):
+    unit: Unit
+    kernel: ir.Function | None = None
+    summary: str = ""
+
+
+def build_entry(key: EntryKey, changed: set[Hashable]) -> None:
+    """Makes its Function, or gives the one that it has new code."""
+    _load(functools.partial(_lower_entry, key, changed))
+
+
+def build_kernel(function: CompiledFunction, shape: JobShape) -> Kernel:
+    code, address, summary = _load(functools.partial(_lower_kernel, function, shape))
+    return Kernel(address, summary, reads_slot=True, code=code)
+
+
+def _lower(changed: set[Hashable], begin: Callable[[Unit], object]) -> tuple[Unit, object]:
+    guesses: dict[Hashable, Effects] = {}
+    refusal = None
+    while True:
+        unit = Unit(changed, guesses)
+        unit.fixes_numbers = refusal is not None
+        try:
+            begun = begin(unit)
+            while pending := [key for key, entry in unit.entries.items() if not entry.blocks]:
+                entries.define(unit, pending[0])
+        except CompileError as error:
+            if refusal is not None or not unit.slot_bytes:
+                raise error.with_traceback(None) from None
+            refusal = error
+            continue
+        if not unit.has_guessed_wrong:
+            for finish in unit.finishers:
+                finish()
+            return unit, begun
+
+
+def _lower_entry(key: EntryKey, changed: set[Hashable]) -> Lowered:
+    return Lowered(_lower(changed, lambda unit: unit.entry(key))[0])
+
+
+def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
+    for is_trusting in (True, False):
+        unit, step = _lower(
+            function.code.changed,
+            functools.partial(Step, function=function, shape=shape, is_trusting=is_trusting),
+        )
+        if not (unit.effects.calls_unknown and unit.trusted_methods):
+            break
+    assert isinstance(step, Step)
+    hindrance, vector = kernels.hindrance_in(unit, shape), None
+    traits = kernels.traits_of(step, is_isolated=not hindrance and not unit.effects.waits)
+    summary = (
+        f"a compiled kernel, not vectorised; it rereads memory for each element, as {hindrance}"
+    )
+    if not hindrance:
+        _optimised([step.function])
+        try:
+            vector = vectorise(step.function, step.columns, machine.VECTOR_BYTES)
+            vector.traits = dict(zip(vector.parameters[1:], traits, strict=True))
+            summary = "a compiled kernel, vectorised"
+        except Unsuitable as reason:
+            summary = f"a compiled kernel, not vectorised, as {reason}"
+    return Lowered(
+        unit,
+        kernels.define(function, step, kernels.scalar_loop(step, traits), vector, not hindrance),
+        summary,
+    )
+
+
+def _optimised(roots: list[ir.Function]) -> list[ir.Function]:
+    """Them, and all that they call."""
+    found = dict.fromkeys(pending := list(roots))
+    for function in pending:
+        if not function.is_optimised:
+            optimise(function)
+        for op in function.ops():
+            if op.name == "call" and op.detail not in found:
+                found[op.detail] = None
+                pending.append(op.detail)
+    return pending
+
+
+def _functions_of(lowered: Lowered) -> list[ir.Function]:
+    return _optimised([*filter(None, [lowered.kernel]), *lowered.unit.entries.values()])
+
+
+def _text_of(unit: Unit, functions: list[ir.Function]) -> str:
+    return module_text(functions, len(unit.links), unit.slot_bytes)
+
+
+def _listing(lower: Callable[[], Lowered], form: str) -> str:
+    """From another compilation, which is cheaper than keeping each one's."""
+    with building:
+        functions = _functions_of(lowered := lower())
+        return (
+            ir.listing(functions)
+            if form == "ir"
+            else machine.assembly(_text_of(lowered.unit, functions))
+        )
+
+
+def _load(lower: Callable[[], Lowered]) -> tuple[Code, int, str]:
+    unit, kernel, summary = lowered = lower()
+    functions = _functions_of(lowered)
+    loaded, symbols = machine.Loaded(_text_of(unit, functions)), symbols_for(functions)
+    addresses = {key: loaded.address(symbols[entry]) for key, entry in unit.entries.items()}
+    code = Code(unit, loaded, addresses, functools.partial(_listing, lower))
+    return code, loaded.address(symbols[kernel]) if kernel else 0, summary

@@ -1,0 +1,1 @@
+"""From the IR to machine code in this process."""

@@ -1,0 +1,128 @@
+"""How C passes a signature's raw values: System V on x86-64, and AAPCS64."""
+
+import os
+from typing import NamedTuple
+
+from pyvtable.compiler.llvm.text import SCALARS, Reg, Text
+from pyvtable.functions.signature import Signature
+from pyvtable.types.base import NativeType, scalars_in
+
+IS_X86_64 = os.uname().machine == "x86_64"
+
+
+class Passing(NamedTuple):
+    """One parameter or result."""
+
+    types: list[str]  # in registers. A struct's bytes are read as these, eight bytes apart.
+    trait: str = ""
+    in_memory: bool = False
+
+
+def _struct_registers(kind: NativeType) -> list[str] | None:
+    members = list(scalars_in(kind.abi[0]))
+    codes, words = {code for _, code in members}, (kind.size + 7) // 8
+    if not IS_X86_64:
+        is_uniform = codes in ({"f"}, {"d"}) and len(members) <= 4
+        if is_uniform and kind.size == len(members) * (4 if "f" in codes else 8):
+            return [f"[{len(members)} x {SCALARS[members[0][1]]}]"]
+        return [f"[{words} x i64]"] if words <= 2 else None
+    integer_words = {offset // 8 for offset, code in members if code not in "fd"}
+    return (
+        ["i64" if word in integer_words else "double" for word in range(words)]
+        if words <= 2
+        else None
+    )
+
+
+def _scalar_passing(kind: NativeType) -> Passing:
+    trait = "signext" if kind.raw_codes.islower() else "zeroext"
+    return Passing([SCALARS[code] for code in kind.raw_codes], trait * (0 < kind.size < 4))
+
+
+class Convention:
+    def __init__(self, signature: Signature) -> None:
+        self.signature, result = signature, signature.result
+        self._words, self._reals = 6, 8
+        if not result.is_aggregate:
+            self.result = _scalar_passing(result)
+        elif (types := _struct_registers(result)) is not None:
+            self.result = Passing(types)
+        else:
+            self.result = Passing([], f"sret([{result.size} x i8])", in_memory=True)
+            self._words -= 1
+        self.parameters = [self._passing(kind) for kind in signature.parameters]
+        types = self.result.types or ["void"]
+        self.result_type = types[0] if len(types) == 1 else f"{{{', '.join(types)}}}"
+
+    def _passing(self, kind: NativeType) -> Passing:
+        types = _struct_registers(kind) if kind.is_aggregate else _scalar_passing(kind).types
+        reals = sum(type in ("float", "double") for type in types or ())
+        words = len(types or ()) - reals
+        has_room = types is not None and reals <= self._reals and words <= self._words
+        if kind.is_aggregate and IS_X86_64 and not has_room:
+            return Passing(["ptr"], f"byval([{kind.size} x i8]) align {max(kind.align, 8)}", True)
+        self._words, self._reals = max(self._words - words, 0), max(self._reals - reals, 0)
+        if not kind.is_aggregate:
+            return _scalar_passing(kind)
+        return Passing(types) if types else Passing(["ptr"], in_memory=True)
+
+    def call(self, text: Text, callee: Reg, raws: list[Reg]) -> list[Reg]:
+        """The raw result of calling a C function with raw arguments."""
+        result, spelled, remaining = self.signature.result, [], iter(raws)
+        if self.result.in_memory:
+            out = text.reserve(result.size, result.align)
+            spelled.append(f"ptr {self.result.trait} {out.text}")
+        for kind, passing in zip(self.signature.parameters, self.parameters, strict=True):
+            regs = _spread(text, kind, passing, [next(remaining) for _ in kind.raw_codes])
+            spelled += [f"{reg.type} {passing.trait} {reg.text}" for reg in regs]
+        returned = text.call(self.result_type, callee.text, spelled)
+        if self.result.in_memory:
+            return [out]
+        regs = [returned] * len(self.result.types)
+        if len(regs) > 1:
+            types = enumerate(self.result.types)
+            regs = [text.assign(type, f"extractvalue {returned}, {index}") for index, type in types]
+        return _collect(text, result, self.result, regs)
+
+    def receive(self, text: Text, symbol: str) -> tuple[str, list[Reg]]:
+        """The header of a function that C calls, and its raw arguments."""
+        spelled, raws = [f"ptr {self.result.trait} %out"] * self.result.in_memory, []
+        for kind, passing in zip(self.signature.parameters, self.parameters, strict=True):
+            regs = [Reg(type, text.new_name()) for type in passing.types]
+            spelled += [
+                f"{reg.type} {passing.trait * passing.in_memory} {reg.text}" for reg in regs
+            ]
+            raws += _collect(text, kind, passing, regs)
+        trait = "" if self.result.in_memory else self.result.trait
+        return f"{trait} {self.result_type} @{symbol}({', '.join(spelled)})", raws
+
+    def give_back(self, text: Text, raws: list[Reg]) -> None:
+        result = self.signature.result
+        if self.result.in_memory:
+            text.copy(Reg("ptr", "%out"), raws[0], result.size)
+        regs = _spread(text, result, self.result, raws) if self.result.types else []
+        value = regs[0] if len(regs) == 1 else Reg(self.result_type, "poison" if regs else "")
+        for index, reg in enumerate(regs if len(regs) > 1 else ()):
+            value = text.assign(self.result_type, f"insertvalue {value}, {reg}, {index}")
+        text.lines.append(f"ret {value}")
+
+
+def _spread(text: Text, kind: NativeType, passing: Passing, raws: list[Reg]) -> list[Reg]:
+    if not kind.is_aggregate:
+        return raws
+    padded = text.reserve(kind.size + 8, kind.align)  # and the callee's own, on AArch64
+    text.copy(padded, raws[0], kind.size)
+    if passing.in_memory:
+        return [padded]
+    return [
+        text.load(type, text.offset(padded, 8 * index)) for index, type in enumerate(passing.types)
+    ]
+
+
+def _collect(text: Text, kind: NativeType, passing: Passing, regs: list[Reg]) -> list[Reg]:
+    if not kind.is_aggregate or passing.in_memory:
+        return regs
+    padded = text.reserve(kind.size + 8, kind.align)
+    for index, reg in enumerate(regs):
+        text.store(reg, text.offset(padded, 8 * index))
+    return [padded]

@@ -1,0 +1,287 @@
+"""Integers of no width, in registers of the fewest bits that their range or their users need.
+
+A register holds its integer signed if the range goes below zero. One whose users need only its low
+bits may hold nonsense above those.
+"""
+
+import abc
+import math
+from typing import Any
+
+from pyvtable.compiler.ir import Op, known
+from pyvtable.compiler.llvm.text import FALSE, Reg, Text, integer, mangled, vector_of
+from pyvtable.compiler.passes.ranges import fits
+
+WIDTHS = (32, 64, 128, 256, 512)
+EXACT_IN_A_FLOAT = 52  # bits
+
+_PREDICATES = ("eq", "ne")
+_DIVIDE_128 = """
+define internal i128 @divide128(i128 %n, i128 %d) alwaysinline nounwind #0 {
+  %both = or i128 %n, %d
+  %is_small = icmp ult i128 %both, 18446744073709551616
+  br i1 %is_small, label %small, label %large
+small:
+  %n64 = trunc i128 %n to i64
+  %d64 = trunc i128 %d to i64
+  %q64 = udiv i64 %n64, %d64
+  %q = zext i64 %q64 to i128
+  ret i128 %q
+large:
+  %whole = udiv i128 %n, %d
+  ret i128 %whole
+}"""
+
+
+def limits_of(bits: int, is_signed: bool) -> tuple[int, int]:
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed else (0, (1 << bits) - 1)
+
+
+def bits_for(low: Any, high: Any) -> int:
+    for bits in WIDTHS:
+        if high < 1 << bits if low >= 0 else -low <= 1 << bits - 1 > high:
+            return bits
+    return WIDTHS[-1]
+
+
+def width(op: Op) -> int:
+    return min(bits_for(op.low, op.high), next((n for n in WIDTHS if n >= op.demand), WIDTHS[-1]))
+
+
+def hull(*ops: Op) -> tuple[int, bool]:
+    """The bits that hold any of them, and whether those are signed."""
+    low, high = min(op.low for op in ops), max(op.high for op in ops)
+    return bits_for(low, high), low < 0
+
+
+class Integers(Text, abc.ABC):
+    is_speculative = False  # every operation runs, also on values that have failed a check
+
+    def __init__(self, declarations: dict[str, str]) -> None:
+        super().__init__(declarations)
+        self.values: dict[Op, Reg] = {}
+        self._exact: set[Op] = set()
+
+    @abc.abstractmethod
+    def leave_if(self, flag: Reg, op: Op) -> None:
+        """Takes an operation's exit."""
+
+    def number(self, op: Op, bits: int) -> Reg:
+        if op.name in ("constant", "undefined"):
+            return integer(op.detail or 0, bits)
+        return self.resize(self.values[op], bits, op.low < 0)
+
+    def define(self, op: Op, reg: Reg, is_signed: bool) -> None:
+        self.values[op] = self.resize(reg, width(op), is_signed)
+
+    def is_negative(self, op: Op) -> Reg:
+        return FALSE if op.low >= 0 else self.compare("slt", self.number(op, width(op)), 0)
+
+    def order(self, predicate: str, left: Op, right: Op) -> Reg:
+        bits, is_signed = hull(left, right)
+        sign = "" if predicate in _PREDICATES else "s" if is_signed else "u"
+        return self.compare(sign + predicate, self.number(left, bits), self.number(right, bits))
+
+    def _is_exact(self, op: Op) -> bool:
+        return op.demand == math.inf or op.name == "constant" or op in self._exact
+
+    def _check(self, op: Op, reg: Reg, is_signed: bool, failed: Reg = FALSE) -> None:
+        """Defines an operation as `reg`, which must lie within its limits."""
+        (low, high), (least, most) = op.detail, limits_of(reg.bits, is_signed)
+        sign = "s" if is_signed else "u"
+        if low > least:
+            failed = self.either(failed, self.compare(f"{sign}lt", reg, low))
+        if high < most:
+            failed = self.either(failed, self.compare(f"{sign}gt", reg, high))
+        self.leave_if(failed, op)
+        self.define(op, reg, is_signed)
+
+    # Each operation, by its name.
+
+    def on_add(self, op: Op) -> None:
+        a, b = op.operands
+        if op.is_checked:
+            self._checked(op, a, b)
+            return
+        bits, name = width(op), op.name
+        if self._is_exact(a) and self._is_exact(b) and bits == bits_for(op.low, op.high):
+            self._exact.add(op)
+            for flag, is_signed in (" nsw", True), (" nuw", False):
+                holds = all(fits(x.low, x.high, limits_of(bits, is_signed)) for x in (op, a, b))
+                name += flag * (holds and not self.is_speculative)
+        self.values[op] = self.op(name, self.number(a, bits), self.number(b, bits))
+
+    on_sub = on_mul = on_add
+
+    def _checked(self, op: Op, a: Op, b: Op) -> None:
+        bits, is_signed = bits_for(*op.detail), op.detail[0] < 0
+        is_plain = all(fits(each.low, each.high, op.detail) for each in (a, b))
+        if op.name == "mul" and self.is_speculative:  # lanes have no cheap test for this
+            halves = [self.number(each, max(64, width(each))) for each in (a, b)]
+            for own, half in zip((a, b), halves, strict=True):
+                size = self.total_intrinsic("abs", half) if own.low < 0 else half
+                self.leave_if(self.compare("uge", size, 1 << 31), op)
+            self._check(op, self.op("mul", *(self.resize(x, 64, True) for x in halves)), True)
+        elif is_plain and bits <= 64:
+            x, y = self.alike(self.number(a, bits), self.number(b, bits))
+            name = f"llvm.{'s' if is_signed else 'u'}{op.name}.with.overflow.{mangled(x)}"
+            pair = self.external(f"{{{x.type}, {vector_of('i1', x.lanes)}}}", name, [x, y])
+            self.leave_if(self.assign("i1", f"extractvalue {pair}, 1", x.lanes), op)
+            self.define(op, self.assign(x.scalar, f"extractvalue {pair}, 0", x.lanes), is_signed)
+        else:
+            reach = [max(-each.low, each.high) for each in (a, b)]
+            most = reach[0] * reach[1] if op.name == "mul" else sum(reach)
+            is_signed = op.name == "sub" or min(a.low, b.low) < 0
+            bits = bits_for(-most if is_signed else 0, most)
+            self._check(op, self.op(op.name, self.number(a, bits), self.number(b, bits)), is_signed)
+
+    def total_intrinsic(self, name: str, value: Reg) -> Reg:
+        """One that can be told to be defined for every value."""
+        made = self.external(value.type, f"llvm.{name}.{mangled(value)}", [value, FALSE])
+        return Reg(value.scalar, made.text, value.lanes)
+
+    def magnitude(self, op: Op) -> Reg:
+        """Unsigned, in its own width."""
+        reg = self.number(op, bits_for(op.low, op.high))
+        return self.total_intrinsic("abs", reg) if op.low < 0 else reg
+
+    def on_abs(self, op: Op) -> None:
+        finish = self._check if op.is_checked else self.define
+        finish(op, self.magnitude(op.operands[0]), False)
+
+    def bitwise(self, op: Op) -> None:
+        bits = width(op)
+        self.values[op] = self.op(op.name, *(self.number(each, bits) for each in op.operands))
+
+    def on_min(self, op: Op) -> None:
+        bits, is_signed = hull(*op.operands)
+        regs = [self.number(each, bits) for each in op.operands]
+        self.define(op, self.intrinsic(f"{'s' if is_signed else 'u'}{op.name}", *regs), is_signed)
+
+    on_max = on_min
+
+    def _shifted(self, name: str, value: Reg, count: Op) -> Reg:
+        """By any count, where LLVM's own are undefined from the width on."""
+        if count.high < value.bits:
+            shifted = self.op(name, value, self.number(count, value.bits))
+            return self.freeze(shifted) if self.is_speculative else shifted
+        own = self.number(count, width(count))
+        steps = self.resize(self.intrinsic("umin", own, value.bits - 1), value.bits, False)
+        shifted = self.op(name, value, steps)
+        return (
+            shifted
+            if name == "ashr"
+            else self.select(self.compare("ult", own, value.bits), shifted, 0)
+        )
+
+    def on_shl(self, op: Op) -> None:
+        a, count = op.operands
+        if not op.is_checked:
+            self.values[op] = self._shifted("shl", self.number(a, width(op)), count)
+            return
+        bits, is_signed = bits_for(min(a.low, op.detail[0]), max(a.high, op.detail[1])), a.low < 0
+        before = self.number(a, bits)
+        after = self._shifted("shl", before, count)
+        back = self._shifted("ashr" if is_signed else "lshr", after, count)
+        self._check(op, after, is_signed, self.compare("ne", back, before))
+
+    def on_shr(self, op: Op) -> None:
+        a, count = op.operands
+        shifted = self._shifted("ashr" if a.low < 0 else "lshr", self.number(a, width(a)), count)
+        self.define(op, shifted, a.low < 0)
+
+    def on_floordiv(self, op: Op) -> None:
+        """With unlike signs, the floor of n / d is ~((|n| - 1) / |d|)."""
+        a, b = op.operands
+        dividend, divisor = self.magnitude(a), self.magnitude(b)
+        differ = self.is_negative(a)
+        if b.low < 0:
+            differ = self.op("xor", differ, self.is_negative(b))
+            differ = self.op("and", differ, self.compare("ne", dividend, 0))
+        if differ is not FALSE:
+            dividend = self.op("sub", dividend, self.cast("zext", differ, dividend.scalar))
+        quotient = self._divide(op, dividend, divisor)
+        bits = max(width(op), 2 * quotient.bits * op.is_checked)
+        quotient = self.resize(quotient, bits, False)
+        if differ is not FALSE:
+            quotient = self.op("xor", quotient, self.cast("sext", differ, quotient.scalar))
+        if op.name == "mod":
+            product = self.op("mul", quotient, self.number(b, bits))
+            self.values[op] = self.op("sub", self.number(a, bits), product)
+        elif op.is_checked:
+            self._check(op, quotient, True)
+        else:
+            self.values[op] = quotient
+
+    on_mod = on_floordiv
+
+    def _divide(self, op: Op, dividend: Reg, divisor: Reg) -> Reg:
+        sizes = [max(-each.low, each.high) for each in op.operands]
+        bits, is_constant = bits_for(0, max(sizes)), known(op.operands[1]) is not None
+        dividend, divisor = self.alike(*(self.resize(x, bits, False) for x in (dividend, divisor)))
+        if dividend.lanes > 1 and not (is_constant and bits == 32):  # only floats divide in lanes
+            if max(sizes) >> EXACT_IN_A_FLOAT:
+                both = self.op("or", dividend, divisor)
+                self.leave_if(self.compare("uge", both, 1 << EXACT_IN_A_FLOAT), op)
+            bits = min(bits, 64)
+            reals = [
+                self.cast("uitofp", self.resize(x, bits, False), "double")
+                for x in (dividend, divisor)
+            ]
+            return self.freeze(self.cast("fptoui", self.op("fdiv", *reals), f"i{bits}"))
+        if self.is_speculative and not is_constant:
+            divisor = self.intrinsic("umax", divisor, 1)
+        if bits != 128:
+            return self.op("udiv", dividend, divisor)
+        self.declarations["divide128"] = _DIVIDE_128
+        return self.call("i128", "@divide128", [dividend, divisor])
+
+    def on_narrow(self, op: Op) -> None:
+        (a,) = op.operands
+        reg, sign = self.number(a, width(a)), "s" if a.low < 0 else "u"
+        failed, (least, most) = FALSE, limits_of(reg.bits, a.low < 0)
+        if a.low < op.detail[0] <= most:
+            failed = self.compare(f"{sign}lt", reg, op.detail[0])
+        if a.high > op.detail[1] >= least:
+            failed = self.either(failed, self.compare(f"{sign}gt", reg, op.detail[1]))
+        self.leave_if(failed, op)
+        self.define(op, reg, a.low < 0)
+
+    def on_wrap(self, op: Op) -> None:
+        low, high = op.detail
+        self.define(op, self.number(op.operands[0], (high - low).bit_length()), low < 0)
+        self._exact.add(op)
+
+    def on_same(self, op: Op) -> None:
+        self.values[op] = self.number(op.operands[0], width(op))
+
+    def on_within(self, op: Op) -> None:
+        self.on_same(op)
+        _, low, end = op.operands
+        if self.is_speculative or width(op) < bits_for(op.low, op.high):
+            return
+        self._exact.add(op)
+        for predicate, bound in ("ge", low), ("lt", end):  # so that LLVM drops the check on `a[i]`
+            if hull(op, bound)[0] <= 64 and op.detail:
+                self.external("void", "llvm.assume", [self.order(predicate, op, bound)])
+
+    def on_ones(self, op: Op) -> None:
+        self.define(op, self.intrinsic("ctpop", self.number(op.operands[0], 64)), False)
+
+    def on_digits(self, op: Op) -> None:
+        zeros = self.total_intrinsic("ctlz", self.number(op.operands[0], 64))
+        self.define(op, self.op("sub", integer(64), zeros), False)
+
+    def on_position(self, op: Op) -> None:
+        index, length = op.operands
+        bits = width(op)
+        own = self.number(index, bits)
+        if index.low < 0:
+            own = self.select(
+                self.is_negative(index), self.op("add", own, self.number(length, bits)), own
+            )
+        self.values[op] = own
+
+    def on_outside(self, op: Op) -> None:
+        bits, _ = hull(*op.operands)
+        self.values[op] = self.compare("uge", *(self.number(each, bits) for each in op.operands))

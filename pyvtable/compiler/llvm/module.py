@@ -1,0 +1,30 @@
+"""A unit's functions as one LLVM module."""
+
+from collections.abc import Sequence
+
+from pyvtable.compiler.ir import Function
+from pyvtable.compiler.llvm import machine
+from pyvtable.compiler.llvm.scalar import ScalarWriter
+from pyvtable.compiler.llvm.text import METADATA
+from pyvtable.compiler.llvm.vector import VectorWriter
+
+
+def symbols_for(functions: Sequence[Function]) -> dict[Function, str]:
+    return {function: f"{function.role}{index}" for index, function in enumerate(functions)}
+
+
+def module_text(functions: Sequence[Function], link_count: int, slot_bytes: int) -> str:
+    """The loader fills `links` and `slots`."""
+    declarations: dict[str, str] = {}
+    symbols = symbols_for(functions)
+    definitions = [
+        VectorWriter(declarations, symbols[function], function).text()
+        if function.role == "vector"
+        else ScalarWriter(declarations, symbols, function).text()
+        for function in functions
+    ]
+    tables = [
+        f"@links = externally_initialized global [{link_count} x ptr] zeroinitializer, align 8",
+        f"@slots = externally_initialized global [{slot_bytes + 1} x i8] zeroinitializer, align 16",
+    ]
+    return "\n".join([*tables, *declarations.values(), *definitions, machine.ATTRIBUTES, METADATA])

@@ -1,0 +1,190 @@
+"""An ordinary function: its blocks, stores, calls and exits."""
+
+from collections.abc import Mapping, Sequence
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Block, Function, Op
+from pyvtable.compiler.llvm.abi import Convention
+from pyvtable.compiler.llvm.integers import width
+from pyvtable.compiler.llvm.operations import TYPES, Operations
+from pyvtable.compiler.llvm.text import FALSE, NULL, Reg, Text, integer
+
+# Endless recursion must reach the depth check, and not become an endless loop.
+_TRAITS = 'nounwind "disable-tail-calls"="true" #0'
+_INLINING = 'inlinehint "function-inline-threshold"="1000"'
+
+
+class ScalarWriter(Operations):
+    def __init__(
+        self, declarations: dict[str, str], symbols: Mapping[Function, str], function: Function
+    ) -> None:
+        super().__init__(declarations)
+        self.symbols, self.function = symbols, function
+        self.labels = {block: self.new_label() for block in function.blocks}
+        self.arrivals: dict[Block, list[tuple[str, list[Reg]]]] = {}
+
+    def text(self) -> str:
+        header, starts = self._receive(), {}
+        self.jump(self.labels[self.function.blocks[0]])
+        for block in self.function.blocks:
+            self.start(self.labels[block])
+            starts[block] = len(self.lines) - 1
+            for op in block.parameters if len(starts) > 1 else ():
+                self.values[op] = Reg(
+                    f"i{width(op)}" if op.type is INT else TYPES[op.type], self.new_name()
+                )
+            for op in block.ops:
+                self.write(op)
+        for block, arrivals in self.arrivals.items():
+            for index, op in enumerate(block.parameters):
+                sources = ", ".join(f"[{regs[index].text}, %{label}]" for label, regs in arrivals)
+                self.lines[starts[block]] += (
+                    f"\n{self.values[op].text} = phi {self.values[op].type} {sources}"
+                )
+        return self.definition(f"{header} {_TRAITS}" if self.function.role != "body" else header)
+
+    def _receive(self) -> str:
+        function, symbol = self.function, self.symbols[self.function]
+        if function.role == "entry":
+            header, raws = Convention(function.signature).receive(self, symbol)
+            codes = "".join(kind.raw_codes for kind in function.signature.parameters)
+            for triple in zip(function.parameters, raws, codes, strict=True):
+                self.from_raw(*triple)
+            return header
+        spelled = []
+        for op in function.parameters:
+            reg = Reg(TYPES[op.type], self.new_name())
+            spelled.append(f"{reg.type} {function.traits.get(op, '')} {reg.text}")
+            self.from_raw(op, reg, "q" if op.low < 0 else "Q")
+        rest = f"@{symbol}({', '.join(spelled)})"
+        if function.role == "body":
+            return f"internal ptr {rest} {'alwaysinline' if function.is_inlined else _INLINING} {_TRAITS}"
+        return f"i64 {rest}" if function.role == "kernel" else f"internal i64 {rest} noinline"
+
+    # Control.
+
+    def _arrive(self, block: Block, regs: list[Reg]) -> None:
+        self.arrivals.setdefault(block, []).append((self.label, regs))
+        self.jump(self.labels[block])
+
+    def on_jump(self, op: Op) -> None:
+        pairs = zip(op.operands, op.detail.parameters, strict=True)
+        self._arrive(op.detail, [self.like(*pair) for pair in pairs])
+
+    def on_branch(self, op: Op) -> None:
+        then, otherwise, is_rare = op.detail
+        self.branch(self.value(op.operands[0]), self.labels[then], self.labels[otherwise], is_rare)
+
+    def on_return(self, op: Op) -> None:
+        self.lines.append(f"ret {self.value(op.operands[0])}")
+
+    def on_give_back(self, op: Op) -> None:
+        signature = self.function.signature
+        raws = map(self.to_raw, op.operands, signature.result.raw_codes)
+        Convention(signature).give_back(self, list(raws))
+
+    def on_unreachable(self, op: Op) -> None:
+        self.lines.append("unreachable")
+
+    # Exits.
+
+    def leave_if(self, flag: Reg, op: Op) -> None:
+        if flag is FALSE:
+            return
+        assert op.exit is not None and op.exit.handler is not None
+        cold, onward, site = self.new_label(), self.new_label(), integer(op.exit.site)
+        self.branch(flag, cold, onward, is_rare=True)
+        self.start(cold)
+        if op.name == "propagate":
+            error = self.external("nonnull ptr", "pv_trace", [*self.operands(op), site], _RAISES)
+        else:
+            shown = (
+                op.operands[1:]
+                if op.name == "check"
+                else op.operands
+                if op.name == "narrow"
+                else ()
+            )
+            words = self._words(shown)
+            if (name := f"raise{len(words)}") not in self.declarations:
+                self.declarations[name] = _raiser(Text(self.declarations), len(words))
+            error = self.call("ptr", f"@{name}", [site, *words])
+        self._arrive(op.exit.handler, [error])
+        self.start(onward)
+
+    def on_check(self, op: Op) -> None:
+        self.leave_if(self.value(op.operands[0]), op)
+
+    def on_propagate(self, op: Op) -> None:
+        self.leave_if(self.compare("ne", self.value(op.operands[0]), NULL), op)
+
+    def _words(self, ops: Sequence[Op]) -> list[Reg]:
+        """As sites.py reads them."""
+        words = []
+        for op in ops:
+            if op.type is INT:
+                bits = max(width(op), 64)
+                sign = self.cast("sext", self.is_negative(op), "i64")
+                high = (
+                    sign
+                    if bits == 64
+                    else self.resize(self.op("lshr", self.number(op, bits), 64), 64, False)
+                )
+                words += [self.number(op, 64), high, sign]
+            else:
+                how = {REAL: "bitcast", FLAG: "zext", POINTER: "ptrtoint"}[op.type]
+                words.append(self.cast(how, self.value(op), "i64"))
+        return words
+
+    def on_words(self, op: Op) -> Reg:
+        return _in_memory(self, self._words(op.operands))
+
+    # Stores and calls.
+
+    def on_store(self, op: Op) -> None:
+        self.store(self.to_raw(op.operands[0], op.detail), self.value(op.operands[1]))
+
+    def on_copy(self, op: Op) -> None:
+        target, source = self.operands(op)
+        self.copy(target, source, op.detail.size)
+
+    def on_clear(self, op: Op) -> None:
+        self.clear(self.value(op.operands[0]), op.detail.size)
+
+    def on_frame_top(self, op: Op) -> Reg:
+        return self.external("ptr", "llvm.addressofreturnaddress.p0", [])
+
+    def on_call(self, op: Op) -> None:
+        self.from_raw(
+            op, self.call(TYPES[op.type], f"@{self.symbols[op.detail]}", self.operands(op)), "q"
+        )
+
+    def on_native(self, op: Op) -> None:
+        callee, *arguments = op.operands
+        codes = "".join(kind.raw_codes for kind in op.detail.parameters)
+        raws = list(map(self.to_raw, arguments, codes))
+        results = Convention(op.detail).call(self, self.value(callee), raws)
+        if op.type is not ir.NOTHING:
+            self.from_raw(op, results[0], op.detail.result.raw_codes)
+
+
+_RAISES = "cold willreturn memory(inaccessiblemem: readwrite, argmem: readwrite)"
+
+
+def _in_memory(text: Text, words: list[Reg]) -> Reg:
+    memory = text.reserve(8 * len(words) + 8)
+    for index, word in enumerate(words):
+        text.store(word, text.offset(memory, 8 * index))
+    return memory
+
+
+def _raiser(text: Text, count: int) -> str:
+    """A function that raises with so many words, which keeps each check short."""
+    words = [Reg("i64", f"%w{index}") for index in range(count)]
+    site = Reg("i64", "%site")
+    error = text.external(
+        "ptr", "pv_raise", [site, _in_memory(text, words), integer(count)], _RAISES
+    )
+    text.lines.append(f"ret {error}")
+    header = f"internal nonnull ptr @raise{count}({', '.join(map(str, [site, *words]))}) noinline nounwind"
+    return text.definition(f"{header} {_RAISES} #0")

@@ -1,0 +1,251 @@
+"""Lowers one function, and supplies the layers below with those above them."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import CodeType
+from typing import Any
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.ir import FALSE, FLAG, INT, LONGEST, NOTHING, NULL, POINTER, Op
+from pyvtable.compiler.location import Location
+from pyvtable.compiler.lowering import (
+    callables,
+    marshal,
+    members,
+    operators,
+    prelude,
+    sequences,
+    views,
+)
+from pyvtable.compiler.lowering.arithmetic import whole
+from pyvtable.compiler.lowering.frame import HANDLING, Arrival, Case, Frame, Raised
+from pyvtable.compiler.lowering.unit import Body, Effects, Unit
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Either,
+    Flag,
+    Generator,
+    Group,
+    Ref,
+    Span,
+    Value,
+    changed,
+    sites_of,
+)
+from pyvtable.compiler.lowering.walker import Step, Walker
+from pyvtable.core import lib
+from pyvtable.functions.declarations import name_of
+from pyvtable.functions.signature import Signature
+from pyvtable.structs.by_value import Copied
+from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.pointers import Pointer
+
+LONGEST_UNROLLED = 16
+
+
+class Lowering(Frame):
+    walker: Walker | None = None
+
+    def call(
+        self, callee: Value, arguments: Sequence[Value], named: Mapping[str, Value] = {}
+    ) -> Value:
+        return callables.call(self, callee, arguments, named)
+
+    def binary(self, function: Callable[..., Any], left: Value, right: Value) -> Value:
+        return operators.binary(self, function, left, right)
+
+    def truth(self, value: Value) -> Op:
+        return members.truth(self, value)
+
+    def inline(self, function: Callable[..., Any], *arguments: Value) -> Value:
+        return self._in_place(function, function.__code__, arguments)
+
+    def reduce(self, items: Value, first: Value, step: Step) -> Value:
+        if isinstance(items, Generator):
+            assert self.walker is not None
+            return self._in_place(self.walker.function, items.code, [items.items], first, step)
+        known = sequences.sequence(self, items)
+        if not isinstance(known, Group) or len(known.items) > LONGEST_UNROLLED:
+            sequences.count_of(self, items)
+            return self._in_place(prelude.each_of, prelude.each_of.__code__, [items], first, step)
+        if not known.items:
+            return first
+        so_far, stops = step(first, known.items[0])
+        rest = functools.partial(self.reduce, Group(known.items[1:]), so_far, step)
+        return (
+            rest() if stops is FALSE else self.cases(Case(stops, lambda: so_far), Case(None, rest))
+        )
+
+    def _in_place(
+        self,
+        function: Any,
+        code: CodeType,
+        arguments: Sequence[Value],
+        first: Value | None = None,
+        step: Step | None = None,
+    ) -> Value:
+        """Walks a function of the prelude, or a generator whose items go to `step`."""
+        caller, height, ends = self.walker, len(self.stack), []
+        depth = caller.depth + 1 if caller else 0
+        so_far = depth, "$so far"
+
+        def end(value: Value) -> None:
+            own = {
+                key: each for key, each in self.variables.items() if _outlasts(key, depth, height)
+            }
+            result = self.variables[so_far] if step else value
+            ends.append(
+                Arrival(self.block, own | dict(enumerate(self.stack[:height])) | {"": result})
+            )
+
+        def take(item: Value) -> None:
+            assert step is not None
+            total, stops = step(self.variables[so_far], item)
+            self.variables = self.variables | {so_far: total}
+            if stops is not FALSE:
+                self.block, onward, _ = self.branch(stops)
+                end(NONE)
+                self.block = onward
+
+        given = {
+            (depth, name): value for name, value in zip(code.co_varnames, arguments, strict=False)
+        }
+        self.variables = self.variables | given | ({so_far: first} if first else {})  # type: ignore[operator]
+        self.stack = list(self.stack)
+        with self.nested():
+            self.walker = Walker(self, function, code, caller, end, take)
+            try:
+                self.walker.walk((self.position, code, *map(_outline, arguments)))
+            finally:
+                self.walker = caller
+        if not ends:
+            raise Raised
+        state = self.meet(ends)[1]
+        result = state.pop("")
+        self.restore(state)
+        return result
+
+    def body_of(self, definition: Compiled, signature: Signature, hints: tuple[Any, ...]) -> Body:
+        """A function's code, made for what its caller knows about the arguments."""
+        unit, key = self.unit, (definition, signature, hints)
+        if key in unit.bodies:
+            return unit.bodies[key]
+        guess = unit.guesses.get(key, Effects())
+        body = unit.bodies[key] = Body(ir.Function(name_of(definition.source), "body"), guess)
+        known = len(unit.bodies)
+        try:
+            body.effects = _lower(unit, body.function, definition.body, signature, hints)
+        except BaseException:
+            for each in list(unit.bodies)[known - 1 :]:  # those that may call it
+                del unit.bodies[each]
+            raise
+        body.is_lowered = True
+        unit.effects.include(body.effects)
+        if body.was_guessed and (
+            body.effects.replaces - guess.replaces
+            or body.effects.calls_unknown > guess.calls_unknown
+        ):
+            body.effects.include(guess)
+            unit.guesses[key], unit.has_guessed_wrong = body.effects, True
+        return body
+
+
+def _outlasts(key: Any, depth: int, height: int) -> bool:
+    return bool(key[1] < height if key[0] == "index" else key[0] < depth)
+
+
+def _outline(value: Value) -> Hashable:
+    """Enough of a type to tell apart two uses of one function of the prelude in one instruction."""
+    return type(value), getattr(value, "target", None)
+
+
+def _lower(
+    unit: Unit, function: ir.Function, source: Any, signature: Signature, hints: tuple[Any, ...]
+) -> Effects:
+    """It becomes `error(result, fuel, arguments...)`."""
+    carried: dict[Hashable, Any] = {}
+    while True:
+        function.blocks, function.traits = [], {}
+        frame = Lowering(unit, function, Location.of(source))
+        frame.carried, first = carried, frame.block
+        out, frame.fuel = frame.parameter(POINTER), frame.parameter(POINTER)
+        function.traits = {out: "noalias", frame.fuel: "noalias"}
+        frame.block = start = frame.new_block()
+        frame.variables = {HANDLING: NONE}
+        for name, kind, hint in zip(
+            source.__code__.co_varnames, signature.parameters, hints, strict=False
+        ):
+            frame.variables[0, name] = _receive(frame, kind, hint)
+        frame.walker = Walker(
+            frame,
+            source,
+            source.__code__,
+            None,
+            functools.partial(_give_back, frame, signature.result, out),
+        )
+        frame.walker.walk(())
+        if frame.is_settled:
+            _enclose(frame, first, start, Location.of(source))
+            return frame.effects
+
+
+def _receive(frame: Frame, kind: NativeType, hint: Ref | Span | None) -> Value:
+    if hint is None:
+        return marshal.from_raw(frame, kind, marshal.raw_parameters(frame, kind))
+    regs = {"address": frame.parameter(POINTER)}
+    if isinstance(hint, Span):
+        regs["length"] = frame.parameter(INT, (0, LONGEST))
+        regs |= {"step": frame.parameter(INT, (-LONGEST, LONGEST))} if hint.step else {}
+    return changed(hint, **regs, is_old=hint.is_old and frame.parameter(FLAG))
+
+
+def _give_back(frame: Frame, kind: NativeType, out: Op, value: Value) -> None:
+    if kind == VOID and value != NONE and not isinstance(value, Either):
+        frame.refuse(f"this returns {value}, but is declared to return None. Annotate its result.")
+    if sites_of(value) and not isinstance(kind, Copied) and kind.pointers:
+        name = getattr(value, "target", kind).name
+        frame.refuse(
+            f"this returns a local by reference, and it ends here. Return ByValue[{name}]."
+        )
+    is_old = FALSE
+    if (
+        isinstance(value, Ref) and value.is_old and not kind.is_aggregate
+    ):  # its copy may be on our stack
+        is_old, own = value.is_old, value
+        moved = Case(
+            is_old,
+            lambda: changed(own, address=views.copy_to_heap(frame, own.address, own.target)),
+            is_rare=True,
+        )
+        value = frame.cases(moved, Case(None, lambda: own))
+    what = f"the result of {name_of(frame.location.function)}" if value == NONE else "the result"
+    marshal.store_raw(frame, kind, marshal.to_raw(frame, kind, value, what), out)
+    if isinstance(kind, Pointer):
+        frame.store("B", whole(frame, Flag(is_old)), out, 8)
+    frame.jump(frame.finish, NULL)
+
+
+def _enclose(frame: Frame, first: ir.Block, start: ir.Block, location: Location) -> None:
+    """Adds what begins and ends every call, now that it is known what this function needs."""
+    frame.block, frame.location, frame.on_error, frame.is_in_loop = first, location, None, False
+    for cell in frame.error_cells.values():
+        frame.store("P", NULL, cell)
+        frame.store("P", NULL, cell, 8)
+    if frame.checks_depth:
+        frame.check_depth()
+    frame.jump(start)
+    frame.block = frame.finish
+    for cell in frame.error_cells.values():
+        frame.routine("pv_release_errors", NOTHING, cell)
+    frame.emit("return", NOTHING, frame.finish.parameters[0])
+    listed = [each for each in frame.locals if views.may_be_seen_as_less(each[1])]
+
+    def list_locals() -> None:
+        if frame.effects.calls_unknown or frame.unit.asks_classes:
+            with frame.at_start_of(first):
+                outer, _ = frame.show(head := frame.thread_list(lib.pv_locals_offset), listed)
+            with frame.at_start_of(frame.finish):
+                frame.store("P", outer, head)
+
+    frame.unit.finishers += [list_locals] * bool(listed)

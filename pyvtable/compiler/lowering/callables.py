@@ -1,0 +1,324 @@
+"""What calling means, for each kind of value and each function that we know."""
+
+import copy
+import enum
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from types import BuiltinMethodType, CodeType
+from typing import Any, NoReturn, get_origin
+
+from pyvtable.compiler.decorator import Compiled, compiled_form_of
+from pyvtable.compiler.lowering import (
+    calls,
+    enums,
+    errors,
+    instances,
+    marshal,
+    mathematics,
+    members,
+    prelude,
+    reductions,
+    sequences,
+    structs,
+    text,
+    ufuncs,
+)
+from pyvtable.compiler.lowering.constants import fold
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Bound,
+    Code,
+    Deferred,
+    Either,
+    Generator,
+    Inherited,
+    Ref,
+    Static,
+    Value,
+    deferred,
+    flag,
+    struct_in,
+)
+from pyvtable.core import addressof
+from pyvtable.errors import BAD_VALUE
+from pyvtable.functions.declarations import name_of
+from pyvtable.functions.function import Declared, declared_by, is_def
+from pyvtable.functions.signature import Signature
+from pyvtable.structs.array import Array
+from pyvtable.structs.casts import downcast, ref_to_ref
+from pyvtable.structs.cell import Ptr
+from pyvtable.structs.queries import alignof, offsetof, sizeof
+from pyvtable.structs.struct import Struct, StructMeta
+from pyvtable.structs.virtuals import Method
+from pyvtable.types.pointers import Pointer
+
+Named = Mapping[str, Value]
+
+_MAKE_TEXT = (str, repr, ascii, format, hex, bin, oct, chr)
+_REMEDIES = {
+    "random": "Embed a pyvtable.Random, whose results repeat on any number of threads.",
+    "numpy": "Use `math` and a loop.",
+    "Array": "Make the array in Python, or inline in a local struct.",
+}
+
+
+def call(frame: Frame, callee: Value, arguments: Sequence[Value], named: Named = {}) -> Value:
+    match callee:
+        case Either():
+            return frame.split(callee, lambda own: call(frame, own, arguments, named))
+        case Code(address, signature) if signature is not None and not named:
+            numbered = {str(index): value for index, value in enumerate(arguments, 1)}
+            return calls.run_pointer(frame, "this function pointer", address, signature, numbered)
+        case Bound(name, Ref() as receiver, None):
+            method = receiver.target.methods[name]  # type: ignore[attr-defined]
+            return calls.run_virtual(
+                frame,
+                method,
+                receiver,
+                calls.bind(frame, method.entry, [receiver, *arguments], named),
+            )
+        case Bound(name, receiver, Static(function)):
+            if members.is_in_python(callee) and (
+                overridden := _overridden(receiver, name, function)
+            ):
+                return _call_override(frame, function, overridden, [receiver, *arguments], named)
+            return _call_function(frame, function, [receiver, *arguments], named)
+        case Static(CodeType() as code):
+            return Generator(code, arguments[0])
+        case Static(function) if function is not None:
+            return _call_function(frame, function, arguments, named)
+        case Deferred():  # a method of some text or an exception, which may have an effect
+            return text.make_now(frame, deferred(operator.call, callee, *arguments, **named))
+
+    def apply(method: Value | None, own: Value) -> Value:
+        if method is None:
+            frame.wrong_type(
+                own, f"cannot call {own} this way. Call a typed function pointer by position."
+            )
+        return call(frame, method, arguments, named)
+
+    return members.special(
+        frame,
+        marshal.present(frame, callee, "a call") if isinstance(callee, Ref) else callee,
+        "__call__",
+        apply,
+    )
+
+
+def _declared(function: object) -> Declared | None:
+    return declared_by(function) or compiled_form_of(function)
+
+
+def _overridden(receiver: Value, name: str, function: object) -> Declared | None:
+    """The native method or property that one in Python overrides, and so takes its signature from."""
+    kind, part = struct_in(receiver), "fget"
+    for cls in kind.cls.__mro__ if kind else ():
+        member = vars(cls).get(name)
+        if isinstance(member, property):
+            part = "fset" if member.fset is function else part
+            member = getattr(member, part)
+        if declared := _declared(member):
+            return declared
+    return None
+
+
+def _call_override(
+    frame: Frame, function: Any, overridden: Declared, arguments: Sequence[Any], named: Named
+) -> Value:
+    first, *rest = (wanted := overridden.signature()).parameters
+    receiver = Pointer(arguments[0].target, const=arguments[0].const or first.const, nullable=False)  # type: ignore[attr-defined]
+    bound = calls.bind(frame, overridden.entry, arguments, named)
+    return calls.run_python(frame, function, Signature([receiver, *rest], wanted.result), bound)
+
+
+def _call_function(frame: Frame, function: Any, arguments: Sequence[Value], named: Named) -> Value:
+    if function is print:
+        return text.run(frame, deferred(print, *arguments, **named))
+    if errors.is_exception_class(function) or function is slice:
+        return deferred(function, *arguments, **named)
+    if any(function is each for each in _MAKE_TEXT) or isinstance(
+        getattr(function, "__self__", 0), str
+    ):
+        return text.make(frame, function, *arguments, **named)
+    if (handler := _handler_for(function)) is not None:
+        return _handle(frame, function, handler, arguments, named)
+    if getattr(function, "__globals__", None) is vars(prelude):
+        return frame.inline(function, *arguments)
+    declared = _declared(function)
+    if declared is None:
+        _refuse_call(frame, function)
+    bound = calls.bind(frame, declared.entry, arguments, named)
+    try:
+        signature = declared.signature()
+    except BAD_VALUE as error:
+        frame.refuse(str(error))
+    if isinstance(declared, Method):
+        return calls.run_method(frame, declared, bound)
+    if isinstance(declared, Compiled):
+        return calls.run_compiled(frame, declared, signature, bound)
+    native = declared.implement(signature, 0)
+    return calls.run_native(
+        frame, native.name, frame.pointer(native.address, native), signature, bound
+    )
+
+
+@functools.cache
+def _parameters_of(handler: Callable[..., Value]) -> inspect.Signature:
+    return inspect.signature(handler)
+
+
+def _handle(
+    frame: Frame,
+    function: Any,
+    handler: mathematics.Handler,
+    arguments: Sequence[Value],
+    named: Named,
+) -> Value:
+    is_shared = _HANDLERS.get(id(function)) is handler
+    try:
+        (_parameters_of if is_shared else inspect.signature)(handler).bind(
+            frame, *arguments, **named
+        )
+    except TypeError as error:
+        frame.refuse(
+            f"{name_of(function)}() does not compile in this form ({error}). Do it in steps."
+        )
+    if (
+        is_shared
+        and not named
+        and function in mathematics.HANDLERS
+        and (folded := fold(function, *arguments))
+    ):
+        return folded
+    for index, each in enumerate(arguments):
+        if isinstance(each, Either):
+            before, after = arguments[:index], arguments[index + 1 :]
+            return frame.split(
+                each, lambda own: _handle(frame, function, handler, [*before, own, *after], named)
+            )  # noqa: B023
+    return handler(frame, *arguments, **named)
+
+
+def _handler_for(function: Any) -> mathematics.Handler | None:
+    if isinstance(function, StructMeta):
+        return functools.partial(_construct, function)
+    if isinstance(function, enum.EnumType) and issubclass(function, int):
+        return lambda frame, value, /: fold(function, value) or enums.member(frame, function, value)
+    if get_origin(function) is Ptr:
+        return lambda frame, value=NONE: structs.new_cell(frame, function, value)
+    if ufuncs.is_ufunc(function):
+        return functools.partial(ufuncs.call, function)
+    if isinstance(function, BuiltinMethodType) and function.__name__ == "at":
+        if isinstance(function.__self__, StructMeta):
+            return functools.partial(structs.struct_at, function.__self__)
+        if function.__self__ is Array:
+            return structs.array_at
+    return _HANDLERS.get(id(function))
+
+
+def _construct(cls: Any, frame: Frame, /, *arguments: Value, **named: Value) -> Value:
+    def make(own_way: Value | None, struct: Ref) -> Value:
+        if own_way is not None:
+            frame.refuse(
+                f"{cls.__name__} has its own __new__, which does not compile. Make it in Python."
+            )
+        call(frame, members.get_attribute(frame, struct, "__init__"), arguments, named)
+        return struct
+
+    struct = structs.new_struct(frame, cls._pv_type)
+    frame.operands = [*frame.operands, struct]
+    return members.special(frame, struct, "__new__", make)
+
+
+def _initialise(frame: Frame, struct: Any, /, *arguments: Value, **named: Value) -> Value:
+    structs.set_fields(frame, struct, arguments, named)
+    return members.special(
+        frame,
+        struct,
+        "__post_init__",
+        lambda method, _: call(frame, method, []) if method else NONE,
+    )
+
+
+def _copy(frame: Frame, value: Value, /) -> Value:
+    def copy_of(method: Value | None, own: Value) -> Value:
+        if own == NONE:
+            return own
+        if not (isinstance(own, Ref) and struct_in(own)):
+            frame.refuse(f"copy.copy compiles only for a struct, not {own}.")
+        return call(frame, method, []) if method else structs.plain_copy(frame, own)
+
+    def of_object(own: Value) -> Value:
+        return members.special(frame, own, "__copy__", copy_of)
+
+    return frame.or_none(value, of_object) if isinstance(value, Ref) else of_object(value)
+
+
+def _super(frame: Frame, cls: Value | None = None, receiver: Value | None = None, /) -> Value:
+    function = frame.location.function
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    if cls is None and "__class__" in cells:
+        cls = Static(cells["__class__"].cell_contents)
+        receiver = frame.variables.get((0, function.__code__.co_varnames[0]))
+    if not (isinstance(cls, Static) and isinstance(receiver, Ref)):
+        frame.refuse("super() needs a method of a Struct.")
+    return Inherited(cls, receiver)
+
+
+def _query(function: Callable[..., int], frame: Frame, thing: Value, /, *rest: Value) -> Value:
+    if isinstance(thing, Ref) and struct_in(thing):
+        return frame.split(
+            members.class_of(frame, thing), lambda own: _query(function, frame, own, *rest)
+        )
+    return fold(function, thing, *rest) or frame.refuse(f"give {function.__name__} a native type.")
+
+
+_HANDLERS: dict[int, mathematics.Handler] = {
+    id(function): handler
+    for function, handler in {
+        **mathematics.HANDLERS,
+        **reductions.HANDLERS,
+        **{each: functools.partial(_query, each) for each in (sizeof, alignof, offsetof)},
+        bool: lambda frame, value, /: flag(frame.truth(value)),
+        len: members.length,
+        super: _super,
+        type: instances.type_of,
+        isinstance: lambda frame, value, classes, /: flag(
+            instances.is_instance(frame, value, classes)
+        ),
+        range: sequences.make_range,
+        enumerate: sequences.make_enumerate,
+        zip: sequences.make_zip,
+        reversed: sequences.make_reversed,
+        copy.copy: _copy,
+        ref_to_ref: structs.reinterpret,
+        downcast: structs.downcast,
+        addressof: structs.address_of,
+        Struct.__init__: _initialise,
+    }.items()
+}
+
+
+def _refuse_call(frame: Frame, function: Any) -> NoReturn:
+    name, owner = name_of(function), getattr(function, "__self__", None)
+    modules = (
+        getattr(function, "__module__", None) or "",
+        type(owner).__module__,
+        type(function).__module__,
+    )
+    words = [
+        word
+        for word in _REMEDIES
+        if word == name or any(word in each.split(".") for each in modules)
+    ]
+    remedy = (
+        "Decorate it with @compiled, or call it through a @virtual method or a FunctionPointer."
+    )
+    if not is_def(function):
+        remedy = "Do that in Python, or call it through a FunctionPointer."
+    frame.refuse(
+        f"{name} cannot be called from compiled code. {_REMEDIES[words[0]] if words else remedy}"
+    )

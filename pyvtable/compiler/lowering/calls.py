@@ -1,0 +1,301 @@
+"""Calls: to compiled code, which LLVM may inline, and through a slot or a pointer."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pyvtable import refusals
+from pyvtable.compiler import ir
+from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.ir import FALSE, NOTHING, NULL, POINTER, Op
+from pyvtable.compiler.lowering import marshal, views
+from pyvtable.compiler.lowering.constants import lift
+from pyvtable.compiler.lowering.frame import FUEL, Case, Frame
+from pyvtable.compiler.lowering.joins import shape_of
+from pyvtable.compiler.lowering.unit import CODE, Body, Effects
+from pyvtable.compiler.lowering.values import (
+    Ref,
+    Span,
+    Value,
+    changed,
+    registers,
+    sites_of,
+    struct_in,
+)
+from pyvtable.errors import CompileError, UnboundError
+from pyvtable.functions.callbacks import callback_for
+from pyvtable.functions.declarations import name_of
+from pyvtable.functions.function import declared_by
+from pyvtable.functions.signature import Signature
+from pyvtable.structs.by_value import Copied
+from pyvtable.structs.virtuals import Method
+from pyvtable.types.base import NativeType
+from pyvtable.types.pointers import Pointer
+
+FUEL_FOR_A_CALL = FUEL // 256  # to code that may be slow
+MOST_INLINED_OVERRIDES = 6
+DEEPEST_INLINING = 8  # each unit keeps the classes that it inlines, so reruns of a cell could chain
+
+Arguments = Mapping[str, Value]
+
+
+class Passed(NamedTuple):
+    """An argument for a body. A view goes with all that is known of it, and the rest in raw form."""
+
+    regs: list[Op]
+    hint: Ref | Span | None = None
+
+
+def bind(frame: Frame, entry: Any, arguments: Sequence[Value], named: Arguments) -> Arguments:
+    """The arguments under their parameters' names, in order and with defaults."""
+    names, defaults = entry._pv_names, entry._pv_defaults
+    bound = dict(zip(names[: entry._pv_positional], arguments, strict=False))
+    fits = len(bound) == len(arguments) and set(named) <= set(names[len(bound) :])
+    for index, name in list(enumerate(names, len(defaults) - len(names)))[len(bound) :]:
+        fits &= name in named or (index >= 0 and defaults[index] is not NotImplemented)
+        if fits:
+            bound[name] = named[name] if name in named else lift(frame, defaults[index])
+    if not fits:
+        frame.refuse(str(refusals.bad_arguments(entry, len(arguments), list(named))))
+    return bound
+
+
+def _each(
+    frame: Frame, name: str, signature: Signature, arguments: Arguments
+) -> list[tuple[NativeType, Value, str]]:
+    if len(signature.parameters) != len(arguments):
+        frame.refuse(
+            f"{name} takes {len(signature.parameters)} arguments, but got {len(arguments)}."
+        )
+    pairs = zip(signature.parameters, arguments.items(), strict=True)
+    return [(kind, value, f"{name}, argument {key}") for kind, (key, value) in pairs]
+
+
+# To a body.
+
+
+def passed(frame: Frame, kind: NativeType, value: Value, what: str) -> Passed:
+    """As in Python, a read-only view may go to any parameter, and only a write is an error."""
+    view = marshal.view_as(frame, kind, value, what, may_be_const=True)
+    if view is None:
+        return Passed(marshal.to_raw(frame, kind, value, what))
+    nothing: frozenset[Any] = frozenset()
+    hint = changed(
+        shape_of(view),
+        const=view.const or kind.const,
+        is_private=False,
+        sites=nothing,
+        copies=nothing,
+    )  # type: ignore[attr-defined]
+    if isinstance(hint, Ref) and (own := struct_in(hint)):
+        if not hint.exact:
+            hint = changed(hint, target=kind.target)  # type: ignore[attr-defined]
+        elif not (own.pointers or own.base.base or len(own.family()) > 1):  # type: ignore[union-attr]
+            hint = changed(
+                hint, exact=False, trusted=False
+            )  # which tells nothing, and costs a copy
+    return Passed(registers(view), hint)
+
+
+def body_for(
+    frame: Frame, definition: Compiled, signature: Signature, given: Sequence[Passed]
+) -> Body:
+    hints = tuple(each.hint for each in given)
+    plain = tuple(
+        changed(each, is_whole=False) if isinstance(each, Ref) else each for each in hints
+    )
+    try:
+        body = frame.body_of(definition, signature, plain)
+        return frame.body_of(definition, signature, hints) if body.effects.moves_views else body
+    except CompileError as error:
+        if frame.location.line:
+            error.add_note(f"  called from {frame.location}")
+        raise
+
+
+def run_body(
+    frame: Frame, body: Body, given: Sequence[Passed], out: Op, lent: Sequence[Value] = ()
+) -> None:
+    if not body.is_lowered:
+        body.was_guessed = True
+        frame.check_depth()
+    frame.effects.include(body.effects)
+    regs = [reg for each in given for reg in each.regs]
+    with views.shown(frame, body.effects, lent):
+        error = frame.emit("call", POINTER, out, frame.fuel, *regs, detail=body.function)
+    frame.propagate(error)
+
+
+def run_compiled(
+    frame: Frame, definition: Compiled, signature: Signature, arguments: Arguments
+) -> Value:
+    given = [
+        passed(frame, *each)
+        for each in _each(frame, name_of(definition.source), signature, arguments)
+    ]
+    body, kind = body_for(frame, definition, signature, given), signature.result
+    made = frame.local(kind.target) if isinstance(kind, Copied) else None
+    out = made.address if made else frame.reserve(kind.size + 8)
+    run_body(frame, body, given, out, list(arguments.values()))
+    if made:
+        return made
+    result = _result(frame, kind, marshal.load_raw(frame, kind, out), arguments)
+    may_be_old = body.effects.moves_views or any(each.hint and each.hint.is_old for each in given)
+    if isinstance(result, Ref) and may_be_old:  # see body.py
+        return changed(result, is_old=frame.compare("ne", frame.load("B", out, 8), 0))
+    return result
+
+
+def _result(frame: Frame, kind: NativeType, raws: list[Op], arguments: Arguments) -> Value:
+    result = marshal.from_raw(frame, kind, raws)
+    if kind.is_aggregate or not hasattr(result, "sites"):
+        return result
+    return changed(result, sites=sites_of(*arguments.values()))  # it may point into any of them
+
+
+# To code that we cannot see into. It may call Python, which may raise, or rebind a name.
+
+
+def call_native(frame: Frame, address: Op, signature: Signature, raws: Sequence[Op]) -> list[Op]:
+    codes = signature.result.raw_codes
+    type, bounds = (
+        (ir.type_of(codes), marshal.raw_bounds(signature.result, codes))
+        if codes
+        else (NOTHING, None)
+    )
+    return [frame.emit("native", type, address, *raws, detail=signature, bounds=bounds)][
+        : len(codes)
+    ]
+
+
+def run_native(
+    frame: Frame, name: str, address: Op, signature: Signature, arguments: Arguments
+) -> Value:
+    each = _each(frame, name, signature, arguments)
+    raws = [raw for one in each for raw in marshal.to_raw(frame, *one)]
+    writable = [value for kind, value, _ in each if not getattr(kind, "const", True)]
+    checks = [views.watch_for_writes(frame, value) for value in writable]
+    frame.effects.calls_unknown = True
+    frame.check_depth()
+    failures, visits = frame.counter("pv_failures"), frame.counter("pv_visits")
+    with views.shown(frame, Effects(calls_unknown=True), list(arguments.values())):
+        result = call_native(frame, address, signature, raws)
+    has_failed = frame.compare("ne", frame.counter("pv_failures"), failures)
+    with frame.when(
+        frame.either(has_failed, frame.compare("ne", frame.counter("pv_visits"), visits)),
+        is_rare=True,
+    ):
+        frame.propagate(frame.routine("pv_after_call", POINTER, frame.link(CODE), failures))
+    for check in checks:
+        check()
+    if frame.is_in_loop:
+        frame.spend(FUEL_FOR_A_CALL)
+    kind = signature.result
+    frame.effects.holds_pointers |= bool(kind.pointers)
+    if isinstance(kind, Pointer) and not kind.nullable:
+        message = (
+            f"{name}, result: expected {kind.name}, got NULL. Annotate it `{kind.name} | None`."
+        )
+        frame.fail_if(frame.compare("eq", result[0], NULL), TypeError, message)
+    return _result(frame, kind, result, arguments)
+
+
+def run_pointer(
+    frame: Frame, name: str, address: Op, signature: Signature, arguments: Arguments
+) -> Value:
+    message = f"{name} is NULL. Give it a function before calling it."
+    frame.fail_if(frame.compare("eq", address, NULL), UnboundError, message)
+    return run_native(frame, name, address, signature, arguments)
+
+
+def run_python(
+    frame: Frame, function: Callable[..., Any], signature: Signature, arguments: Arguments
+) -> Value:
+    callback = callback_for(function, signature, 0)
+    return run_native(
+        frame, callback.name, frame.pointer(callback.address, callback), signature, arguments
+    )
+
+
+# To a virtual method.
+
+
+def run_method(frame: Frame, method: Method, arguments: Arguments) -> Value:
+    """One class's function for a slot, whatever the slot holds."""
+    method.kind.complete()
+    definition, signature = declared_by(method.source), method.definer.own_signature
+    if isinstance(definition, Compiled):
+        return run_compiled(frame, definition, signature, arguments)
+    address = frame.pointer(method.body.address, method.body)
+    return run_native(frame, method.name, address, signature, arguments)
+
+
+def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Arguments) -> Value:
+    """Through the slot, with the code inline for the functions that it is likely to hold."""
+    signature = method.signature()
+    if (
+        receiver.const
+        and receiver.exact
+        and getattr(method.definer.own_signature.parameters[0], "const", False)
+    ):
+        signature = Signature(
+            [signature.parameters[0].as_const(), *signature.parameters[1:]], signature.result
+        )
+    if receiver.trusted and _can_inline(method):
+        frame.unit.trusted_methods.add(method)
+        return run_method(frame, method, arguments)
+    held = marshal.read_slot(frame, receiver.address, method.slot.place)
+    likely = (
+        ([method] if _can_inline(method) else [])
+        if receiver.exact
+        else _overrides_in_use(frame, method)
+    )
+    cases, is_likely = [], FALSE
+    for own in likely:
+        narrowed = (
+            receiver
+            if receiver.target is own.kind or own.kind.accepts(receiver.target)
+            else changed(receiver, target=own.kind)
+        )
+        given = {**arguments, next(iter(arguments)): narrowed}
+        is_held = frame.compare("eq", held, marshal.address_of(frame, own))
+        cases.append(Case(is_held, functools.partial(run_method, frame, own, given)))
+        is_likely = frame.either(is_likely, is_held)
+    other = functools.partial(
+        run_pointer, frame, f"the slot of {method.name}", held, signature, arguments
+    )
+    if not cases:
+        return other()
+    return frame.cases(
+        Case(frame.negate(is_likely), other, is_rare=True), *cases[:-1], Case(None, cases[-1].lower)
+    )
+
+
+def _can_inline(method: Method) -> bool:
+    is_plain = method.is_implemented and not method.slot.options.destructor
+    return is_plain and isinstance(declared_by(method.source), Compiled)
+
+
+def _overrides_in_use(frame: Frame, method: Method) -> list[Method]:
+    """Those that have been compiled, and read no module's memory that a job would then claim."""
+    family = sorted(method.kind.family(), key=lambda kind: kind.cls._pv_serial)
+    newest = {repr(kind.cls): kind for kind in family}.values()
+    found, depth = [], 0
+    for own in dict.fromkeys(kind.methods[method.slot.name].definer for kind in newest):
+        definition: Any = declared_by(own.source)
+        if not _can_inline(own) or definition.on_error:
+            continue
+        built = definition.built.get((own.own_signature, own.error))
+        if built is None:
+            found += [own] * ((definition, own.own_signature, own.error) in frame.unit.entries)
+        elif (
+            not built.is_bound
+            and built.code.inlining_depth < DEEPEST_INLINING
+            and built.code.is_current()
+        ):
+            found.append(own)
+            depth = max(depth, built.code.inlining_depth + 1)
+    if len(found) > MOST_INLINED_OVERRIDES:
+        return []
+    frame.unit.inlining_depth = max(frame.unit.inlining_depth, depth)
+    return found

@@ -1,0 +1,160 @@
+"""The functions that C calls: a body in C's calling convention, with the rules for errors."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
+from pyvtable.compiler.location import Location
+from pyvtable.compiler.lowering import calls, marshal
+from pyvtable.compiler.lowering.body import Lowering
+from pyvtable.compiler.lowering.constants import load_pair
+from pyvtable.compiler.lowering.frame import FUEL, Frame
+from pyvtable.compiler.lowering.unit import CODE, SLOTS, EntryKey, Unit
+from pyvtable.compiler.lowering.values import Ref, changed
+from pyvtable.core import View, ffi, lib
+from pyvtable.functions.declarations import name_of
+from pyvtable.functions.function import parameter_names
+from pyvtable.structs.slices import Slice
+from pyvtable.types.base import NativeType
+from pyvtable.types.pointers import Pointer
+
+
+def frame_for(unit: Unit, function: ir.Function, definition: Compiled) -> Frame:
+    frame = Lowering(unit, function, Location(definition.body, 0))
+    frame.fuel = frame.reserve(8)
+    return frame
+
+
+def passed_by_c(frame: Frame, kind: NativeType, raws: list[Op], what: str) -> calls.Passed:
+    """C may pass NULL whatever we have declared."""
+    if not isinstance(kind, Pointer | Slice):
+        return calls.Passed(raws)
+    value = marshal.from_raw(frame, kind, raws)
+    return calls.passed(
+        frame, kind, changed(value, nullable=True) if isinstance(value, Ref) else value, what
+    )
+
+
+def argument_names(definition: Compiled) -> list[str]:
+    return [
+        f"{name_of(definition.source)}, argument {name}" for name in parameter_names(definition)
+    ]
+
+
+def is_out_of_date(frame: Frame) -> Op:
+    if frame.unit.names:
+        return frame.routine("pv_is_out_of_date", FLAG, frame.link(CODE))
+    return frame.compare(
+        "ne", frame.load("Q", frame.link(CODE), ffi.offsetof("pv_code", "state")), lib.PV_CURRENT
+    )
+
+
+def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[], None]:
+    """Shows the mark pass what this call may hold, and readies it to catch. The result undoes that."""
+    effects = frame.unit.effects
+    outer = guard = None
+    if effects.holds_pointers or effects.calls_unknown or effects.is_long:
+        roots = [
+            *roots,
+            *(address for address, _, view in global_views(frame) if view._pv_elements[0].held),
+        ] * effects.holds_pointers
+        listed = frame.reserve(8 * len(roots) + 8)
+        for index, root in enumerate(roots):
+            frame.store("P", root, listed, 8 * index)
+        outer = frame.routine("pv_enter", INT, frame.emit("frame_top", POINTER), len(roots), listed)
+    if effects.catches and (effects.calls_unknown or effects.is_long):
+        frame.routine("pv_begin_catching", NOTHING, guard := frame.reserve(ffi.sizeof("pv_guard")))
+
+    def end() -> None:
+        if guard:
+            frame.routine("pv_end_catching", NOTHING, guard)
+        if outer:
+            frame.routine("pv_leave", NOTHING, outer)
+
+    return end
+
+
+def global_views(frame: Frame) -> Iterator[tuple[Op, Op, View]]:
+    """The address and length of each struct and array that the unit reads by name."""
+    for view in frame.unit.views:
+        yield (
+            frame.link(frame.unit.link(0, key=("view", id(view)))),
+            ir.constant(view._pv_elements[1]),
+            view,
+        )
+    for name in frame.unit.names.values():
+        if name.slot is not None and isinstance(name.value, View):
+            slot = frame.offset(frame.link(SLOTS), name.slot)
+            yield *load_pair(frame, slot, is_slot=True), name.value
+
+
+def define(unit: Unit, key: EntryKey) -> None:
+    definition, signature, _ = key
+    frame = frame_for(unit, unit.entries[key], definition)
+    first, raws = (
+        frame.block,
+        [marshal.raw_parameters(frame, kind) for kind in signature.parameters],
+    )
+    frame.block = start = frame.new_block()
+    frame.store("q", FUEL, frame.fuel)
+    given = [
+        passed_by_c(frame, *each)
+        for each in zip(signature.parameters, raws, argument_names(definition), strict=False)
+    ]
+    out = frame.reserve(signature.result.size + 8, signature.result.align)
+    calls.run_body(frame, calls.body_for(frame, definition, signature, given), given, out)
+    frame.jump(frame.finish, NULL)
+    unit.finishers.append(lambda: _enclose(frame, key, first, start, raws, out))
+
+
+def _enclose(
+    frame: Frame, key: EntryKey, first: ir.Block, start: ir.Block, raws: list[list[Op]], out: Op
+) -> None:
+    definition, signature, error_value = key
+    result, all_raws = signature.result, [raw for own in raws for raw in own]
+    frame.block, turned_away = first, frame.new_block()
+    identity, current, own = (
+        frame.link(frame.unit.link(0, key=(name, key))) for name in ("identity", "current", "own")
+    )
+
+    def forward(address: Op) -> None:
+        frame.emit("give_back", NOTHING, *calls.call_native(frame, address, signature, all_raws))
+
+    with frame.when(frame.compare("ne", frame.counter("pv_skipping_guards"), 0), is_rare=True):  # noqa: SIM117
+        with frame.when(frame.negate(frame.routine("pv_guard_admits", FLAG, identity))):
+            frame.jump(turned_away)
+    with frame.when(is_out_of_date(frame), is_rare=True):
+        renewal = frame.routine("pv_renew", INT, frame.link(CODE), current, own, identity)
+        with frame.when(frame.compare("eq", renewal, lib.PV_FAILED)):
+            frame.jump(turned_away)
+        with frame.when(frame.compare("eq", renewal, lib.PV_FORWARD)):
+            forward(frame.load("P", current))
+    roots = [
+        root
+        for pair in zip(signature.parameters, raws, strict=True)
+        for root in _roots_in(frame, *pair)
+    ]
+    end_running = begin_running(frame, roots)
+    frame.jump(start)
+
+    frame.block, (error,) = frame.finish, frame.finish.parameters
+    end_running()
+    with frame.when(frame.compare("ne", error, NULL), is_rare=True):
+        frame.routine("pv_report", NOTHING, frame.link(CODE), error, identity)
+        if definition.on_error is None:
+            frame.jump(turned_away)
+        else:
+            forward(frame.pointer(definition.on_error.address, definition.on_error))
+    frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, out))
+
+    frame.block, failed = turned_away, frame.reserve(result.size + 8, result.align)
+    marshal.clear(frame, failed, result)
+    frame.store("Q", error_value, failed)
+    frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, failed))
+
+
+def _roots_in(frame: Frame, kind: NativeType, raws: list[Op]) -> list[Op]:
+    if kind.is_aggregate:
+        return [frame.load("P", raws[0], offset) for offset, _ in kind.pointers]
+    return [raw for raw in raws if raw.type is POINTER]

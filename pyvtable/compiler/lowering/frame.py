@@ -1,0 +1,498 @@
+"""The state of one function while it is lowered, and what every part of the lowering needs."""
+
+import abc
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.ir import FALSE, INT, NOTHING, NULL, POINTER, REAL, TRUE, Exit, Op, Operand
+from pyvtable.compiler.location import Location
+from pyvtable.compiler.lowering.joins import BLANK, join, join_alike, options_of, shape_of
+from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Unit
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    UNBOUND,
+    Caught,
+    Either,
+    Flag,
+    Int,
+    Mixed,
+    Real,
+    Ref,
+    Span,
+    Static,
+    Text,
+    Value,
+    changed,
+    concrete,
+    deferred,
+    registers,
+    with_registers,
+    within,
+)
+from pyvtable.compiler.sites import Site, can_box
+from pyvtable.core import Argument, address_of, ffi, lib
+from pyvtable.functions.signature import Signature
+from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import CSTR
+
+FUEL = 1 << 16  # loop iterations between two looks for Ctrl-C
+LARGEST_LOCAL = 1 << 16
+MOST_OPTIONS = 32
+HANDLING = (0, "$handling")  # the variable for the exception that is being handled
+
+TOO_WIDE = deferred(
+    OverflowError,
+    "this integer does not fit 64 bits, as compiled code's must. Use a float, or keep its low bits "
+    "with a mask or wrap().",
+)
+
+_FOLDED: dict[str, Any] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "min": min,
+    "max": max,
+    "abs": abs,
+}
+
+State = dict[Hashable, Value]  # variables by their depth of inlining and name, the stack by index
+
+
+class Arrival(NamedTuple):
+    block: ir.Block  # which still lacks its jump
+    state: State
+
+
+class Raised(Exception):
+    """What is being lowered always raises, so nothing follows it."""
+
+
+class Case(NamedTuple):
+    flag: Op | None  # None for the last
+    lower: Callable[[], Value]
+    is_rare: bool = False
+
+
+class Frame(ir.Builder, abc.ABC):
+    fuel: Op
+
+    def __init__(self, unit: Unit, function: ir.Function, location: Location) -> None:
+        super().__init__(function)
+        self.unit, self.location, self.effects = unit, location, Effects()
+        self.variables: State = {}
+        self.stack: list[Value] = []
+        self.operands: list[Value] = []  # that the present instruction has taken off the stack
+        self.carried: dict[Hashable, State] = {}  # by each loop, as earlier passes have found
+        self.is_settled = True  # no loop has brought back a wider type
+        self.is_ours = False  # the code being walked, whose names never change
+        self.finish = self.new_block(POINTER)  # every way out leads here, with the error or NULL
+        self.on_error: Callable[[ir.Block], None] | None = None  # gives a handler an arrival
+        self.position: tuple[Hashable, ...] = ()
+        self.is_in_loop = False
+        self.checks_depth = False  # once, as it starts
+        self.locals: list[tuple[Op, NativeType]] = []
+        self.error_cells: dict[Hashable, Op] = {}
+        self._edge: tuple[State, ir.Block] | None = None
+        self._locals_made = self._splits = 0
+
+    def begin(self, position: tuple[Hashable, ...], line: int | None) -> None:
+        self.position, self._edge, self._locals_made = position, None, 0
+        if line is not None and line != self.location.line:
+            self.location = Location(self.location.function, line)
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[None]:
+        """For other instructions in the middle of this one."""
+        names = "position operands location on_error is_in_loop is_ours _locals_made _splits"
+        saved = {name: getattr(self, name) for name in names.split()}
+        self._splits = 0
+        try:
+            yield
+        finally:
+            vars(self).update(saved, _edge=None)
+
+    # The layers above.
+
+    @abc.abstractmethod
+    def call(
+        self, callee: Value, arguments: Sequence[Value], named: Mapping[str, Value] = {}
+    ) -> Value: ...
+    @abc.abstractmethod
+    def binary(self, function: Callable[..., Any], left: Value, right: Value) -> Value: ...
+    @abc.abstractmethod
+    def truth(self, value: Value) -> Op: ...
+    @abc.abstractmethod
+    def inline(self, function: Callable[..., Any], *arguments: Value) -> Value:
+        """The result of a function of prelude.py, typed by these arguments."""
+
+    @abc.abstractmethod
+    def reduce(
+        self, items: Value, first: Value, step: Callable[[Value, Value], tuple[Value, Op]]
+    ) -> Value:
+        """Walks a generator or any iterable. `step` gives the value so far, and whether to stop."""
+
+    @abc.abstractmethod
+    def body_of(
+        self, definition: Compiled, signature: Signature, hints: tuple[Any, ...]
+    ) -> Body: ...
+
+    # Failing, now or when it runs.
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise self.location.error(problem)
+
+    @property
+    def is_one_of_several(self) -> bool:
+        return bool(self._splits)
+
+    @contextlib.contextmanager
+    def one_of_several(self) -> Iterator[None]:
+        """For lowering each type that a value may have."""
+        self._splits += 1
+        try:
+            yield
+        finally:
+            self._splits -= 1
+
+    def wrong_type(self, value: Value, problem: str) -> NoReturn:
+        """What only some paths may bring is an error only if one does. None is often such."""
+        if self.is_one_of_several or value == NONE:
+            self.fail(TypeError, problem)
+        self.refuse(problem)
+
+    def handler(self) -> ir.Block:
+        """Where an error goes from here."""
+        if self.on_error is None:
+            return self.finish
+        if self._edge is None or self._edge[0] is not self.variables:
+            edge, current = self.new_block(POINTER), self.block
+            if isinstance(handled := self.variables.get(HANDLING), Caught):
+                self.block = edge
+                self.routine("pv_set_context", NOTHING, edge.parameters[0], handled.error)
+                self.block = current
+            self.on_error(edge)
+            self._edge = self.variables, edge
+        return self._edge[1]
+
+    def exit(
+        self, exception: Value | None = None, key: Hashable = None, cls: type | None = None
+    ) -> Exit:
+        shape = exception and shape_of(exception)
+        site = self.unit.site(Site(self.location, shape, cls), "passes" if shape is None else key)
+        return Exit(site, self.handler())
+
+    def propagate(self, error: Op) -> None:
+        self.emit("propagate", NOTHING, error, exit=self.exit())
+
+    def fail_if(
+        self, flag: Op, make: Any, *arguments: Value | str, cls: type | None = None
+    ) -> None:
+        """`make` gives the exception, of class `cls` if that is known, from numbers and constants."""
+        if flag is not FALSE:
+            cls = cls or (make if isinstance(make, type) else None)
+            self.raise_if(flag, deferred(make, *arguments), cls)
+
+    def raise_if(self, flag: Op, exception: Value, cls: type | None = None) -> None:
+        self.emit("check", NOTHING, flag, *registers(exception), exit=self.exit(exception, cls=cls))
+
+    def fail(self, make: Any, *arguments: Value | str) -> NoReturn:
+        self.fail_if(TRUE, make, *arguments)
+        self.end()
+
+    def leave(self, error: Op) -> NoReturn:
+        self.jump(self.handler(), error)
+        raise Raised
+
+    def end(self) -> NoReturn:
+        self.emit("unreachable", NOTHING)
+        raise Raised
+
+    def run_in_python(self, call: Value, result: NativeType | None = None) -> tuple[Op, Op]:
+        """Takes the GIL for a deferred call. Gives its error, and where its `result` is."""
+        self.check_boxable(call)
+        self.effects.is_long = True
+        site, out = (
+            self.unit.site(Site(self.location, shape_of(call), result=result)),
+            self.reserve(8),
+        )
+        words = self.emit("words", POINTER, *registers(call))
+        return self.routine("pv_run_site", POINTER, self.link(CODE), site, words, out), out
+
+    def check_boxable(self, value: Value) -> None:
+        for part in within(value):
+            if not can_box(part):
+                self.refuse(f"{part} cannot be shown or raised. Use numbers, text and structs.")
+
+    def hold(self, key: Hashable, error: Op) -> None:
+        """Takes over a reference to an error, for as long as whatever `key` names may need it."""
+        cell = self.error_cells.setdefault(key, self.reserve(16))
+        self.routine("pv_hold_error", NOTHING, cell, error)
+
+    # The unit and the C core.
+
+    def counter(self, name: str) -> Op:
+        return self.load("Q", self.pointer(address_of(ffi.addressof(lib, name))))
+
+    def thread_list(self, offset: int) -> Op:
+        return self.offset(self.routine("pv_thread_record", POINTER, memory="none"), offset)
+
+    def show(self, head: Op, objects: Sequence[tuple[Op, NativeType]]) -> tuple[Op, list[Op]]:
+        """Puts objects on one of the thread's lists. Gives what it held, and their `pv_shown`."""
+        outer = previous = self.load("P", head)
+        records = [self.reserve(24) for _ in objects]
+        for record, (address, kind) in zip(records, objects, strict=True):
+            for index, word in enumerate((previous, address, self.object(kind))):
+                self.store("P", word, record, 8 * index)
+            previous = record
+        self.store("P", previous, head)
+        return outer, records
+
+    def link(self, index: int) -> Op:
+        return self.emit("link", POINTER, detail=index)
+
+    def pointer(self, address: int, kept: object = None) -> Op:
+        return self.link(self.unit.link(address, kept)) if address else NULL
+
+    def object(self, thing: Any) -> Op:
+        """The address of a Python object, which the C core will not follow without the GIL."""
+        return self.pointer(id(thing), thing)
+
+    def text_constant(self, text: str | bytes | None) -> Op:
+        try:
+            constant = _lasting_text(text)
+        except ValueError as error:
+            self.refuse(str(error))
+        return self.pointer(constant.words[0])
+
+    def spend(self, iterations: Operand) -> None:
+        self.effects.is_long = True
+        fuel = self.emit("sub", INT, self.load("q", self.fuel, bounds=(-FUEL, FUEL)), iterations)
+        self.store("q", fuel, self.fuel)
+        with self.when(self.compare("lt", fuel, 0), is_rare=True):
+            self.store("q", FUEL, self.fuel)
+            self.propagate(self.routine("pv_check_in", POINTER, self.link(CODE)))
+
+    def check_depth(self) -> None:
+        """Before a call that may lead back here."""
+        self.effects.is_long = True
+        if self.is_in_loop:
+            self.checks_depth = True
+            return
+        error = deferred(RecursionError, "maximum recursion depth exceeded in compiled code")
+        site = self.unit.site(Site(self.location, error, RecursionError), "depth")
+        self.propagate(self.routine("pv_check_depth", POINTER, site, memory="own"))
+
+    # Numbers.
+
+    def arithmetic(self, name: str, *operands: Operand) -> Op:
+        return self.emit(name, INT, *operands, exit=self.exit(TOO_WIDE, "overflow", OverflowError))
+
+    def exactly(self, name: str, *operands: Operand) -> Op:
+        """For what cannot overflow, or need not be whole."""
+        known = [ir.known(each) if isinstance(each, Op) else each for each in operands]
+        if None not in known and name in _FOLDED:
+            return ir.constant(_FOLDED[name](*known))
+        return self.emit(name, INT, *operands)
+
+    def to_real(self, number: Op) -> Op:
+        known = ir.known(number)
+        return self.emit("to_real", REAL, number) if known is None else ir.constant(float(known))
+
+    # Locals.
+
+    def held_values(self) -> Iterator[Value]:
+        for value in (*self.variables.values(), *self.stack):
+            if not isinstance(value, Static | Int | Real | Flag):
+                yield from within(value)
+
+    def local(self, kind: NativeType) -> Ref:
+        """Room for a new object. A loop comes by here again, perhaps with earlier ones still in
+        use, so there is a place for each variable that may hold one, and one more."""
+        if kind.size > LARGEST_LOCAL:
+            self.refuse(f"a local {kind.name} is over 64 KiB. Make it in Python and pass it in.")
+        self._locals_made += 1
+        site = (self.position, self._locals_made)
+        parts = [*self.held_values(), *(part for each in self.operands for part in within(each))]
+        views = [part for part in parts if isinstance(part, Ref | Span | Text)]
+        in_use = {
+            each.address: None
+            for each in views
+            if site in each.sites or site in getattr(each, "copies", ())
+        }
+        places = [self.reserve(kind.size + 1, kind.align) for _ in range(len(in_use) + 1)]
+        self.locals += [(place, kind) for place in places]
+        address = places[0]
+        for place in places[1:]:
+            taken = FALSE
+            for used in in_use:
+                taken = self.either(taken, self.lies_in(used, address, kind.size + 1))
+            address = self.select(taken, place, address)
+        sites = frozenset([site])
+        return Ref(address, kind, exact=True, is_whole=True, is_private=True, sites=sites)
+
+    def lies_in(self, address: Op, start: Op, size: int) -> Op:
+        return self.emit("lies_in", ir.FLAG, address, start, detail=size)
+
+    # Where paths part and meet.
+
+    def state(self) -> State:
+        return self.variables | dict(enumerate(self.stack))
+
+    def restore(self, state: State) -> None:
+        self.variables = {key: value for key, value in state.items() if not isinstance(key, int)}
+        self.stack = [state[index] for index in range(len(state) - len(self.variables))]
+
+    def cases(self, *cases: Case) -> Value:
+        """The value of the first case whose flag is set."""
+        variables, stack, operands = self.variables, self.stack, self.operands
+        ends: list[tuple[ir.Block, Value, State, list[Value]]] = []
+        for flag, lower, is_rare in cases:
+            if flag is FALSE:
+                continue
+            is_last = flag is None or flag is TRUE
+            if flag is not None and not is_last:
+                self.block, rest, _ = self.branch(flag, is_rare)
+            self.variables, self.stack, self.operands = variables, list(stack), operands
+            with contextlib.suppress(Raised):
+                value = lower()
+                ends.append((self.block, value, self.variables, self.stack))
+            if is_last:
+                break
+            self.block = rest
+        if not ends:
+            raise Raised
+        is_same = all(end[2] is variables and end[3] == stack for end in ends)
+        arrivals = [
+            Arrival(block, {"": value} | ({} if is_same else own | dict(enumerate(its))))  # type: ignore[operator]
+            for block, value, own, its in ends
+        ]
+        state = self.meet(arrivals)[1]
+        value = state.pop("")
+        if is_same:
+            self.variables, self.stack = variables, stack
+        else:
+            self.restore(state)
+        return value
+
+    def meet(
+        self, arrivals: Sequence[Arrival], carried: State | None = None
+    ) -> tuple[State, State]:
+        """Starts a block for these paths. Gives the shapes of its parameters, and the state there.
+        A loop's head has `carried` shapes too, for what its way back changes."""
+        if len(arrivals) == 1 and carried is None:
+            self.block = arrivals[0].block
+            return {}, arrivals[0].state
+        state, shapes = dict(arrivals[0].state), dict(carried or {})
+        for _, other in arrivals[1:]:
+            for key in (*other, *(state.keys() - other.keys() and state)):
+                own, theirs = state.setdefault(key, UNBOUND), other.get(key, UNBOUND)
+                if own is not theirs and own != theirs:
+                    shapes[key] = self.join(shapes.get(key, own), theirs)
+        for key in shapes:
+            for _, other in arrivals:
+                shapes[key] = self.join(shapes[key], other.get(key, UNBOUND))
+        target = self.new_block()
+        for key, shape in shapes.items():
+            regs = [Op("parameter", reg.type) for reg in registers(shape)]
+            target.parameters += regs
+            state[key] = with_registers(shape, regs)
+        for self.block, other in arrivals:
+            self.enter(target, shapes, other)
+        self.block = target
+        return shapes, state
+
+    def join(self, one: Value, other: Value) -> Value:
+        shape = join(one, other)
+        if isinstance(shape, Either) and len(shape.options) > MOST_OPTIONS:
+            self.refuse("a variable here takes a new type on each turn of a loop. Give it one.")
+        return shape
+
+    def enter(self, target: ir.Block, shapes: State, state: State) -> None:
+        values = [self.convert(state.get(key, UNBOUND), shape) for key, shape in shapes.items()]
+        self.jump(target, *(reg for value in values for reg in registers(value)))
+
+    def convert(self, value: Value, shape: Value) -> Value:
+        """`value`, in the registers of a shape that `join` gave."""
+        if isinstance(shape, Static):
+            return shape
+        if isinstance(shape, Either) or isinstance(value, Either):
+            return self._convert_options(value, shape)
+        own: Any = concrete(value)
+        match shape:
+            case Mixed() if isinstance(own, Int):
+                return Mixed(TRUE, own.reg, self.to_real(own.reg))
+            case Mixed() if isinstance(own, Real):
+                return Mixed(FALSE, BLANK[INT], own.reg)
+            case Text():
+                address = self.text_constant(own.value) if isinstance(own, Static) else own.address
+                return changed(shape, address=address)
+            case Ref() if isinstance(own, Static):
+                return changed(shape, address=NULL, is_old=shape.is_old and FALSE)
+            case Ref() | Span():
+                own = changed(own, is_old=shape.is_old and (own.is_old or FALSE))
+                if isinstance(shape, Span):
+                    own = changed(own, step=shape.step and (own.step or ir.constant(1)))
+                return with_registers(shape, registers(own))
+        parts = {
+            name: tuple(map(self.convert, part, vars(shape)[name]))
+            if isinstance(part, tuple)
+            else self.convert(part, vars(shape)[name])
+            for name, part in vars(own).items()
+            if isinstance(part, Value) or (name in ("items", "parts") and isinstance(part, tuple))
+        }
+        return changed(own, **parts)  # type: ignore[no-any-return]
+
+    def _convert_options(self, value: Value, shape: Value) -> Value:
+        options, tag = list(options_of(shape)), BLANK[INT]
+        for index, option in enumerate(options_of(value)):
+            is_it = self.compare("eq", value.tag, index) if isinstance(value, Either) else TRUE
+            own = shape_of(option)
+            place, wanted = next(
+                pair for pair in enumerate(options_of(shape)) if join_alike(pair[1], own) == pair[1]
+            )
+            pairs = zip(
+                registers(self.convert(option, wanted)), registers(options[place]), strict=True
+            )
+            options[place] = with_registers(wanted, [self.select(is_it, *pair) for pair in pairs])
+            tag = self.select(is_it, place, tag)
+        return Either(tag, tuple(options)) if isinstance(shape, Either) else options[0]
+
+    def choose(self, flag: Op, then: Value, otherwise: Value) -> Value:
+        """With no branch."""
+        shape = self.join(then, otherwise)
+        pairs = zip(
+            *(registers(self.convert(each, shape)) for each in (then, otherwise)), strict=True
+        )
+        return with_registers(shape, [self.select(flag, one, other) for one, other in pairs])
+
+    def split(self, value: Value, lower: Callable[[Any], Value]) -> Value:
+        """`lower` for whichever type a value has."""
+        options: Sequence[Value]
+        if isinstance(value, Mixed):
+            flags, options = [value.is_int], [Int(value.whole), Real(value.real)]
+        elif isinstance(value, Either):
+            options = value.options
+            flags = [self.compare("eq", value.tag, index) for index in range(len(options) - 1)]
+        else:
+            return lower(value)
+        pairs = zip([*flags, None], options, strict=True)
+        with self.one_of_several():
+            return self.cases(
+                *(Case(flag, functools.partial(self.split, own, lower)) for flag, own in pairs)
+            )
+
+    def or_none(self, view: Ref, lower: Callable[[Any], Value]) -> Value:
+        """`lower` for the object, or for None if there is none."""
+        is_null = self.compare("eq", view.address, NULL) if view.nullable else FALSE
+        present = changed(view, nullable=False)
+        return self.cases(Case(is_null, lambda: lower(NONE)), Case(None, lambda: lower(present)))
+
+
+@functools.cache
+def _lasting_text(text: str | bytes | None) -> Argument:
+    """C may keep a literal for ever, as it would one of its own."""
+    return Argument(CSTR.as_optional(), text)

@@ -1,0 +1,361 @@
+"""Between values and raw form: the C scalars of a field or an argument. An aggregate is, in raw
+form, the address of its bytes. What Python would refuse to store or pass is refused here."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, REAL, Bytes, Op
+from pyvtable.compiler.lowering import classes, enums, views
+from pyvtable.compiler.lowering.arithmetic import as_real, narrow, whole
+from pyvtable.compiler.lowering.constants import load_pair
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.joins import BLANK
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Code,
+    Either,
+    Flag,
+    Group,
+    Int,
+    Mixed,
+    Real,
+    Ref,
+    Span,
+    Static,
+    Text,
+    Value,
+    changed,
+    concrete,
+    is_number,
+    registers,
+    struct_in,
+)
+from pyvtable.errors import BAD_VALUE, located
+from pyvtable.functions.function import SlotPlace, declared_by
+from pyvtable.functions.pointer import CodePointer, resolve
+from pyvtable.functions.signature import Signature
+from pyvtable.structs.by_value import Copied
+from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.slices import Slice
+from pyvtable.structs.struct_type import StructType
+from pyvtable.structs.virtuals import Method
+from pyvtable.types import scalars
+from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.opaque import CSTR, AnyPointer
+from pyvtable.types.pointers import Pointer
+from pyvtable.types.tuples import NumberTuple, OptionalNumber
+
+
+def raw_bounds(kind: NativeType, code: str) -> ir.Bounds | None:
+    if ir.type_of(code) is not INT:
+        return None
+    return (0, ir.LONGEST) if isinstance(kind, Slice) else ir.bounds_of(code)
+
+
+def raw_parameters(frame: Frame, kind: NativeType) -> list[Op]:
+    return [frame.parameter(ir.type_of(code), raw_bounds(kind, code)) for code in kind.raw_codes]
+
+
+def load_raw(frame: Frame, kind: NativeType, address: Op) -> list[Op]:
+    if kind.is_aggregate:
+        return [address]
+    if isinstance(kind, Slice):
+        return list(load_pair(frame, address))
+    return [frame.load(code, address) for code in kind.raw_codes]
+
+
+def store_raw(frame: Frame, kind: NativeType, raws: list[Op], address: Op) -> None:
+    if kind.is_aggregate:
+        views.copy(frame, address, raws[0], kind)
+        return
+    for index, (code, raw) in enumerate(zip(kind.raw_codes, raws, strict=True)):
+        frame.store(code, raw, address, 8 * index)
+
+
+def load(frame: Frame, kind: NativeType, address: Op, const: bool = False) -> Value:
+    frame.effects.holds_pointers |= bool(kind.pointers)
+    return from_raw(frame, kind, load_raw(frame, kind, address), const)
+
+
+def from_raw(frame: Frame, kind: NativeType, raws: list[Op], const: bool = False) -> Value:
+    """`const` carries read-only down through a pointer."""
+    if kind == VOID:
+        return NONE
+    raw = raws[0]
+    match kind:
+        case scalars.Real():
+            return Real(raw)
+        case scalars.Integer():
+            return Int(raw, kind.python_type if isinstance(kind, scalars.Enumeration) else None)
+        case scalars.Boolean():
+            return Flag(frame.compare("ne", raw, 0))
+        case Pointer():
+            return Ref(raw, kind.target, const=const or kind.const, nullable=kind.nullable)
+        case Slice():
+            return Span(raw, raws[1], kind.target, const=const or kind.const)
+        case AnyPointer():
+            return Int(views.to_address(frame, raw))
+        case CodePointer():
+            return Code(raw, kind.signature, kind.optional)
+        case Copied():
+            twin = frame.local(kind.target)
+            views.copy(frame, twin.address, raw, kind.target)
+            return twin
+        case NumberTuple():
+            places = zip(kind.items, kind.offsets, strict=True)
+            items = tuple(load(frame, item, frame.offset(raw, at)) for item, at in places)
+            is_optional = isinstance(kind, OptionalNumber)
+            return Either(whole(frame, items[1]), (NONE, items[0])) if is_optional else Group(items)
+    assert kind == CSTR
+    return Text(raw)
+
+
+def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
+    """`what` names the field or parameter. An old view passes: the caller knows if it may."""
+    if isinstance(value, Either) or (
+        isinstance(value, Mixed) and not isinstance(kind, scalars.Real)
+    ):
+
+        def carried(own: Value) -> Value:
+            raws = to_raw(frame, kind, own, what)
+            return Group(
+                tuple({INT: Int, REAL: Real, POINTER: Text}[raw.type](raw) for raw in raws)
+            )
+
+        return registers(frame.split(value, carried))
+    raws = _to_raw(frame, kind, value, what)
+    if raws is None:
+        remedy = " Annotate it Const[...] if it is only read, or pass copy.copy of it."
+        frame.wrong_type(
+            value,
+            f"{what}: expected {kind.name}, got {value}.{remedy * getattr(value, 'const', 0)}",
+        )
+    return raws
+
+
+def _refusal(kind: Any, what: str) -> Callable[[Any], Exception]:
+    """Makes the exception that Python has for a number that does not fit."""
+
+    def make(number: Any) -> Exception:
+        try:
+            kind.check(number)
+        except BAD_VALUE as error:
+            return located(error, what).with_traceback(None)
+        raise AssertionError(number)
+
+    return make
+
+
+def _to_number(frame: Frame, kind: scalars.Scalar, value: Value, what: str) -> Op:
+    if isinstance(kind, scalars.Real):
+        number = as_real(frame, value)
+        if kind.size == 8:
+            return number
+        single = frame.emit("to_single", REAL, number)
+        with frame.when(
+            frame.compare("eq", frame.intrinsic("fabs", single), math.inf), is_rare=True
+        ):
+            frame.fail_if(
+                frame.compare("ne", single, number),
+                _refusal(kind, what),
+                Real(number),
+                cls=OverflowError,
+            )
+        return single
+    number = whole(frame, value, f" for {what} ({kind.name})")
+    number = narrow(
+        frame,
+        number,
+        (0, 1) if kind == scalars.BOOL else ir.bounds_of(kind.code),
+        _refusal(kind, what),
+    )
+    if (
+        isinstance(kind, scalars.Enumeration)
+        and (own := enums.class_of(value)) is not kind.python_type
+    ):
+        if own is not None:
+            frame.wrong_type(value, f"{what}: expected a {kind.name}, got a {own.__name__}.")
+        number = whole(frame, enums.member(frame, kind.python_type, Int(number)))
+        return narrow(frame, number, ir.bounds_of(kind.code), _refusal(kind, what))
+    return number
+
+
+def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op] | None:
+    known = concrete(value)
+    if kind == VOID:
+        return [] if value == NONE else None
+    if isinstance(kind, OptionalNumber):
+        known = Group((NONE, Static(False)) if value == NONE else (value, Static(True)))
+    elif value == NONE and kind.pointers and getattr(kind, "nullable", not kind.is_aggregate):
+        return [NULL, ir.constant(0)][: kind.c_parameters]
+    if (view := view_as(frame, kind, value, what)) is not None:
+        return (
+            [view.address, dense(frame, view).length] if isinstance(view, Span) else [view.address]
+        )
+    match kind, known:
+        case scalars.Scalar(), _ if is_number(value):
+            return [_to_number(frame, kind, value, what)]
+        case Pointer(), Span() if (
+            kind.target == known.target and kind.const >= known.const and kind.nullable
+        ):
+            is_empty = frame.compare("eq", known.length, 0)
+            frame.fail_if(is_empty, TypeError, f"{what}: expected {kind.name}, got an empty array.")
+            return [dense(frame, known).address]
+        case AnyPointer(), Ref() | Span() if kind.const >= known.const:
+            frame.effects.uses_addresses = True
+            return [dense(frame, known).address]
+        case AnyPointer(), Int():
+            address = narrow(frame, known.reg, (0, ALL_ONES), _refusal(scalars.USIZE, what))
+            return [frame.emit("to_pointer", POINTER, address)]
+        case CodePointer(), Code() if kind.signature is None or (
+            known.signature and known.signature.fits(kind.signature)
+        ):
+            return [known.address]
+        case CodePointer(), Static(function) if kind.signature is not None:
+            return [_address_of_callable(frame, function, kind.signature)]
+        case Copied(), Ref() if known.target.accepts(kind.target):
+            return [unsliced(frame, known, kind.target, what).address]
+        case NumberTuple(), Group(items, False) if len(items) == len(kind.items):
+            packed = frame.reserve(kind.size)
+            for item, at, part in zip(kind.items, kind.offsets, items, strict=True):
+                is_absent = value == NONE and part == NONE
+                raws = (
+                    [BLANK[ir.type_of(item.raw_codes)]]
+                    if is_absent
+                    else to_raw(frame, item, part, what)
+                )
+                store_raw(frame, item, raws, frame.offset(packed, at))
+            return [packed]
+        case _, Text(address) if kind == CSTR:
+            return [address]
+        case _, Static(str() | bytes() as text) if kind == CSTR:
+            return [frame.text_constant(text)]
+    return None
+
+
+def view_as(
+    frame: Frame, kind: NativeType, value: Value, what: str, may_be_const: bool = False
+) -> Ref | Span | None:
+    """A struct or an array, if it is the sort that `kind` points to."""
+    if not (isinstance(kind, Pointer | Slice) and isinstance(value, Ref | Span)):
+        return None
+    if value.const and not (kind.const or may_be_const):
+        return None
+    if isinstance(kind, Slice):
+        return value if isinstance(value, Span) and kind.target == value.target else None
+    if isinstance(value, Span):
+        return None
+    value = value if kind.nullable else present(frame, value, what)
+    if kind.may_point_to(value.target) or (
+        value.const and kind.as_const().may_point_to(value.target)
+    ):  # type: ignore[attr-defined]
+        return value
+    if not (struct_in(value) and not value.exact and value.target.accepts(kind.target)):
+        return None
+    with frame.when(frame.compare("ne", value.address, NULL)):
+        is_other = frame.negate(classes.instance_test(frame, value, kind.target.cls))  # type: ignore[attr-defined]
+        frame.fail_if(
+            is_other, TypeError, f"{what}: expected {kind.name}, got another {value.target.name}."
+        )
+    return changed(value, target=kind.target)
+
+
+def dense(frame: Frame, view: Any) -> Any:
+    if getattr(view, "step", None):
+        has_gaps = frame.both(
+            frame.compare("ne", view.step, 1), frame.compare("gt", view.length, 1)
+        )
+        frame.fail_if(
+            has_gaps, BufferError, "a slice with a step is not contiguous. Copy its elements."
+        )
+    return view
+
+
+def present(frame: Frame, value: Ref, what: str, error: type[Exception] = TypeError) -> Ref:
+    """`value`, once it is known not to be None."""
+    if not value.nullable:
+        return value
+    is_null = frame.compare("eq", value.address, NULL)
+    frame.fail_if(is_null, error, f"{what}: expected {value}, got None. Check it with `is None`.")
+    return changed(value, nullable=False)
+
+
+def unsliced(frame: Frame, value: Ref, kind: StructType, what: str) -> Ref:
+    """`value`, once it is known that copying a `kind` copies all of it."""
+    value = present(frame, value, what)
+    if value.exact and value.target is kind:
+        return value
+    message = (
+        f"{what}: expected exactly a {kind.name}, got another class, which a copy would slice. "
+        f"Hold subclasses in a PolyArray, or behind a Ptr[{kind.name}]."
+    )
+    frame.fail_if(frame.negate(classes.is_exactly(frame, value, kind)), TypeError, message)
+    value = changed(value, target=kind, exact=True)
+    check_own_slots(frame, value, message)
+    return value
+
+
+def check_own_slots(frame: Frame, value: Ref, message: str) -> None:
+    """They are all that shows the class of an object that C has made."""
+    differs = FALSE
+    for method in value.target.methods.values():  # type: ignore[attr-defined]
+        held = read_slot(frame, value.address, method.slot.place)
+        differs = frame.either(differs, frame.compare("ne", held, address_of(frame, method)))
+    frame.fail_if(differs, TypeError, message)
+
+
+def clear(frame: Frame, address: Op, kind: NativeType) -> None:
+    frame.emit("clear", NOTHING, address, detail=Bytes(kind.size, kind))
+
+
+# Functions.
+
+
+@functools.cache
+def _empty_table(size: int) -> Any:
+    return InlineArray(scalars.U8, size).new()
+
+
+def read_slot(frame: Frame, receiver: Op, place: SlotPlace) -> Op:
+    word = frame.load("P", receiver, place.offset)
+    if place.entry < 0:
+        return word
+    empty = frame.pointer(_empty_table(place.entry + 8)._pv_address)  # for an object with no table
+    return frame.load("P", frame.select(frame.compare("eq", word, NULL), empty, word), place.entry)
+
+
+def entry_address(frame: Frame, definition: Compiled, signature: Signature, error: int) -> Op:
+    """The address for C. One not compiled yet joins this unit, as it may be in it already."""
+    known = definition.built.get((signature, error))
+    if known is not None:
+        return frame.pointer(known.address, known)
+    frame.unit.entry(key := (definition, signature, error))
+    return frame.link(frame.unit.link(0, key=("identity", key)))
+
+
+def address_of(frame: Frame, method: Method) -> Op:
+    """What a class puts in a slot."""
+    method.kind.complete()
+    definition, definer = declared_by(method.source), method.definer
+    if not method.is_implemented:
+        return NULL
+    if isinstance(definition, Compiled) and not method.slot.options.destructor:
+        return entry_address(frame, definition, definer.own_signature, definer.error)
+    return frame.pointer(method.function.address, method.function)
+
+
+def _address_of_callable(frame: Frame, target: object, wanted: Signature) -> Op:
+    definition = declared_by(target)
+    try:
+        if isinstance(definition, Compiled) and definition.signature().fits(wanted):
+            return entry_address(
+                frame, definition, definition.signature(), wanted.result.error_value(None)
+            )
+        function = resolve(target, wanted)
+    except BAD_VALUE as error:
+        frame.refuse(str(error))
+    return frame.pointer(function.address, function)

@@ -1,0 +1,435 @@
+"""What indexing and operators mean, for each kind of value."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from pyvtable.compiler.ir import FALSE, INT, NULL, TRUE, Op
+from pyvtable.compiler.lowering import (
+    arithmetic,
+    classes,
+    enums,
+    marshal,
+    prelude,
+    sequences,
+    structs,
+    text,
+)
+from pyvtable.compiler.lowering.arithmetic import BITWISE, COMPARISONS, Operator
+from pyvtable.compiler.lowering.constants import fixed, fold, lift, now_of
+from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.members import ask_python, is_in_python, special, special_question
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Caught,
+    Code,
+    Deferred,
+    Either,
+    Flag,
+    Group,
+    Int,
+    Iterated,
+    Mixed,
+    Range,
+    Real,
+    Ref,
+    Span,
+    Static,
+    Text,
+    Value,
+    changed,
+    concrete,
+    deferred,
+    flag,
+    is_number,
+    struct_in,
+)
+from pyvtable.types.opaque import CSTR
+from pyvtable.types.scalars import BOOL
+
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def set_of(*items: object) -> set[object]:
+    return set(items)
+
+
+# Indexing.
+
+
+def _slice_parts(index: Value) -> Sequence[Value]:
+    if isinstance(index, Static) and isinstance(index.value, slice):
+        return [Static(getattr(index.value, name)) for name in ("start", "stop", "step")]
+    return (
+        index.arguments.items
+        if isinstance(index, Deferred) and index.function == Static(slice)
+        else ()
+    )
+
+
+def get_item(frame: Frame, value: Value, index: Value) -> Value:
+    if isinstance(value, Either):
+        return frame.split(value, lambda own: get_item(frame, own, index))
+    if folded := fold(operator.getitem, value, index):
+        return lift(frame, folded.value)
+    if text.is_text(value):
+        return text.make(frame, operator.getitem, value, index)
+    items, parts = sequences.sequence(frame, value), _slice_parts(index)
+    if isinstance(items, Span) and parts:
+        return sequences.slice_of(frame, items, *parts)
+    if isinstance(items, Group):
+        parts = [fixed(each) for each in parts]
+        if parts and (known := fold(slice, *parts)):
+            return changed(items, items=items.items[known.value])
+        if isinstance(position := getattr(fixed(index, only_if_steady=True), "value", None), int):
+            if -len(items.items) <= position < len(items.items):
+                return items.items[position]
+
+    def read(method: Value | None, own: Value) -> Value:
+        if method is not None:
+            return frame.call(method, [index])
+        if parts or isinstance(own, Iterated):
+            frame.refuse(f"cannot index {own} this way. Slice an Array, or a tuple by constants.")
+        return sequences.item_at(frame, own, sequences.checked_index(frame, own, index))
+
+    return special(frame, _present(frame, items), "__getitem__", read)
+
+
+def _present(frame: Frame, value: Value) -> Value:
+    return marshal.present(frame, value, "an operand") if isinstance(value, Ref) else value
+
+
+def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
+    def write(method: Value | None, own: Value) -> Value:
+        if method is not None:
+            frame.call(method, [index, value])
+        elif isinstance(own, Span) and not _slice_parts(index):
+            address = structs.element_address(
+                frame, own, sequences.checked_index(frame, own, index)
+            )
+            structs.write_at(
+                frame, own, own.target, address, value, f"an element of Array[{own.target.name}]"
+            )
+        else:
+            frame.wrong_type(
+                own, f"cannot assign into {own} this way. Assign one element of an Array at a time."
+            )
+        return NONE
+
+    return frame.split(
+        target, lambda own: special(frame, _present(frame, own), "__setitem__", write)
+    )
+
+
+# Operators.
+
+
+def _with_now(result: Value, function: Operator, *operands: Value) -> Value:
+    now = now_of(function, *operands) if isinstance(result, Int | Real | Flag) else None
+    return result if now is None else changed(result, now=now)
+
+
+def unary(frame: Frame, function: Operator, value: Value) -> Value:
+    if function is operator.not_:
+        return flag(frame.negate(frame.truth(value)))
+    if folded := fold(function, value):
+        return folded
+    if isinstance(value, Either | Mixed):
+        return frame.split(value, lambda own: unary(frame, function, own))
+    name = function.__name__
+    enums.refuse_own(frame, name, value)
+    if function is operator.invert and isinstance(value, Int) and enums.is_flag(value):
+        return enums.invert(frame, value)
+    if is_number(value) and (result := arithmetic.unary(frame, function, concrete(value))):
+        return _with_now(result, function, value)
+
+    def apply(method: Value | None, own: Value) -> Value:
+        return (
+            frame.call(method, [])
+            if method
+            else frame.wrong_type(own, f"{name} does not compile for {own}.")
+        )
+
+    return special(frame, _present(frame, value), f"__{name}__", apply)
+
+
+def binary(
+    frame: Frame, function: Operator, left: Value, right: Value, in_place: bool = False
+) -> Value:
+    if folded := fold(function, left, right):
+        return folded
+    if isinstance(left, Either) or (isinstance(left, Mixed) and not _takes_mixed(function, right)):
+        return frame.split(left, lambda own: binary(frame, function, own, right, in_place))
+    if isinstance(right, Either) or (isinstance(right, Mixed) and not _takes_mixed(function, left)):
+        return frame.split(right, lambda own: binary(frame, function, left, own, in_place))
+    if function is operator.is_:
+        return flag(_identical(frame, left, right))
+    if function is operator.contains:
+        return flag(_contains(frame, left, right))
+    if is_number(left) and is_number(right):
+        enums.refuse_own(frame, function.__name__.strip("_"), left, right)
+        if function in BITWISE and (enums.is_flag(left) or enums.is_flag(right)):
+            return enums.combine(frame, function, left, right)
+        result = arithmetic.binary(frame, function, left, right)
+        return (
+            _with_now(result, function, left, right)
+            if result
+            else _unsupported(frame, function, left, right)
+        )
+    for side, each in enumerate((left, right)):
+        if isinstance(each, Ref) and each.nullable:
+            return frame.or_none(
+                each,
+                lambda own: binary(frame, function, *((own, right), (left, own))[side], in_place),
+            )  # noqa: B023
+    return _on_objects(frame, function, left, right, in_place)
+
+
+def _takes_mixed(function: Operator, other: Value) -> bool:
+    """Whether the result is the same for an integer and for its float."""
+    return is_number(other) and (function in COMPARISONS or isinstance(concrete(other), Real))
+
+
+def _unsupported(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
+    problem = f"{function.__name__.strip('_')} does not compile for {left} and {right}."
+    frame.wrong_type(right if right == NONE else left, problem)
+
+
+def _on_objects(
+    frame: Frame, function: Operator, left: Value, right: Value, in_place: bool
+) -> Value:
+    name = function.__name__.strip("_")
+    own, reflected = f"__{name}__", f"__{_MIRRORED.get(name, 'r' + name)}__"
+    attempts = [(0, f"__i{name}__")] * in_place + [(0, own), (1, reflected)]
+    a, b = struct_in(left), struct_in(right)
+    if a and b and (a.accepts(b) or b.accepts(a)):
+        assert isinstance(left, Ref) and isinstance(right, Ref)
+        theirs = classes.answers_of(frame, right, reflected, ask := special_question(reflected))
+        if (theirs.usual or theirs.others) and not (left.exact and right.exact):
+            again = functools.partial(_on_objects, frame, function, in_place=in_place)
+            return classes.by_exact_class(
+                frame, left, lambda x: classes.by_exact_class(frame, right, lambda y: again(x, y))
+            )
+        if a is not b and a.accepts(b) and (name in _MIRRORED or ask(a) is not ask(b)):
+            attempts[-2:] = attempts[-1], attempts[-2]  # a subclass goes first
+        elif a is b and name not in _MIRRORED:
+            attempts.pop()
+    return _attempt(frame, function, [left, right], attempts)
+
+
+def _attempt(
+    frame: Frame, function: Operator, sides: list[Value], attempts: list[tuple[int, str]]
+) -> Value:
+    if not attempts:
+        return _by_default(frame, function, *sides)
+    (side, name), *rest = attempts
+
+    def apply(method: Value | None, own: Value) -> Value:
+        narrowed = [own, sides[1]] if side == 0 else [sides[0], own]
+        if method is None:
+            return _attempt(frame, function, narrowed, rest)
+        if is_in_python(method) and function in (operator.eq, operator.ne):
+            return ask_python(frame, function, BOOL, *narrowed)
+        return frame.call(method, [sides[1 - side]])
+
+    return special(frame, sides[side], name, apply)
+
+
+def _by_default(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
+    if function is operator.ne:
+        return unary(frame, operator.not_, binary(frame, operator.eq, left, right))
+    if function is operator.eq:
+        return flag(_equal(frame, left, right))
+    a, b = concrete(left), concrete(right)
+    if isinstance(a, Group) and isinstance(b, Group) and not (a.is_list or b.is_list):
+        if function is operator.add:
+            return Group(a.items + b.items)
+        if function in COMPARISONS:
+            return _in_order(frame, function, a.items, b.items)
+    if text.is_text(left) or text.is_text(right):
+        call = deferred(function, left, right)
+        return (
+            text.run(frame, call, BOOL)
+            if function in COMPARISONS
+            else text.make(frame, function, left, right)
+        )
+    return _unsupported(frame, function, left, right)
+
+
+def _in_order(
+    frame: Frame, function: Operator, one: Sequence[Value], other: Sequence[Value]
+) -> Value:
+    if not one or not other:
+        return Static(function(len(one), len(other)))
+    is_tied = frame.truth(binary(frame, operator.eq, one[0], other[0]))
+    return frame.cases(
+        Case(is_tied, lambda: _in_order(frame, function, one[1:], other[1:])),
+        Case(None, lambda: binary(frame, function, one[0], other[0])),
+    )
+
+
+def _all_equal(frame: Frame, pairs: Sequence[tuple[Value, Value]]) -> Op:
+    equal = TRUE
+    for pair in pairs:
+        compare = functools.partial(binary, frame, operator.eq, *pair)
+        if all(map(is_number, pair)):
+            equal = frame.both(equal, frame.truth(compare()))
+        else:
+            equal = frame.truth(
+                frame.cases(Case(equal, compare), Case(None, lambda: Static(False)))
+            )
+    return equal
+
+
+def _equal(frame: Frame, left: Value, right: Value) -> Op:
+    match a := concrete(left), (b := concrete(right)):
+        case Group(), Group():
+            is_alike = len(a.items) == len(b.items) and a.is_list == b.is_list
+            return (
+                _all_equal(frame, list(zip(a.items, b.items, strict=True))) if is_alike else FALSE
+            )
+        case Ref(), Ref() if struct_in(a) and struct_in(b):
+            return frame.truth(
+                classes.by_exact_class(frame, a, lambda own: _same_struct(frame, own, b))
+            )
+        case Ref(), Ref() if a.target == b.target:
+            return _all_equal(
+                frame,
+                [
+                    (
+                        marshal.load(frame, a.target, a.address),
+                        marshal.load(frame, b.target, b.address),
+                    )
+                ],
+            )
+        case Span(), Span():
+            return (
+                frame.truth(frame.inline(prelude.same_items, a, b))
+                if a.target == b.target
+                else FALSE
+            )
+        case Code(), Code():
+            return frame.compare("eq", a.address, b.address)
+        case (Deferred() | Range() | Caught(), _) | (_, Deferred() | Range() | Caught()):
+            return frame.truth(text.run(frame, deferred(operator.eq, left, right), BOOL))
+        case (Text(), _) | (_, Text()) if text.is_text(a) and text.is_text(b):
+            return _same_text(
+                frame, *(marshal.to_raw(frame, CSTR, each, "this text")[0] for each in (a, b))
+            )
+    if any(isinstance(getattr(each, "value", 0), list | dict | set | range) for each in (a, b)):
+        frame.refuse(f"cannot compare {left} with {right}. Compare numbers, tuples or structs.")
+    return _identical(frame, left, right) if NONE in (left, right) else FALSE
+
+
+def _same_struct(frame: Frame, one: Ref, other: Ref) -> Value:
+    kind: Any = one.target
+    if not other.target.accepts(kind):
+        return Static(False)
+
+    def by_fields() -> Value:
+        if kind.held or kind.python_fields or kind.options.union or kind.options.opaque:
+            return ask_python(frame, operator.eq, BOOL, one, other)
+        places = [(own, field.offset) for field, own in kind.layout.native_fields()]
+        sides = [
+            [structs.read_at(frame, x, own, frame.offset(x.address, at)) for own, at in places]
+            for x in (one, other)
+        ]
+        return flag(_all_equal(frame, list(zip(*sides, strict=True))))
+
+    is_alike = (
+        (TRUE if other.target is kind else FALSE)
+        if other.exact
+        else classes.is_exactly(frame, other, kind)
+    )
+    return frame.cases(Case(is_alike, by_fields), Case(None, lambda: Static(False)))
+
+
+def _same_text(frame: Frame, a: Op, b: Op) -> Op:
+    def by_bytes() -> Value:
+        order = frame.routine("c.strcmp", INT, a, b, memory="read")
+        return Flag(
+            frame.compare("eq", frame.emit("wrap", INT, order, detail=(0, (1 << 32) - 1)), 0)
+        )
+
+    has_none = frame.either(frame.compare("eq", a, NULL), frame.compare("eq", b, NULL))
+    return frame.truth(
+        frame.cases(Case(has_none, lambda: Flag(frame.compare("eq", a, b))), Case(None, by_bytes))
+    )
+
+
+def _identical(frame: Frame, left: Value, right: Value) -> Op:
+    if isinstance(left, Static) and isinstance(right, Static):
+        return TRUE if left.value is right.value else FALSE
+    one, other = (right, left) if isinstance(left, Static) else (left, right)
+    if isinstance(one, Deferred):
+        return frame.truth(text.run(frame, deferred(operator.is_, left, right), BOOL))
+    if other == NONE:
+        may_be_none = (
+            isinstance(one, Text)
+            or getattr(one, "nullable", False)
+            or getattr(one, "optional", False)
+        )
+        return frame.compare("eq", one.address, NULL) if may_be_none else FALSE  # type: ignore[attr-defined]
+    match one, (other := concrete(other)):
+        case Ref(), Ref():
+            is_same = frame.compare("eq", one.address, other.address)
+            are_related = one.target.accepts(other.target) or other.target.accepts(one.target)
+            return (
+                is_same
+                if are_related
+                else frame.both(is_same, frame.compare("eq", one.address, NULL))
+            )
+        case Caught(), Caught():
+            return frame.compare("eq", one.error, other.error)
+        case (Flag(), Flag()) | (Int(), Int()) if (
+            isinstance(one, Flag) or enums.class_of(one) or enums.class_of(other)
+        ):
+            return (
+                arithmetic.compare(frame, "eq", one, other)
+                if enums.class_of(one) is enums.class_of(other)
+                else FALSE
+            )
+    if type(one) is not type(other) and not isinstance(one, Text | Code | Mixed):
+        return FALSE
+    frame.refuse(
+        f"`is` compiles for None, bools, enums and structs, not {left} and {right}. Use ==."
+    )
+
+
+def _contains(frame: Frame, container: Value, item: Value) -> Op:
+    if isinstance(container, Static) and isinstance(container.value, frozenset):
+        container = Static(tuple(sorted(container.value, key=repr)))
+    if isinstance(container, Deferred) and container.function == Static(set_of):
+        container = container.arguments
+    if enums.is_flag(container):
+        return enums.contains(frame, container, item)
+    if text.is_text(container):
+        return frame.truth(text.run(frame, deferred(operator.contains, container, item), BOOL))
+    items = sequences.sequence(frame, container)
+    if isinstance(items, Range) and isinstance(concrete(item), Int | Flag):
+        return sequences.range_holds(frame, items, arithmetic.whole(frame, item))
+    if isinstance(items, Group):
+        found = FALSE
+        for each in items.items:
+            is_same = (
+                _identical(frame, each, item)
+                if isinstance(each, Ref) and isinstance(item, Ref)
+                else FALSE
+            )
+            found = frame.either(
+                found, frame.either(is_same, frame.truth(binary(frame, operator.eq, each, item)))
+            )
+        return found
+
+    def search(method: Value | None, own: Value) -> Value:
+        if method is None:
+            sequences.count_of(frame, own)
+            return frame.inline(prelude.holds, own, item)
+        return (
+            ask_python(frame, operator.contains, BOOL, own, item)
+            if is_in_python(method)
+            else frame.call(method, [item])
+        )
+
+    return frame.truth(special(frame, _present(frame, items), "__contains__", search))

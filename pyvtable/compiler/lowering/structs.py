@@ -1,0 +1,337 @@
+"""Reading, writing, making and casting structs and arrays."""
+
+from typing import Any
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.ir import ALL_ONES, NULL, POINTER, Op
+from pyvtable.compiler.lowering import classes, marshal, views
+from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Group,
+    Int,
+    Ref,
+    Span,
+    Static,
+    Text,
+    Value,
+    changed,
+    concrete,
+    sites_of,
+    struct_in,
+)
+from pyvtable.errors import BAD_VALUE, CastError, suggestion
+from pyvtable.structs.inline import InlineArray, InlineText
+from pyvtable.structs.layout import MISSING
+from pyvtable.structs.struct_type import StructType
+from pyvtable.types.annotations import target_type
+from pyvtable.types.base import NativeType
+from pyvtable.types.scalars import Scalar
+
+
+def _part_of(parent: Ref | Span) -> dict[str, Any]:
+    """What a view shares with the one that it is taken from."""
+    return {
+        name: getattr(parent, name) for name in ("is_old", "const", "is_private", "sites", "copies")
+    }
+
+
+def read_at(frame: Frame, parent: Ref | Span, kind: NativeType, address: Op) -> Value:
+    """A field or an element. Structs and inline arrays are views, as in Python."""
+    if isinstance(kind, InlineText):  # C may have filled it to the end
+        text = frame.local(InlineText(kind.length + 1))
+        views.copy(frame, text.address, address, kind)
+        frame.store("B", 0, text.address, kind.length)
+        return Text(text.address, text.sites)
+    if isinstance(kind, InlineArray):
+        return Span(address, ir.constant(kind.length), kind.element, whole=kind, **_part_of(parent))
+    if isinstance(kind, StructType):
+        return Ref(
+            address, kind, exact=True, trusted=getattr(parent, "trusted", False), **_part_of(parent)
+        )
+    return marshal.load(frame, kind, address, parent.const)
+
+
+def write_at(
+    frame: Frame, parent: Ref | Span, kind: NativeType, address: Op, value: Value, what: str
+) -> None:
+    if parent.const:
+        frame.refuse(
+            f"{what} is read-only here: it is reached through a Const, a @const method or a "
+            "module's constant. Take it as a writable parameter, or write to copy.copy of it."
+        )
+    if kind.held:
+        frame.refuse(
+            f"{what} holds a pointer, which compiled code can only read. Set it from Python."
+        )
+    views.check_in_place(frame, parent)
+    _store(frame, kind, address, value, what, parent)
+
+
+def _store(
+    frame: Frame,
+    kind: NativeType,
+    address: Op,
+    value: Value,
+    what: str,
+    parent: Ref | Span | None = None,
+) -> None:
+    """With no `parent`, nothing can be viewing what was there."""
+    if not kind.is_aggregate:
+        views.check_in_place(frame, value)
+        marshal.store_raw(frame, kind, marshal.to_raw(frame, kind, value, what), address)
+        return
+    source = frame.split(value, lambda own: Text(_bytes_for(frame, kind, concrete(own), what)))
+    assert isinstance(source, Text)
+    if parent is not None and not isinstance(kind, InlineText):
+        views.before_replacing(frame, parent, kind, address, source.address)
+    views.copy(frame, address, source.address, kind)
+
+
+def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Op:
+    if isinstance(kind, StructType) and isinstance(value, Ref) and value.target.accepts(kind):
+        return marshal.unsliced(frame, value, kind, what).address
+    if isinstance(kind, InlineText) and isinstance(value, Static):
+        return _constant_bytes(frame, kind, value.value)
+    if type(kind) is InlineArray and isinstance(value, Span) and value.target == kind.element:
+        differs = frame.compare("ne", value.length, kind.length)
+        frame.fail_if(
+            differs, ValueError, f"{what}: expected {kind.length} elements. An array cannot resize."
+        )
+        return marshal.dense(frame, value).address
+    if type(kind) is InlineArray and isinstance(value, Group) and len(value.items) == kind.length:
+        staged = frame.reserve(kind.size, kind.align)
+        for index, item in enumerate(value.items):
+            _store(frame, kind.element, frame.offset(staged, index * kind.element.size), item, what)
+        return staged
+    is_subclass = isinstance(value, Ref) and kind.accepts(value.target)
+    remedy = " A copy would slice it: hold subclasses in a PolyArray or behind a Ptr." * is_subclass
+    frame.wrong_type(value, f"{what}: expected exactly a {kind.name}, got {value}.{remedy}")
+
+
+def _constant_bytes(frame: Frame, kind: NativeType, constant: object) -> Op:
+    holder = InlineArray(kind, 1).new()
+    try:
+        kind.store(holder, 0, constant)
+    except BAD_VALUE as error:
+        frame.refuse(str(error))
+    return frame.pointer(holder._pv_address, holder)
+
+
+def element_address(frame: Frame, array: Span, index: Op) -> Op:
+    if array.step:
+        index = frame.emit(
+            "wrap", ir.INT, frame.exactly("mul", index, array.step), detail=(ir.LOWEST, ir.HIGHEST)
+        )
+    return frame.emit("element", POINTER, array.address, index, detail=array.target.size)
+
+
+def native_field(frame: Frame, owner: Ref, name: str) -> tuple[NativeType, Op] | None:
+    """The type and address of a field, or of a Ptr's `value`."""
+    kind = owner.target
+    if not isinstance(kind, StructType):
+        if name != "value":
+            frame.refuse(f"{owner} has no attribute {name!r}. Use `.value`.")
+        return kind, owner.address
+    field = kind.layout.fields.get(name)
+    if field is None:
+        return None
+    if field.kind is None:
+        frame.refuse(
+            f"{kind.name}.{name} is Py[...], which only Python sees. Make it a native field."
+        )
+    return field.kind, frame.offset(owner.address, field.offset)
+
+
+# Making.
+
+
+def new_struct(frame: Frame, kind: StructType) -> Ref:
+    """A local with its defaults and slots."""
+    struct = _room_for(frame, kind)
+    marshal.clear(frame, struct.address, kind)
+    _fill_defaults(frame, kind, struct.address)
+    for offset, method in kind.slot_methods():
+        if method.slot.place.entry >= 0:
+            frame.refuse(
+                f"{method.kind.name} has a table of functions, so it cannot be a local. Make it in Python."
+            )
+        frame.store(
+            "P",
+            marshal.address_of(frame, method),
+            struct.address,
+            offset + method.slot.place.offset,
+        )
+    return struct
+
+
+def _room_for(frame: Frame, kind: StructType) -> Ref:
+    try:
+        kind.check_storable()
+    except BAD_VALUE as error:
+        frame.refuse(str(error))
+    return frame.local(kind)
+
+
+def _fill_defaults(frame: Frame, kind: StructType, address: Op) -> None:
+    for field, its in kind.layout.native_fields():
+        unit, place = getattr(its, "element", its), frame.offset(address, field.offset)
+        if isinstance(its, Scalar) and isinstance(field.default, int | float):
+            frame.store(
+                its.raw_codes,
+                float(field.default) if its.code in "fd" else int(field.default),
+                place,
+            )
+        elif field.default is not MISSING:
+            views.copy(frame, place, _constant_bytes(frame, its, field.default), its)
+        elif isinstance(unit, StructType):
+            for start in range(0, its.size, max(unit.size, 1)):
+                _fill_defaults(frame, unit, frame.offset(place, start))
+
+
+def set_fields(
+    frame: Frame, struct: Ref, arguments: tuple[Value, ...], named: dict[str, Value]
+) -> None:
+    """`Struct.__init__`. A new struct is the one place where compiled code sets a pointer."""
+    kind: Any = struct.target
+    given = dict(zip(kind.positional, arguments, strict=False))
+    if len(arguments) > len(given) or given.keys() & named.keys():
+        frame.refuse(f"{kind.name}() takes {', '.join(kind.positional) or 'nothing'}, each once.")
+    for name, value in (given | named).items():
+        found, what = native_field(frame, struct, name), f"{kind.name}.{name}"
+        if found is None:
+            frame.refuse(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
+        if not (struct.is_private and struct.is_whole):
+            write_at(frame, struct, *found, value, what)
+        elif sites_of(value) and not found[0].is_aggregate:
+            frame.refuse(f"{what} would point to a local, which might not last as long. Embed it.")
+        else:
+            _store(frame, *found, value, what)
+
+
+def plain_copy(frame: Frame, struct: Ref) -> Value:
+    """`copy.copy`, as `Struct` has it."""
+
+    def copy(own: Ref) -> Value:
+        kind: Any = own.target
+        if not struct.exact:
+            marshal.check_own_slots(
+                frame,
+                own,
+                f"this {kind.name} is C's, and really some subclass, which a copy would slice.",
+            )
+        twin = _room_for(frame, kind)
+        views.copy(frame, twin.address, own.address, kind)
+        if kind.userdata is not None:
+            frame.store("P", NULL, twin.address, kind.userdata)
+        return twin
+
+    return classes.by_exact_class(frame, struct, copy)
+
+
+def new_cell(frame: Frame, alias: Any, value: Value = NONE) -> Value:
+    """`Ptr[i32](0)`."""
+    kind, _ = type_argument(frame, Static(alias.__args__[0]))
+    if kind.is_aggregate or sites_of(value):
+        frame.refuse("Ptr[T](...) makes an out-parameter for a number or a pointer.")
+    cell = frame.local(kind)
+    marshal.clear(frame, cell.address, kind)
+    if value != NONE:
+        _store(frame, kind, cell.address, value, f"Ptr[{kind.name}]")
+    return cell
+
+
+# Casting.
+
+
+def type_argument(frame: Frame, value: Value) -> tuple[NativeType, bool]:
+    if not isinstance(value, Static):
+        frame.refuse(f"expected a type, got {value}.")
+    try:
+        return target_type(value.value, None)
+    except BAD_VALUE as error:
+        frame.refuse(str(error))
+
+
+def array_at(frame: Frame, element: Value, pointer: Value, length: Value) -> Span:
+    kind, const = type_argument(frame, element)
+    count = whole(frame, length, " as a length")
+    frame.fail_if(
+        frame.compare("lt", count, 0), ValueError, "an array's length cannot be negative."
+    )
+    count = in_64_bits(frame, count, (0, ir.LONGEST))
+    frame.effects.uses_addresses = True
+    views.check_in_place(frame, pointer)
+    if isinstance(pointer, Ref | Span):
+        address, const = pointer.address, const or pointer.const
+    else:
+        number = in_64_bits(frame, whole(frame, pointer, " as an address"), (0, ALL_ONES))
+        address = frame.emit("to_pointer", POINTER, number)
+    at_null = frame.both(frame.compare("eq", address, NULL), frame.compare("ne", count, 0))
+    frame.fail_if(at_null, ValueError, "there are no elements at NULL. Check the pointer first.")
+    return Span(address, count, kind, const=const, sites=sites_of(pointer))
+
+
+def struct_at(cls: Any, frame: Frame, address: Value) -> Value:
+    first = array_at(frame, Static(cls), address, Static(1))
+    return Ref(first.address, first.target, const=first.const, sites=first.sites)
+
+
+def downcast(frame: Frame, source: Value, target: Value) -> Value:
+    kind, _ = type_argument(frame, target)
+    if not (isinstance(source, Ref) and struct_in(source) and isinstance(kind, StructType)):
+        frame.wrong_type(
+            source, f"downcast takes a struct and a subclass, not {source} and {target}."
+        )
+    source = marshal.present(frame, source, "downcast")
+    is_other = frame.negate(classes.instance_test(frame, source, kind.cls))
+    frame.fail_if(
+        is_other, CastError, f"expected a {kind.name}, but this is another {source.target.name}."
+    )
+    return (
+        source
+        if kind.accepts(source.target)
+        else changed(source, target=kind, exact=False, trusted=False)
+    )
+
+
+def reinterpret(frame: Frame, source: Value, target: Value) -> Value:
+    kind, const = type_argument(frame, target)
+    if not isinstance(source, Ref):
+        frame.wrong_type(
+            source, f"in compiled code, ref_to_ref takes a struct, not {source}. Use Array.at."
+        )
+    source, own = marshal.present(frame, source, "ref_to_ref"), source.target
+    source = changed(source, const=const or source.const or getattr(kind, "const", False))
+    if kind.accepts(own):
+        return source
+    if struct_in(source) and not source.exact:
+        return classes.by_exact_class(frame, source, lambda real: reinterpret(frame, real, target))
+    try:
+        kind = kind.filling(own.size)
+    except BAD_VALUE as error:
+        frame.refuse(str(error))
+    if own.pointers or kind.pointers:
+        frame.refuse(
+            "in compiled code, ref_to_ref casts only between structs with no pointers or slots."
+        )
+    if kind.size > own.size:
+        frame.refuse(
+            f"{kind.name} is {kind.size} bytes, and would reach past the {own.size} of {own.name}."
+        )
+    if kind.align > own.align and not (source.is_private and source.is_whole and kind.align <= 8):
+        frame.effects.uses_addresses = True
+        spare = frame.exactly("and", views.to_address(frame, source.address), kind.align - 1)
+        message = f"{kind.name} must be aligned to {kind.align} bytes. Copy the bytes instead."
+        frame.fail_if(frame.compare("ne", spare, 0), CastError, message)
+    if kind.is_aggregate:
+        return read_at(frame, changed(source, trusted=False), kind, source.address)
+    return Ref(source.address, kind, **_part_of(source))
+
+
+def address_of(frame: Frame, thing: Value) -> Value:
+    if not isinstance(thing, Ref | Span):
+        frame.wrong_type(thing, f"expected a struct, an array or a Ptr, got {thing}.")
+    frame.effects.uses_addresses = True
+    return Int(views.to_address(frame, thing.address))

@@ -1,0 +1,131 @@
+"""A unit is one piece of machine code: some functions that C can call, and all that they inline."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.names import SLOT_SIZE, Name, look_up
+from pyvtable.compiler.sites import Site
+from pyvtable.core import View
+from pyvtable.functions.signature import Signature
+from pyvtable.structs.struct_type import StructType
+from pyvtable.structs.virtuals import Method
+from pyvtable.types.base import NativeType
+
+EntryKey = tuple[Compiled, Signature, int]  # with its error value
+CODE, SLOTS = 0, 1  # the first links: the unit's `pv_code`, and its names' slots
+
+
+@dataclasses.dataclass
+class Effects:
+    """What a function may do, with all that it calls."""
+
+    replaces: set[NativeType] = dataclasses.field(default_factory=set)
+    calls_unknown: bool = False  # C or Python, which may do anything
+    holds_pointers: bool = False  # that nothing else may keep alive, so the mark pass must see it
+    is_long: bool = False  # it loops, recurses or takes the GIL
+    uses_addresses: bool = False  # as numbers
+    catches: bool = False
+    waits: bool = False  # in a loop with no count, perhaps for a change by another
+
+    def include(self, other: "Effects") -> None:
+        self.replaces |= other.replaces
+        vars(self).update({name: True for name, value in vars(other).items() if value is True})
+
+    @property
+    def moves_views(self) -> bool:
+        return self.calls_unknown or bool(self.replaces)
+
+
+@dataclasses.dataclass(eq=False)
+class Body:
+    function: ir.Function
+    effects: Effects  # while it is being lowered, a guess
+    is_lowered: bool = False
+    was_guessed: bool = False
+
+
+class Assumption(NamedTuple):
+    """What the code takes each class in a family to do. Most give the `usual` answer."""
+
+    kind: StructType
+    is_exact: bool  # so the family is that class alone
+    ask: Callable[[StructType], Any]
+    usual: Any
+    others: dict[StructType, Any]
+
+    def holds_for(self, changed: StructType) -> bool:
+        if not (changed.accepts(self.kind) or self.kind.accepts(changed)):
+            return True
+        top = self.kind if changed.accepts(self.kind) else changed
+        if self.is_exact and top is not self.kind:
+            return True
+        family = [top] if self.is_exact else top.family()
+        return all(self.ask(each) == self.others.get(each, self.usual) for each in family)
+
+
+class Unit:
+    def __init__(self, changed: set[Hashable], guesses: dict[Hashable, Effects]) -> None:
+        self.changed = changed  # the names that have been rebound under earlier code
+        self.guesses = guesses  # at the effects of recursive functions, from an earlier attempt
+        self.has_guessed_wrong = False
+        self.fixes_numbers = False  # so that `if DEBUG:` can hide what does not compile
+        self.bodies: dict[Hashable, Body] = {}
+        self.effects = Effects()  # of all of them
+        self.inlining_depth = 0  # see calls.py
+        self.entries: dict[EntryKey, ir.Function] = {}
+        self.sites: list[Site] = []
+        self.links: list[int] = [0, 0]
+        self.names: dict[Hashable, Name] = {}
+        self.slot_bytes = 0
+        self.assumptions: dict[Hashable, Assumption] = {}
+        self.kept: list[object] = []
+        self.views: list[View] = []  # whose addresses are in the code itself
+        self.trusted_methods: set[Method] = set()  # called with no look at their slots
+        self.asks_classes = False
+        self.finishers: list[Callable[[], None]] = []  # for what only the whole unit can tell
+        self._links: dict[Hashable, int] = {}
+        self._sites: dict[Hashable, int] = {}
+
+    def link(self, address: int, kept: object = None, key: Hashable = None) -> int:
+        """The place in its table for an address, which the code itself must not hold: it is cached."""
+        key = address if key is None else key
+        if key not in self._links:
+            self._links[key] = len(self.links)
+            self.links.append(address)
+        if kept is not None:
+            self.kept.append(kept)
+        return self._links[key]
+
+    def site(self, site: Site, key: Hashable = None) -> int:
+        """Sites with the same `key` on one line are one."""
+        index = len(self.sites)
+        if key is not None:
+            index = self._sites.setdefault((site.location, key), index)
+        if index == len(self.sites):
+            self.sites.append(site)
+        return index
+
+    def name(self, holder: Any, key: str) -> Name:
+        identity = id(holder), key
+        if identity not in self.names:
+            value = look_up(holder, key)
+            self.names[identity] = Name(holder, key, value, identity in self.changed)
+        return self.names[identity]
+
+    def give_slot(self, name: Name) -> int:
+        if name.slot is None:
+            name.take_slot(self.slot_bytes)
+            self.slot_bytes += SLOT_SIZE
+        return name.slot or 0
+
+    def global_views(self) -> list[View]:
+        named = (name.value for name in self.names.values() if name.slot is not None)
+        return [*self.views, *(each for each in named if isinstance(each, View))]
+
+    def entry(self, key: EntryKey) -> ir.Function:
+        if key not in self.entries:
+            self.entries[key] = ir.Function(key[0].source.__qualname__, "entry", signature=key[1])
+        return self.entries[key]

@@ -1,0 +1,1 @@
+"""Passes over the IR. pipeline.py gives their order."""

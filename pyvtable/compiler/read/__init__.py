@@ -1,0 +1,1 @@
+"""From bytecode to blocks of instructions that are the same on every version of Python."""
