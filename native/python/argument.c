@@ -62,12 +62,12 @@ static void dealloc(Argument *self) {
 }
 
 static PyGetSetDef properties[] = {
-    {"words", (getter)get_words, NULL, NULL, NULL}, {"place", (getter)get_place, NULL, NULL, NULL}, {NULL}};
+    {"words", (getter)get_words, NULL, NULL, NULL}, {"place", (getter)get_place, NULL, NULL, NULL}, {0}};
 
 static PyMemberDef members[] = {
     {"holding", T_OBJECT, offsetof(Argument, raw.object), READONLY, NULL},
     {"original", T_OBJECT, offsetof(Argument, raw.original), READONLY, NULL},
-    {NULL},
+    {0},
 };
 
 static PyMethodDef methods[] = {

@@ -81,7 +81,7 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyGetSetDef properties[] = {{"value", (getter)get_value, (setter)set_value, "What it points to.", NULL}, {NULL}};
+static PyGetSetDef properties[] = {{"value", (getter)get_value, (setter)set_value, "What it points to.", NULL}, {0}};
 
 PyTypeObject pv_cell_class = {
     PV_STATIC_TYPE("Cell", View), .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, .tp_base = &pv_view_class,

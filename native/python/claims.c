@@ -414,7 +414,7 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"is_opaque", T_BOOL, offsetof(Extent, is_opaque), 0, NULL},
     {"is_visible", T_BOOL, offsetof(Extent, is_visible), READONLY, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject pv_extent_class = {

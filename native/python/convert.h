@@ -2,9 +2,9 @@
 #ifndef PV_PYTHON_CONVERT_H
 #define PV_PYTHON_CONVERT_H
 
-#include <math.h>
+#include "view.h" /* first, for Python.h */
 
-#include "view.h"
+#include <math.h>
 
 /* Numbers. A word holds one as a register does: integers extended, and floats as their bits. */
 

@@ -246,7 +246,7 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyMemberDef members[] = {{"_listeners", T_OBJECT_EX, offsetof(Delegate, listeners), READONLY, NULL}, {NULL}};
+static PyMemberDef members[] = {{"_listeners", T_OBJECT_EX, offsetof(Delegate, listeners), READONLY, NULL}, {0}};
 
 PyTypeObject pv_delegate_class = {
     PV_STATIC_TYPE("Delegate", Delegate), .tp_flags = PV_BASE_FLAGS, .tp_new = PyType_GenericNew, .tp_call = (ternaryfunc)call,

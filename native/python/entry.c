@@ -161,7 +161,7 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL}, {NULL}};
+static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL}, {0}};
 
 static PyMemberDef members[] = {
     {"_pv_target", T_OBJECT, offsetof(Entry, target), READONLY, NULL},
@@ -169,7 +169,7 @@ static PyMemberDef members[] = {
     {"_pv_names", T_OBJECT, offsetof(Entry, names), READONLY, NULL},
     {"_pv_positional", T_PYSSIZET, offsetof(Entry, positional), READONLY, NULL},
     {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), READONLY, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject pv_entry_class = {

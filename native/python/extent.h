@@ -3,9 +3,10 @@
 #ifndef PV_PYTHON_EXTENT_H
 #define PV_PYTHON_EXTENT_H
 
+#include "function.h" /* first, for Python.h */
+
 #include "../ranges.h"
 #include "../task.h"
-#include "function.h"
 
 typedef struct {
     uintptr_t start, end;

@@ -42,7 +42,7 @@ static void dealloc_signature(Signature *self) {
 static PyMemberDef signature_members[] = {
     {"parameters", T_OBJECT_EX, offsetof(Signature, parameters), READONLY, NULL},
     {"result", T_OBJECT_EX, offsetof(Signature, result), READONLY, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject pv_signature_class = {
@@ -163,7 +163,7 @@ static PyMemberDef members[] = {
     {"takes_rows", T_BOOL, offsetof(Function, takes_rows), 0, NULL},
     {"is_bound", T_BOOL, offsetof(Function, is_bound), 0, NULL},
     {"stores_no_pointers", T_BOOL, offsetof(Function, stores_no_pointers), 0, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject pv_function_class = {

@@ -141,7 +141,7 @@ static PyMemberDef members[] = {
     {"_first_address", T_ULONGLONG, offsetof(Handle, first_address), 0, NULL},
     {"_is_temporary", T_BOOL, offsetof(Handle, is_temporary), 0, NULL},
     {"_is_with_c", T_BOOL, offsetof(Handle, is_with_c), 0, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject pv_handle_class = {

@@ -11,7 +11,7 @@
 #define PV_PYTHON_INTERNAL_H
 
 #define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include <Python.h> /* before any system header, as it sets their feature macros */
 #include <structmember.h>
 
 #include "../frames.h"

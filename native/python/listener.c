@@ -99,7 +99,7 @@ static PyMethodDef methods[] = {{"_call_natively", PV_METHOD(call_natively), MET
 static PyMemberDef members[] = {
     {"name", T_OBJECT, offsetof(Listener, name), READONLY, NULL},
     {"identity", T_ULONGLONG, offsetof(Listener, native.identity), READONLY, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject pv_listener_class = {

@@ -2,8 +2,9 @@
 #ifndef PV_PYTHON_LISTENER_H
 #define PV_PYTHON_LISTENER_H
 
+#include "function.h" /* first, for Python.h */
+
 #include "../delegate.h"
-#include "function.h"
 
 typedef struct Listener {
     PyObject_HEAD

@@ -330,7 +330,7 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"_base", T_OBJECT_EX, offsetof(PolyArray, base), READONLY, NULL},
     {"_version", T_ULONGLONG, offsetof(PolyArray, version), READONLY, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject pv_polyarray_class = {

@@ -196,7 +196,7 @@ GETTER(notes, pv_extra(pv_root(self)) ? dictionary(&pv_root(self)->extra->notes)
 
 static PyGetSetDef properties[] = {
     PROPERTY(address), PROPERTY(const), PROPERTY(is_array), PROPERTY(root), PROPERTY(kind), PROPERTY(expiry),
-    PROPERTY(allocation), PROPERTY(elements), PROPERTY(source), PROPERTY(attributes), PROPERTY(notes), {NULL},
+    PROPERTY(allocation), PROPERTY(elements), PROPERTY(source), PROPERTY(attributes), PROPERTY(notes), {0},
 };
 
 static PyObject *as_bytes(View *self, PyObject *unused) {
