@@ -27,7 +27,7 @@ typedef struct pv_listener {
     pv_slot slot;                  /* in the receiver, instead of `function` */
     uintptr_t receiver;            /* or 0 for none */
     pyvtable_column *payload;
-    uintptr_t identity;            /* odd, and never reused: what a guard bars */
+    uintptr_t identity;            /* odd, and never reused: what a guard skips */
     size_t position;               /* the rest is the delegate's */
     bool is_removed, only_adds_receiver;
 } pv_listener;
