@@ -2,13 +2,30 @@
 
 import functools
 import os
+import sys
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+_Lock: Any = type(threading.RLock())
+
+if sys.version_info[:2] == (3, 14):
+
+    class _Lock(_Lock):  # type: ignore[no-redef]
+        def __enter__(self) -> None:
+            """Python 3.14 can raise Ctrl-C between a C `__enter__` and its block, which would
+            leave the lock held. It does not look after a Python function returns."""
+            depth = self._recursion_count()
+            try:
+                self.acquire()
+            except BaseException:
+                if self._recursion_count() > depth:
+                    self.release()
+                raise
 
 
 def fork_safe_lock() -> "threading.RLock":
     """A reentrant lock that no other thread can hold across a fork."""
-    lock = threading.RLock()
+    lock: threading.RLock = _Lock()
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )

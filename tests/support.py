@@ -84,6 +84,8 @@ def interrupted_at(moment, action):
     moments = itertools.count()
 
     def look(frame, event, argument):
+        if sys.version_info >= (3, 15) and event == "c_return" and argument.__name__ == "__enter__":
+            return  # Python reports this return, but does not look there
         if event in ("call", "c_return") and next(moments) == moment:
             raise KeyboardInterrupt
 

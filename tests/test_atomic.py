@@ -145,6 +145,11 @@ def test_so_do_real_signals():
             if armed:
                 armed.clear()
                 raise KeyboardInterrupt
+        def work():  # Python 3.13.0 leaves a loop's last jump outside an enclosing `try`
+            while armed:
+                points.append(Point(5))
+                event.add(lambda x: None).remove()
+                event.broadcast(1)
         signal.signal(signal.SIGALRM, handler)
         event, values = MulticastDelegate[[i32]](), set()
         for _ in range(1500):
@@ -152,10 +157,7 @@ def test_so_do_real_signals():
             try:
                 armed.append(True)
                 signal.setitimer(signal.ITIMER_REAL, luck.uniform(1e-5, 5e-4))
-                while armed:
-                    points.append(Point(5))
-                    event.add(lambda x: None).remove()
-                    event.broadcast(1)
+                work()
             except KeyboardInterrupt:
                 pass
             values |= {point.x for point in points}
@@ -203,12 +205,33 @@ def test_ctrl_c_never_loses_a_job_or_its_failure():
         with pytest.raises((ZeroDivisionError, CancelledError, *others)):
             handles[-1].complete()
 
-    handles = []  # kept, since Ctrl-C cannot be raised from a finalizer
+    handles, point = [], Point(0)  # kept, since Ctrl-C cannot be raised from a finalizer
     for moment in itertools.count():
-        handles.append(Job(invert, Point(0)).schedule())
+        handles.append(Job(invert, point).schedule())
         was_interrupted = interrupted_at(moment, complete)
         complete(KeyboardInterrupt)  # which is the job's own, if this thread was working on it
         assert handles[-1].done
         if not was_interrupted:
             break
     assert moment > 20
+
+
+def test_ctrl_c_never_leaves_a_lock_held():
+    script = """
+        import signal
+        from pyvtable.lazy import fork_safe_lock
+        lock, held = fork_safe_lock(), 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        def spin():
+            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+            while True:
+                with lock:
+                    pass
+        for _ in range(200):
+            try:
+                spin()
+            except KeyboardInterrupt:
+                held += lock._is_owned()
+        print(held)
+    """
+    assert run_script(script) == "0"
