@@ -34,6 +34,8 @@ class Failure:
     """A job's exception, shared with the jobs that it cancelled. If it is dropped without ever
     being raised, it goes to `sys.unraisablehook`."""
 
+    is_known = True  # if Ctrl-C cuts __init__ short, the job makes another
+
     def __init__(self, error: BaseException, is_known: bool = False) -> None:
         self.error, self.traceback, self.is_known = error, error.__traceback__, is_known
         self.is_raised = False
