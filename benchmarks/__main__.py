@@ -36,6 +36,7 @@ def row(result: Result) -> str:
 
 def draw(results: list[Result], path: str) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     speeds = {each.headline: each.times[1] / each.times[0] for each in results if each.headline}
     speeds = dict(sorted(speeds.items(), key=lambda item: item[1]))
@@ -43,10 +44,16 @@ def draw(results: list[Result], path: str) -> None:
     axes = figure.subplots()
     bars = axes.barh(
         list(speeds),
-        list(speeds.values()),
+        [speed - 1 for speed in speeds.values()],
+        left=1,
         color=["#2f6fb0" if speed >= 1 else "#c0662b" for speed in speeds.values()],
     )
-    axes.bar_label(bars, fmt="%.1fx", padding=3)
+    axes.bar_label(bars, [f"{speed:.1f}x" for speed in speeds.values()], padding=3)
+    axes.set_xscale("log")  # so that a loss is as long as a win of the same size
+    axes.set_xlim(min(1, *speeds.values()) / 1.5, max(1, *speeds.values()) * 1.5)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     axes.axvline(1, color="#888888", linewidth=1)
     axes.set_xlabel("pyvtable's speed as a multiple of its peer's (1 is equal)")
     axes.spines[["top", "right"]].set_visible(False)

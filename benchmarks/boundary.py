@@ -81,7 +81,12 @@ CALLS = [
     Row("A call with two integers", "add(1, 2)", headline="A call with two integers"),
     Row("A call with two structs", "heal(p, q)", "heal(by_p, to_q)"),
     Row("A struct by value, in and out", "stronger(p)", cffi="stronger(by_value)"),
-    Row("A call that returns a pointer", "leader_of(team)", "leader_of(to_team)"),
+    Row(
+        "A call that returns a pointer",
+        "leader_of(team)",
+        "leader_of(to_team)",
+        headline="A call that returns a pointer",
+    ),
     Row("A call with `bytes` as text", "length_of(b'hello')"),
     Row("A call with a `str`", "length_of('hello')", *["length_of('hello'.encode())"] * 2),
     Row(

@@ -141,8 +141,9 @@ def sqlite() -> Iterator[Result]:
         ("compiled", "in_apsw", "APSW", {}),
     ]
     headlines = {
-        "in_c": "A compiled SQLite table, beside one in C",
-        "in_cffi": "A Python SQLite table, beside one in cffi",
+        ("compiled", "in_c"): "A compiled SQLite table, beside one in C",
+        ("python", "in_cffi"): "A Python SQLite table, beside one in cffi",
+        ("python", "in_apsw"): "A Python SQLite table, beside one in APSW",
     }
     for table, peers, peer, target in cases:
         times = race(
@@ -152,7 +153,7 @@ def sqlite() -> Iterator[Result]:
             f"SQLite sums 1,000,000 rows, with {table.replace('python', 'Python')} methods",
             peer,
             times,
-            headline=headlines.get(peers, ""),
+            headline=headlines.get((table, peers), ""),
             **target,
         )
     del kept
