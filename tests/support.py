@@ -12,6 +12,7 @@ import tempfile
 import textwrap
 import time
 import tracemalloc
+import unittest.mock
 from pathlib import Path
 
 import pyvtable
@@ -107,6 +108,11 @@ def define(source, **names):
     namespace = {name: getattr(pyvtable, name) for name in pyvtable.__all__} | namespace
     exec(textwrap.dedent(source), namespace)
     return namespace
+
+
+def interpreting():
+    """Within it, `@compiled` keeps the signature and runs the body as Python."""
+    return unittest.mock.patch.dict(os.environ, PYVTABLE_INTERPRET="1")
 
 
 def bytes_kept_by(work):

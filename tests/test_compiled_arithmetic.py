@@ -51,7 +51,7 @@ def agree(expression, parameters, result):
     plain, native = both(expression, parameters, result)
     compared = 0
     for arguments in itertools.product(*(VALUES[kind] for kind in parameters)):
-        if "<<" in expression and arguments[1] > 70:
+        if "<< b" in expression and arguments[1] > 70:
             continue
         try:
             value = plain(*arguments)
@@ -142,7 +142,7 @@ ONE = (
         ("a.is_integer()", ["f64"], "bool"),
         ("(1 << a % 64) >> 1", ["u64"], "u64"),
         ("(a % 5) ** (b % 9 - 4)", ["i64"] * 2, "f64"),
-        ("((0.5 if c else a // 2) + 1) - b // 2", ["i64", "i64", "bool"], "f64"),
+        ("((0.5 if c else a // 2) + 1) - b // 4", ["i64", "i64", "bool"], "f64"),
         ("(b if c else a) < 2**53 + 1", ["i64", "f64", "bool"], "bool"),
         ("(a, b) < (b, 1.5)", ["i64", "f64"], "bool"),
         ("(min(a, b), max(a, b), abs(a), -a)", ["f64"] * 2, "tuple[f64, f64, f64, f64]"),

@@ -1,10 +1,10 @@
-"""Each program runs with `@compiled` and without, and must give the same result."""
+"""Each program runs compiled and interpreted, and must give the same result."""
 
 import copy
 import enum
 
 import pytest
-from support import define
+from support import define, interpreting
 
 import pyvtable
 
@@ -356,11 +356,11 @@ EXPECTED = (
 )
 
 
-def run(program, decorator):
+def run(program):
     lines = [line[8:] for line in program.splitlines()[1:]] if "\n" in program else [program]
     body = "\n".join(f"    {line}" for line in lines)
     source = f"{PRELUDE}\n@compiled\ndef main(w: World) -> f64:\n{body}"
-    names = define(source, compiled=decorator, copy=copy, enum=enum)
+    names = define(source, copy=copy, enum=enum)
     world = names["make"]()
     try:
         result = float(names["main"](world))
@@ -374,7 +374,9 @@ def run(program, decorator):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compiled_code_does_what_python_does(name):
-    assert run(PROGRAMS[name], pyvtable.compiled) == run(PROGRAMS[name], lambda function: function)
+    outcome = run(PROGRAMS[name])
+    with interpreting():
+        assert outcome == run(PROGRAMS[name])
 
 
 @pytest.mark.parametrize(
@@ -406,7 +408,7 @@ def test_compiled_code_does_what_python_does(name):
 )
 def test_what_cannot_compile_is_refused_in_a_few_lines(program, message):
     with pytest.raises(pyvtable.CompileError, match=message) as caught:
-        run(program, pyvtable.compiled)
+        run(program)
     assert len(str(caught.value).splitlines()) <= 3
 
 

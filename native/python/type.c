@@ -268,7 +268,7 @@ static PyMethodDef methods[] = {
 
 static PyObject *address_of_viewed(Type *self, void *unused) { return (void)unused, PyLong_FromVoidPtr(&self->viewed); }
 
-static PyGetSetDef properties[] = {{"_viewed_at", (getter)address_of_viewed, NULL, NULL, NULL}, {NULL}};
+static PyGetSetDef properties[] = {{"_viewed_at", (getter)address_of_viewed, NULL, NULL, NULL}, {0}};
 
 static int traverse(Type *self, visitproc visit, void *arg) {
     Py_VISIT(self->target);

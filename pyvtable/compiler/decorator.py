@@ -19,8 +19,6 @@ from pyvtable.types.annotations import Scope
 
 C = TypeVar("C", bound=Callable[..., Any])
 
-IS_INTERPRETING = os.environ.get("PYVTABLE_INTERPRET", "") not in ("", "0")
-
 
 def compiled(function: C) -> C:
     """Runs a function or method as machine code, which C can call without the GIL.
@@ -31,7 +29,8 @@ def compiled(function: C) -> C:
         raise CompileError(
             f"@compiled goes directly on a `def` with a Python body, not {function!r}."
         )
-    entry: C = Compiled(function).entry
+    is_interpreted = os.environ.get("PYVTABLE_INTERPRET", "") not in ("", "0")
+    entry: C = (Interpreted if is_interpreted else Compiled)(function).entry
     return entry
 
 
@@ -70,27 +69,28 @@ class Compiled(Definition):
         self.body: Any = vars(source).get("_pv_const_of", source)
 
     def build(self, signature: Signature, error: int) -> Function:
-        if IS_INTERPRETING:
-            return Interpreted(self, signature, error)
         with building:
             if (signature, error) not in self.built:
                 _stages().build_entry((self, signature, error), set())
         return self.built[signature, error]
 
 
-class Interpreted(Callback):
-    target: Any = None
+class Interpreted(Definition):
+    def build(self, signature: Signature, error: int) -> Function:
+        source, count = self.source, self.entry._pv_positional
+        named = self.entry._pv_names[count:]
 
-    def __init__(self, definition: Compiled, signature: Signature, error: int) -> None:
-        body, count = definition.body, definition.entry._pv_positional
-        named = definition.entry._pv_names[count:]
-
-        @functools.wraps(body)
+        @functools.wraps(source)
         def with_keywords(*arguments: object) -> object:
-            return body(*arguments[:count], **dict(zip(named, arguments[count:], strict=True)))
+            return source(*arguments[:count], **dict(zip(named, arguments[count:], strict=True)))
 
-        super().__init__(with_keywords if named else body, signature, error)
-        self.takes_rows = True
+        function = InterpretedFunction(with_keywords if named else source, signature, error)
+        function.takes_rows = True
+        return function
+
+
+class InterpretedFunction(Callback):
+    target: Any = None  # the decorated function, and not the body
 
 
 class CompiledFunction(Function):

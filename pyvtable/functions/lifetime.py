@@ -4,7 +4,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from pyvtable.core import View, address_of, ffi, given_buffers, lend, lib, take_failures
-from pyvtable.errors import describe, foremost
+from pyvtable.errors import describe, foremost, without_our_frames
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.pointer import Handle
 from pyvtable.memory.given import end_if_placed, give_view, given, giving, keep_for_c, stop_keeping
@@ -94,4 +94,8 @@ class guard:
         if lib.pv_guard_close(native):
             _open_guards.discard(native)
         if native.failure:
-            raise foremost(take_failures(address_of(native)))
+            try:
+                raise foremost(take_failures(address_of(native)))
+            except BaseException as failure:
+                without_our_frames(failure)
+                raise

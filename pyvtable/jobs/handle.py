@@ -32,7 +32,11 @@ class JobHandle(Generic[R]):
     def complete(self) -> Array[R]: ...
     def complete(self) -> Any:
         """Waits for the job, and gives its results or raises its exception. Ctrl-C cancels it."""
-        return scheduler.complete(self._task)
+        try:
+            return scheduler.complete(self._task)
+        except BaseException as error:
+            self._task.hide_our_frames(error)
+            raise
 
     @property
     def done(self) -> bool:

@@ -71,10 +71,14 @@ class Job(Generic[R]):
         Any `arguments` replace the job's own, for this run. `progress` shows a bar.
         """
         task = self._task(arguments, is_the_callers=True)
-        if not progress:
-            return scheduler.run(task)
-        with progress_bar(task):
-            return scheduler.run(task)
+        try:
+            if not progress:
+                return scheduler.run(task)
+            with progress_bar(task):
+                return scheduler.run(task)
+        except BaseException as error:
+            task.hide_our_frames(error)
+            raise
 
     def schedule(
         self, *arguments: object, after: Iterable[JobHandle[Any]] = (), background: bool = False

@@ -108,6 +108,10 @@ class Task:
         self.native.share_count, self.is_parallel = 1, False
         self.native.is_the_callers = self.is_the_callers = True
 
+    def hide_our_frames(self, error: BaseException) -> None:
+        if self.failure is not None and error is self.failure.error:
+            error.__traceback__ = self.failure.traceback
+
     def has_met_interrupt(self) -> bool:
         return self.native.is_cancelled and any(share.guard.interrupted for share in self._shares)
 

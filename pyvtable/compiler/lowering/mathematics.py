@@ -184,8 +184,9 @@ def _bit_length(frame: Frame, number: Value, /) -> Value:
 def _power(frame: Frame, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod == NONE:
         return frame.binary(operator.pow, base, exp)
+    numbers = [whole(frame, each) for each in (base, exp, mod)]
     return frame.inline(
-        prelude.modular_power, *(Int(whole(frame, each)) for each in (base, exp, mod))
+        prelude.modular_power, *map(Int, numbers), Int(frame.exactly("abs", numbers[2]))
     )
 
 

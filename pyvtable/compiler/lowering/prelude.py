@@ -34,19 +34,23 @@ def power(base: int, exponent: int) -> int:
         base *= base
 
 
-def modular_power(base: int, exponent: int, modulus: int) -> int:
+def modular_power(base: int, exponent: int, modulus: int, size: int) -> int:
+    """`size` is `abs(modulus)`."""
     if not modulus:
         raise ValueError("pow() 3rd argument cannot be 0")
     if exponent < 0:
-        rest, following, factor, next_factor = base % abs(modulus), abs(modulus), 1, 0
+        rest, following, factor, next_factor = base % size, size, 1, 0
         while following:
             times = rest // following
             rest, following = following, rest % following
             factor, next_factor = next_factor, (factor - times * next_factor) % modulus
         if rest != 1:
             raise ValueError("base is not invertible for the given modulus")
-        base = factor
-    result, base, exponent = 1 % modulus, base % modulus, abs(exponent)
+        base, exponent = factor, ~exponent
+        result = base % modulus
+    else:
+        result = 1 % modulus
+    base %= modulus
     while exponent:
         if exponent & 1:
             result = result * base % modulus
