@@ -102,7 +102,8 @@ def resident_bytes() -> int:
 
 
 def in_new_process(source: str) -> Callable[[], object]:
-    return functools.partial(subprocess.run, [sys.executable, "-c", source], check=True)
+    (path := Path(FOLDER.name, f"program{hash(source)}.py")).write_text(source)
+    return functools.partial(subprocess.run, [sys.executable, path], check=True)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from benchmarks.compiler import MILLION, LifeSteal, Player, Spell
+from benchmarks.compiler import MILLION, LifeSteal, Player, Spell, afresh
 from benchmarks.harness import Result, benchmark, build, race, repeated, resident_bytes
 from pyvtable import Array, Const, Job, Library, PolyArray, Ptr, compiled, each, f64, i32, i64, u8
 
@@ -56,7 +56,7 @@ def mixed_classes() -> Iterator[Result]:
     cast_collection(*theirs)
     assert ours == theirs
     work = "1,000,000 spells of three classes"
-    times = race(job.run, functools.partial(cast_through_pointers, *theirs), MILLION)
+    times = race(afresh(job, *ours), functools.partial(cast_through_pointers, *theirs), MILLION)
     yield Result(
         work,
         "C++ `vector<unique_ptr>`",
@@ -64,12 +64,12 @@ def mixed_classes() -> Iterator[Result]:
         faster=10,
         headline="1,000,000 mixed spells, beside C++ vector<unique_ptr>",
     )
-    times = race(job.run, functools.partial(cast_collection, *theirs), MILLION)
+    times = race(afresh(job, *ours), functools.partial(cast_collection, *theirs), MILLION)
     yield Result(
         work,
         "Boost.PolyCollection, types listed",
         times,
-        within=1.75,
+        within=1.4,
         headline="1,000,000 mixed spells, beside Boost.PolyCollection",
     )
 

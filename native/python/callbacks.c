@@ -32,6 +32,10 @@ static void hold_if_shared(Type *type, Raw *raw) {
 }
 
 static bool is_temporary(Type *type, Raw *raw) {
+    if (type->form == PV_POINTER && raw->owner && raw->owner->kind == PV_REPLACED) { /* as when a heap gives its top */
+        pv_share_owner(raw->owner);
+        return pv_note_result(pv_this_thread(), (char *)raw->words[0]), false;
+    }
     hold_if_shared(type, raw);
     if (!raw->object || Py_REFCNT(raw->object) > 1) return false;
     if (type->form == PV_CODE) return raw->owner;

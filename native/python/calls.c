@@ -43,7 +43,7 @@ PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result) {
     /* Python could have it, but C could not, and a function is the same to both. */
     View *view = (View *)seen;
     if (seen && type->form == PV_POINTER && seen != Py_None && Py_REFCNT(seen) == 1 && Py_REFCNT(pv_root(view)) == 1 &&
-        pv_is_ours(view->owner) && view->owner->size) {
+        pv_is_ours(view->owner) && view->owner->kind != PV_REPLACED && view->owner->size) {
         Py_CLEAR(seen);
         pv_refuse("temporary", "(O)", name);
     }
