@@ -126,7 +126,7 @@ class Generator:
             lambda: f"0 + {self.mode()}",
         ]
         rich = [
-            lambda: f"shape.{self.one_of('SIDES', 'size', f'plain({self.stored()})')}",
+            lambda: f"shape.{self.one_of('SIDES', 'size', f'plain({self.stored()} % 99)')}",
             lambda: f"shape.visit(pairs, {self.stored()})",
             lambda: "shape.side if isinstance(shape, Square) else 2",
             lambda: (

@@ -12,8 +12,9 @@ from pyvtable.compiler.llvm.module import module_text, symbols_for
 from pyvtable.compiler.lowering import entries, kernels
 from pyvtable.compiler.lowering.step import Step
 from pyvtable.compiler.lowering.unit import Effects, EntryKey, Unit
+from pyvtable.compiler.passes.lanes import Unsuitable
 from pyvtable.compiler.passes.pipeline import optimise
-from pyvtable.compiler.passes.vectorise import Unsuitable, vectorise
+from pyvtable.compiler.passes.vectorise import loops_in, vectorise, vectorise_loops
 from pyvtable.errors import CompileError
 from pyvtable.functions.function import JobShape, Kernel
 from pyvtable.lazy import building
@@ -69,32 +70,28 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
         if not (unit.effects.calls_unknown and unit.trusted_methods):
             break
     assert isinstance(step, Step)
-    hindrance, vector = kernels.hindrance_in(unit, shape), None
-    traits = kernels.traits_of(step, is_isolated=not hindrance and not unit.effects.waits)
-    summary = (
-        f"a compiled kernel, not vectorised; it rereads memory for each element, as {hindrance}"
+    hindrance = kernels.hindrance_in(unit, shape)
+    loop = kernels.scalar_loop(
+        step, kernels.traits_of(step, is_isolated=not (hindrance or unit.effects.waits))
     )
+    outcome = f"not vectorised; it rereads memory for each element, as {hindrance}"
     if not hindrance:
-        _optimised([step.function])
+        _optimised([loop])
         try:
-            vector = vectorise(step.function, step.columns, machine.VECTOR_BYTES)
-            vector.traits = dict(zip(vector.parameters[1:], traits, strict=True))
-            summary = "a compiled kernel, vectorised"
+            if any(each.size and each.stride not in (0, each.size) for each in step.columns):
+                raise Unsuitable("its elements are not side by side")
+            vectorise(loop, *loops_in(loop), machine.VECTOR_BYTES, owns_elements=True)
+            outcome = "vectorised"
         except Unsuitable as reason:
-            summary = f"a compiled kernel, not vectorised, as {reason}"
+            outcome = f"not vectorised, as {reason}"
     return Lowered(
-        unit,
-        kernels.define(function, step, kernels.scalar_loop(step, traits), vector, not hindrance),
-        summary,
+        unit, kernels.define(function, step, loop, not hindrance), f"a compiled kernel, {outcome}"
     )
 
 
-def _optimised(roots: list[ir.Function]) -> list[ir.Function]:
-    """Them, and all that they call."""
+def _with_callees(roots: list[ir.Function]) -> list[ir.Function]:
     found = dict.fromkeys(pending := list(roots))
     for function in pending:
-        if not function.is_optimised:
-            optimise(function)
         for op in function.ops():
             if op.name == "call" and op.detail not in found:
                 found[op.detail] = None
@@ -102,8 +99,20 @@ def _optimised(roots: list[ir.Function]) -> list[ir.Function]:
     return pending
 
 
+def _optimised(roots: list[ir.Function]) -> list[ir.Function]:
+    """Them, and all that they call."""
+    for function in _with_callees(roots):
+        if not function.is_optimised:
+            optimise(function)
+    return _with_callees(roots)
+
+
 def _functions_of(lowered: Lowered) -> list[ir.Function]:
-    return _optimised([*filter(None, [lowered.kernel]), *lowered.unit.entries.values()])
+    roots = [*filter(None, [lowered.kernel]), *lowered.unit.entries.values()]
+    for function in _optimised(roots):
+        if function.role == "body":
+            vectorise_loops(function, machine.VECTOR_BYTES)
+    return _with_callees(roots)
 
 
 def _text_of(unit: Unit, functions: list[ir.Function]) -> str:

@@ -121,7 +121,9 @@ class Function:
     blocks: list[Block] = dataclasses.field(default_factory=list)
     signature: Any = None  # of an entry
     traits: dict[Op, str] = dataclasses.field(default_factory=dict)  # of its parameters
-    lanes: int = 1
+    lanes: int = 1  # these three are for a vector function: the elements in a block
+    spacing: int = 1  # if it works on a field where that lies, the lanes in an element
+    owns_elements: bool = False  # so it may store them whole
     is_inlined: bool = False  # always
     is_optimised: bool = False
 

@@ -66,6 +66,9 @@ class Integers(Text, abc.ABC):
     def leave_if(self, flag: Reg, op: Op) -> None:
         """Takes an operation's exit."""
 
+    def leave_if_negative(self, bits: Reg, op: Op) -> None:
+        self.leave_if(self.compare("slt", bits, 0), op)
+
     def number(self, op: Op, bits: int) -> Reg:
         if op.name in ("constant", "undefined"):
             return integer(op.detail or 0, bits)
@@ -122,6 +125,12 @@ class Integers(Text, abc.ABC):
                 size = self.total_intrinsic("abs", half) if own.low < 0 else half
                 self.leave_if(self.compare("uge", size, 1 << 31), op)
             self._check(op, self.op("mul", *(self.resize(x, 64, True) for x in halves)), True)
+        elif is_plain and is_signed and self.is_speculative:
+            x, y = self.number(a, bits), self.number(b, bits)
+            result = self.op(op.name, x, y)
+            turned = self.op("xor", y, result if op.name == "add" else x)
+            self.leave_if_negative(self.op("and", self.op("xor", x, result), turned), op)
+            self.define(op, result, True)
         elif is_plain and bits <= 64:
             x, y = self.alike(self.number(a, bits), self.number(b, bits))
             name = f"llvm.{'s' if is_signed else 'u'}{op.name}.with.overflow.{mangled(x)}"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pyvtable.compiler.ir import Function
 from pyvtable.compiler.llvm import machine
+from pyvtable.compiler.llvm.regions import Split, is_long
 from pyvtable.compiler.llvm.scalar import ScalarWriter
 from pyvtable.compiler.llvm.text import METADATA
 from pyvtable.compiler.llvm.vector import VectorWriter
@@ -20,7 +21,7 @@ def module_text(functions: Sequence[Function], link_count: int, slot_bytes: int)
     definitions = [
         VectorWriter(declarations, symbols[function], function).text()
         if function.role == "vector"
-        else ScalarWriter(declarations, symbols, function).text()
+        else (Split if is_long(function) else ScalarWriter)(declarations, symbols, function).text()
         for function in functions
     ]
     tables = [

@@ -1,5 +1,6 @@
 """An ordinary function: its blocks, stores, calls and exits."""
 
+import collections
 from collections.abc import Mapping, Sequence
 
 from pyvtable.compiler import ir
@@ -10,8 +11,12 @@ from pyvtable.compiler.llvm.operations import TYPES, Operations
 from pyvtable.compiler.llvm.text import FALSE, NULL, Reg, Text, integer
 
 # Endless recursion must reach the depth check, and not become an endless loop.
-_TRAITS = 'nounwind "disable-tail-calls"="true" #0'
+TRAITS = 'nounwind "disable-tail-calls"="true" #0'
 _INLINING = 'inlinehint "function-inline-threshold"="1000"'
+
+
+def scalar_of(op: Op) -> str:
+    return f"i{width(op)}" if op.type is INT else TYPES[op.type]
 
 
 class ScalarWriter(Operations):
@@ -20,30 +25,37 @@ class ScalarWriter(Operations):
     ) -> None:
         super().__init__(declarations)
         self.symbols, self.function = symbols, function
-        self.labels = {block: self.new_label() for block in function.blocks}
+        self.labels: dict[Block, str] = collections.defaultdict(self.new_label)
         self.arrivals: dict[Block, list[tuple[str, list[Reg]]]] = {}
 
     def text(self) -> str:
-        header, starts = self._receive(), {}
-        self.jump(self.labels[self.function.blocks[0]])
-        for block in self.function.blocks:
+        header = self.receive()
+        self.write_blocks(self.function.blocks)
+        return self.definition(f"{header} {TRAITS}" if self.function.role != "body" else header)
+
+    def write_blocks(self, blocks: Sequence[Block]) -> None:
+        """From the first. Its parameters have their values, unless something has arrived there."""
+        starts = {}
+        if blocks[0] not in self.arrivals:
+            self.jump(self.labels[blocks[0]])
+        for block in blocks:
             self.start(self.labels[block])
             starts[block] = len(self.lines) - 1
-            for op in block.parameters if len(starts) > 1 else ():
-                self.values[op] = Reg(
-                    f"i{width(op)}" if op.type is INT else TYPES[op.type], self.new_name()
-                )
-            for op in block.ops:
-                self.write(op)
+            for op in block.parameters if block is not self.function.blocks[0] else ():
+                self.values[op] = Reg(scalar_of(op), self.new_name())
+            self.write_block(block)
         for block, arrivals in self.arrivals.items():
             for index, op in enumerate(block.parameters):
                 sources = ", ".join(f"[{regs[index].text}, %{label}]" for label, regs in arrivals)
                 self.lines[starts[block]] += (
                     f"\n{self.values[op].text} = phi {self.values[op].type} {sources}"
                 )
-        return self.definition(f"{header} {_TRAITS}" if self.function.role != "body" else header)
 
-    def _receive(self) -> str:
+    def write_block(self, block: Block) -> None:
+        for op in block.ops:
+            self.write(op)
+
+    def receive(self) -> str:
         function, symbol = self.function, self.symbols[self.function]
         if function.role == "entry":
             header, raws = Convention(function.signature).receive(self, symbol)
@@ -58,18 +70,18 @@ class ScalarWriter(Operations):
             self.from_raw(op, reg, "q" if op.low < 0 else "Q")
         rest = f"@{symbol}({', '.join(spelled)})"
         if function.role == "body":
-            return f"internal ptr {rest} {'alwaysinline' if function.is_inlined else _INLINING} {_TRAITS}"
+            return f"internal ptr {rest} {'alwaysinline' if function.is_inlined else _INLINING} {TRAITS}"
         return f"i64 {rest}" if function.role == "kernel" else f"internal i64 {rest} noinline"
 
     # Control.
 
-    def _arrive(self, block: Block, regs: list[Reg]) -> None:
+    def arrive(self, block: Block, regs: list[Reg]) -> None:
         self.arrivals.setdefault(block, []).append((self.label, regs))
         self.jump(self.labels[block])
 
     def on_jump(self, op: Op) -> None:
         pairs = zip(op.operands, op.detail.parameters, strict=True)
-        self._arrive(op.detail, [self.like(*pair) for pair in pairs])
+        self.arrive(op.detail, [self.like(*pair) for pair in pairs])
 
     def on_branch(self, op: Op) -> None:
         then, otherwise, is_rare = op.detail
@@ -109,7 +121,7 @@ class ScalarWriter(Operations):
             if (name := f"raise{len(words)}") not in self.declarations:
                 self.declarations[name] = _raiser(Text(self.declarations), len(words))
             error = self.call("ptr", f"@{name}", [site, *words])
-        self._arrive(op.exit.handler, [error])
+        self.arrive(op.exit.handler, [error])
         self.start(onward)
 
     def on_check(self, op: Op) -> None:

@@ -182,7 +182,7 @@ class Text:
     def call(self, result: str, callee: str, arguments: Sequence[object]) -> Reg:
         instruction = f"call {result} {callee}({', '.join(map(str, arguments))})"
         if result != "void":
-            return self.assign(result, instruction)
+            return self.assign(result.removeprefix("nonnull "), instruction)
         self.lines.append(instruction)
         return NULL
 

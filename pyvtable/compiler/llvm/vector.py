@@ -4,10 +4,14 @@ Each turn loads a block of whole elements, works on their fields as lanes, and s
 if no lane has failed. It gives the number of elements done.
 """
 
+import functools
+
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import INT, Function, Op
+from pyvtable.compiler.llvm.machine import VECTOR_BYTES
 from pyvtable.compiler.llvm.operations import TYPES, Operations
-from pyvtable.compiler.llvm.text import FALSE, SCALARS, Reg, integer, mangled, vector_of
+from pyvtable.compiler.llvm.text import FALSE, SCALARS, TRUE, Reg, integer, mangled, vector_of
+from pyvtable.compiler.passes.lanes import varying_in
 
 
 class VectorWriter(Operations):
@@ -15,35 +19,49 @@ class VectorWriter(Operations):
 
     def __init__(self, declarations: dict[str, str], symbol: str, function: Function) -> None:
         super().__init__(declarations)
-        self.symbol, self.function, self.lanes = symbol, function, function.lanes
-        self.failed = self.failed_lanes = FALSE
+        self.symbol, self.function, self.lanes = symbol, function, function.lanes * function.spacing
+        self.varying = varying_in(function)
+        self.failed, self.refused = FALSE, self.new_label()
+        self.signs: dict[str, Reg] = {}  # by type: lanes that have failed if they are negative
         self.blocks: dict[Op, tuple[Reg, Reg]] = {}  # by column: its address, and its bytes
+        self.used = TRUE  # the lanes that hold a field
+        for op in self.varying:
+            if op.name in ("column", "set_column") and function.spacing > 1:
+                first = op.detail[1] // ir.SIZES[op.detail[2]]
+                self.used = _flags([lane % function.spacing == first for lane in range(self.lanes)])
 
     def text(self) -> str:
-        spelled, ops = [], self.function.blocks[0].ops[:-1]
+        spelled, (*ops, last), varying = [], self.function.blocks[0].ops, set(self.varying)
         for op in self.function.parameters:
-            reg = Reg(TYPES[op.type], self.new_name())
-            spelled.append(f"{reg.type} {self.function.traits.get(op, '')} {reg.text}")
+            spelled.append(reg := Reg(TYPES[op.type], self.new_name()))
             self.from_raw(op, reg, "q" if op.low < 0 else "Q")
+        for op in ops:
+            if op not in varying:
+                self.write(op)
+        self._loop(self.value(last.operands[0]))
+        self.start(self.refused)
+        self.lines.append("ret i64 0")
+        return self.definition(
+            f"internal i64 @{self.symbol}({', '.join(map(str, spelled))}) noinline nounwind #1"
+        )
+
+    def _loop(self, count: Reg) -> None:
         done, top, body, commit, end = self.reserve(8), *(self.new_label() for _ in range(4))
         self.store(integer(0), done)
-        sums = {op: self.reserve(8 * self.lanes, 64) for op in ops if op.name == "total"}
+        sums = {op: self.reserve(8 * self.lanes, 64) for op in self.varying if op.name == "total"}
         for op, place in sums.items():
             self._start_total(op, place)
         self.jump(top)
         self.start(top)
         self.index = self.load("i64", done)
-        following = self.op("add nuw", self.index, self.lanes)
-        self.branch(
-            self.compare("ugt", following, self.value(self.function.parameters[0])), end, body
-        )
+        following = self.op("add nuw", self.index, self.function.lanes)
+        self.branch(self.compare("ugt", following, count), end, body)
         self.start(body)
-        stores = [op for op in ops if op.name == "set_column"]
-        for op in ops:
+        stores = [op for op in self.varying if op.name == "set_column"]
+        for op in self.varying:
             if op not in sums and op not in stores:
                 self.write(op)
-        any_lane = FALSE if self.failed_lanes is FALSE else self._reduce("or", self.failed_lanes)
-        self.branch(self.either(self.failed, any_lane), end, commit, is_rare=True)
+        self.branch(self._has_any_failed(), end, commit, is_rare=True)
         self.start(commit)
         self._store_columns(stores)
         for op, place in sums.items():
@@ -52,22 +70,55 @@ class VectorWriter(Operations):
         self.jump(top)
         self.start(end)
         for op, place in sums.items():
-            self._store_total(op, place)
+            self._store_total(op, place, self.load("i64", done))
         self.lines.append(f"ret {self.load('i64', done)}")
-        return self.definition(
-            f"internal i64 @{self.symbol}({', '.join(spelled)}) noinline nounwind #1"
-        )
+
+    # Failing.
 
     def leave_if(self, flag: Reg, op: Op) -> None:
-        if op.exit and op.exit.mask and flag is not FALSE:
-            flag = self.op("and", flag, self.value(op.exit.mask))
-        if flag.lanes > 1:
-            self.failed_lanes = self.either(self.failed_lanes, flag)
+        if flag is not FALSE and flag.lanes == 1:
+            self.branch(flag, self.refused, onward := self.new_label(), is_rare=True)
+            self.start(onward)
+        elif flag is not FALSE:
+            mask = op.exit and op.exit.mask
+            self.failed = self.either(
+                self.failed, self.op("and", flag, self.value(mask)) if mask else flag
+            )
+
+    def leave_if_negative(self, bits: Reg, op: Op) -> None:
+        if bits.lanes == 1 or (op.exit and op.exit.mask):
+            super().leave_if_negative(bits, op)
         else:
-            self.failed = self.either(self.failed, flag)
+            earlier = self.signs.get(bits.scalar)
+            self.signs[bits.scalar] = self.op("or", earlier, bits) if earlier else bits
 
     def on_check(self, op: Op) -> None:
         self.leave_if(self.value(op.operands[0]), op)
+
+    def _failed_lanes(self) -> Reg:
+        for scalar in list(self.signs):
+            self.failed = self.either(self.failed, self.compare("slt", self.signs.pop(scalar), 0))
+        return self.failed
+
+    def _has_any_failed(self) -> Reg:
+        """Signs are first folded into one register."""
+        found = FALSE
+        for bits in self.signs.values():
+            if self.used is not TRUE:
+                bits = self.select(self.used, bits, 0)
+            found = self.either(
+                found, self._reduce("or", self.compare("slt", self._folded(bits), 0))
+            )
+        if self.failed is not FALSE:
+            found = self.either(found, self._reduce("or", self.op("and", self.failed, self.used)))
+        return found
+
+    def _folded(self, bits: Reg) -> Reg:
+        width = min(8 * VECTOR_BYTES // bits.bits, bits.lanes & -bits.lanes)
+        parts = [
+            self.shuffle(bits, bits, range(at, at + width)) for at in range(0, bits.lanes, width)
+        ]
+        return functools.reduce(functools.partial(self.op, "or"), parts)
 
     def _reduce(self, name: str, *regs: Reg) -> Reg:
         return self.external(
@@ -78,55 +129,76 @@ class VectorWriter(Operations):
 
     def _block(self, origin: Op, stride: int, code: str) -> Reg:
         """All of a column's bytes in this block, as values of one code."""
-        scalar, count = SCALARS[code.replace("P", "Q")], self.lanes * stride // ir.SIZES[code]
+        scalar, count = (
+            SCALARS[code.replace("P", "Q")],
+            self.function.lanes * stride // ir.SIZES[code],
+        )
         if origin not in self.blocks:
             address = self.element(self.value(origin), self.index, stride)
             self.blocks[origin] = address, self.load(scalar, address, count)
-        held = self.blocks[origin][1]
-        return self.assign(scalar, f"bitcast {held} to {vector_of(scalar, count)}", count)
+        return self.assign(
+            scalar, f"bitcast {self.blocks[origin][1]} to {vector_of(scalar, count)}", count
+        )
 
     def on_column(self, op: Op) -> None:
-        column, offset, code = op.detail
-        block, size = self._block(op.operands[0], column.stride, code), ir.SIZES[code]
-        field = self.shuffle(
-            block, block, range(offset // size, block.lanes, column.stride // size)
-        )
+        stride, offset, code = op.detail
+        field, size = self._block(op.operands[0], stride, code), ir.SIZES[code]
+        if field.lanes > self.lanes:
+            field = self.shuffle(field, field, range(offset // size, field.lanes, stride // size))
         self.from_raw(op, self.cast("inttoptr", field, SCALARS[code]), code)
 
+    def _in_place(self, own: Reg, others: Reg, op: Op) -> Reg:
+        """`others`, with `own` where a store's field lies."""
+        stride, offset, code = op.detail
+        step, first = stride // ir.SIZES[code], offset // ir.SIZES[code]
+        is_own = [lane % step == first for lane in range(others.lanes)]
+        own = self.spread(own, self.lanes)
+        if own.lanes < others.lanes:
+            own = self.shuffle(
+                own, own, [lane // step if each else None for lane, each in enumerate(is_own)]
+            )
+        return self.shuffle(
+            others, own, [lane + others.lanes * each for lane, each in enumerate(is_own)]
+        )
+
     def _store_columns(self, stores: list[Op]) -> None:
+        masks: dict[tuple[Op, str, int], Reg] = {}  # of what is written, for each size of field
         for op in stores:
-            (value, origin), (column, offset, code) = op.operands, op.detail
-            block, own = (
-                self._block(origin, column.stride, code),
-                self.spread(self.to_raw(value, code), self.lanes),
+            (value, lanes, origin), (stride, _, code) = op.operands, op.detail
+            block = self._block(origin, stride, code)
+            own = self.cast("ptrtoint", self.to_raw(value, code), block.scalar)
+            self.blocks[origin] = self.blocks[origin][0], self._in_place(own, block, op)
+            key = origin, "BHIQ"[ir.SIZES[code].bit_length() - 1], stride
+            masks[key] = self._in_place(
+                self.value(lanes), masks.get(key, self.spread(FALSE, block.lanes)), op
             )
-            own = self.cast("ptrtoint", own, block.scalar)
-            step, first = column.stride // ir.SIZES[code], offset // ir.SIZES[code]
-            places = [each // step if each % step == first else None for each in range(block.lanes)]
-            chosen = [index + block.lanes * (each is not None) for index, each in enumerate(places)]
-            self.blocks[origin] = (
-                self.blocks[origin][0],
-                self.shuffle(block, self.shuffle(own, own, places), chosen),
+        if self.function.owns_elements:
+            for origin in dict.fromkeys(key[0] for key in masks):
+                self.store(*self.blocks[origin][::-1])
+            return
+        for (origin, code, stride), mask in masks.items():
+            block, address = self._block(origin, stride, code), self.blocks[origin][0]
+            self.external(
+                "void",
+                f"llvm.masked.store.{mangled(block)}.p0",
+                [block, address, integer(1, 32), mask],
             )
-        for origin in dict.fromkeys(op.operands[1] for op in stores):
-            self.store(*self.blocks[origin][::-1])
 
     def on_counter(self, op: Op) -> None:
-        first = self.op("add", self.value(op.operands[0]), self.op("mul", self.index, op.detail))
-        self.define(op, first, op.low < 0)
+        self.define(op, self.op("add", self.value(op.operands[0]), self.index), op.low < 0)
         own = self.values[op]
-        steps = ", ".join(str(integer(lane * op.detail, own.bits)) for lane in range(self.lanes))
+        steps = ", ".join(str(integer(lane, own.bits)) for lane in range(self.lanes))
         self.values[op] = self.op("add", own, Reg(own.scalar, f"<{steps}>", self.lanes))
 
     def on_gather(self, op: Op) -> None:
         addresses, mask = (self.spread(each, self.lanes) for each in self.operands(op))
-        mask = self.op("and", mask, self.negate(self.either(self.failed, self.failed_lanes)))
+        mask = self.op("and", mask, self.negate(self._failed_lanes()))
         zeros = Reg(SCALARS[op.detail], "zeroinitializer", self.lanes)
         name = f"llvm.masked.gather.{mangled(zeros)}.{mangled(addresses)}"
         gathered = self.external(zeros.type, name, [addresses, integer(1, 32), mask, zeros])
         self.from_raw(op, Reg(zeros.scalar, gathered.text, self.lanes), op.detail)
 
-    # Totals. Integers add up in lanes, and floats in the elements' order.
+    # Totals. Integers add up in lanes, or are multiplied if all are one. Floats keep their order.
 
     def _field_of(self, op: Op) -> tuple[str, Reg]:
         _, offset, code = op.detail
@@ -141,20 +213,32 @@ class VectorWriter(Operations):
         )
 
     def _add_to_total(self, op: Op, place: Reg) -> None:
-        change = self.spread(self.to_raw(op.operands[0], op.detail[2]), self.lanes)
-        if op.operands[0].type is INT:
+        change = self.to_raw(op.operands[0], op.detail[2])
+        if op.operands[0].type is not INT:
+            self.store(
+                self._reduce(
+                    "fadd", self.load(change.scalar, place), self.spread(change, self.lanes)
+                ),
+                place,
+            )
+        elif change.lanes > 1:
             self.store(self.op("add", self.load(change.scalar, place, self.lanes), change), place)
-        else:
-            self.store(self._reduce("fadd", self.load(change.scalar, place), change), place)
 
-    def _store_total(self, op: Op, place: Reg) -> None:
+    def _store_total(self, op: Op, place: Reg, done: Reg) -> None:
         scalar, field = self._field_of(op)
-        if op.operands[0].type is INT:
-            total = self.op(
-                "add",
-                self.load(scalar, field),
-                self._reduce("add", self.load(scalar, place, self.lanes)),
+        if op.operands[0].type is not INT:
+            self.store(self.load(scalar, place), field)
+            return
+        if op.operands[0] in self.varying:
+            change = self._reduce(
+                "add", self.select(self.used, self.load(scalar, place, self.lanes), 0)
             )
         else:
-            total = self.load(scalar, place)
-        self.store(total, field)
+            change = self.op(
+                "mul", self.to_raw(op.operands[0], op.detail[2]), self.cast("trunc", done, scalar)
+            )
+        self.store(self.op("add", self.load(scalar, field), change), field)
+
+
+def _flags(values: list[bool]) -> Reg:
+    return Reg("i1", f"<{', '.join(str(TRUE if each else FALSE) for each in values)}>", len(values))

@@ -1,9 +1,4 @@
-"""A batch kernel for one shape of job.
-
-If no argument can reach another's memory, runs of elements go to a vector function, which stops
-before any block that would raise. The scalar loop does the rest of the run, or else all elements,
-and raises at the very element.
-"""
+"""A batch kernel for one shape of job: a loop around step.py, which raises at the very element."""
 
 from collections.abc import Sequence
 
@@ -14,7 +9,7 @@ from pyvtable.compiler.lowering import entries, views
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.step import STOPPED, Step
 from pyvtable.compiler.lowering.unit import CODE, Unit
-from pyvtable.compiler.passes.vectorise import RUN_BITS
+from pyvtable.compiler.passes.lanes import RUN_BITS
 from pyvtable.core import ffi, lib
 from pyvtable.functions.function import JobShape
 from pyvtable.structs.slices import Slice
@@ -73,8 +68,7 @@ def scalar_loop(step: Step, traits: list[str]) -> ir.Function:
     function.traits[failure := builder.parameter(POINTER)] = "noalias"
     builder.jump(top := builder.new_block(INT), 0)
     builder.block = top
-    with builder.when(builder.compare("ge", top.parameters[0], count)):
-        builder.emit("return", NOTHING, count)
+    builder.block, end, _ = builder.branch(builder.compare("lt", top.parameters[0], count))
     index = builder.emit("within", INT, top.parameters[0], 0, count)
     error = builder.emit(
         "call", POINTER, *_advanced(builder, origins, step, index), detail=step.function
@@ -83,6 +77,8 @@ def scalar_loop(step: Step, traits: list[str]) -> ir.Function:
         builder.store("P", error, failure)
         builder.emit("return", NOTHING, index)
     builder.jump(top, builder.emit("add", INT, index, 1))
+    builder.block = end
+    builder.emit("return", NOTHING, count)
     return function
 
 
@@ -90,7 +86,6 @@ def define(
     function: CompiledFunction,
     step: Step,
     loop: ir.Function,
-    vector: ir.Function | None,
     is_isolated: bool,
 ) -> ir.Function:
     """`size_t kernel(const pyvtable_batch *)`."""
@@ -113,13 +108,7 @@ def define(
 
     frame.block = top
     done = frame.emit("within", INT, top.parameters[0], 0, count)
-    run = frame.exactly("sub", count, done)
-    if vector is not None:
-        run = frame.exactly("min", run, 1 << RUN_BITS)
-        some = frame.emit(
-            "call", INT, run, *_advanced(frame, origins, step, done), detail=vector, bounds=_COUNT
-        )
-        done, run = frame.exactly("add", done, some), frame.exactly("sub", run, some)
+    run = frame.exactly("min", frame.exactly("sub", count, done), 1 << RUN_BITS)
     some = frame.emit(
         "call",
         INT,

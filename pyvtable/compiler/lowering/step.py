@@ -4,6 +4,8 @@ It first trusts that objects of known classes hold their classes' functions, and
 each element. That holds only if the body calls nothing unknown, which might rewrite a slot.
 """
 
+from typing import NamedTuple
+
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
@@ -11,13 +13,19 @@ from pyvtable.compiler.lowering import calls, entries, marshal
 from pyvtable.compiler.lowering.frame import FUEL
 from pyvtable.compiler.lowering.unit import Unit
 from pyvtable.compiler.lowering.values import Ref, changed
-from pyvtable.compiler.passes.vectorise import Column
 from pyvtable.functions.function import JobShape
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.pointers import Pointer
 
 STOPPED = Op("constant", POINTER, detail=1)  # as an error: the general loop takes this element
+
+
+class Column(NamedTuple):
+    """One C parameter."""
+
+    stride: int  # 0 if it is shared
+    size: int = 0  # of what it points to, where that is one value
 
 
 class Step:

@@ -65,7 +65,6 @@ def write_at(
         frame.refuse(
             f"{what} holds a pointer, which compiled code can only read. Set it from Python."
         )
-    views.check_in_place(frame, parent)
     _store(frame, kind, address, value, what, parent)
 
 
@@ -80,10 +79,13 @@ def _store(
     """With no `parent`, nothing can be viewing what was there."""
     if not kind.is_aggregate:
         views.check_in_place(frame, value)
-        marshal.store_raw(frame, kind, marshal.to_raw(frame, kind, value, what), address)
+        raws = marshal.to_raw(frame, kind, value, what)
+        views.check_in_place(frame, parent or NONE)
+        marshal.store_raw(frame, kind, raws, address)
         return
     source = frame.split(value, lambda own: Text(_bytes_for(frame, kind, concrete(own), what)))
     assert isinstance(source, Text)
+    views.check_in_place(frame, parent or NONE)
     if parent is not None and not isinstance(kind, InlineText):
         views.before_replacing(frame, parent, kind, address, source.address)
     views.copy(frame, address, source.address, kind)
