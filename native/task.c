@@ -5,6 +5,7 @@
 
 enum {
     BATCH_NS = 20 * 1000,
+    LINE = 64,
     LARGEST_GENERAL_BATCH = 2048, /* bounds the wait for Ctrl-C when elements turn slow */
     BATCHES_PER_THREAD = 64,      /* at least, in case the slow elements lie together */
 };
@@ -49,6 +50,8 @@ void pv_task_work(pv_task *task, pv_share *share) {
     pv_guard_open(&share->guard);
     int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before;
     while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
+        /* So that the next one starts where a cache line does. */
+        if (batch > 2 * LINE) batch -= (__atomic_load_n(&task->next, __ATOMIC_RELAXED) + batch) % LINE;
         size_t first = __atomic_fetch_add(&task->next, batch, __ATOMIC_RELAXED);
         if (first >= task->count) break;
         if (!outer) current_batch[0] = first, current_batch[1] = first + batch;

@@ -20,6 +20,9 @@ from pyvtable.functions.function import JobShape, Kernel
 from pyvtable.lazy import building
 
 
+SHORT_KERNEL = 60  # operations
+
+
 class Lowered(NamedTuple):
     unit: Unit
     kernel: ir.Function | None = None
@@ -84,6 +87,9 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
             outcome = "vectorised"
         except Unsuitable as reason:
             outcome = f"not vectorised, as {reason}"
+            loop.is_short = (
+                sum(len(list(each.ops())) for each in _with_callees([loop])) < SHORT_KERNEL
+            )
     return Lowered(
         unit, kernels.define(function, step, loop, not hindrance), f"a compiled kernel, {outcome}"
     )

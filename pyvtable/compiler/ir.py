@@ -16,6 +16,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     compare select not             `and or xor` also serve flags
     fadd fsub fmul fdiv fneg       and `intrinsic`, `to_real`, `to_int`, `to_single`, `from_flag`
     load store copy clear local    memory, by `struct` code; `load_pair` gives two `part`s
+    prefetch                       what lies some way past its operand
     offset element lies_in         and `to_address`, `to_pointer`
     check propagate                leave by the exit if a flag is set, or if an error is not NULL
     call routine native            to the IR, to the C core or libm, and to any C function
@@ -114,6 +115,19 @@ class Routine(NamedTuple):
     memory: str = "any"  # that it touches: "any", "none", "read", or "own", which we never see
 
 
+class Plan(NamedTuple):
+    """What a vector function does in one turn."""
+
+    lanes: int = 1
+    blocks: int = 1
+    spacing: int = 1  # if it works on a field where that lies, the lanes in an element
+    stores_whole: bool = False  # elements, and not only the fields that it has written
+
+    @property
+    def elements(self) -> int:
+        return self.lanes * self.blocks // self.spacing
+
+
 @dataclasses.dataclass(eq=False)
 class Function:
     name: str  # for people: it never reaches LLVM
@@ -121,11 +135,10 @@ class Function:
     blocks: list[Block] = dataclasses.field(default_factory=list)
     signature: Any = None  # of an entry
     traits: dict[Op, str] = dataclasses.field(default_factory=dict)  # of its parameters
-    lanes: int = 1  # these three are for a vector function: the elements in a block
-    spacing: int = 1  # if it works on a field where that lies, the lanes in an element
-    owns_elements: bool = False  # so it may store them whole
+    plan: Plan = Plan()  # noqa: RUF009 - a tuple
     is_inlined: bool = False  # always
     is_optimised: bool = False
+    is_short: bool = False  # a kernel's loop that is worth unrolling
 
     @property
     def parameters(self) -> list[Op]:
@@ -326,7 +339,7 @@ def _lines(function: Function) -> Iterator[str]:
         held = f"low {op.demand} bits" if is_partial else f"{op.low} to {op.high}"
         return f"{names[op]}: int, {held}"
 
-    lanes = f", {function.lanes} elements at once" * (function.role == "vector")
+    lanes = f", {function.plan.elements} elements at once" * (function.role == "vector")
     yield f"{function.role} {function.name}{lanes}"
     for block in function.blocks:
         yield f"  {names[block]}({'; '.join(map(typed, block.parameters))}):"

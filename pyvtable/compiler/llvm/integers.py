@@ -69,6 +69,9 @@ class Integers(Text, abc.ABC):
     def leave_if_negative(self, bits: Reg, op: Op) -> None:
         self.leave_if(self.compare("slt", bits, 0), op)
 
+    def addends(self, op: Op, bits: int) -> tuple[Reg, Reg]:
+        return self.number(op.operands[0], bits), self.number(op.operands[1], bits)
+
     def number(self, op: Op, bits: int) -> Reg:
         if op.name in ("constant", "undefined"):
             return integer(op.detail or 0, bits)
@@ -84,6 +87,9 @@ class Integers(Text, abc.ABC):
         bits, is_signed = hull(left, right)
         sign = "" if predicate in _PREDICATES else "s" if is_signed else "u"
         return self.compare(sign + predicate, self.number(left, bits), self.number(right, bits))
+
+    def _has(self, op: Op) -> bool:
+        return op.name == "constant" or op in self.values
 
     def _is_exact(self, op: Op) -> bool:
         return op.demand == math.inf or op.name == "constant" or op in self._exact
@@ -126,23 +132,26 @@ class Integers(Text, abc.ABC):
                 self.leave_if(self.compare("uge", size, 1 << 31), op)
             self._check(op, self.op("mul", *(self.resize(x, 64, True) for x in halves)), True)
         elif is_plain and is_signed and self.is_speculative:
-            x, y = self.number(a, bits), self.number(b, bits)
+            x, y = self.addends(op, bits)
             result = self.op(op.name, x, y)
             turned = self.op("xor", y, result if op.name == "add" else x)
             self.leave_if_negative(self.op("and", self.op("xor", x, result), turned), op)
             self.define(op, result, True)
         elif is_plain and bits <= 64:
-            x, y = self.alike(self.number(a, bits), self.number(b, bits))
-            name = f"llvm.{'s' if is_signed else 'u'}{op.name}.with.overflow.{mangled(x)}"
-            pair = self.external(f"{{{x.type}, {vector_of('i1', x.lanes)}}}", name, [x, y])
-            self.leave_if(self.assign("i1", f"extractvalue {pair}, 1", x.lanes), op)
-            self.define(op, self.assign(x.scalar, f"extractvalue {pair}, 0", x.lanes), is_signed)
+            self._with_overflow(op, op.name, *self.addends(op, bits), is_signed=is_signed)
         else:
             reach = [max(-each.low, each.high) for each in (a, b)]
             most = reach[0] * reach[1] if op.name == "mul" else sum(reach)
             is_signed = op.name == "sub" or min(a.low, b.low) < 0
             bits = bits_for(-most if is_signed else 0, most)
             self._check(op, self.op(op.name, self.number(a, bits), self.number(b, bits)), is_signed)
+
+    def _with_overflow(self, op: Op, name: str, x: Reg, y: Reg, is_signed: bool) -> None:
+        x, y = self.alike(x, y)
+        intrinsic = f"llvm.{'s' if is_signed else 'u'}{name}.with.overflow.{mangled(x)}"
+        pair = self.external(f"{{{x.type}, {vector_of('i1', x.lanes)}}}", intrinsic, [x, y])
+        self.leave_if(self.assign("i1", f"extractvalue {pair}, 1", x.lanes), op)
+        self.define(op, self.assign(x.scalar, f"extractvalue {pair}, 0", x.lanes), is_signed)
 
     def total_intrinsic(self, name: str, value: Reg) -> Reg:
         """One that can be told to be defined for every value."""
@@ -247,6 +256,16 @@ class Integers(Text, abc.ABC):
 
     def on_narrow(self, op: Op) -> None:
         (a,) = op.operands
+        is_sum = (
+            a.name in ("add", "sub")
+            and not self.is_speculative
+            and op.detail == limits_of(32, True)
+        )
+        if is_sum and all(
+            fits(each.low, each.high, op.detail) and self._has(each) for each in a.operands
+        ):
+            self._with_overflow(op, a.name, *self.addends(a, 32), is_signed=True)
+            return
         reg, sign = self.number(a, width(a)), "s" if a.low < 0 else "u"
         failed, (least, most) = FALSE, limits_of(reg.bits, a.low < 0)
         if a.low < op.detail[0] <= most:

@@ -20,6 +20,7 @@ from pyvtable.compiler.llvm.text import (
 )
 
 TYPES = {INT: "i64", REAL: "double", FLAG: "i1", POINTER: "ptr", ir.NOTHING: "void"}
+PREFETCH_DISTANCE = 4096
 SLOTS_LINK = 1  # as in lowering/unit.py
 
 _MEMORY = {
@@ -143,6 +144,16 @@ class Operations(Integers, abc.ABC):
 
     def on_to_pointer(self, op: Op) -> Reg:
         return self.cast("inttoptr", self.value(op.operands[0]), "ptr")
+
+    def prefetch(self, address: Reg) -> None:
+        """The processor's own does not look far enough ahead for a loop that is nearly all memory."""
+        ahead = self.offset(address, PREFETCH_DISTANCE, is_valid=False)
+        self.external(
+            "void", "llvm.prefetch.p0", [ahead, integer(0, 32), integer(3, 32), integer(1, 32)]
+        )
+
+    def on_prefetch(self, op: Op) -> None:
+        self.prefetch(self.value(op.operands[0]))
 
     def on_load(self, op: Op) -> None:
         self.from_raw(op, self.load(SCALARS[op.detail], self.value(op.operands[0])), op.detail)

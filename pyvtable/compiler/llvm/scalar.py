@@ -8,7 +8,7 @@ from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Block, Function, Op
 from pyvtable.compiler.llvm.abi import Convention
 from pyvtable.compiler.llvm.integers import width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
-from pyvtable.compiler.llvm.text import FALSE, NULL, Reg, Text, integer
+from pyvtable.compiler.llvm.text import FALSE, NULL, UNROLLED, Reg, Text, integer
 
 # Endless recursion must reach the depth check, and not become an endless loop.
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
@@ -81,7 +81,10 @@ class ScalarWriter(Operations):
 
     def on_jump(self, op: Op) -> None:
         pairs = zip(op.operands, op.detail.parameters, strict=True)
+        is_latch = op.detail in self.arrivals
         self.arrive(op.detail, [self.like(*pair) for pair in pairs])
+        if self.function.is_short and is_latch:
+            self.lines[-1] += f", {UNROLLED}"
 
     def on_branch(self, op: Op) -> None:
         then, otherwise, is_rare = op.detail

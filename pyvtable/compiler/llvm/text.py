@@ -31,6 +31,7 @@ SCALARS |= {code: f"i{8 * struct.calcsize(code)}" for code in "bBhHiIqQ"}
 
 # No store of compiled code changes a name's slot, so that loops may keep it in a register.
 DATA, SLOT, RARELY, INVARIANT = "!tbaa !3", "!tbaa !4", "!prof !5", "!invariant.load !6"
+UNROLLED = "!llvm.loop !7"
 METADATA = """
 !0 = !{!"memory"}
 !1 = !{!"data", !0}
@@ -39,6 +40,8 @@ METADATA = """
 !4 = !{!2, !2, i64 0}
 !5 = !{!"branch_weights", i32 1, i32 100000}
 !6 = !{}
+!7 = distinct !{!7, !8}
+!8 = !{!"llvm.loop.unroll.count", i32 4}
 """
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 

@@ -1,14 +1,12 @@
 """The loop around a straight line from passes/vectorise.py.
 
-Each turn loads a block of whole elements, works on their fields as lanes, and stores the block only
+Each turn loads a few blocks of whole elements, works on their fields as lanes, and stores them only
 if no lane has failed. It gives the number of elements done.
 """
 
-import functools
-
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import INT, Function, Op
-from pyvtable.compiler.llvm.machine import VECTOR_BYTES
+from pyvtable.compiler.llvm.integers import width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
 from pyvtable.compiler.llvm.text import FALSE, SCALARS, TRUE, Reg, integer, mangled, vector_of
 from pyvtable.compiler.passes.lanes import varying_in
@@ -19,16 +17,13 @@ class VectorWriter(Operations):
 
     def __init__(self, declarations: dict[str, str], symbol: str, function: Function) -> None:
         super().__init__(declarations)
-        self.symbol, self.function, self.lanes = symbol, function, function.lanes * function.spacing
-        self.varying = varying_in(function)
+        self.symbol, self.function, self.plan = symbol, function, function.plan
+        self.lanes, self.varying = self.plan.lanes, varying_in(function)
         self.failed, self.refused = FALSE, self.new_label()
         self.signs: dict[str, Reg] = {}  # by type: lanes that have failed if they are negative
+        self.part, self.used = 0, TRUE  # the present block, and its lanes that hold a field
         self.blocks: dict[Op, tuple[Reg, Reg]] = {}  # by column: its address, and its bytes
-        self.used = TRUE  # the lanes that hold a field
-        for op in self.varying:
-            if op.name in ("column", "set_column") and function.spacing > 1:
-                first = op.detail[1] // ir.SIZES[op.detail[2]]
-                self.used = _flags([lane % function.spacing == first for lane in range(self.lanes)])
+        self.spares: set[Op] = set()  # the values whose other lanes are still the block's
 
     def text(self) -> str:
         spelled, (*ops, last), varying = [], self.function.blocks[0].ops, set(self.varying)
@@ -49,23 +44,33 @@ class VectorWriter(Operations):
         done, top, body, commit, end = self.reserve(8), *(self.new_label() for _ in range(4))
         self.store(integer(0), done)
         sums = {op: self.reserve(8 * self.lanes, 64) for op in self.varying if op.name == "total"}
+        stores = [op for op in self.varying if op.name == "set_column"]
         for op, place in sums.items():
             self._start_total(op, place)
         self.jump(top)
         self.start(top)
         self.index = self.load("i64", done)
-        following = self.op("add nuw", self.index, self.function.lanes)
+        following = self.op("add nuw", self.index, self.plan.elements)
         self.branch(self.compare("ugt", following, count), end, body)
         self.start(body)
-        stores = [op for op in self.varying if op.name == "set_column"]
-        for op in self.varying:
-            if op not in sums and op not in stores:
-                self.write(op)
-        self.branch(self._has_any_failed(), end, commit, is_rare=True)
+        parts, uniform = [], self.values
+        for self.part in range(self.plan.blocks):
+            self.values, self.blocks, self.used = dict(uniform), {}, self._used_lanes()
+            for op in self.varying:
+                if op not in sums and op not in stores:
+                    self.write(op)
+            parts.append((self.part, self.values, self.blocks, self.used))
+        self.branch(
+            self._reduce("or", self.spread(self._failed_lanes(), self.lanes)),
+            end,
+            commit,
+            is_rare=True,
+        )
         self.start(commit)
-        self._store_columns(stores)
-        for op, place in sums.items():
-            self._add_to_total(op, place)
+        for self.part, self.values, self.blocks, self.used in parts:
+            self._store_columns(stores)
+            for op, place in sums.items():
+                self._add_to_total(op, place)
         self.store(following, done)
         self.jump(top)
         self.start(end)
@@ -73,24 +78,39 @@ class VectorWriter(Operations):
             self._store_total(op, place, self.load("i64", done))
         self.lines.append(f"ret {self.load('i64', done)}")
 
+    def _used_lanes(self) -> Reg:
+        if self.plan.spacing == 1:
+            return TRUE
+        _, offset, code = next(
+            op.detail for op in self.varying if op.name in ("column", "set_column")
+        )
+        lanes = range(self.part * self.lanes, (self.part + 1) * self.lanes)
+        flags = (
+            TRUE if lane % self.plan.spacing == offset // ir.SIZES[code] else FALSE
+            for lane in lanes
+        )
+        return Reg("i1", f"<{', '.join(map(str, flags))}>", self.lanes)
+
     # Failing.
+
+    def _lanes_of(self, op: Op) -> Reg:
+        used = TRUE if op in self.spares else self.used
+        mask = self.value(op.exit.mask) if op.exit and op.exit.mask else TRUE
+        return mask if used is TRUE else self.op("and", mask, used)
 
     def leave_if(self, flag: Reg, op: Op) -> None:
         if flag is not FALSE and flag.lanes == 1:
             self.branch(flag, self.refused, onward := self.new_label(), is_rare=True)
             self.start(onward)
         elif flag is not FALSE:
-            mask = op.exit and op.exit.mask
-            self.failed = self.either(
-                self.failed, self.op("and", flag, self.value(mask)) if mask else flag
-            )
+            self.failed = self.either(self.failed, self.op("and", flag, self._lanes_of(op)))
 
     def leave_if_negative(self, bits: Reg, op: Op) -> None:
-        if bits.lanes == 1 or (op.exit and op.exit.mask):
+        if bits.lanes == 1:
             super().leave_if_negative(bits, op)
-        else:
-            earlier = self.signs.get(bits.scalar)
-            self.signs[bits.scalar] = self.op("or", earlier, bits) if earlier else bits
+            return
+        bits, earlier = self.select(self._lanes_of(op), bits, 0), self.signs.get(bits.scalar)
+        self.signs[bits.scalar] = self.op("or", earlier, bits) if earlier else bits
 
     def on_check(self, op: Op) -> None:
         self.leave_if(self.value(op.operands[0]), op)
@@ -100,26 +120,6 @@ class VectorWriter(Operations):
             self.failed = self.either(self.failed, self.compare("slt", self.signs.pop(scalar), 0))
         return self.failed
 
-    def _has_any_failed(self) -> Reg:
-        """Signs are first folded into one register."""
-        found = FALSE
-        for bits in self.signs.values():
-            if self.used is not TRUE:
-                bits = self.select(self.used, bits, 0)
-            found = self.either(
-                found, self._reduce("or", self.compare("slt", self._folded(bits), 0))
-            )
-        if self.failed is not FALSE:
-            found = self.either(found, self._reduce("or", self.op("and", self.failed, self.used)))
-        return found
-
-    def _folded(self, bits: Reg) -> Reg:
-        width = min(8 * VECTOR_BYTES // bits.bits, bits.lanes & -bits.lanes)
-        parts = [
-            self.shuffle(bits, bits, range(at, at + width)) for at in range(0, bits.lanes, width)
-        ]
-        return functools.reduce(functools.partial(self.op, "or"), parts)
-
     def _reduce(self, name: str, *regs: Reg) -> Reg:
         return self.external(
             regs[-1].scalar, f"llvm.vector.reduce.{name}.{mangled(regs[-1])}", regs
@@ -127,15 +127,35 @@ class VectorWriter(Operations):
 
     # Columns.
 
+    def addends(self, op: Op, bits: int) -> tuple[Reg, Reg]:
+        """Adding zero in the other lanes saves masking them, both for the check and for the store."""
+        x, y = super().addends(op, bits)
+        if (
+            self.used is TRUE
+            or op.operands[0] not in self.spares
+            or y.lanes > 1
+            or bits != width(op.operands[0])
+        ):
+            return x, y
+        self.spares.add(op)
+        return x, self.select(self.used, y, 0)
+
+    def on_same(self, op: Op) -> None:
+        super().on_same(op)
+        if op.operands[0] in self.spares and width(op) == width(op.operands[0]):
+            self.spares.add(op)
+
     def _block(self, origin: Op, stride: int, code: str) -> Reg:
         """All of a column's bytes in this block, as values of one code."""
-        scalar, count = (
-            SCALARS[code.replace("P", "Q")],
-            self.function.lanes * stride // ir.SIZES[code],
-        )
+        size = self.lanes * stride // self.plan.spacing
+        scalar, count = SCALARS[code.replace("P", "Q")], size // ir.SIZES[code]
         if origin not in self.blocks:
-            address = self.element(self.value(origin), self.index, stride)
+            address = self.offset(
+                self.element(self.value(origin), self.index, stride), self.part * size
+            )
             self.blocks[origin] = address, self.load(scalar, address, count)
+            for line in range(-self.part * size % 64, size, 64):
+                self.prefetch(self.offset(address, line))
         return self.assign(
             scalar, f"bitcast {self.blocks[origin][1]} to {vector_of(scalar, count)}", count
         )
@@ -146,17 +166,19 @@ class VectorWriter(Operations):
         if field.lanes > self.lanes:
             field = self.shuffle(field, field, range(offset // size, field.lanes, stride // size))
         self.from_raw(op, self.cast("inttoptr", field, SCALARS[code]), code)
+        if op.type is INT and width(op) == field.bits:
+            self.spares.add(op)
 
     def _in_place(self, own: Reg, others: Reg, op: Op) -> Reg:
         """`others`, with `own` where a store's field lies."""
-        stride, offset, code = op.detail
+        (stride, offset, code), own = op.detail, self.spread(own, self.lanes)
+        if own.lanes == others.lanes:
+            return self.select(self.used, own, others)
         step, first = stride // ir.SIZES[code], offset // ir.SIZES[code]
         is_own = [lane % step == first for lane in range(others.lanes)]
-        own = self.spread(own, self.lanes)
-        if own.lanes < others.lanes:
-            own = self.shuffle(
-                own, own, [lane // step if each else None for lane, each in enumerate(is_own)]
-            )
+        own = self.shuffle(
+            own, own, [lane // step if each else None for lane, each in enumerate(is_own)]
+        )
         return self.shuffle(
             others, own, [lane + others.lanes * each for lane, each in enumerate(is_own)]
         )
@@ -167,12 +189,16 @@ class VectorWriter(Operations):
             (value, lanes, origin), (stride, _, code) = op.operands, op.detail
             block = self._block(origin, stride, code)
             own = self.cast("ptrtoint", self.to_raw(value, code), block.scalar)
-            self.blocks[origin] = self.blocks[origin][0], self._in_place(own, block, op)
+            is_whole = self.used is not TRUE and value in self.spares and width(value) == own.bits
+            self.blocks[origin] = (
+                self.blocks[origin][0],
+                own if is_whole else self._in_place(own, block, op),
+            )
             key = origin, "BHIQ"[ir.SIZES[code].bit_length() - 1], stride
             masks[key] = self._in_place(
                 self.value(lanes), masks.get(key, self.spread(FALSE, block.lanes)), op
             )
-        if self.function.owns_elements:
+        if self.plan.stores_whole:
             for origin in dict.fromkeys(key[0] for key in masks):
                 self.store(*self.blocks[origin][::-1])
             return
@@ -186,8 +212,8 @@ class VectorWriter(Operations):
 
     def on_counter(self, op: Op) -> None:
         self.define(op, self.op("add", self.value(op.operands[0]), self.index), op.low < 0)
-        own = self.values[op]
-        steps = ", ".join(str(integer(lane, own.bits)) for lane in range(self.lanes))
+        own, first = self.values[op], self.part * self.lanes
+        steps = ", ".join(str(integer(first + lane, own.bits)) for lane in range(self.lanes))
         self.values[op] = self.op("add", own, Reg(own.scalar, f"<{steps}>", self.lanes))
 
     def on_gather(self, op: Op) -> None:
@@ -222,7 +248,14 @@ class VectorWriter(Operations):
                 place,
             )
         elif change.lanes > 1:
-            self.store(self.op("add", self.load(change.scalar, place, self.lanes), change), place)
+            self.store(
+                self.op(
+                    "add",
+                    self.load(change.scalar, place, self.lanes),
+                    self.select(self.used, change, 0),
+                ),
+                place,
+            )
 
     def _store_total(self, op: Op, place: Reg, done: Reg) -> None:
         scalar, field = self._field_of(op)
@@ -230,15 +263,9 @@ class VectorWriter(Operations):
             self.store(self.load(scalar, place), field)
             return
         if op.operands[0] in self.varying:
-            change = self._reduce(
-                "add", self.select(self.used, self.load(scalar, place, self.lanes), 0)
-            )
+            change = self._reduce("add", self.load(scalar, place, self.lanes))
         else:
             change = self.op(
                 "mul", self.to_raw(op.operands[0], op.detail[2]), self.cast("trunc", done, scalar)
             )
         self.store(self.op("add", self.load(scalar, field), change), field)
-
-
-def _flags(values: list[bool]) -> Reg:
-    return Reg("i1", f"<{', '.join(str(TRUE if each else FALSE) for each in values)}>", len(values))

@@ -70,9 +70,11 @@ def scalar_loop(step: Step, traits: list[str]) -> ir.Function:
     builder.block = top
     builder.block, end, _ = builder.branch(builder.compare("lt", top.parameters[0], count))
     index = builder.emit("within", INT, top.parameters[0], 0, count)
-    error = builder.emit(
-        "call", POINTER, *_advanced(builder, origins, step, index), detail=step.function
-    )
+    values = _advanced(builder, origins, step, index)
+    for value, column in zip(values, step.columns, strict=True):
+        if value.type is POINTER and column.stride > 16:
+            builder.emit("prefetch", NOTHING, value)
+    error = builder.emit("call", POINTER, *values, detail=step.function)
     with builder.when(builder.compare("ne", error, NULL), is_rare=True):
         builder.store("P", error, failure)
         builder.emit("return", NOTHING, index)

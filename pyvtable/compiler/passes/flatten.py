@@ -133,7 +133,7 @@ class Flattener(Lanes):
         match op.name:
             case "constant":
                 return self.imported(op)
-            case "same":
+            case "same" | "prefetch":
                 return first
             case "offset" if isinstance(first, Place):
                 return Place(first.memory, first.offset + op.detail)

@@ -54,6 +54,8 @@ class Place(NamedTuple):
 class Total(NamedTuple):
     place: Place
     change: Op | None = None
+    is_taken: bool = False  # away, and not added, which spares the lanes a wider type
+    reach: Any = 0  # the most that the change can be, either way
 
 
 class Index(NamedTuple):
@@ -141,8 +143,15 @@ class Lanes(ir.Builder):
             and then.place == otherwise.place
         ):
             zero = -0.0 if self._starts[then.place].type is REAL else 0
+            is_taken = all(each.is_taken or not each.change for each in (then, otherwise))
+            one, other = (
+                (x.change if is_taken else self.added(x)) or zero for x in (then, otherwise)
+            )
             return Total(
-                then.place, self.select(flag, then.change or zero, otherwise.change or zero)
+                then.place,
+                self.select(flag, one, other),
+                is_taken,
+                max(then.reach, otherwise.reach),
             )
         return self.select(flag, self.plain(then), self.plain(otherwise))
 
@@ -207,9 +216,17 @@ class Lanes(ir.Builder):
 
     # Totals.
 
+    def added(self, total: Total) -> Op | None:
+        return (
+            self.checked("sub", 0, total.change)
+            if total.change and total.is_taken
+            else total.change
+        )
+
     def add_to_total(self, op: Op, operands: list[Any], mask: Op) -> Total:
+        last = op.operands[-1]
         if op.name in ("add", "fadd") and not isinstance(operands[0], Total):
-            operands = operands[::-1]
+            operands, last = operands[::-1], op.operands[0]
         total = operands[0] if isinstance(operands[0], Total) else self.plain(operands[1])
         assert isinstance(total, Total)
         if op.name == "narrow":
@@ -219,7 +236,13 @@ class Lanes(ir.Builder):
             return total
         term = self.plain(operands[1])
         if op.type is INT:
-            return Total(total.place, self.checked(op.name, total.change or 0, term, mask=mask))
+            is_taken, reach = op.name == "sub", total.reach + max(-last.low, last.high)
+            if total.change is None:
+                return Total(total.place, term, is_taken, reach)
+            change = self.checked(
+                "add" if is_taken == total.is_taken else "sub", total.change, term, mask=mask
+            )
+            return total._replace(change=change, reach=reach)
         if total.change is not None:
             raise Unsuitable("it adds to a shared float more than once")
         return Total(total.place, term if op.name == "fadd" else self.emit("fneg", REAL, term))
@@ -228,6 +251,12 @@ class Lanes(ir.Builder):
         start = self.emit("shr", INT, self._starts[total.place], RUN_BITS)
         above = self.emit("max", INT, self.checked("sub", (bounds[1] >> RUN_BITS) - 1, start), 0)
         below = self.emit("min", INT, self.checked("sub", (bounds[0] >> RUN_BITS) + 1, start), 0)
+        if total.reach * 2**RUN_BITS < (bounds[1] - bounds[0]) / 8 and bounds[0] < 0:
+            self.give_up_if(self.compare("lt", above, total.reach))
+            self.give_up_if(self.compare("gt", below, -total.reach))
+            return
+        if total.is_taken:
+            above, below = self.checked("sub", 0, below), self.checked("sub", 0, above)
         change = total.change or ir.constant(0)
         self.give_up_if(
             self.either(self.compare("gt", change, above), self.compare("lt", change, below)), mask
@@ -253,7 +282,9 @@ class Lanes(ir.Builder):
                 elif not (isinstance(value, Total) and value.place == Place(memory, offset)):
                     self.plain(Total(Place(memory)))
                 elif value.change is not None:
-                    self.emit("total", NOTHING, value.change, memory.origin, detail=detail)
+                    self.emit(
+                        "total", NOTHING, self.added(value) or 0, memory.origin, detail=detail
+                    )
         self._check_apart()
         self.emit("return", NOTHING, self.count)
 

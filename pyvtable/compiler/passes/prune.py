@@ -5,7 +5,7 @@ import operator
 from pyvtable.compiler.ir import FLAG, INT, Block, Function, Op, known
 
 _EFFECTS = {"store", "copy", "clear", "check", "propagate", "narrow", "call", "native", "total"}
-_EFFECTS |= {"set_column", "branch", "return", "give_back", "unreachable"}
+_EFFECTS |= {"set_column", "prefetch", "branch", "return", "give_back", "unreachable"}
 
 
 def prune(function: Function) -> None:

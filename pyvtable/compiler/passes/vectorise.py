@@ -18,6 +18,7 @@ from pyvtable.compiler.passes.ranges import I64, fits
 
 LARGEST_ELEMENT = 64
 MOST_SPACED_OPS = 12
+LARGEST_SPACED = 16
 _NEED_FULL_LANES = ("counter", "gather", "floordiv", "mod", "fdiv")
 
 
@@ -93,8 +94,7 @@ def vectorise(
     flattener.finish()
     _check_in_the_fields_width(flattener.block.ops)
     optimise(vector := flattener.function)
-    _choose_lanes(vector, vector_bytes)
-    vector.owns_elements = owns_elements
+    vector.plan = _plan_for(vector, vector_bytes)._replace(stores_whole=owns_elements)
     _call_before(function, loop, vector, list(flattener.imports), carried)
 
 
@@ -152,7 +152,7 @@ def _check_in_the_fields_width(ops: list[Op]) -> None:
                 op.bounds = own[0].detail
 
 
-def _choose_lanes(vector: Function, vector_bytes: int) -> None:
+def _plan_for(vector: Function, vector_bytes: int) -> ir.Plan:
     """Blocks hold whole elements. Their fields are drawn together into lanes, which pays only if a
     fair part of each is used; but a little work on one field is done where that lies."""
     used: dict[Op, dict[int, int]] = {}
@@ -175,16 +175,15 @@ def _choose_lanes(vector: Function, vector_bytes: int) -> None:
         is_light
         and not others
         and size >= 4
+        and stride <= LARGEST_SPACED
         and not any(op.name == "total" and op.detail[2] == "d" for op in work)
     ):
-        vector.spacing = stride // size
-        vector.lanes = vector_bytes // math.gcd(stride, vector_bytes)
-        while vector.lanes * stride < 3 * vector_bytes:
-            vector.lanes *= 2
-        return
+        period = stride // math.gcd(stride, vector_bytes)
+        return ir.Plan(vector_bytes // size, period * max(4 // period, 1), stride // size)
     if any(own > 8 and 3 * sum(used[origin].values()) < own for origin, own in strides.items()):
         raise Unsuitable("it uses little of each element, so that one by one is as fast")
-    vector.lanes = vector_bytes // 4 * (2 if stride <= 8 and len(work) < 50 else 1)
+    smallest = 4 if stride >= 4 else 2
+    return ir.Plan(vector_bytes // smallest, 2 if stride <= 8 and len(work) < 50 else 1)
 
 
 def _call_before(
@@ -199,7 +198,7 @@ def _call_before(
         return op
 
     count = exact(builder.emit("sub", INT, start.get(end, end), start[index]), 0, end.high)
-    with builder.when(builder.compare("lt", count, vector.lanes)):
+    with builder.when(builder.compare("lt", count, vector.plan.elements)):
         builder.jump(loop.head, *jump.operands)
     for parameter, place in carried.items():
         builder.store(_code_of(parameter), start[parameter], place)
