@@ -75,7 +75,9 @@ def update_field(elements: VoidPtr, count: usize, size: usize, amount: i32) -> N
 
 
 @loops.function
-def steal_inline(caster: Player, targets: Array[Player], cost: i32, damage: i32, healing: i32) -> None: ...
+def steal_inline(
+    caster: Player, targets: Array[Player], cost: i32, damage: i32, healing: i32
+) -> None: ...
 
 
 def afresh(job: Job[None], *players: Player) -> Callable[[], None]:
@@ -215,9 +217,13 @@ def look_up_all(players: Array[Player], table: Const[Ptr[i32]]) -> None: ...
 def bodies_that_may_raise() -> Iterator[Result]:
     players, table = Array(Player, MILLION), Array(i32, range(1000))
     np.asarray(players)["mana"] = np.random.default_rng(1).integers(1, 1000, MILLION)
-    times = race(Job(share, each(players), MILLION).run, lambda: share_all(players, MILLION), MILLION)
+    times = race(
+        Job(share, each(players), MILLION).run, lambda: share_all(players, MILLION), MILLION
+    )
     yield Result("A body that divides by a variable", "C++", times, within=1.3)
-    times = race(Job(look_up, each(players), table).run, lambda: look_up_all(players, table), MILLION)
+    times = race(
+        Job(look_up, each(players), table).run, lambda: look_up_all(players, table), MILLION
+    )
     yield Result("A body that looks up a table", "C++", times, within=1.3)
 
 
@@ -358,7 +364,12 @@ cast(np.zeros(1, player), np.zeros(1_000_000, player), 1, 10)
 @benchmark
 def first_result() -> Iterator[Result]:
     times = race(in_new_process(OUR_PROGRAM), in_new_process(NUMBA_PROGRAM))
-    yield Result("From start of process to first result, cache warm", "Numba with `cache=True`", times, faster=2.5)
+    yield Result(
+        "From start of process to first result, cache warm",
+        "Numba with `cache=True`",
+        times,
+        faster=2.5,
+    )
     uncached = NUMBA_PROGRAM.replace("cache=True", "")
     with without_cache():
         times = race(in_new_process(OUR_PROGRAM), in_new_process(uncached))

@@ -1,5 +1,6 @@
 """Times two things turn by turn, so that a noisy machine slows both alike."""
 
+import compileall
 import contextlib
 import functools
 import gc
@@ -102,6 +103,7 @@ def resident_bytes() -> int:
 
 
 def in_new_process(source: str) -> Callable[[], object]:
+    compileall.compile_dir(Path(pyvtable.__file__).parent, quiet=1)  # as an install does
     (path := Path(FOLDER.name, f"program{hash(source)}.py")).write_text(source)
     return functools.partial(subprocess.run, [sys.executable, path], check=True)
 

@@ -55,6 +55,13 @@ def describe(value: object) -> str:
     return getattr(value, "_pv_description", None) or f"a {type(value).__name__}"
 
 
+def defined_twice(name: str) -> str:
+    return (
+        f"{name} has been defined twice, and each definition is its own type. Run the code that "
+        "uses it again, to make new objects, functions and subclasses."
+    )
+
+
 def _redefinition(expected: str, value: Any) -> str:
     """What to do if the two types have one name, as when a notebook's cell has run twice."""
     is_view = hasattr(type(value), "_pv_elements")
@@ -65,10 +72,7 @@ def _redefinition(expected: str, value: Any) -> str:
     for other in family:
         family += type.__subclasses__(other)
         if other is not cls and repr(other) == repr(cls):
-            return (
-                f" {cls.__name__} has been defined twice, and each definition is its own type. Run "
-                "the code that uses it again, to make new objects, functions and subclasses."
-            )
+            return f" {defined_twice(cls.__name__)}"
     return ""
 
 

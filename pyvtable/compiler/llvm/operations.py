@@ -20,7 +20,7 @@ from pyvtable.compiler.llvm.text import (
 )
 
 TYPES = {INT: "i64", REAL: "double", FLAG: "i1", POINTER: "ptr", ir.NOTHING: "void"}
-PREFETCH_DISTANCE = 4096
+PREFETCH_DISTANCE = 2048
 SLOTS_LINK = 1  # as in lowering/unit.py
 
 _MEMORY = {
@@ -32,6 +32,8 @@ _MEMORY = {
 
 
 class Operations(Integers, abc.ABC):
+    is_rare = False  # the block being written
+
     def write(self, op: Op) -> None:
         if op.name != "constant":
             reg = getattr(self, f"on_{op.name}")(op)
@@ -126,6 +128,8 @@ class Operations(Integers, abc.ABC):
         if op.detail == SLOTS_LINK:
             return Reg("ptr", "@slots")
         place = self.offset(Reg("ptr", "@links"), 8 * op.detail)
+        if self.is_rare:  # or LLVM fetches it ahead of each loop, only to spill it
+            return self.assign("ptr", f"load volatile ptr, {place}, align 8")
         return self.assign("ptr", f"load ptr, {place}, align 8, {INVARIANT}")
 
     def on_offset(self, op: Op) -> Reg:

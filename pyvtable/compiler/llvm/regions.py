@@ -159,6 +159,7 @@ class _Region(ScalarWriter):
         self.store(value, self.offset(_FRAME, self.whole.places[op]))
 
     def write_block(self, block: Block) -> None:
+        self.is_rare = block not in self.usual
         for op in (*block.parameters, *block.ops):
             if op.name != "parameter":
                 self.write(op)

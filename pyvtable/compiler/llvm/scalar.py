@@ -15,6 +15,16 @@ TRAITS = 'nounwind "disable-tail-calls"="true" #0'
 _INLINING = 'inlinehint "function-inline-threshold"="1000"'
 
 
+def _usual_blocks(function: Function) -> set[Block]:
+    usual = {function.blocks[0]}
+    for block in function.blocks:
+        if block in usual and (last := block.ops[-1]).name in ("jump", "branch"):
+            usual.update(
+                [last.detail] if last.name == "jump" else last.detail[last.detail.is_rare : 2]
+            )
+    return usual
+
+
 def scalar_of(op: Op) -> str:
     return f"i{width(op)}" if op.type is INT else TYPES[op.type]
 
@@ -26,6 +36,7 @@ class ScalarWriter(Operations):
         super().__init__(declarations)
         self.symbols, self.function = symbols, function
         self.labels: dict[Block, str] = collections.defaultdict(self.new_label)
+        self.usual = _usual_blocks(function)
         self.arrivals: dict[Block, list[tuple[str, list[Reg]]]] = {}
 
     def text(self) -> str:
@@ -52,6 +63,7 @@ class ScalarWriter(Operations):
                 )
 
     def write_block(self, block: Block) -> None:
+        self.is_rare = block not in self.usual
         for op in block.ops:
             self.write(op)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
-from pyvtable.compiler.ir import FALSE, NOTHING, NULL, POINTER, Op
+from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.lowering import marshal, views
 from pyvtable.compiler.lowering.constants import lift
 from pyvtable.compiler.lowering.frame import FUEL, Case, Frame
@@ -250,7 +250,7 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
         if receiver.exact
         else _overrides_in_use(frame, method)
     )
-    cases, is_likely = [], FALSE
+    cases = []
     for own in likely:
         narrowed = (
             receiver
@@ -260,15 +260,14 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
         given = {**arguments, next(iter(arguments)): narrowed}
         is_held = frame.compare("eq", held, marshal.address_of(frame, own))
         cases.append(Case(is_held, functools.partial(run_method, frame, own, given)))
-        is_likely = frame.either(is_likely, is_held)
     other = functools.partial(
         run_pointer, frame, f"the slot of {method.name}", held, signature, arguments
     )
     if not cases:
         return other()
-    return frame.cases(
-        Case(frame.negate(is_likely), other, is_rare=True), *cases[:-1], Case(None, cases[-1].lower)
-    )
+    *first, (is_last, last, _) = cases
+    assert is_last is not None
+    return frame.cases(*first, Case(frame.negate(is_last), other, is_rare=True), Case(None, last))
 
 
 def _can_inline(method: Method) -> bool:

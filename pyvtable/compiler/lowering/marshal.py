@@ -34,7 +34,7 @@ from pyvtable.compiler.lowering.values import (
     registers,
     struct_in,
 )
-from pyvtable.errors import BAD_VALUE, located
+from pyvtable.errors import BAD_VALUE, defined_twice, located
 from pyvtable.functions.function import SlotPlace, declared_by
 from pyvtable.functions.pointer import CodePointer, resolve
 from pyvtable.functions.signature import Signature
@@ -130,9 +130,16 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
     raws = _to_raw(frame, kind, value, what)
     if raws is None:
         remedy = " Annotate it Const[...] if it is only read, or pass copy.copy of it."
+        if not getattr(value, "const", False):
+            names = {getattr(getattr(each, "target", each), "name", None) for each in (kind, value)}
+            remedy = (
+                f" {defined_twice(kind.target.name)}"
+                if len(names) == 1 and struct_in(value)
+                else ""
+            )  # type: ignore[attr-defined]
         frame.wrong_type(
             value,
-            f"{what}: expected {kind.name}, got {value}.{remedy * getattr(value, 'const', 0)}",
+            f"{what}: expected {kind.name}, got {value}.{remedy}",
         )
     return raws
 

@@ -92,6 +92,8 @@ def _of_constant(frame: Frame, constant: Any, name: str) -> Value:
         pass
     elif isinstance(constant, ModuleType):
         watched = frame.unit.name(vars(constant), name)
+        if constant.__name__ in ("math", "numpy"):  # nobody sweeps over pi
+            watched = None
     elif isinstance(constant, type):
         watched = watch_member(frame, constant, name)
         if isinstance(constant, StructMeta):
