@@ -113,7 +113,8 @@ class Generator:
             lambda: f"{inner()} * {self.stored()} % {self.stored()}",
             lambda: f"{inner()} {self.one_of(*MASKS)}",
             lambda: (
-                f"{inner()} {self.one_of('<<', '>>', '>>')} {self.stored()} % {self.one_of('5', '70')}"
+                f"{inner()} {self.one_of('<<', '>>', '>>')} "
+                f"{self.stored()} % {self.one_of('5', '70')}"
             ),
             lambda: f"{self.one_of('-', '~', 'abs')}({inner()})",
             lambda: f"{self.one_of('min', 'max')}({inner()}, {inner()})",
@@ -187,7 +188,8 @@ class Generator:
             choices += [
                 lambda: f"not {self.truth(depth - 1)} {self.one_of('and', 'or')} {self.truth(0)}"
             ]
-        return f"({self.one_of(*choices, *['bool(shape)', 'type(shape) is Square'] * (not self.is_simple))})"
+        choices += ["bool(shape)", "type(shape) is Square"] * (not self.is_simple)
+        return f"({self.one_of(*choices)})"
 
     def block(self, depth, most=3):
         return [
@@ -240,15 +242,13 @@ class Generator:
             lambda: [f"{self.field()} = {narrow()}"],
             lambda: [f"{self.field()} {self.one_of('+=', '-=', '|=')} {self.whole(0)}"],
             lambda: [
-                f"{self.one_of('x', 'x', 'item.real', 'item.single')} {self.one_of('=', '+=')} {self.real(2)}"
+                f"{self.one_of('x', 'x', 'item.real', 'item.single')} "
+                f"{self.one_of('=', '+=')} {self.real(2)}"
             ],
             lambda: [self.one_of(f"item.flag = {self.truth(1)}", f"item.mode = {self.mode()}")],
         ] * 2
-        choices += [
-            lambda: [
-                f"if {self.truth(1)}: {self.one_of('return i', 'raise ValueError(i)', *['break', 'continue'] * self.is_in_loop)}"
-            ]
-        ]
+        exits = ["return i", "raise ValueError(i)", *["break", "continue"] * self.is_in_loop]
+        choices += [lambda: [f"if {self.truth(1)}: {self.one_of(*exits)}"]]
         if depth > 0:
             choices += [
                 lambda: [
@@ -261,11 +261,13 @@ class Generator:
         if not self.is_simple:
             choices += [
                 lambda: [
-                    f"{self.one_of('p', 'q')} = {self.one_of(self.pair, 'Pair(a % 9, 1)', 'copy.copy(p)')}"
+                    f"{self.one_of('p', 'q')} = "
+                    f"{self.one_of(self.pair, 'Pair(a % 9, 1)', 'copy.copy(p)')}"
                 ],
                 lambda: [f"{self.one_of(f'pairs[{self.index()}]', 'item.pair')} = {self.pair()}"],
                 lambda: [
-                    f"pairs[0], pairs[{self.index()}], item.pair = {self.pair()}, item.pair, pairs[0]"
+                    f"pairs[0], pairs[{self.index()}], item.pair = "
+                    f"{self.pair()}, item.pair, pairs[0]"
                 ],
             ]
             choices += [lambda: self.loop(depth), lambda: self.attempt(depth)] * 2 * (depth > 0)

@@ -147,7 +147,8 @@ PROGRAMS = {
         x, mixed = n / 3, 0.5 if n % 2 else n
         text = f"{log}"
         note(log, 8)
-        print(f"{n * 1000:,} {x:8.3f}|{n:#x} {n > 1} {mixed} {Level(n % 2 + 1)!r} {x:{n}.{n}}", text)
+        print(f"{n * 1000:,} {x:8.3f}|{n:#x} {n > 1} {mixed} {Level(n % 2 + 1)!r}", end=" ")
+        print(f"{x:{n}.{n}}", text)
         print(n, (x, None), log.name, len(log.name), "%5d" % n, str(n) + "!", sep=", ", end=".")
         print("{:>4}".format(n).upper(), log.name == "log", round(x, 2), range(n), [n, x])
     """,

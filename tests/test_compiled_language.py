@@ -257,10 +257,12 @@ PROGRAMS = {
     """,
     "sums and searches": """
         low = min(w.grid)
-        total = sum(p.x * low for p in w.points if p.y) + sum(w.grid, 0.5) + max(p.y for p in w.points)
+        total = sum(p.x * low for p in w.points if p.y) + sum(w.grid, 0.5)
+        total += max(p.y for p in w.points)
         total += any(p.x < 0 for p in w.points) + 2 * all(w.grid) + 4 * (9 in w.grid)
         total += sum(a * b for a in w.grid for b in range(a)) + min(w.grid[:0], default=7)
-        return total + max(w.grid, key=abs) + sum(w.points, Vec()).y + math.fsum(p.x for p in w.points)
+        total += max(w.grid, key=abs)
+        return total + sum(w.points, Vec()).y + math.fsum(p.x for p in w.points)
     """,
     "the least of nothing": "return min(x for x in w.grid if x > 9)",
     "slices with a step": """
@@ -290,7 +292,8 @@ PROGRAMS = {
         mode = Mode(w.count & 1) | Mode.RUN
         missing, colour = ~mode, Colour(w.count - 2)
         total = (Mode.READ in mode) + 2 * (Mode.WRITE in mode) + 4 * bool(~(mode | Mode.WRITE))
-        return total + 8 * missing + 100 * colour.value + (colour is Colour.RED) + (~Mode(w.count << 2))
+        total += 8 * missing + 100 * colour.value
+        return total + (colour is Colour.RED) + (~Mode(w.count << 2))
     """,
     "a value that an enum does not list": "return Colour(w.count)",
     "starred and named arguments": """

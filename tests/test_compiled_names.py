@@ -265,7 +265,7 @@ SUBCLASSES = {
     "compiled truth": "@compiled\n    def __bool__(self) -> bool: return self.x > 5",
     "equality in Python": "def __eq__(self, other): return True",
     "a reflected operator": "@compiled\n    def __radd__(self, other: Shape) -> i64: return 2",
-    "its own __setattr__": "def __setattr__(self, name, value): super().__setattr__(name, value * 2)",
+    "its own __setattr__": "def __setattr__(self, name, x): super().__setattr__(name, x * 2)",
 }
 
 

@@ -19,7 +19,6 @@ from pyvtable.errors import CompileError
 from pyvtable.functions.function import JobShape, Kernel
 from pyvtable.lazy import building
 
-
 SHORT_KERNEL = 60  # operations
 
 
@@ -83,7 +82,8 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
         try:
             if any(each.size and each.stride not in (0, each.size) for each in step.columns):
                 raise Unsuitable("its elements are not side by side")
-            vectorise(loop, *loops_in(loop), machine.VECTOR_BYTES, owns_elements=True)
+            (over_elements,) = loops_in(loop)
+            vectorise(loop, over_elements, machine.VECTOR_BYTES, owns_elements=True)
             outcome = "vectorised"
         except Unsuitable as reason:
             outcome = f"not vectorised, as {reason}"

@@ -10,7 +10,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     add sub mul floordiv mod abs   exact, as in Python; and `and or xor shl shr min max`
     narrow                         its operand, which must lie in the range of its detail
     wrap                           its operand, brought into that range as C would
-    within                         its first operand, known to lie from the second to before the third
+    within                         its first operand, known to be in `range(second, third)`
     ones digits                    `bit_count` and `bit_length`, of 64 bits
     position outside               an index counted from the front; whether it misses a length
     compare select not             `and or xor` also serve flags

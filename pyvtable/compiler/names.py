@@ -44,7 +44,7 @@ def plain(thing: Any) -> Any:
     return thing.item() if is_scalar and not hasattr(thing, "__len__") else thing
 
 
-def form_of(thing: Any) -> Hashable:
+def form_of(thing: Any) -> object:
     """What another must share with it to take its slot; None if it can have no slot."""
     if isinstance(thing, View):
         return thing._pv_is_array, real_type(thing), is_ours(thing)

@@ -42,7 +42,10 @@ def _optimised(text: str, machine: Any) -> Any:
     tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
     tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    llvm.newpassmanagers.NewPassManager._dispose(passes)  # its own `close` frees nothing
+    passes.detach()
     return module
 
 

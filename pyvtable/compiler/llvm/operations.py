@@ -150,7 +150,7 @@ class Operations(Integers, abc.ABC):
         return self.cast("inttoptr", self.value(op.operands[0]), "ptr")
 
     def prefetch(self, address: Reg) -> None:
-        """The processor's own does not look far enough ahead for a loop that is nearly all memory."""
+        """The processor's own looks too short a way ahead for a loop that is nearly all memory."""
         ahead = self.offset(address, PREFETCH_DISTANCE, is_valid=False)
         self.external(
             "void", "llvm.prefetch.p0", [ahead, integer(0, 32), integer(3, 32), integer(1, 32)]
@@ -169,7 +169,8 @@ class Operations(Integers, abc.ABC):
     def on_load_pair(self, op: Op) -> Reg:
         """In one instruction, as `pv_store_pair` in native/system.h writes them."""
         code = '"movups $1, $0", "=x,*m"' if IS_X86_64 else '"ldr ${0:q}, $1", "=w,*Q"'
-        call = f"call <2 x i64> asm {code}(ptr elementtype(<2 x i64>) {self.value(op.operands[0]).text})"
+        address = self.value(op.operands[0]).text
+        call = f"call <2 x i64> asm {code}(ptr elementtype(<2 x i64>) {address})"
         tag = SLOT if op.detail else DATA
         return self.assign("i64", f"{call} nounwind willreturn memory(argmem: read), {tag}", 2)
 

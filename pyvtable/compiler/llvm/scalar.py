@@ -82,7 +82,8 @@ class ScalarWriter(Operations):
             self.from_raw(op, reg, "q" if op.low < 0 else "Q")
         rest = f"@{symbol}({', '.join(spelled)})"
         if function.role == "body":
-            return f"internal ptr {rest} {'alwaysinline' if function.is_inlined else _INLINING} {TRAITS}"
+            inlining = "alwaysinline" if function.is_inlined else _INLINING
+            return f"internal ptr {rest} {inlining} {TRAITS}"
         return f"i64 {rest}" if function.role == "kernel" else f"internal i64 {rest} noinline"
 
     # Control.
@@ -213,5 +214,5 @@ def _raiser(text: Text, count: int) -> str:
         "ptr", "pv_raise", [site, _in_memory(text, words), integer(count)], _RAISES
     )
     text.lines.append(f"ret {error}")
-    header = f"internal nonnull ptr @raise{count}({', '.join(map(str, [site, *words]))}) noinline nounwind"
-    return text.definition(f"{header} {_RAISES} #0")
+    header = f"internal nonnull ptr @raise{count}({', '.join(map(str, [site, *words]))})"
+    return text.definition(f"{header} noinline nounwind {_RAISES} #0")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Reg(NamedTuple):
-    """An LLVM value. Where one with several lanes meets one with a single lane, that is repeated."""
+    """An LLVM value. One of a single lane is repeated where it meets one of several."""
 
     scalar: str
     text: str

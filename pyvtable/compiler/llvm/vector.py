@@ -54,7 +54,8 @@ class VectorWriter(Operations):
         self.branch(self.compare("ugt", following, count), end, body)
         self.start(body)
         parts, uniform = [], self.values
-        for self.part in range(self.plan.blocks):
+        for part in range(self.plan.blocks):
+            self.part = part
             self.values, self.blocks, self.used = dict(uniform), {}, self._used_lanes()
             for op in self.varying:
                 if op not in sums and op not in stores:
@@ -128,7 +129,7 @@ class VectorWriter(Operations):
     # Columns.
 
     def addends(self, op: Op, bits: int) -> tuple[Reg, Reg]:
-        """Adding zero in the other lanes saves masking them, both for the check and for the store."""
+        """Adding zero in the other lanes saves masking them, for the check and for the store."""
         x, y = super().addends(op, bits)
         if (
             self.used is TRUE

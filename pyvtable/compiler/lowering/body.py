@@ -111,7 +111,7 @@ class Lowering(Frame):
         given = {
             (depth, name): value for name, value in zip(code.co_varnames, arguments, strict=False)
         }
-        self.variables = self.variables | given | ({so_far: first} if first else {})  # type: ignore[operator]
+        self.variables = self.variables | given | ({so_far: first} if first else {})
         self.stack = list(self.stack)
         with self.nested():
             self.walker = Walker(self, function, code, caller, end, take)
@@ -155,7 +155,7 @@ def _outlasts(key: Any, depth: int, height: int) -> bool:
     return bool(key[1] < height if key[0] == "index" else key[0] < depth)
 
 
-def _outline(value: Value) -> Hashable:
+def _outline(value: Value) -> tuple[type, object]:
     """Enough of a type to tell apart two uses of one function of the prelude in one instruction."""
     return type(value), getattr(value, "target", None)
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from types import BuiltinMethodType, CodeType
+from types import BuiltinMethodType, CodeType, MappingProxyType
 from typing import Any, NoReturn, get_origin
 
 from pyvtable.compiler.decorator import Compiled, compiled_form_of
@@ -57,6 +57,7 @@ from pyvtable.types.pointers import Pointer
 
 Named = Mapping[str, Value]
 
+_NO_NAMES: Named = MappingProxyType({})
 _MAKE_TEXT = (str, repr, ascii, format, hex, bin, oct, chr)
 _REMEDIES = {
     "random": "Embed a pyvtable.Random, whose results repeat on any number of threads.",
@@ -65,7 +66,9 @@ _REMEDIES = {
 }
 
 
-def call(frame: Frame, callee: Value, arguments: Sequence[Value], named: Named = {}) -> Value:
+def call(
+    frame: Frame, callee: Value, arguments: Sequence[Value], named: Named = _NO_NAMES
+) -> Value:
     match callee:
         case Either():
             return frame.split(callee, lambda own: call(frame, own, arguments, named))
@@ -113,7 +116,7 @@ def _declared(function: object) -> Declared | None:
 
 
 def _overridden(receiver: Value, name: str, function: object) -> Declared | None:
-    """The native method or property that one in Python overrides, and so takes its signature from."""
+    """The native method or property that one in Python overrides, and takes its types from."""
     kind, part = struct_in(receiver), "fget"
     for cls in kind.cls.__mro__ if kind else ():
         member = vars(cls).get(name)
@@ -193,12 +196,10 @@ def _handle(
         and (folded := fold(function, *arguments))
     ):
         return folded
-    for index, each in enumerate(arguments):
-        if isinstance(each, Either):
-            before, after = arguments[:index], arguments[index + 1 :]
-            return frame.split(
-                each, lambda own: _handle(frame, function, handler, [*before, own, *after], named)
-            )  # noqa: B023
+    if any(isinstance(each, Either) for each in arguments):
+        return frame.split_all(
+            arguments, lambda *own: _handle(frame, function, handler, own, named)
+        )
     return handler(frame, *arguments, **named)
 
 
@@ -276,30 +277,26 @@ def _query(function: Callable[..., int], frame: Frame, thing: Value, /, *rest: V
     return fold(function, thing, *rest) or frame.refuse(f"give {function.__name__} a native type.")
 
 
-_HANDLERS: dict[int, mathematics.Handler] = {
-    id(function): handler
-    for function, handler in {
-        **mathematics.HANDLERS,
-        **reductions.HANDLERS,
-        **{each: functools.partial(_query, each) for each in (sizeof, alignof, offsetof)},
-        bool: lambda frame, value, /: flag(frame.truth(value)),
-        len: members.length,
-        super: _super,
-        type: instances.type_of,
-        isinstance: lambda frame, value, classes, /: flag(
-            instances.is_instance(frame, value, classes)
-        ),
-        range: sequences.make_range,
-        enumerate: sequences.make_enumerate,
-        zip: sequences.make_zip,
-        reversed: sequences.make_reversed,
-        copy.copy: _copy,
-        ref_to_ref: structs.reinterpret,
-        downcast: structs.downcast,
-        addressof: structs.address_of,
-        Struct.__init__: _initialise,
-    }.items()
+_KNOWN: dict[Any, mathematics.Handler] = {
+    **mathematics.HANDLERS,
+    **reductions.HANDLERS,
+    **{each: functools.partial(_query, each) for each in (sizeof, alignof, offsetof)},
+    bool: lambda frame, value, /: flag(frame.truth(value)),
+    len: members.length,
+    super: _super,
+    type: instances.type_of,
+    isinstance: lambda frame, value, classes, /: flag(instances.is_instance(frame, value, classes)),
+    range: sequences.make_range,
+    enumerate: sequences.make_enumerate,
+    zip: sequences.make_zip,
+    reversed: sequences.make_reversed,
+    copy.copy: _copy,
+    ref_to_ref: structs.reinterpret,
+    downcast: structs.downcast,
+    addressof: structs.address_of,
+    Struct.__init__: _initialise,
 }
+_HANDLERS = {id(function): handler for function, handler in _KNOWN.items()}  # for unhashables
 
 
 def _refuse_call(frame: Frame, function: Any) -> NoReturn:

@@ -40,7 +40,7 @@ Arguments = Mapping[str, Value]
 
 
 class Passed(NamedTuple):
-    """An argument for a body. A view goes with all that is known of it, and the rest in raw form."""
+    """An argument for a body. A view goes with all that is known of it; the rest goes raw."""
 
     regs: list[Op]
     hint: Ref | Span | None = None
@@ -82,11 +82,11 @@ def passed(frame: Frame, kind: NativeType, value: Value, what: str) -> Passed:
     nothing: frozenset[Any] = frozenset()
     hint = changed(
         shape_of(view),
-        const=view.const or kind.const,
+        const=view.const or kind.const,  # type: ignore[attr-defined]
         is_private=False,
         sites=nothing,
         copies=nothing,
-    )  # type: ignore[attr-defined]
+    )
     if isinstance(hint, Ref) and (own := struct_in(hint)):
         if not hint.exact:
             hint = changed(hint, target=kind.target)  # type: ignore[attr-defined]

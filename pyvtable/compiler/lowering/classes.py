@@ -135,7 +135,7 @@ def is_exactly(frame: Frame, struct: Ref, kind: StructType) -> Op:
 
 
 def instance_test(frame: Frame, struct: Ref, classes: Any) -> Op:
-    wanted = classes._pv_type if isinstance(classes, StructMeta) else None
+    wanted = vars(classes)["_pv_type"] if isinstance(classes, StructMeta) else None
     if (
         wanted
         and not struct.exact

@@ -51,7 +51,7 @@ def is_out_of_date(frame: Frame) -> Op:
 
 
 def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[], None]:
-    """Shows the mark pass what this call may hold, and readies it to catch. The result undoes that."""
+    """Shows the mark pass what this call may hold, and readies it to catch. Gives the undoing."""
     effects = frame.unit.effects
     outer = guard = None
     if effects.holds_pointers or effects.calls_unknown or effects.is_long:

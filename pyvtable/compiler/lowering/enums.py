@@ -72,7 +72,7 @@ def combine(frame: Frame, function: Operator, left: Value, right: Value) -> Valu
     """`&`, `|` or `^`, where one side is a flag."""
     cls = class_of(left if is_flag(left) else right)
     number = frame.exactly(BITWISE[function], whole(frame, left), whole(frame, right))
-    is_own = is_flag(left) or class_of(left) is None and not isinstance(concrete(left), Flag)
+    is_own = is_flag(left) or (class_of(left) is None and not isinstance(concrete(left), Flag))
     return member(frame, cls, Int(number)) if is_own else Int(number)
 
 

@@ -31,16 +31,19 @@ def _raise(thing: Any) -> NoReturn:
 
 def _plain_class(value: Value) -> type | None:
     """Its class, if that is sure and making it can do nothing else."""
-    cls = value.function.value if isinstance(value, Deferred) else getattr(value, "value", None)
+    cls: Any = (
+        value.function.value if isinstance(value, Deferred) else getattr(value, "value", None)
+    )
     if isinstance(cls, BaseException):
         return type(cls)
-    if not is_exception_class(cls) or cls is OSError or getattr(value, "names", ()):
+    has_names = isinstance(value, Deferred) and value.names
+    if not is_exception_class(cls) or cls is OSError or has_names:
         return None
     is_own = any(
         "__init__" in vars(each) or "__new__" in vars(each)
         for each in cls.__mro__
         if each.__module__ != "builtins"
-    )  # type: ignore[union-attr]
+    )
     return None if is_own else cls
 
 

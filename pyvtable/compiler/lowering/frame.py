@@ -191,7 +191,7 @@ class Frame(ir.Builder, abc.ABC):
     def fail_if(
         self, flag: Op, make: Any, *arguments: Value | str, cls: type | None = None
     ) -> None:
-        """`make` gives the exception, of class `cls` if that is known, from numbers and constants."""
+        """`make` gives the exception, of class `cls` if known, from numbers and constants."""
         if flag is not FALSE:
             cls = cls or (make if isinstance(make, type) else None)
             self.raise_if(flag, deferred(make, *arguments), cls)
@@ -367,7 +367,7 @@ class Frame(ir.Builder, abc.ABC):
             raise Raised
         is_same = all(end[2] is variables and end[3] == stack for end in ends)
         arrivals = [
-            Arrival(block, {"": value} | ({} if is_same else own | dict(enumerate(its))))  # type: ignore[operator]
+            Arrival(block, {"": value} | ({} if is_same else own | dict(enumerate(its))))
             for block, value, own, its in ends
         ]
         state = self.meet(arrivals)[1]
@@ -484,6 +484,18 @@ class Frame(ir.Builder, abc.ABC):
             return self.cases(
                 *(Case(flag, functools.partial(self.split, own, lower)) for flag, own in pairs)
             )
+
+    def split_all(
+        self, values: Sequence[Value], lower: Callable[..., Value], kinds: Any = Either
+    ) -> Value:
+        """`lower` for whichever types these have, where they are of `kinds`."""
+        index = next((i for i, each in enumerate(values) if isinstance(each, kinds)), None)
+        if index is None:
+            return lower(*values)
+        before, after = values[:index], values[index + 1 :]
+        return self.split(
+            values[index], lambda own: self.split_all([*before, own, *after], lower, kinds)
+        )
 
     def or_none(self, view: Ref, lower: Callable[[Any], Value]) -> Value:
         """`lower` for the object, or for None if there is none."""

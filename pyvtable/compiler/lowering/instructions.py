@@ -1,4 +1,4 @@
-"""The instructions that stay within a block, as steps of a stack machine. walker.py has the rest."""
+"""The instructions that stay within a block, as steps of a stack machine. See also walker.py."""
 
 import builtins
 import functools

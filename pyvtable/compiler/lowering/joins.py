@@ -1,13 +1,12 @@
 """The type that a variable takes where paths meet. A *shape* is a value with blank registers."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Type, undefined
 from pyvtable.compiler.lowering.values import (
     NONE,
     Code,
     Either,
-    Flag,
     Int,
     Mixed,
     Real,
@@ -22,14 +21,16 @@ from pyvtable.compiler.lowering.values import (
     rebuild,
 )
 
+View = TypeVar("View", Ref, Span)
+
 BLANK = {type: undefined(type) for type in Type}
 _MIXED = Mixed(BLANK[FLAG], BLANK[INT], BLANK[REAL])
 _TEXT = Text(BLANK[POINTER])
 
 
 def shape_of(value: V) -> V:
-    shape = rebuild(value, lambda reg: BLANK[reg.type], shape_of)
-    return changed(shape, now=None) if isinstance(shape, Flag | Int | Real) else shape
+    shape: V = rebuild(value, lambda reg: BLANK[reg.type], shape_of)
+    return changed(shape, now=None) if getattr(shape, "now", None) else shape
 
 
 def options_of(value: Value) -> tuple[Value, ...]:
@@ -105,7 +106,7 @@ def _join_parts(one: Value, other: Value) -> Value | None:
     return changed(one, **changes)
 
 
-def _join_views(one: Any, other: Any) -> Any:
+def _join_views(one: View, other: View) -> View:
     return changed(
         one,
         is_old=one.is_old or other.is_old,
@@ -123,9 +124,8 @@ def _join_refs(one: Ref, other: Ref) -> Ref | None:
     if target is None or (target is not one.target and target.base is None):
         return None
     same = one.target == other.target
-    joined: Ref = _join_views(one, other)
     return changed(
-        joined,
+        _join_views(one, other),
         target=target,
         nullable=one.nullable or other.nullable,
         exact=same and one.exact and other.exact,

@@ -132,11 +132,8 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
         remedy = " Annotate it Const[...] if it is only read, or pass copy.copy of it."
         if not getattr(value, "const", False):
             names = {getattr(getattr(each, "target", each), "name", None) for each in (kind, value)}
-            remedy = (
-                f" {defined_twice(kind.target.name)}"
-                if len(names) == 1 and struct_in(value)
-                else ""
-            )  # type: ignore[attr-defined]
+            own = struct_in(value)
+            remedy = f" {defined_twice(own.name)}" if own and len(names) == 1 else ""
         frame.wrong_type(
             value,
             f"{what}: expected {kind.name}, got {value}.{remedy}",
@@ -257,9 +254,8 @@ def view_as(
     if isinstance(value, Span):
         return None
     value = value if kind.nullable else present(frame, value, what)
-    if kind.may_point_to(value.target) or (
-        value.const and kind.as_const().may_point_to(value.target)
-    ):  # type: ignore[attr-defined]
+    wanted: list[Any] = [kind, *[kind.as_const()] * value.const]
+    if any(each.may_point_to(value.target) for each in wanted):
         return value
     if not (struct_in(value) and not value.exact and value.target.accepts(kind.target)):
         return None

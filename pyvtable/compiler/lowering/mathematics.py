@@ -42,7 +42,10 @@ from pyvtable.types.wrapping import integer_type, wrap
 Handler = Callable[..., Value]  # takes the frame, then the call's arguments
 
 # CPython takes these from the C library too, so the results are the same to the last bit.
-_OF_ONE = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 expm1 log1p log2 log10 cbrt erf erfc"
+_OF_ONE = (
+    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
+    "exp exp2 expm1 log1p log2 log10 cbrt erf erfc"
+)
 _OF_TWO = "atan2 pow fmod remainder"
 _SMALLEST_NORMAL = 2.0**-1022
 
@@ -165,10 +168,8 @@ def _permutations(function: Any, frame: Frame, n: Value, k: Value = NONE, /) -> 
 
 def _over_all(pairwise: Any, first: int, frame: Frame, /, *numbers: Value) -> Value:
     given = [Static(first), *numbers] if len(numbers) < 2 else numbers
-    return functools.reduce(
-        functools.partial(frame.inline, pairwise),
-        [Int(frame.exactly("abs", whole(frame, each))) for each in given],
-    )
+    sizes: list[Value] = [Int(frame.exactly("abs", whole(frame, each))) for each in given]
+    return functools.reduce(functools.partial(frame.inline, pairwise), sizes)
 
 
 def _bit_count(frame: Frame, number: Value, /) -> Value:

@@ -108,7 +108,8 @@ def _of_struct(frame: Frame, owner: Ref, name: str) -> Value:
     def read(own_way: Value | None, own: Ref) -> Value:
         if own_way is not None:
             frame.refuse(
-                f"{own.target.name} has its own __getattribute__, which does not compile. Use properties."
+                f"{own.target.name} has its own __getattribute__, which does not compile. "
+                "Use properties."
             )
         if field := structs.native_field(frame, own, name):
             return structs.read_at(frame, own, *field)
@@ -130,8 +131,8 @@ def _member(frame: Frame, owner: Ref, name: str, after: type | None = None) -> V
         frame.refuse(f"super() needs {owner} to be a {after.__name__}.")
     ask = classes.member_question(name, after)
     return classes.by_class(
-        frame, owner, (name, after), ask, lambda *found: _bind(frame, *found, name, after)
-    )  # type: ignore[call-arg]
+        frame, owner, (name, after), ask, lambda found, own: _bind(frame, found, own, name, after)
+    )
 
 
 def _bind(frame: Frame, member: Any, owner: Ref, name: str, after: type | None) -> Value:
@@ -149,7 +150,8 @@ def _bind(frame: Frame, member: Any, owner: Ref, name: str, after: type | None) 
                 return Bound(name, owner, Static(constant))
             if hasattr(type(constant), "__get__"):
                 frame.refuse(
-                    f"{kind.name}.{name} is a {type(constant).__name__}, which does not compile. Use a property."
+                    f"{kind.name}.{name} is a {type(constant).__name__}, which does not compile. "
+                    "Use a property."
                 )
             return read_name(frame, frame.unit.name(definer, name))
         case property():
@@ -210,16 +212,13 @@ def ask_python(
     frame: Frame, function: Callable[..., Any], result: NativeType, *arguments: Value
 ) -> Value:
     """For what a class says in Python about its own objects, such as whether two are equal."""
-    for index, each in enumerate(arguments):
-        if isinstance(each, Either | Mixed):
-            before, after = arguments[:index], arguments[index + 1 :]
-            return frame.split(
-                each, lambda own: ask_python(frame, function, result, *before, own, *after)
-            )  # noqa: B023
-    signature = Signature([_kind_of(frame, each) for each in arguments], result)
-    return calls.run_python(
-        frame, function, signature, {str(i): x for i, x in enumerate(arguments, 1)}
-    )
+
+    def ask(*own: Value) -> Value:
+        signature = Signature([_kind_of(frame, each) for each in own], result)
+        numbered = {str(index): each for index, each in enumerate(own, 1)}
+        return calls.run_python(frame, function, signature, numbered)
+
+    return frame.split_all(arguments, ask, Either | Mixed)
 
 
 def _kind_of(frame: Frame, value: Value) -> NativeType:
@@ -228,12 +227,12 @@ def _kind_of(frame: Frame, value: Value) -> NativeType:
             return Pointer(own.target, const=own.const, nullable=own.nullable)
         case Span():
             return Slice(own.target, own.const)
-        case Int() | Real() | Flag():
-            return (
-                Enumeration(own.enum)
-                if enums.class_of(own)
-                else {Int: I64, Real: F64, Flag: BOOL}[type(own)]
-            )  # type: ignore[union-attr]
+        case Int():
+            return Enumeration(own.enum) if own.enum else I64
+        case Real():
+            return F64
+        case Flag():
+            return BOOL
         case Text() | Static(str() | None):
             return CSTR.as_optional()
     frame.refuse(f"cannot pass {value} to a method in Python. Decorate the method with @compiled.")

@@ -82,9 +82,9 @@ def get_item(frame: Frame, value: Value, index: Value) -> Value:
         parts = [fixed(each) for each in parts]
         if parts and (known := fold(slice, *parts)):
             return changed(items, items=items.items[known.value])
-        if isinstance(position := getattr(fixed(index, only_if_steady=True), "value", None), int):
-            if -len(items.items) <= position < len(items.items):
-                return items.items[position]
+        position = getattr(fixed(index, only_if_steady=True), "value", None)
+        if isinstance(position, int) and -len(items.items) <= position < len(items.items):
+            return items.items[position]
 
     def read(method: Value | None, own: Value) -> Value:
         if method is not None:
@@ -177,12 +177,10 @@ def binary(
             if result
             else _unsupported(frame, function, left, right)
         )
-    for side, each in enumerate((left, right)):
-        if isinstance(each, Ref) and each.nullable:
-            return frame.or_none(
-                each,
-                lambda own: binary(frame, function, *((own, right), (left, own))[side], in_place),
-            )  # noqa: B023
+    if isinstance(left, Ref) and left.nullable:
+        return frame.or_none(left, lambda own: binary(frame, function, own, right, in_place))
+    if isinstance(right, Ref) and right.nullable:
+        return frame.or_none(right, lambda own: binary(frame, function, left, own, in_place))
     return _on_objects(frame, function, left, right, in_place)
 
 
@@ -283,7 +281,8 @@ def _all_equal(frame: Frame, pairs: Sequence[tuple[Value, Value]]) -> Op:
 
 
 def _equal(frame: Frame, left: Value, right: Value) -> Op:
-    match a := concrete(left), (b := concrete(right)):
+    a, b = concrete(left), concrete(right)
+    match a, b:
         case Group(), Group():
             is_alike = len(a.items) == len(b.items) and a.is_list == b.is_list
             return (
@@ -371,7 +370,8 @@ def _identical(frame: Frame, left: Value, right: Value) -> Op:
             or getattr(one, "optional", False)
         )
         return frame.compare("eq", one.address, NULL) if may_be_none else FALSE  # type: ignore[attr-defined]
-    match one, (other := concrete(other)):
+    other = concrete(other)
+    match one, other:
         case Ref(), Ref():
             is_same = frame.compare("eq", one.address, other.address)
             are_related = one.target.accepts(other.target) or other.target.accepts(one.target)

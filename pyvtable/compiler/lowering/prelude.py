@@ -1,4 +1,4 @@
-"""Parts of Python that are clearest in Python. Each is compiled in place, typed by its arguments."""
+"""Parts of Python that are clearest in Python. Each compiles in place, typed by its arguments."""
 
 import math
 from collections.abc import Iterable, Iterator

@@ -85,7 +85,7 @@ def _item_of_group(frame: Frame, items: tuple[Value, ...], index: Op) -> Value:
     if not items:
         frame.end()
     if (known := ir.known(index)) is not None:
-        return items[known]
+        return items[int(known)]
     numbers = [each.value for each in items if isinstance(each, Static)]
     if len(numbers) == len(items) > LONGEST_CHAIN and set(map(type, numbers)) in ({int}, {float}):
         bounds = (min(numbers), max(numbers)) if type(numbers[0]) is int else None

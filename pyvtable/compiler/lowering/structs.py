@@ -101,7 +101,8 @@ def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Op:
         frame.fail_if(
             differs, ValueError, f"{what}: expected {kind.length} elements. An array cannot resize."
         )
-        return marshal.dense(frame, value).address
+        dense: Span = marshal.dense(frame, value)
+        return dense.address
     if type(kind) is InlineArray and isinstance(value, Group) and len(value.items) == kind.length:
         staged = frame.reserve(kind.size, kind.align)
         for index, item in enumerate(value.items):
@@ -157,7 +158,8 @@ def new_struct(frame: Frame, kind: StructType) -> Ref:
     for offset, method in kind.slot_methods():
         if method.slot.place.entry >= 0:
             frame.refuse(
-                f"{method.kind.name} has a table of functions, so it cannot be a local. Make it in Python."
+                f"{method.kind.name} has a table of functions, so it cannot be a local. "
+                "Make it in Python."
             )
         frame.store(
             "P",

@@ -51,12 +51,10 @@ def make(frame: Frame, function: Any, *arguments: Value, **named: Value) -> Valu
     if all(
         isinstance(each, Static) and isinstance(each.value, str | int | float) for each in given
     ):
-        constants: list[Any] = list(given)
+        constants = [each.value for each in given if isinstance(each, Static)]
+        by_name = dict(zip(named, constants[len(arguments) :], strict=True))
         try:
-            made = function(
-                *(each.value for each in constants[: len(arguments)]),
-                **{k: v.value for k, v in named.items()},
-            )  # type: ignore[attr-defined]
+            made = function(*constants[: len(arguments)], **by_name)
         except Exception:
             return make_now(frame, call)
         return Static(made)

@@ -60,7 +60,8 @@ def call(ufunc: Any, frame: Frame, /, *arguments: Value) -> Value:
     )
     if not is_plain or ("l" in codes and name not in _SAFE_ON_INTEGERS):
         frame.refuse(
-            f"{name} compiles for {ufunc.nin} floats and one result. Convert with float(), or use a loop."
+            f"{name} compiles for {ufunc.nin} floats and one result. "
+            "Convert with float(), or use a loop."
         )
     is_numpys = getattr(sys.modules["numpy"], name, None) is ufunc
     if is_numpys and name in _AS_IN_MATH:

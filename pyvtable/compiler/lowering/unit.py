@@ -90,7 +90,7 @@ class Unit:
         self._sites: dict[Hashable, int] = {}
 
     def link(self, address: int, kept: object = None, key: Hashable = None) -> int:
-        """The place in its table for an address, which the code itself must not hold: it is cached."""
+        """The place in its table for an address, which cached code must not hold itself."""
         key = address if key is None else key
         if key not in self._links:
             self._links[key] = len(self.links)

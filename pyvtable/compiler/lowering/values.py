@@ -266,7 +266,7 @@ def changed(value: V, **changes: Any) -> V:
 
 
 @functools.cache
-def _holding_fields(cls: Any) -> list[str]:
+def _holding_fields(cls: type) -> list[str]:
     words = ("Op", "Value", "Group")
     return [f.name for f in dataclasses.fields(cls) if any(word in str(f.type) for word in words)]
 
@@ -274,7 +274,7 @@ def _holding_fields(cls: Any) -> list[str]:
 def rebuild(value: V, on_reg: Callable[[Op], Any], on_part: Callable[[Any], Value]) -> V:
     """`value` with its own registers, and the values that it is made of, replaced in order."""
     changes = {}
-    for name in _holding_fields(type(value)):
+    for name in _holding_fields(type(value)):  # type: ignore[arg-type]
         part = getattr(value, name)
         if isinstance(part, Value):
             changes[name] = on_part(part)
@@ -304,7 +304,7 @@ def with_registers(model: V, regs: Iterable[Any]) -> V:
 def within(value: Value) -> Iterator[Value]:
     """A value and all that it is made of."""
     yield value
-    for name in _holding_fields(type(value)):
+    for name in _holding_fields(type(value)):  # type: ignore[arg-type]
         part = getattr(value, name)
         for each in part if isinstance(part, tuple) else (part,):
             if isinstance(each, Value):

@@ -38,7 +38,7 @@ def _needed(user: Op, index: int) -> float:
     if name in RING or (name == "shl" and not index):
         return user.demand
     if name == "shr" and not index:
-        return user.demand + min(max(operands[1].high, 0), WIDEST + 1)  # type: ignore[no-any-return]
+        return user.demand + min(max(operands[1].high, 0), WIDEST + 1)
     if name == "wrap":
         return int(user.detail[1] - user.detail[0]).bit_length()
     if name == "within" and not index:

@@ -1,7 +1,7 @@
 """Makes a straight line of one turn of a loop, by running it on symbols.
 
-Calls are inlined and branches become masks. Nothing raises: if any element would, or would leave the
-loop or take a rare path, the vector function gives up before that element's block.
+Calls are inlined and branches become masks. Nothing raises: if any element would, or would leave
+the loop or take a rare path, the vector function gives up before that element's block.
 """
 
 from collections.abc import Iterator, Sequence
@@ -127,9 +127,9 @@ class Flattener(Lanes):
         first = operands[0] if operands else None
         if op.type is INT and op.low == op.high and not op.exit:
             return ir.constant(op.low)
-        if isinstance(first, Index) or Index in map(type, operands[1:2]):
-            if (result := self._on_index(op, *operands[:3])) is not None:
-                return result
+        is_on_index = Index in map(type, operands[:2])
+        if is_on_index and (result := self._on_index(op, *operands[:3])) is not None:
+            return result
         match op.name:
             case "constant":
                 return self.imported(op)
@@ -158,9 +158,9 @@ class Flattener(Lanes):
             case "check":
                 return self.give_up_if(self.plain(first), mask)
             case "propagate" | "return":
-                return first is NULL or self.give_up_if(
-                    self.compare("ne", self.plain(first), NULL), mask
-                )
+                if first is not NULL:
+                    self.give_up_if(self.compare("ne", self.plain(first), NULL), mask)
+                return None
             case "unreachable":
                 return self.give_up_if(TRUE, mask)
             case "native" | "routine" | "words" | "to_pointer" if (
@@ -264,11 +264,12 @@ class Flattener(Lanes):
         is_same = False
         if isinstance(one, Place) and isinstance(other, Place) and one.memory is other.memory:
             is_same = 0 <= one.offset - other.offset < (op.detail if op.name == "lies_in" else 1)
-        elif not (
-            op.detail == "ne" or NULL in (one, other)
-        ):  # `ne` only ever asks if a copy is needed
-            if all(each.memory.origin for each in (one, other) if isinstance(each, Place)):
-                raise Unsuitable("it asks whether two objects are one")
+        elif (
+            op.detail != "ne"  # which only ever asks if a copy is needed
+            and NULL not in (one, other)
+            and all(each.memory.origin for each in (one, other) if isinstance(each, Place))
+        ):
+            raise Unsuitable("it asks whether two objects are one")
         return TRUE if is_same != (op.detail == "ne") else FALSE
 
 

@@ -1,7 +1,7 @@
 """What a vector function is built from: operations on lanes, and memory as values.
 
 An operation is *uniform* if it is the same for every element. Those all run first, once, and the
-function gives up at the first of their checks that fails. That makes uniform loads safe to run early.
+function gives up at the first of their checks that fails. So uniform loads are safe to run early.
 
 A place that every element adds to is a *total*. Each may move it by its share of the room that is
 left, so that no order of adding can overflow.
@@ -37,7 +37,7 @@ class Unsuitable(Exception):
 
 @dataclasses.dataclass(eq=False)
 class Memory:
-    """A *column* of elements, an object that they share, or with no `origin` a local of the loop."""
+    """A *column* of elements, an object that they share, or with no `origin` a local."""
 
     origin: Op | None = None
     stride: int = 0
@@ -80,7 +80,7 @@ def size_of(code: str) -> int:
 
 class Lanes(ir.Builder):
     def __init__(self, name: str, totals: dict[int, frozenset[int]]) -> None:
-        """`totals` has the offsets that are written in each shared object, in order of first use."""
+        """`totals` has the offsets written in each shared object, in order of first use."""
         super().__init__(Function(name, "vector"))
         self.count = self.parameter(INT, (0, 1 << RUN_BITS))
         self.memories: dict[Hashable, Memory] = {}
@@ -89,13 +89,13 @@ class Lanes(ir.Builder):
         self._totals, self._starts = totals, dict[Place, Op]()
         self._uniform: dict[Hashable, Op] = {}
 
-    def emit(self, name: str, type: ir.Type, *operands: ir.Operand, **details: Any) -> Op:  # type: ignore[override]
+    def emit(self, name: str, type: ir.Type, *operands: ir.Operand, **details: Any) -> Op:
         if name in _VARYING or not self.varying.isdisjoint(operands):
             self.varying.add(op := super().emit(name, type, *operands, **details))
             return op
         named = (
             repr(each.detail)
-            if getattr(each, "name", "") == "constant"
+            if isinstance(each, Op) and each.name == "constant"
             else each
             if isinstance(each, Op)
             else repr(each)

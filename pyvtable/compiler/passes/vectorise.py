@@ -1,7 +1,7 @@
 """Puts a vector function before each loop over arrays that LLVM would leave alone, as it may raise.
 
-That does whole blocks of elements for as long as no check fails. The loop goes on from there, and so
-raises at the very element. This comes after ranges are known, so that only real checks count.
+That does whole blocks of elements for as long as no check fails. The loop goes on from there, and
+so raises at the very element. This comes after ranges are known, so that only real checks count.
 """
 
 import contextlib

@@ -27,7 +27,7 @@ class Handler(NamedTuple):
     has_position: bool  # which lies under the exception
 
 
-_IGNORED = set("RESUME NOP PRECALL NOT_TAKEN EXTENDED_ARG COPY_FREE_VARS MAKE_CELL".split())
+_IGNORED = {"RESUME", "NOP", "PRECALL", "NOT_TAKEN", "EXTENDED_ARG", "COPY_FREE_VARS", "MAKE_CELL"}
 _RENAMED = {
     "STORE_ATTR": "set_attribute",
     "BINARY_SUBSCR": "item",
