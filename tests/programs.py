@@ -285,14 +285,31 @@ class Generator:
         self.functions.append(name)
         return "\n".join(["@compiled", *lines, f"    return {ending}"])
 
+    def walk(self, kinds):
+        """A function with its own loop over long arrays."""
+        head = self.one_of(
+            ["for item, a in zip(items, numbers):"],
+            ["for k, item in enumerate(items[3:]):", "    a = numbers[k]"],
+            ["for k in range(1, len(items)):", "    item, a = items[k], numbers[k - 1]"],
+            ["for k, a in enumerate(numbers):", "    item = items[k]"],
+        )
+        fresh = self.one_of("i, j, x = 1, a, 0", "i, j, x = 1, a, 0", "j, x = a, 0.5", "j = a")
+        self.is_in_loop = True
+        lines = ["i, j, x = 1, 2, 0.0", *head, f"    {fresh}", *self.block(1, 2)]
+        self.is_in_loop = False
+        lines.append(f"return {self.one_of('0', 'i % 1009', '(i + j) % 1009 + x')}")
+        parameters = f"items: Array[Item], other: Item, numbers: Array[{kinds[0]}], b: {kinds[1]}"
+        return "\n    ".join([f"@compiled\ndef walk({parameters}) -> f64:", *lines])
+
     def program(self):
-        """Its source, and the types of the two numbers that its `main` takes."""
+        """Its source, and the types of the two numbers that its `main` and `walk` take."""
         rng, kinds = self.rng, self.rng.choices(list(WIDTHS), k=2)
         helpers = [
             self.function(f"helper{n}", rng.choices(list(WIDTHS), k=2), rng.choice(list(WIDTHS)))
             for n in range(rng.randint(0, 2 - self.is_simple))
         ]
         fields = "; ".join(f"{name}: {kind}" for name, kind in self.fields.items())
-        return "\n".join(
-            [HEAD.format(fields=fields), *helpers, self.function("main", kinds, "f64")]
-        ), kinds
+        main = self.function("main", kinds, "f64")
+        self.functions.pop()
+        walk = [self.walk(kinds)] if self.is_simple else []
+        return "\n".join([HEAD.format(fields=fields), *helpers, main, *walk]), kinds

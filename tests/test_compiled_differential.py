@@ -51,7 +51,7 @@ def call(names, fields, kinds, rng):
     return outcome(lambda: names["main"](*arguments), item, other, pairs, given)
 
 
-def job(names, fields, kinds, rng):
+def long_arrays(names, fields, kinds, rng):
     edginess = rng.choice([0, 0, 0.002])
     model = new_item(names, fields, rng, 0)
     items = Array(
@@ -65,17 +65,27 @@ def job(names, fields, kinds, rng):
         new_item(names, fields, rng, edginess),
         [number_for(rng, kinds[0], edginess) for _ in items],
     )
-    walked = each(Array(names[kinds[0]], numbers))
-    run = Job(names["main"], each(items), other, walked, number_for(rng, kinds[1], edginess)).run
+    return items, other, Array(names[kinds[0]], numbers), number_for(rng, kinds[1], edginess)
+
+
+def job(names, fields, kinds, rng):
+    items, other, numbers, number = long_arrays(names, fields, kinds, rng)
+    run = Job(names["main"], each(items), other, each(numbers), number).run
     return outcome(lambda: list(run()), items, other)
 
 
-@pytest.mark.parametrize(("route", "trials"), [(call, 40), (job, 6)])
+def walk(names, fields, kinds, rng):
+    items, other, numbers, number = long_arrays(names, fields, kinds, rng)
+    other = rng.choice([other, other, items[40]])
+    return outcome(lambda: names["walk"](items, other, numbers, number), items, other)
+
+
+@pytest.mark.parametrize(("route", "trials"), [(call, 40), (job, 6), (walk, 6)])
 @pytest.mark.parametrize("first_seed", SEEDS)
 def test_generated_programs_agree_with_the_interpreter(route, trials, first_seed):
     compared = 0
     for seed in range(first_seed, first_seed + PER_TEST):
-        generator = Generator(random.Random(seed), is_simple=route is job)
+        generator = Generator(random.Random(seed), is_simple=route is not call)
         source, kinds = generator.program()
         native = define(source, copy=copy, enum=enum)
         with interpreting():

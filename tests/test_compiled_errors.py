@@ -296,3 +296,34 @@ def test_it_needs_no_source_file_numba_or_numpy():
         print(ratio(6, 3), ratio(1000, 0))
     """
     assert run_script(script) == "cannot divide 1,000\n2 -1"
+
+
+def test_a_function_of_hundreds_of_lines_carries_its_values_and_errors_throughout():
+    steps = [
+        "a = (a * {n} + log.value) % 1009",
+        "x = x * 0.5 + a / {n}",
+        "for i in range(a % 3): kept.value += i + {n}",
+        "try: log.value += {n} // (a % 7)\n        except ZeroDivisionError: x = a",
+        "if n == {n}: raise KeyError(a)",
+    ]
+    body = "\n        ".join(steps[n % 5].format(n=n) for n in range(1, 400))
+    source = f"""{PRELUDE}
+@compiled
+def main(log: Log, n: i64) -> f64:
+    a, x, kept = n, 0, Log(n)
+    try:
+        {body}
+    finally:
+        log.value += kept.value
+    return x + a"""
+
+    def outcomes(decorator):
+        names = define(source, compiled=decorator, enum=enum)
+        for n in (0, 4, 199, 399, 1000):
+            log = names["Log"]()
+            try:
+                yield names["main"](log, n), log.value
+            except KeyError as error:
+                yield error.args, log.value
+
+    assert list(outcomes(pyvtable.compiled)) == list(outcomes(lambda function: function))

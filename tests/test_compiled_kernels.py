@@ -222,3 +222,34 @@ def test_a_vectorised_kernel_raises_at_the_very_element(statement, poison, error
             yield clean, bytes(players), bytes(totals)
 
     assert list(outcomes(pyvtable.compiled)) == list(outcomes(lambda function: function))
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for i in range(len(a)): a[i] += b[i]",
+        "for i in range(1, len(a)): a[i] = b[i - 1] + 1",
+        "for i, x in enumerate(b): total += x; a[i] = x * 3",
+        "for i in range(len(a)): a[i] = 1000 // (b[i] - 700)",
+        "for i in range(len(a)): a[i] = b[b[i] + 300]",
+        "for i, x in enumerate(b):\n        if x == 500: break\n        a[i] -= x",
+    ],
+)
+def test_a_loop_in_a_function_is_vectorised_and_minds_overlap_and_errors(loop):
+    source = f"""@compiled\ndef walk(a: Array[i16], b: Array[i16]) -> i64:
+    total = 0
+    {loop}
+    return total"""
+
+    def outcomes(decorator):
+        walk = define(source, compiled=decorator)["walk"]
+        assert decorator is not pyvtable.compiled or "elements at once" in explain(walk, ir=True)
+        for start, other, length in [(0, 1000, 600), (0, 0, 999), (1, 0, 999), (0, 7, 2000)]:
+            numbers = Array(pyvtable.i16, [n % 1000 for n in range(2000)])
+            try:
+                result = walk(numbers[start : start + length], numbers[other : other + length])
+            except (ArithmeticError, IndexError) as error:
+                result = type(error)
+            yield result, list(numbers)
+
+    assert list(outcomes(pyvtable.compiled)) == list(outcomes(lambda function: function))

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 import signal
 import threading
 import weakref
@@ -229,6 +230,24 @@ def test_dropped_code_frees_what_it_used():
     for _ in range(2):
         gc.collect()
     assert [each() for each in references] == [None] * 9
+
+
+def test_memory_stays_flat_when_a_cell_is_edited_and_run_again():
+    script = """
+        import gc
+        gc.freeze()
+        class Totals(Struct):
+            counts: Array[usize] = field(length=10)
+        @Library("libc.so.6").function
+        def mallinfo2() -> ByValue[Totals]: ...
+        for run in range(200):
+            exec(f"@compiled\\ndef scaled(x: i64) -> i64: return x * {run}\\nscaled(1)")
+            gc.collect()
+            if run in (99, 199):
+                print(mallinfo2().counts[7])  # bytes in use, LLVM's too
+    """
+    before, after = map(int, run_script(script, PYVTABLE_CACHE_DIR=os.devnull).split())
+    assert after - before < 100 * 8000
 
 
 # Classes.

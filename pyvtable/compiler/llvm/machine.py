@@ -34,9 +34,13 @@ def _new_machine() -> Any:
     return target.create_target_machine(_CPU, _FEATURES, opt=_SPEED_LEVEL, jit=True)
 
 
-def _optimised(text: str, machine: Any) -> Any:
+# A machine that has compiled holds some 350 kB, so all share this one, under the `building` lock.
+_compiling_machine = functools.cache(_new_machine)
+
+
+def _optimised(text: str) -> Any:
     """In a context of its own, as LLVM's shared one never frees a constant."""
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module, machine = llvm.parse_assembly(text, llvm.create_context()), _compiling_machine()
     module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
@@ -50,8 +54,7 @@ def _optimised(text: str, machine: Any) -> Any:
 
 
 def assembly(text: str) -> str:
-    machine = _new_machine()
-    return str(machine.emit_assembly(_optimised(text, machine)))
+    return str(_compiling_machine().emit_assembly(_optimised(text)))
 
 
 @functools.cache
@@ -72,10 +75,9 @@ class Loaded:
         named = re.findall(r"^declare [^@]*@((?:pv_|c\.)\w+)", text, re.MULTILINE)
         for name in (*named, "__udivti3", "__umodti3", "__floattidf", "__floatuntidf"):
             _provide(name)
-        machine = _new_machine()
         key = f"{llvm.llvm_version_info} {_TRIPLE} {_SPEED_LEVEL}\n{text}"
-        code = cache.remembered(key, lambda: machine.emit_object(_optimised(text, machine)))
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        code = cache.remembered(key, lambda: _compiling_machine().emit_object(_optimised(text)))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self._code = code  # which the engine does not copy
