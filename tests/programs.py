@@ -7,6 +7,7 @@ WIDTHS = {
 }
 FLOATS = [0.0, -0.0, 0.5, -2.25, 3.0, 1e10, 2.0**53, -(2.0**63), 1e38, float("inf")]
 CONSTANTS = [0, 1, 2, 3, 7, -1, -5, 100, 255, 2**31, 2**32 - 1, 2**63 - 1, 6364136223846793005]
+LIMITS = ["2**63 - 1", "2**63", "-2**63", "2**64 - 1", "2**31", "0"]
 MASKS = ["& 0xFF", "& 0xFFFF_FFFF", "& MASK", "% 2**16", "% 2**64", "% 1009", "% LIMIT", "& 7"]
 
 HEAD = """
@@ -111,6 +112,7 @@ class Generator:
             lambda: f"{inner()} * {self.stored()}",
             lambda: f"({inner()} * {self.stored()} + {inner()}) {self.one_of(*MASKS)}",
             lambda: f"{inner()} * {self.stored()} % {self.stored()}",
+            lambda: f"({inner()} * {self.stored()} + {inner()}) {self.one_of('// 1000', '>> 63')}",
             lambda: f"{inner()} {self.one_of(*MASKS)}",
             lambda: (
                 f"{inner()} {self.one_of('<<', '>>', '>>')} "
@@ -156,7 +158,9 @@ class Generator:
     def real(self, depth):
         """Or now and then an integer."""
         if depth <= 0:
-            return self.one_of("item.real", "other.single", "x", "RATE", "0.25", self.stored)
+            return self.one_of(
+                "item.real", "other.single", "x", "RATE", "0.25", "-0.0", self.stored
+            )
 
         def inner():
             return self.real(depth - 1)
@@ -179,6 +183,7 @@ class Generator:
 
         order = self.one_of("<", "<=", "==", "!=", ">", ">=")
         choices = [lambda: f"{number()} {order} {number()}"] * 4
+        choices += [lambda: f"{self.whole(depth)} {order} {self.one_of(*LIMITS)}"]
         choices += ["item.flag", lambda: f"{self.pair()} {self.one_of('==', 'is')} {self.pair()}"]
         choices += [
             lambda: f"Mode.RUN in {self.mode()}",

@@ -274,3 +274,30 @@ def test_what_would_differ_from_python_is_refused(statement, message):
     )["f"]
     with pytest.raises(CompileError, match=message):
         compiled(function)(Cell())
+
+
+@pytest.mark.parametrize("kind", ["i64", "u64"])
+@pytest.mark.parametrize(
+    "question",
+    ["a + b > 2**63 - 1", "a - b < -2**63", "abs(a * b) >= 2**63", "a + b > 2**64 - 1"],
+)
+def test_asking_whether_a_result_would_overflow_gets_the_answer(question, kind):
+    plain, native = both(question, [kind, kind], "bool")
+    pairs = list(itertools.product(VALUES[kind], repeat=2))
+    assert [native(*pair) for pair in pairs] == [plain(*pair) for pair in pairs]
+
+
+def test_a_check_stays_when_it_has_made_a_test_needless():
+    with pytest.raises(OverflowError):
+        both("(a + b) // 2 >= 2**62", ["i64", "i64"], "bool")[1](2**63 - 1, 1)
+
+
+def test_a_product_may_be_rounded_as_it_is_scaled_down():
+    _, native = both("(a * b + 500_000) // 10**6", ["i64", "i64"], "i64")
+    assert native(10**15 + 1, 1_500_000) == 15 * 10**14 + 2
+
+
+@pytest.mark.parametrize("expression", ["-0.0", "a * -0.0", "-0.0 - a", "np.clip(a, -1.0, 0.5)"])
+def test_zeros_keep_their_signs(expression):
+    plain, native = both(f"float({expression})", ["f64"], "f64")
+    assert [repr(native(x)) for x in FLOATS] == [repr(plain(x)) for x in FLOATS]

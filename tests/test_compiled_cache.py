@@ -96,6 +96,13 @@ def test_interpreting_runs_each_body_as_python_behind_the_same_signature(tmp_pat
         @compiled
         def twice(value: i32) -> i32:
             return int(half(value, by=0.5))
+        @compiled
+        def first(numbers: Array[i32]) -> i32:
+            return numbers[0]
+        @compiled
+        def peek(numbers: Const[Array[i32]]) -> i32:
+            return first(numbers)
+        assert peek(Array(i32, [5])) == 5
         lines = []
         sys.settrace(lambda frame, *_: lines.append(frame.f_code.co_name))
         print(sum_over(twice, 4), lines.count("half"))

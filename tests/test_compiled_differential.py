@@ -10,7 +10,7 @@ import os
 import random
 
 import pytest
-from programs import Generator, number_for
+from programs import WIDTHS, Generator, number_for
 from support import define, interpreting
 
 from pyvtable import Array, Job, each
@@ -65,6 +65,10 @@ def long_arrays(names, fields, kinds, rng):
         new_item(names, fields, rng, edginess),
         [number_for(rng, kinds[0], edginess) for _ in items],
     )
+    if rng.random() < 0.4:  # so that a total overflows part of the way through
+        for name, kind in fields.items():
+            low, high = WIDTHS[kind]
+            setattr(other, name, rng.choice([low + 90, high - 90]))
     return items, other, Array(names[kinds[0]], numbers), number_for(rng, kinds[1], edginess)
 
 

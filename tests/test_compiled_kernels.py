@@ -181,6 +181,8 @@ CHECKED = """
     class Totals(Struct):
         count: i32
         weight: f64
+        large: i64
+        unsigned: u64
     TABLE = Array(i32, range(100, 110))
     @compiled
     def body(totals: Totals, table: Const[Array[i32]], index: i64, player: Player) -> f32:
@@ -196,6 +198,9 @@ CHECKED = """
         ("player.health -= 5", "players[at].health = -(2**31)", OverflowError),
         ("player.health *= player.mana + 1", "players[at].health = 2**30", OverflowError),
         ("totals.count += player.mana", "totals.count = 2**31 - 2 - 2 * at", OverflowError),
+        ("totals.large += player.mana", "totals.large = 2**63 - 1 - at", OverflowError),
+        ("totals.unsigned += 1", "totals.unsigned = 2**64 - 1 - at", OverflowError),
+        ("player.mana += 1; player.mana = 0", "players[at].mana = 2**31 - 1", OverflowError),
         ("totals.count -= player.health", "players[at].health = 2**31 - 1", OverflowError),
         ("player.health = -700 // player.mana", "players[at].mana = 0", ZeroDivisionError),
         ("player.health = index % player.mana", "players[at].mana = 0", ZeroDivisionError),

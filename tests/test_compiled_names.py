@@ -306,6 +306,23 @@ def test_the_real_class_decides(name, is_late):
     assert list(results(compiled)) == list(results(lambda function: function))
 
 
+def test_an_override_in_python_has_its_own_defaults():
+    class Fund(Struct):
+        @compiled
+        def fee(self, base: i64 = 2, *, extra: i64 = 0) -> i64:
+            return base + extra
+
+    class Dear(Fund):
+        def fee(self, base=10, *, extra=100):
+            return base + extra
+
+    @compiled
+    def fees(fund: Fund) -> tuple[i64, i64, i64]:
+        return fund.fee(), fund.fee(1), fund.fee(extra=5)
+
+    assert (fees(Fund()), fees(Dear())) == ((2, 1, 7), (110, 101, 15))
+
+
 def test_a_method_that_is_replaced_in_its_class_is_seen():
     names = define(SHAPES, copy=copy)
     shape = names["Shape"]

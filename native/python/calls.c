@@ -25,9 +25,19 @@ static int check_rank(Function *function, Type *type, PyObject *value) {
 
 /* To Python. */
 
-int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen) {
+static PyObject *round_trip_as_const(Type *type, PyObject *value) {
+    PyObject *stricter = PyObject_CallMethod((PyObject *)type, "as_const", NULL);
+    PyObject *seen = stricter && !pv_ready((Type *)stricter) ? pv_round_trip((Type *)stricter, value, PV_IS_FOR_PYTHON) : NULL;
+    Py_XDECREF(stricter);
+    return seen;
+}
+
+int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen,
+                      bool takes_read_only) {
     for (Py_ssize_t i = 0; i < pv_parameter_count(signature); i++) {
-        if ((seen[i] = pv_round_trip(pv_parameter(signature, i), arguments[i], PV_IS_FOR_PYTHON))) continue;
+        Type *type = pv_parameter(signature, i);
+        bool stays_const = takes_read_only && !type->is_const && pv_is_view(arguments[i]) && ((View *)arguments[i])->flags & PV_CONST;
+        if ((seen[i] = stays_const ? round_trip_as_const(type, arguments[i]) : pv_round_trip(type, arguments[i], PV_IS_FOR_PYTHON))) continue;
         locate_argument(name, names, i);
         while (i--) Py_DECREF(seen[i]);
         return -1;
@@ -56,7 +66,8 @@ PV_NOINLINE static PyObject *invoke_python(Function *function, Signature *signat
     PyObject *stack[count + 1], **seen = stack + 1, *result = NULL;
     for (Py_ssize_t i = 0; function->takes_rows && i < count; i++)
         if (check_rank(function, pv_parameter(signature, i), arguments[i])) return locate_argument(name, names, i), NULL;
-    if (pv_round_trip_all(signature, name, names, arguments, seen)) return NULL;
+    /* An interpreted body takes a read-only view anywhere, as it does from other compiled code. */
+    if (pv_round_trip_all(signature, name, names, arguments, seen, function->takes_rows)) return NULL;
     int status = 0;
     for (Py_ssize_t i = 0; signature != function->signature && !status && i < count; i++) { /* it may be more const */
         Type *own = pv_parameter(function->signature, i);

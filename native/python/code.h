@@ -2,8 +2,8 @@
 #ifndef PV_PYTHON_CODE_H
 #define PV_PYTHON_CODE_H
 
+#include "function.h" /* Python.h comes first */
 #include "../compiled.h"
-#include "function.h"
 
 /* The base of the Python object that keeps one unit's code valid. */
 typedef struct {

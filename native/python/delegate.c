@@ -164,7 +164,7 @@ static PyObject *fire(Delegate *self, PyObject *const *arguments, Py_ssize_t cou
     if (check_ready(self)) return NULL;
     if (count != pv_parameter_count(self->signature)) return PV_REFUSE_NULL("wrong_count", "(OOnO)", self->name, self->signature, count, Py_None);
     PyObject *stack[count + 1], **seen = stack + 1, *result = NULL;
-    if (pv_round_trip_all(self->signature, self->name, NULL, arguments, seen)) return NULL;
+    if (pv_round_trip_all(self->signature, self->name, NULL, arguments, seen, false)) return NULL;
     PyObject *listeners = current(self, NULL);
     if (listeners && !Py_EnterRecursiveCall(" in a delegate")) {
         if (self->is_multicast) result = call_all(listeners, seen, count);

@@ -99,7 +99,8 @@ PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyO
                     PyObject *const *arguments);
 
 /* Replaces each argument with a new reference to what C would see. */
-int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen);
+int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen,
+                      bool takes_read_only);
 
 /* Checks what a Python function has returned to Python, and steals it. */
 PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result);

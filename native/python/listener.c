@@ -23,7 +23,7 @@ static PyObject *call_target(void *context, PyObject **arguments, Py_ssize_t cou
 
 PyObject *pv_call_listener(Listener *self, PyObject **arguments, Py_ssize_t count) {
     PyObject *stack[count + 1], **stricter = stack + 1, *result;
-    if (self->is_stricter && pv_round_trip_all(self->signature, self->name, NULL, arguments, stricter)) return NULL;
+    if (self->is_stricter && pv_round_trip_all(self->signature, self->name, NULL, arguments, stricter, false)) return NULL;
     result = call_target(self, self->is_stricter ? stricter : arguments, count);
     for (Py_ssize_t i = 0; self->is_stricter && i < count; i++) Py_DECREF(stricter[i]);
     if (self->is_native || (result == Py_None && self->signature->result->form >= PV_VOID)) return result;

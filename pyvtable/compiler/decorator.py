@@ -3,7 +3,7 @@
 import functools
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pyvtable.core import address_of, ffi
@@ -51,6 +51,17 @@ def _compiled_form(method: Any) -> "Compiled":
     return definition
 
 
+def by_position(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
+    """For C, which has no keywords: its last arguments reach `function` under these names."""
+
+    @functools.wraps(function)
+    def with_keywords(*arguments: object) -> object:
+        named = dict(zip(names, arguments[-len(names) :], strict=True))
+        return function(*arguments[: -len(names)], **named)
+
+    return with_keywords if names else function
+
+
 def _stages() -> Any:
     try:
         return importlib.import_module("pyvtable.compiler.build")
@@ -77,14 +88,8 @@ class Compiled(Definition):
 
 class Interpreted(Definition):
     def build(self, signature: Signature, error: int) -> Function:
-        source, count = self.source, self.entry._pv_positional
-        named = self.entry._pv_names[count:]
-
-        @functools.wraps(source)
-        def with_keywords(*arguments: object) -> object:
-            return source(*arguments[:count], **dict(zip(named, arguments[count:], strict=True)))
-
-        function = InterpretedFunction(with_keywords if named else source, signature, error)
+        named = self.entry._pv_names[self.entry._pv_positional :]
+        function = InterpretedFunction(by_position(self.source, named), signature, error)
         function.takes_rows = True
         return function
 

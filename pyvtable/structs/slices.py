@@ -45,7 +45,10 @@ class Slice(Word):
             return array_of(self.target, value)
         buffer = None if isinstance(value, View) else as_buffer(value)
         if buffer is None or not buffer_holds(buffer, self.target):
-            raise mismatch(self.name, value, "Array.from_buffer reinterprets a buffer's bytes.")
+            remedy = "Array.from_buffer reinterprets a buffer's bytes."
+            if hasattr(value, "astype"):
+                remedy = f"Its elements are {value.dtype}. Convert them with astype."
+            raise mismatch(self.name, value, remedy)
         return view_of_buffer(value, 0, self.filling)
 
     def show(self, parent: View, offset: int) -> str:

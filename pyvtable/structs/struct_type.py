@@ -156,7 +156,11 @@ class StructType(NativeType):
         return address
 
     def _native_plain_methods(self) -> Iterator[tuple[Definition, list[Pointer]]]:
-        for value in vars(self.cls).values():
+        for name, value in vars(self.cls).items():
+            if isinstance(value, classmethod) and declared_by(value.__func__):
+                raise LayoutError(
+                    f"{self.name}.{name}: a @classmethod cannot be native. Make it a @staticmethod."
+                )
             is_static = isinstance(value, staticmethod)
             functions = (value.fget, value.fset) if isinstance(value, property) else (value,)
             for function in (value.__func__,) if is_static else functions:

@@ -31,7 +31,10 @@ class NumberTuple(NativeType):
         return "tuple", *(item.spec for item in self.items)
 
     def check_storable(self) -> None:
-        raise LayoutError(f"{self.name} is only for signatures. Use a Struct.")
+        raise LayoutError(
+            f"{self.name} is only for a parameter or a result, and cannot be stored in a field, an array or "
+            "the results of a job. Use a Struct."
+        )
 
 
 class OptionalNumber(NumberTuple):

@@ -50,7 +50,9 @@ class Operations(Integers, abc.ABC):
             return self.values[op]
         if op.type is POINTER:
             return Reg("ptr", f"inttoptr (i64 {op.detail} to ptr)") if op.detail else NULL
-        return real(op.detail or 0.0) if op.type is REAL else TRUE if op.detail else FALSE
+        if op.type is REAL:
+            return real(0.0 if op.detail is None else op.detail)
+        return TRUE if op.detail else FALSE
 
     def operands(self, op: Op) -> list[Reg]:
         return [self.value(each) for each in op.operands]

@@ -5,11 +5,12 @@ import enum
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import BuiltinMethodType, CodeType, MappingProxyType
 from typing import Any, NoReturn, get_origin
 
-from pyvtable.compiler.decorator import Compiled, compiled_form_of
+from pyvtable.compiler.decorator import Compiled, by_position, compiled_form_of
 from pyvtable.compiler.lowering import (
     calls,
     enums,
@@ -131,10 +132,14 @@ def _overridden(receiver: Value, name: str, function: object) -> Declared | None
 def _call_override(
     frame: Frame, function: Any, overridden: Declared, arguments: Sequence[Any], named: Named
 ) -> Value:
+    """It gets only the arguments that were written, so that its own defaults apply."""
     first, *rest = (wanted := overridden.signature()).parameters
     receiver = Pointer(arguments[0].target, const=arguments[0].const or first.const, nullable=False)  # type: ignore[attr-defined]
     bound = calls.bind(frame, overridden.entry, arguments, named)
-    return calls.run_python(frame, function, Signature([receiver, *rest], wanted.result), bound)
+    kinds = dict(zip(bound, [receiver, *rest], strict=True))
+    written = {name: bound[name] for name in (*list(bound)[: len(arguments)], *named)}
+    signature = Signature([kinds[name] for name in written], wanted.result)
+    return calls.run_python(frame, by_position(function, list(named)), signature, written)
 
 
 def _call_function(frame: Frame, function: Any, arguments: Sequence[Value], named: Named) -> Value:
@@ -212,6 +217,8 @@ def _handler_for(function: Any) -> mathematics.Handler | None:
         return lambda frame, value=NONE: structs.new_cell(frame, function, value)
     if ufuncs.is_ufunc(function):
         return functools.partial(ufuncs.call, function)
+    if function is getattr(sys.modules.get("numpy"), "clip", NONE):
+        return ufuncs.clip
     if isinstance(function, BuiltinMethodType) and function.__name__ == "at":
         if isinstance(function.__self__, StructMeta):
             return functools.partial(structs.struct_at, function.__self__)

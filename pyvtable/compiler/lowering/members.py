@@ -79,6 +79,8 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             ModuleType() | type() | enum.Enum() | tuple() | str() | int() | float() as constant
         ):
             return _of_constant(frame, constant, name)
+        case Span():
+            frame.refuse(f"cannot read .{name} of {value}. Use len, sum, min, max or a loop.")
     frame.refuse(f"cannot read .{name} of {value}. {_ONLY_CONSTANTS}")
 
 

@@ -190,8 +190,10 @@ def _takes_mixed(function: Operator, other: Value) -> bool:
 
 
 def _unsupported(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
-    problem = f"{function.__name__.strip('_')} does not compile for {left} and {right}."
-    frame.wrong_type(right if right == NONE else left, problem)
+    problem = f"cannot apply {function.__name__.strip('_')} to {left} and {right}."
+    if NONE in (left, right):
+        frame.fail(TypeError, f"{problem} Check it with `is None`.")
+    frame.wrong_type(left, problem)
 
 
 def _on_objects(

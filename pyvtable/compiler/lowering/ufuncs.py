@@ -45,10 +45,8 @@ def is_ufunc(function: object) -> bool:
 
 
 def call(ufunc: Any, frame: Frame, /, *arguments: Value) -> Value:
-    for index, each in enumerate(arguments):
-        if isinstance(each, Mixed):
-            before, after = arguments[:index], arguments[index + 1 :]
-            return frame.split(each, lambda own: call(ufunc, frame, *before, own, *after))  # noqa: B023
+    if any(isinstance(each, Mixed) for each in arguments):
+        return frame.split_all(arguments, lambda *own: call(ufunc, frame, *own), Mixed)
     name, types = ufunc.__name__, {type(concrete(each)) for each in arguments}
     loops = {
         each.partition("->")[0]: (index, each[-1])
@@ -89,3 +87,8 @@ def call(ufunc: Any, frame: Frame, /, *arguments: Value) -> Value:
         frame, frame.pointer(loop, ufunc), _LOOP, [pointers, count, steps, frame.pointer(data)]
     )
     return marshal.load(frame, kinds[-1], place)
+
+
+def clip(frame: Frame, value: Value, low: Value, high: Value, /) -> Value:
+    numpy = sys.modules["numpy"]
+    return call(numpy.minimum, frame, call(numpy.maximum, frame, value, low), high)

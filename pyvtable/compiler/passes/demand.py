@@ -6,7 +6,7 @@ An integer that a division or a shift is about to make small again is *wide*, an
 
 import math
 
-from pyvtable.compiler.ir import ALL_ONES, HIGHEST, INT, LOWEST, SIZES, Function, Op
+from pyvtable.compiler.ir import ALL_ONES, HIGHEST, INT, LOWEST, SIZES, Function, Op, known
 from pyvtable.compiler.passes.prune import sources_of
 
 EXACT = math.inf
@@ -58,8 +58,13 @@ def _mask_for(user: Op, index: int) -> Op | None:
 
 
 def _widens(user: Op, index: int) -> bool:
-    if user.name in ("add", "sub", "same") or (user.name == "mul" and user.is_wide):
+    if user.name in ("add", "sub", "mul", "abs", "same"):
         return user.is_wide
+    if user.name == "compare":  # as in `a * b > 2**63 - 1`, which asks whether it would overflow
+        limit = known(user.operands[1 - index])
+        return limit is not None and abs(limit) >= HIGHEST
     if index or user.name not in ("mod", "floordiv", "shr"):
         return False
-    return user.name == "mod" or user.operands[0].name in ("mul", "shl")
+    dividend = user.operands[0]
+    terms = dividend.operands if dividend.name in ("add", "sub") else [dividend]
+    return user.name == "mod" or any(each.name in ("mul", "shl") for each in terms)

@@ -20,6 +20,7 @@ from pyvtable.compiler.ir import (
     Function,
     Op,
 )
+from pyvtable.compiler.passes.demand import EXACT
 from pyvtable.compiler.passes.lanes import RUN_BITS, Index, Lanes, Memory, Place, Total, Unsuitable
 from pyvtable.compiler.passes.ranges import I64, U64, fits
 
@@ -185,6 +186,8 @@ class Flattener(Lanes):
         exit = Exit(0, None, None if mask is TRUE else mask) if may_fail else None
         detail = None if op.is_checked else op.detail
         made = self.emit(op.name, op.type, *operands, detail=detail, exit=exit, bounds=op.bounds)
+        if op.is_checked:
+            made.is_checked, made.demand = True, EXACT
         if op.name == "within" and operands[2] not in self.varying and op.low >= 0:
             self._ends[made] = operands[2]
         elif op.name == "element" and operands[1] in self._ends and operands[0] not in self.varying:

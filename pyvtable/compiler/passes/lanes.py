@@ -223,6 +223,9 @@ class Lanes(ir.Builder):
             else total.change
         )
 
+    def _bounds_of(self, total: Total) -> ir.Bounds:
+        return ir.bounds_of(total.place.memory.values[total.place.offset][0])
+
     def add_to_total(self, op: Op, operands: list[Any], mask: Op) -> Total:
         last = op.operands[-1]
         if op.name in ("add", "fadd") and not isinstance(operands[0], Total):
@@ -230,19 +233,21 @@ class Lanes(ir.Builder):
         total = operands[0] if isinstance(operands[0], Total) else self.plain(operands[1])
         assert isinstance(total, Total)
         if op.name == "narrow":
-            if op.detail != ir.bounds_of(total.place.memory.values[total.place.offset][0]):
+            if op.detail != self._bounds_of(total):
                 raise Unsuitable("it passes a shared total as another type")
             self.check_room(total, op.detail, mask)
             return total
         term = self.plain(operands[1])
         if op.type is INT:
             is_taken, reach = op.name == "sub", total.reach + max(-last.low, last.high)
-            if total.change is None:
-                return Total(total.place, term, is_taken, reach)
-            change = self.checked(
-                "add" if is_taken == total.is_taken else "sub", total.change, term, mask=mask
-            )
-            return total._replace(change=change, reach=reach)
+            if total.change is not None:
+                name = "add" if is_taken == total.is_taken else "sub"
+                term, is_taken = self.checked(name, total.change, term, mask=mask), total.is_taken
+            total = Total(total.place, term, is_taken, reach)
+            if op.is_checked:
+                low, high = self._bounds_of(total)
+                self.check_room(total, (max(low, op.detail[0]), min(high, op.detail[1])), mask)
+            return total
         if total.change is not None:
             raise Unsuitable("it adds to a shared float more than once")
         return Total(total.place, term if op.name == "fadd" else self.emit("fneg", REAL, term))

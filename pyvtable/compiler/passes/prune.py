@@ -44,9 +44,9 @@ def prune(function: Function) -> None:
 
 
 def _has_effect(op: Op) -> bool:
-    return op.name in _EFFECTS or (
-        op.name == "routine" and op.detail.memory not in ("none", "read")
-    )
+    """A check outlives its last user, which may have been folded on the strength of it."""
+    is_impure = op.name == "routine" and op.detail.memory not in ("none", "read")
+    return op.name in _EFFECTS or op.is_checked or is_impure
 
 
 def sources_of(function: Function) -> dict[Op, list[Op]]:

@@ -78,7 +78,10 @@ _BINARY = {
     for symbol, name in zip(_SYMBOLS.split(), _NAMES.split(), strict=True)
 }
 _CONVERSIONS = (None, str, repr, ascii)
-NO_COMPREHENSION = "a comprehension does not compile. Use a loop, or sum, min, max, any or all."
+NO_COMPREHENSION = (
+    "a comprehension does not compile. Use a loop, or give sum, min, max, any or all a generator "
+    "expression, with no brackets."
+)
 _NO_WITH = "`with` does not compile. Use `try` and `finally`."
 _NO_DICT = "dicts do not compile. Name each argument, or use a struct."
 _REFUSED = {
