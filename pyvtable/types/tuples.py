@@ -32,8 +32,8 @@ class NumberTuple(NativeType):
 
     def check_storable(self) -> None:
         raise LayoutError(
-            f"{self.name} is only for a parameter or a result, and cannot be stored in a field, an array or "
-            "the results of a job. Use a Struct."
+            f"{self.name} is only for a parameter or a result, and cannot be stored in a field, "
+            "an array or the results of a job. Use a Struct."
         )
 
 

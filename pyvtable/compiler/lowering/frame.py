@@ -164,6 +164,9 @@ class Frame(ir.Builder, abc.ABC):
             self.fail(TypeError, problem)
         self.refuse(problem)
 
+    def catch_with(self, on_error: Callable[[ir.Block], None] | None) -> None:
+        self.on_error, self._edge = on_error, None
+
     def handler(self) -> ir.Block:
         """Where an error goes from here."""
         if self.on_error is None:

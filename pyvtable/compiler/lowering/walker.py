@@ -66,13 +66,13 @@ class Walker(Instructions):
     def walk(self, key: Hashable) -> None:
         """`key` tells this walk from others in the function, alike on each pass."""
         frame, self.key = self.frame, key
-        is_in_loop, on_error = frame.is_in_loop, frame.on_error
+        is_in_loop, self.outer_on_error = frame.is_in_loop, frame.on_error
         self.go_to(self.flow.blocks[0])
         for index, block in enumerate(self.flow.blocks):
             if block not in self.arrivals:
                 continue
             self.block, frame.is_in_loop = block, is_in_loop or block.is_in_loop
-            frame.on_error = functools.partial(self._catch, block) if block.handler else on_error
+            frame.catch_with(self._catcher_of(block))
             with contextlib.suppress(Raised):
                 self._begin(index, -1)
                 self._meet(block)
@@ -87,6 +87,9 @@ class Walker(Instructions):
                     and not (block.steps and self.step.instruction.target is not None)
                 ):
                     self.go_to(block.following)
+
+    def _catcher_of(self, block: Block) -> Callable[[ir.Block], None] | None:
+        return functools.partial(self._catch, block) if block.handler else self.outer_on_error
 
     def _begin(self, index: int, position: int) -> None:
         frame, steps = self.frame, self.block.steps
@@ -120,7 +123,10 @@ class Walker(Instructions):
             return
         if target not in self.outer_heads:
             frame.effects.waits = True
+            own = frame.on_error  # Python 3.12 leaves the jump back out of its loop's `try`
+            frame.catch_with(self._catcher_of(target))
             frame.spend(1)
+            frame.catch_with(own)
         self._go_back(target, self.heads[target])
 
     def _go_back(self, target: Block, head: Head) -> None:
