@@ -48,13 +48,18 @@ pv_error *pv_retain_error(pv_error *error) {
     return error;
 }
 
+static void let_go(pv_error *error, pv_error **dead) {
+    if (!error || error == &no_memory || --error->references) return;
+    free(error->frames);
+    error->frames = (uint32_t *)*dead, *dead = error; /* a list, as a chain may be too long for the stack */
+}
+
 void pv_release_error(pv_error *error) {
-    for (pv_error *next; error && error != &no_memory && !--error->references; error = next) {
-        next = error->cause ? error->cause : error->context;
-        if (error->cause) pv_release_error(error->context);
+    pv_error *dead = NULL;
+    for (let_go(error, &dead); (error = dead); free(error)) {
+        dead = (pv_error *)error->frames;
+        let_go(error->cause, &dead), let_go(error->context, &dead);
         if (error->object) pv_gate_drop(error->object);
-        free(error->frames);
-        free(error);
     }
 }
 
@@ -66,23 +71,12 @@ void pv_hold_error(pv_error **cell, pv_error *error) {
 
 void pv_release_errors(pv_error **cell) { pv_release_error(cell[0]), pv_release_error(cell[1]); }
 
-static bool leads_to(const pv_error *from, const pv_error *to) {
-    for (; from && from != to; from = from->context)
-        if (from->cause != from->context && leads_to(from->cause, to)) return true;
-    return from;
-}
-
-static void chain(pv_error *error, pv_error **link, pv_error *earlier) {
-    if (!earlier || (error->references > 1 && leads_to(earlier, error)) || earlier == error) return;
-    pv_error *old = *link;
-    *link = pv_retain_error(earlier);
-    pv_release_error(old);
-}
+static bool is_fresh(const pv_error *error) { return error != &no_memory && error->references == 1; }
 
 void pv_set_cause(pv_error *error, pv_error *cause) {
-    if (error != &no_memory) chain(error, &error->cause, cause), error->hides_context = true;
+    if (is_fresh(error)) error->cause = pv_retain_error(cause), error->hides_context = true;
 }
 
 void pv_set_context(pv_error *error, pv_error *handled) {
-    if (error != &no_memory && !error->context) chain(error, &error->context, handled);
+    if (is_fresh(error) && !error->context) error->context = pv_retain_error(handled);
 }

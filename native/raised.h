@@ -36,7 +36,7 @@ void pv_release_error(pv_error *error); /* or NULL */
 void pv_hold_error(pv_error **cell, pv_error *error);
 void pv_release_errors(pv_error **cell);
 
-/* Either may be NULL. */
+/* Only a record that nothing else holds takes a link, so there are no cycles. The host links the rest. */
 void pv_set_cause(pv_error *error, pv_error *cause);
 void pv_set_context(pv_error *error, pv_error *handled);
 /* cdef: end */

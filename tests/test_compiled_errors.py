@@ -114,6 +114,25 @@ PROGRAMS = {
         if first is not None:
             raise first
     """,
+    "an exception that is raised again": """
+        try:
+            try:
+                fail(1)
+            except ValueError as first:
+                raise KeyError(n) from first
+        except KeyError as error:
+            kept = error
+        if n == 0:
+            raise kept from None
+        try:
+            fail(3)
+        except ZeroDivisionError as other:
+            if n == 1:
+                raise kept from other
+            if n == 2:
+                raise other
+            raise kept
+    """,
     "an exception's own attributes": """
         try:
             fail(n)
@@ -259,6 +278,23 @@ def test_caught_exceptions_are_freed():
 
     stubborn(in_python, 1)
     assert bytes_kept_by(lambda: stubborn(in_python, 5000)) < 20_000
+
+
+def test_a_long_chain_of_exceptions_is_freed():
+    @compiled
+    def retry(count: i64) -> i64:
+        kept = None
+        for i in range(count):
+            try:
+                try:
+                    raise KeyError(i) from kept
+                except KeyError:
+                    raise IndexError(i) from ValueError(i)
+            except IndexError as error:
+                kept = error
+        return count
+
+    assert retry(1_000_000) == 1_000_000
 
 
 def test_ctrl_c_runs_finally():

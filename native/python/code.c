@@ -162,8 +162,10 @@ static void report(void *context) {
 }
 
 void pv_report(pv_code *code, pv_error *error, void *identity) {
+    size_t outer = pv_enter(PV_FRAME_ADDRESS(), 0, NULL); /* a short function has not, and may wait here */
     if (error->is_reported && !error->object) pv_guard_fail(identity);
     else pv_visit(report, &(request){.code = code, .error = error, .identity = identity});
+    pv_leave(outer);
     pv_release_error(error);
 }
 

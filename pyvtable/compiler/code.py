@@ -175,7 +175,6 @@ class Code(core.Code):
 
     def _empty(self) -> None:
         self._names, self._assumptions, self._kept, self._views = [], [], [], []
-        self._sites = []
         for function in self._functions.values():
             function.describe_reach()
 

@@ -97,16 +97,35 @@ def _box_view(value: Any) -> Any:
 
 def exception_of(sites: Sequence[Site], error: Any) -> BaseException:
     """A record's exception, which is made once, with the frames that it has passed since."""
-    chain = [error]
-    for each in chain:
-        chain += [link for link in (each.cause, each.context) if link and link not in chain]
-    made = {each: _own_exception(sites, each) for each in chain}
+    made, pending = {}, [error]
+    for each in pending:
+        if each and each not in made:
+            made[each] = _own_exception(sites, each)
+            pending += each.cause, each.context
     for each, exception in made.items():
         if each.context and exception.__context__ is None and made[each.context] is not exception:
             exception.__context__ = made[each.context]
         if each.hides_context:
             exception.__cause__ = made.get(each.cause)
+        each.cause, each.context, each.hides_context = ffi.NULL, ffi.NULL, False
+    for link in pending[1:]:  # the exceptions hold them now
+        lib.pv_release_error(link)
     return made[error]
+
+
+def link_again(exception: BaseException, handled: BaseException | None, *cause: Any) -> None:
+    """What `raise` does to an exception that has been raised before."""
+    if cause:
+        exception.__cause__ = None if cause[0] is None else as_exception(cause[0])
+    if handled is None or handled is exception:
+        return
+    link, seen = handled, set()
+    while link.__context__ is not None and id(link) not in seen:
+        seen.add(id(link))
+        if link.__context__ is exception:
+            link.__context__ = None
+        link = link.__context__ or link
+    exception.__context__ = handled
 
 
 def _own_exception(sites: Sequence[Site], error: Any) -> BaseException:

@@ -50,8 +50,9 @@ def is_out_of_date(frame: Frame) -> Op:
     )
 
 
-def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[], None]:
-    """Shows the mark pass what this call may hold, and readies it to catch. Gives the undoing."""
+def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[Op, Op, Op], None]:
+    """Shows the mark pass what this call may hold, and readies it to catch. What it gives undoes
+    that, and if a flag is set, first reports an error as a function's."""
     effects = frame.unit.effects
     outer = guard = None
     if effects.holds_pointers or effects.calls_unknown or effects.is_long:
@@ -66,9 +67,11 @@ def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[], None]:
     if effects.catches and (effects.calls_unknown or effects.is_long):
         frame.routine("pv_begin_catching", NOTHING, guard := frame.reserve(ffi.sizeof("pv_guard")))
 
-    def end() -> None:
+    def end(has_failed: Op, error: Op, identity: Op) -> None:
         if guard:
             frame.routine("pv_end_catching", NOTHING, guard)
+        with frame.when(has_failed, is_rare=True):  # while its code cannot be let go
+            frame.routine("pv_report", NOTHING, frame.link(CODE), error, identity)
         if outer:
             frame.routine("pv_leave", NOTHING, outer)
 
@@ -139,9 +142,8 @@ def _enclose(
     frame.jump(start)
 
     frame.block, (error,) = frame.finish, frame.finish.parameters
-    end_running()
-    with frame.when(frame.compare("ne", error, NULL), is_rare=True):
-        frame.routine("pv_report", NOTHING, frame.link(CODE), error, identity)
+    end_running(has_failed := frame.compare("ne", error, NULL), error, identity)
+    with frame.when(has_failed, is_rare=True):
         if definition.on_error is None:
             frame.jump(turned_away)
         else:

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, TRUE, Op
 from pyvtable.compiler.lowering import text
-from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.frame import HANDLING, Frame
 from pyvtable.compiler.lowering.joins import shape_of
 from pyvtable.compiler.lowering.unit import CODE
 from pyvtable.compiler.lowering.values import (
@@ -18,7 +18,7 @@ from pyvtable.compiler.lowering.values import (
     registers,
     within,
 )
-from pyvtable.compiler.sites import Site, as_exception
+from pyvtable.compiler.sites import Site, as_exception, link_again
 
 
 def is_exception_class(thing: object) -> bool:
@@ -81,24 +81,35 @@ def throw(frame: Frame, value: Value, cause: Value | None) -> NoReturn:
     if cause is None and _can_wait(value):
         frame.raise_if(TRUE, value, _plain_class(value))
         frame.end()
-    error: Any = frame.split(value, lambda own: _record(frame, own))
-    if cause is not None:
-
-        def link(own: Value) -> Value:
-            earlier: Any = (
-                Caught(NULL)
-                if own == NONE
-                else own
-                if isinstance(own, Caught)
-                else _record(frame, own)
-            )
-            frame.routine("pv_set_cause", NOTHING, error.error, earlier.error)
-            if earlier is not own:
-                frame.routine("pv_release_error", NOTHING, earlier.error)
-            return NONE
-
-        frame.split(cause, link)
+    error: Any = frame.split(value, lambda own: _linked_record(frame, own, cause))
     frame.leave(error.error)
+
+
+def _linked_record(frame: Frame, value: Value, cause: Value | None) -> Value:
+    def link_in_python(handled: Value) -> Value:
+        is_news = TRUE if cause else FALSE
+        if isinstance(handled, Caught) and isinstance(value, Caught):
+            is_news = frame.either(is_news, frame.compare("ne", handled.error, value.error))
+        if is_news is not FALSE:
+            with frame.when(is_news):
+                text.run(frame, deferred(link_again, value, handled, *filter(None, [cause])))
+        return NONE
+
+    def link(own: Value) -> Value:
+        earlier: Any = Caught(NULL) if own == NONE else own
+        if not isinstance(earlier, Caught):
+            earlier = _record(frame, own)
+        frame.routine("pv_set_cause", NOTHING, error.error, earlier.error)
+        if earlier is not own:
+            frame.routine("pv_release_error", NOTHING, earlier.error)
+        return NONE
+
+    if isinstance(value, Caught):
+        frame.split(frame.variables.get(HANDLING, NONE), link_in_python)
+    error: Any = _record(frame, value)
+    if cause is not None and not isinstance(value, Caught):
+        frame.split(cause, link)
+    return error  # type: ignore[no-any-return]
 
 
 def throw_again(frame: Frame, value: Value) -> NoReturn:

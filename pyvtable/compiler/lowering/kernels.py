@@ -126,12 +126,9 @@ def define(
     frame.jump(top, done)
 
     frame.block = end
-    end_running()
     error = frame.load("P", failure)
-    with frame.when(
-        frame.both(frame.compare("ne", error, NULL), frame.compare("ne", error, STOPPED))
-    ):
-        frame.routine("pv_report", NOTHING, frame.link(CODE), error, identity)
+    has_failed = frame.both(frame.compare("ne", error, NULL), frame.compare("ne", error, STOPPED))
+    end_running(has_failed, error, identity)
     frame.emit("return", NOTHING, end.parameters[0])
     return frame.function
 
