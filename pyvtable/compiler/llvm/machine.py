@@ -44,7 +44,7 @@ def _optimised(text: str) -> Any:
     module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
-    tuning.slp_vectorization = True
+    tuning.slp_vectorization = False  # pairing the fields of one struct costs more than it saves
     builder = llvm.create_pass_builder(machine, tuning)
     passes = builder.getModulePassManager()
     passes.run(module, builder)

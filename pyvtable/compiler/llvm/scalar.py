@@ -12,7 +12,7 @@ from pyvtable.compiler.llvm.text import FALSE, NULL, UNROLLED, Reg, Text, intege
 
 # Endless recursion must reach the depth check, and not become an endless loop.
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
-_INLINING = 'inlinehint "function-inline-threshold"="1000"'
+_INLINING = 'inlinehint "function-inline-threshold"="3000"'
 
 
 def _usual_blocks(function: Function) -> set[Block]:
