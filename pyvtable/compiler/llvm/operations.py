@@ -20,7 +20,7 @@ from pyvtable.compiler.llvm.text import (
 )
 
 TYPES = {INT: "i64", REAL: "double", FLAG: "i1", POINTER: "ptr", ir.NOTHING: "void"}
-PREFETCH_DISTANCE = 2048
+PREFETCH_DISTANCE = 8192
 SLOTS_LINK = 1  # as in lowering/unit.py
 
 _MEMORY = {
