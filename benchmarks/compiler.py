@@ -1,6 +1,7 @@
 """`@compiled` against C++ and hand-written Numba."""
 
 import functools
+import gc
 import itertools
 import os
 import unittest.mock
@@ -10,7 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from benchmarks.harness import Result, benchmark, build, in_new_process, race
+from benchmarks.harness import Result, benchmark, build, in_new_process, race, resident_bytes
 from examples import raytracer
 from pyvtable import (
     Array,
@@ -405,3 +406,31 @@ def long_function() -> Iterator[Result]:
     with without_cache():
         times = race(compiling(1000), compiling(100), rounds=2)
     yield Result("Compiling a function of 1,000 lines", "one of 100", times, within=15)
+
+
+CELL = """
+table = Array(f64, 100_000)
+class Shape(Struct):
+    x: f64
+    @virtual
+    @compiled
+    def area(self) -> f64:
+        return self.x * table[3] * {}
+Job(Shape.area, each(Array(Shape, 50))).run()
+"""
+
+
+@benchmark
+def notebook() -> Iterator[Result]:
+    names, runs = dict(globals()), itertools.count()
+
+    def resident_after(count: int) -> int:
+        for run in itertools.islice(runs, count):
+            exec(CELL.format(run), names)
+        gc.collect()
+        return resident_bytes()
+
+    with without_cache():
+        early, late = resident_after(200), resident_after(800)
+    work = "Memory after a cell is edited and run 1,000 times"
+    yield Result(work, "after 200", (late, early), within=1.05, unit="B")

@@ -12,6 +12,11 @@
 /* cdef: begin */
 typedef enum { PV_CURRENT, PV_STALE, PV_FREED } pv_code_state;
 
+/* A watch begins with some of these. While all are as expected, in order, its name is unchanged. */
+#define PV_WORDS_WATCHED 3
+typedef struct { uintptr_t *place, expected; } pv_word;
+extern const size_t pv_watch_size;
+
 /* One unit of code. It lasts as long as the machine code does, which may be longer than its host. */
 typedef struct pv_code {
     uint64_t state;
@@ -39,7 +44,7 @@ pv_error *pv_check_in(pv_code *code);
 pv_error *pv_after_call(pv_code *code, uint64_t failures);
 
 /* For a function that may recurse. At the end of the stack it raises the site's error. */
-pv_error *pv_check_depth(uint64_t site);
+pv_error *pv_check_depth(struct pv_thread *thread, uint64_t site);
 
 /* Runs a site's Python with the GIL, and stores its number, if any, in `result`. */
 pv_error *pv_run_site(pv_code *code, uint64_t site, const uint64_t *words, void *result);

@@ -197,7 +197,7 @@ static void run(const pv_delegate *delegate, pv_closure *closure, void *result, 
         return;
     }
     /* Through its own address, a delegate can be its own listener. */
-    pv_descent descent = pv_descend();
+    pv_descent descent = pv_descend(pv_this_thread());
     if (descent != PV_GO_ON) {
         if (descent == PV_STOPPED) pv_closure_return_error(closure, result);
         else pv_gate_refuse(closure, PV_TOO_DEEP, result);

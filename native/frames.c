@@ -16,7 +16,7 @@ uint32_t pv_clock = 1;
 
 static void vacate(void *record) {
     pv_thread *thread = record;
-    thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL;
+    thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL, thread->stack_floor = 0;
     STORE(thread->pauses, NULL);
     STORE(thread->visits, 0);
     STORE(thread->root_count, 0);
@@ -59,21 +59,18 @@ static size_t paused_roots(pv_thread *thread) {
     return pause ? pause->root_count : 0;
 }
 
-size_t pv_enter(char *top, size_t count, char *const *roots) {
-    pv_thread *thread = pv_this_thread();
-    size_t outer = thread->root_count;
+size_t pv_enter(pv_thread *thread, char *top, size_t count, char *const *roots) {
+    size_t outer = thread->root_count, room = outer < PV_MOST_ROOTS ? PV_MOST_ROOTS - outer : 0;
     bool owns_top = !thread->top;
     if (owns_top) thread->top = top;
-    /* With no roots it still takes one place, to show that it is there. */
-    for (size_t i = 0; (i < count || !i) && outer + i < PV_MOST_ROOTS; i++)
-        __atomic_store_n(&thread->roots[outer + i], count ? roots[i] : NULL, __ATOMIC_RELAXED);
-    STORE(thread->root_count, outer + count + !count);
+    for (size_t i = 0, listed = count < room ? count : room; i < listed; i++)
+        __atomic_store_n(&thread->roots[outer + i], roots[i], __ATOMIC_RELAXED);
+    STORE(thread->root_count, outer + count);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     return outer << 1 | owns_top;
 }
 
-void pv_leave(size_t outer) {
-    pv_thread *thread = current;
+void pv_leave(pv_thread *thread, size_t outer) {
     if (outer & 1) thread->top = NULL;
     STORE(thread->root_count, outer >> 1);
     if (outer >> 1 == paused_roots(thread)) STORE(thread->exits, thread->exits + 1);

@@ -15,10 +15,13 @@
 #include "owner.h"
 
 /* cdef: begin */
-/* `top` is above the caller's frame, and `roots` are the addresses from which it finds all others.
- * It takes no lock, and allocates only on a thread's first call. Give the result to pv_leave. */
-size_t pv_enter(char *top, size_t count, char *const *roots);
-void pv_leave(size_t outer);
+struct pv_thread;
+
+/* `top` is above the caller's frame, and `roots` are the addresses from which it finds all others:
+ * at least one, if only NULL, to show that it is there. Give the result to pv_leave.
+ * It takes no lock, and allocates only on a thread's first call. */
+size_t pv_enter(struct pv_thread *thread, char *top, size_t count, char *const *roots);
+void pv_leave(struct pv_thread *thread, size_t outer);
 
 /* On any thread, paused or not. Code that starts after this reads today's pointers. */
 bool pv_compiled_code_is_running(void);
@@ -67,6 +70,8 @@ typedef struct pv_thread {
     pv_shown *views;    /* that a callee must move to a copy, if it replaces what they view */
     pv_shown *locals;   /* on the stack, whose classes no owner knows */
     size_t allocations;
+    uintptr_t stack_floor; /* or 0 until it is known: see watchdog.h */
+    unsigned descents;
     size_t result_count;
     char *results[PV_MOST_RESULTS]; /* the last that callbacks returned, which only pointers kept */
     char *roots[PV_MOST_ROOTS];

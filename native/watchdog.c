@@ -1,14 +1,9 @@
 #include "watchdog.h"
 
-#include "frames.h"
 #include "gate.h"
 #include "task.h"
 
-enum {
-    DEEPEST_STACK = 256 << 20, /* where the system sets no limit */
-    STACK_MARGIN = 256 << 10,  /* for a frame's locals, and for Python to make the exception */
-    DESCENTS_PER_POLL = 4096,
-};
+enum { DEEPEST_STACK = 256 << 20 }; /* where the system sets no limit */
 
 PV_NOINLINE static uintptr_t find_stack_floor(void) {
     uintptr_t low;
@@ -16,14 +11,13 @@ PV_NOINLINE static uintptr_t find_stack_floor(void) {
     if (!pv_stack_bounds(&low, &size)) return 1;
     if (size > DEEPEST_STACK) return low + size - DEEPEST_STACK;
     /* A small stack keeps half of itself in reserve. */
-    return low - (size < 2 * STACK_MARGIN ? STACK_MARGIN - size / 2 : 0);
+    return low - (size < 2 * PV_STACK_MARGIN ? PV_STACK_MARGIN - size / 2 : 0);
 }
 
-pv_descent pv_descend(void) {
-    static _Thread_local struct { uintptr_t floor; unsigned count; } stack;
-    if (!stack.floor) stack.floor = find_stack_floor();
-    if ((uintptr_t)__builtin_frame_address(0) - stack.floor < STACK_MARGIN) return PV_TOO_FAR_DOWN;
-    return ++stack.count % DESCENTS_PER_POLL == 0 && pv_poll() ? PV_STOPPED : PV_GO_ON;
+pv_descent pv_descend_slowly(pv_thread *thread) {
+    if (!thread->stack_floor) thread->stack_floor = find_stack_floor();
+    if ((uintptr_t)PV_FRAME_ADDRESS() - thread->stack_floor < PV_STACK_MARGIN) return PV_TOO_FAR_DOWN;
+    return thread->descents % PV_DESCENTS_PER_POLL == 0 && pv_poll() ? PV_STOPPED : PV_GO_ON;
 }
 
 bool pv_poll(void) {

@@ -104,12 +104,14 @@ pv_error *pv_check_in(pv_code *code) {
     return recheck(code);
 }
 
-pv_error *pv_check_depth(uint64_t site) {
+PV_NOINLINE static pv_error *check_depth_slowly(pv_thread *thread, uint64_t site) {
     uint64_t before = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
-    pv_descent verdict = pv_descend();
+    pv_descent verdict = pv_descend_slowly(thread);
     if (PV_LIKELY(verdict == PV_GO_ON)) return NULL;
     return verdict == PV_STOPPED ? failure_since(before) : pv_new_error_at(site);
 }
+
+pv_error *pv_check_depth(pv_thread *thread, uint64_t site) { return pv_may_descend(thread) ? NULL : check_depth_slowly(thread, site); }
 
 void pv_begin_catching(pv_guard *guard) {
     pv_guard_open(guard);
@@ -162,10 +164,10 @@ static void report(void *context) {
 }
 
 void pv_report(pv_code *code, pv_error *error, void *identity) {
-    size_t outer = pv_enter(PV_FRAME_ADDRESS(), 0, NULL); /* a short function has not, and may wait here */
+    size_t outer = pv_enter(pv_this_thread(), PV_FRAME_ADDRESS(), 1, &(char *){NULL}); /* a short function has not, and may wait here */
     if (error->is_reported && !error->object) pv_guard_fail(identity);
     else pv_visit(report, &(request){.code = code, .error = error, .identity = identity});
-    pv_leave(outer);
+    pv_leave(pv_this_thread(), outer);
     pv_release_error(error);
 }
 
@@ -177,7 +179,7 @@ static PyObject *open_code(Code *self, PyObject *arguments) {
     PyObject *ended, *token;
     Py_ssize_t count;
     if (!PyArg_ParseTuple(arguments, "KO!On", &native, &PyList_Type, &ended, &token, &count)) return NULL;
-    size_t size = (size_t)count * pv_watch_size();
+    size_t size = (size_t)count * pv_watch_size;
     PyObject *memory = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)size);
     if (!memory) return NULL;
     self->native = (pv_code *)(uintptr_t)native, self->ended = Py_NewRef(ended), self->token = Py_NewRef(token);

@@ -16,7 +16,6 @@ extern PyTypeObject pv_code_class;
 
 /* names.c */
 PyObject *pv_watch_name(Code *code, PyObject *arguments);
-size_t pv_watch_size(void);
 
 /* gate.c: calls `run` with the GIL. False if the interpreter is ending. */
 bool pv_visit(void (*run)(void *), void *context);

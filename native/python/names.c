@@ -17,17 +17,19 @@ typedef enum { OBJECT, REAL, INTEGER, BOOLEAN } form;
 
 /* Its code's Python object keeps all of these alive. */
 struct pv_watch {
+    pv_word keys, key, value; /* for a name that is absent, `key` is the count of the dict's entries */
     PyDictObject *dict;
-    PyDictKeysObject *keys;
-    PyObject **place; /* of the value; in a dict, its key is the word before */
     PyObject *name;
-    void *expected; /* the object, or a number's type */
-    Py_ssize_t entries;
+    PyTypeObject *number_type; /* a number that the code has followed by itself has no `value.expected` */
     uint64_t *slot;
     int64_t low, high;
     location location;
     form form;
 };
+
+_Static_assert(offsetof(struct pv_watch, dict) == PV_WORDS_WATCHED * sizeof(pv_word), "compiled code reads them");
+
+static uintptr_t never_changes;
 
 static pv_mutex lock = PV_MUTEX_INITIALIZER; /* for writing watches and their slots */
 
@@ -35,7 +37,7 @@ static void take_lock(void) { pv_lock(&lock); }
 static void drop_lock(void) { pv_unlock(&lock); }
 PV_AT_LOAD static void survive_fork(void) { pv_at_fork(take_lock, drop_lock, drop_lock); }
 
-size_t pv_watch_size(void) { return sizeof(struct pv_watch); }
+const size_t pv_watch_size = sizeof(struct pv_watch);
 
 #define PEEK(place) (*(volatile __typeof__(place) *)&(place))
 
@@ -60,24 +62,25 @@ PV_UNCHECKED_READS static inline bool read_integer(PyLongObject *number, int64_t
 
 PV_UNCHECKED_READS static inline bool read_number(struct pv_watch *watch, PyObject *object, uint64_t *word) {
     if (watch->form == BOOLEAN) return *word = object == Py_True, object == Py_True || object == Py_False;
-    if (!object || PEEK(object->ob_type) != watch->expected) return false;
+    if (!object || PEEK(object->ob_type) != watch->number_type) return false;
     if (watch->form == REAL) return *word = (uint64_t)pv_read_pointer((char *)&((PyFloatObject *)object)->ob_fval), true;
     int64_t value;
     if (!read_integer((PyLongObject *)object, &value)) return false;
     return *word = (uint64_t)value, value >= watch->low && value <= watch->high;
 }
 
+PV_UNCHECKED_READS static inline bool is_as_expected(pv_word *word) {
+    bool is_same = PEEK(*PEEK(word->place)) == PEEK(word->expected);
+    PV_ORDER_READS();
+    return is_same;
+}
+
+PV_UNCHECKED_READS static inline PyObject *value_of(struct pv_watch *watch) { return (PyObject *)PEEK(*PEEK(watch->value.place)); }
+
 PV_UNCHECKED_READS static inline bool holds(struct pv_watch *watch) {
-    if (watch->location != IN_WORD) {
-        PyDictKeysObject *keys = PEEK(watch->dict->ma_keys);
-        if (keys != PEEK(watch->keys)) return false;
-        PV_ORDER_READS();
-        if (watch->location == NOT_IN_DICT) return PEEK(keys->dk_nentries) == watch->entries;
-        if (PEEK(watch->place[-1]) != watch->name) return false;
-    }
-    PyObject *object = PEEK(*watch->place);
+    if (!is_as_expected(&watch->keys) || !is_as_expected(&watch->key)) return false;
     uint64_t word;
-    return watch->form == OBJECT ? object == watch->expected : read_number(watch, object, &word) && word == PEEK(*watch->slot);
+    return is_as_expected(&watch->value) || (watch->form != OBJECT && read_number(watch, value_of(watch), &word) && word == PEEK(*watch->slot));
 }
 
 /* Finds the name's entry again, after the dict has grown. With the GIL, equal names count too. */
@@ -94,22 +97,25 @@ PV_UNCHECKED_READS static bool locate(struct pv_watch *watch, bool has_gil) {
     }
     bool is_whole = used == PEEK(watch->dict->ma_used) && PEEK(watch->dict->ma_keys) == keys;
     if (!is_whole || !place != (watch->location == NOT_IN_DICT)) return false;
-    PEEK(watch->keys) = NULL;
+    PEEK(watch->keys.expected) = 0;
     PV_ORDER_WRITES();
-    watch->place = place, watch->entries = count;
+    if (place) watch->key = (pv_word){(uintptr_t *)place - 1, (uintptr_t)watch->name}, watch->value.place = (uintptr_t *)place;
+    else watch->key = (pv_word){(uintptr_t *)&keys->dk_nentries, (uintptr_t)count};
     PV_ORDER_WRITES();
-    PEEK(watch->keys) = keys;
+    PEEK(watch->keys.expected) = (uintptr_t)keys;
     return true;
 }
 
 PV_UNCHECKED_READS static bool catch_up(struct pv_watch *watch) {
     if (watch->location != IN_WORD && !locate(watch, false)) return false;
     if (watch->form != OBJECT) {
-        PyObject *object = PEEK(*watch->place);
+        PyObject *object = value_of(watch);
         uint64_t word, again;
         if (!read_number(watch, object, &word)) return false;
         PV_ORDER_READS();
-        if (PEEK(*watch->place) != object || !read_number(watch, object, &again) || again != word) return false;
+        if (value_of(watch) != object || !read_number(watch, object, &again) || again != word) return false;
+        if (word != *watch->slot) PEEK(watch->value.expected) = (uintptr_t)&never_changes;
+        PV_ORDER_WRITES();
         PEEK(*watch->slot) = word;
     }
     return holds(watch);
@@ -137,21 +143,25 @@ PyObject *pv_watch_name(Code *code, PyObject *arguments) {
     unsigned long long slot;
     long long low, high;
     if (!PyArg_ParseTuple(arguments, "nOUpOiKLL", &index, &holder, &name, &is_present, &expected, &form, &slot, &low, &high)) return NULL;
-    struct pv_watch own = {.name = name, .expected = form == OBJECT ? expected : (PyObject *)Py_TYPE(expected), .form = form,
+    pv_word steady = {&never_changes, 0};
+    struct pv_watch own = {steady, steady, {&never_changes, is_present ? (uintptr_t)expected : 0}, .name = name, .form = form,
                            .slot = (uint64_t *)(uintptr_t)slot, .low = low, .high = high, .location = IN_WORD};
     if (PyCell_Check(holder)) {
-        own.place = &((PyCellObject *)holder)->ob_ref;
+        own.value.place = (uintptr_t *)&((PyCellObject *)holder)->ob_ref;
     } else if (pv_is_view(holder)) { /* which moves when its element is replaced */
-        own.place = (PyObject **)&((View *)holder)->address, own.expected = PyLong_AsVoidPtr(expected);
+        own.value = (pv_word){(uintptr_t *)&((View *)holder)->address, (uintptr_t)PyLong_AsVoidPtr(expected)};
     } else {
         own.dict = (PyDictObject *)(PyType_Check(holder) ? ((PyTypeObject *)holder)->tp_dict : holder);
-        own.location = is_present ? IN_DICT : NOT_IN_DICT;
+        own.keys.place = (uintptr_t *)&own.dict->ma_keys, own.location = is_present ? IN_DICT : NOT_IN_DICT;
     }
     struct pv_watch *watch = &code->native->watches[index];
     pv_lock(&lock);
     if (!watch->name) *watch = own;
-    PEEK(watch->expected) = own.expected, watch->name = name;
-    if (own.dict && !locate(watch, true)) watch->keys = NULL;
+    if (!own.dict) PEEK(watch->value.place) = own.value.place;
+    PEEK(watch->value.expected) = own.value.expected, watch->number_type = Py_TYPE(expected), watch->name = name;
+    uint64_t word; /* another thread may have followed the name since its slot was filled */
+    if (watch->form != OBJECT && !(read_number(watch, expected, &word) && word == *watch->slot)) watch->value.expected = (uintptr_t)&never_changes;
+    if (own.dict && !locate(watch, true)) watch->keys.expected = 0;
     name = Py_NewRef(watch->name);
     pv_unlock(&lock);
     return name;

@@ -150,6 +150,7 @@ class Code(core.Code):
                     self._retire(f"{name.key} was rebound")
             if self.native.state != lib.PV_CURRENT:
                 return False
+            watched = [name.value for name in self._names]  # until C no longer expects them
             for name, value in zip(self._names, values, strict=True):
                 if isinstance(value, View) and (
                     value is not name.value or name.kept._pv_address != value._pv_address
@@ -158,6 +159,7 @@ class Code(core.Code):
                     change_link_version()
                 name.value = value
             self._publish()
+            del watched
             for function in self._functions.values():
                 function.describe_reach()
         let_go()

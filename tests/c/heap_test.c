@@ -98,9 +98,9 @@ PV_NOINLINE static void build_chains(void) {
 }
 
 static void *work(void *unused) {
-    size_t outer = pv_enter(PV_FRAME_ADDRESS(), 0, NULL);
+    size_t outer = pv_enter(pv_this_thread(), PV_FRAME_ADDRESS(), 1, &(char *){NULL});
     build_chains();
-    pv_leave(outer);
+    pv_leave(pv_this_thread(), outer);
     working--;
     return unused;
 }
@@ -118,9 +118,9 @@ static void test_threads_allocate_while_the_host_collects(void) {
 static atomic_bool is_waiting, may_return;
 
 static void *wait_inside_c(void *argument) {
-    size_t outer = pv_enter(PV_FRAME_ADDRESS(), 1, (char **)&argument);
+    size_t outer = pv_enter(pv_this_thread(), PV_FRAME_ADDRESS(), 1, (char **)&argument);
     for (is_waiting = true; !may_return;) pv_sleep_us(100);
-    pv_leave(outer);
+    pv_leave(pv_this_thread(), outer);
     return NULL;
 }
 

@@ -20,7 +20,7 @@ from pyvtable.compiler.llvm.text import (
 )
 
 TYPES = {INT: "i64", REAL: "double", FLAG: "i1", POINTER: "ptr", ir.NOTHING: "void"}
-PREFETCH_DISTANCE = 8192
+NEAR_PREFETCH, FAR_PREFETCH = 2048, 16384  # bytes: for elements of up to 8, and for larger ones
 SLOTS_LINK = 1  # as in lowering/unit.py
 
 _MEMORY = {
@@ -151,15 +151,15 @@ class Operations(Integers, abc.ABC):
     def on_to_pointer(self, op: Op) -> Reg:
         return self.cast("inttoptr", self.value(op.operands[0]), "ptr")
 
-    def prefetch(self, address: Reg) -> None:
+    def prefetch(self, address: Reg, stride: int) -> None:
         """The processor's own looks too short a way ahead for a loop that is nearly all memory."""
-        ahead = self.offset(address, PREFETCH_DISTANCE, is_valid=False)
+        ahead = self.offset(address, FAR_PREFETCH if stride > 8 else NEAR_PREFETCH, is_valid=False)
         self.external(
             "void", "llvm.prefetch.p0", [ahead, integer(0, 32), integer(3, 32), integer(1, 32)]
         )
 
     def on_prefetch(self, op: Op) -> None:
-        self.prefetch(self.value(op.operands[0]))
+        self.prefetch(self.value(op.operands[0]), op.detail)
 
     def on_load(self, op: Op) -> None:
         self.from_raw(op, self.load(SCALARS[op.detail], self.value(op.operands[0])), op.detail)
@@ -167,6 +167,10 @@ class Operations(Integers, abc.ABC):
     def on_load_slot(self, op: Op) -> None:
         code = {INT: "q" if op.low < 0 else "Q", REAL: "d", POINTER: "P"}[op.type]
         self.from_raw(op, self.load(SCALARS[code], self.value(op.operands[0]), tag=SLOT), code)
+
+    def on_load_word(self, op: Op) -> Reg:
+        """One that another thread may be writing."""
+        return self.assign("ptr", f"load atomic ptr, {self.value(op.operands[0])} acquire, align 8")
 
     def on_load_pair(self, op: Op) -> Reg:
         """In one instruction, as `pv_store_pair` in native/system.h writes them."""

@@ -156,7 +156,7 @@ class VectorWriter(Operations):
             )
             self.blocks[origin] = address, self.load(scalar, address, count)
             for line in range(-self.part * size % 64, size, 64):
-                self.prefetch(self.offset(address, line))
+                self.prefetch(self.offset(address, line), stride)
         return self.assign(
             scalar, f"bitcast {self.blocks[origin][1]} to {vector_of(scalar, count)}", count
         )

@@ -1,10 +1,11 @@
 """The functions that C calls: a body in C's calling convention, with the rules for errors."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
-from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
+from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import calls, marshal
 from pyvtable.compiler.lowering.body import Lowering
@@ -18,6 +19,8 @@ from pyvtable.functions.function import parameter_names
 from pyvtable.structs.slices import Slice
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Pointer
+
+MOST_WATCHED_INLINE = 8
 
 
 def frame_for(unit: Unit, function: ir.Function, definition: Compiled) -> Frame:
@@ -43,11 +46,29 @@ def argument_names(definition: Compiled) -> list[str]:
 
 
 def is_out_of_date(frame: Frame) -> Op:
-    if frame.unit.names:
-        return frame.routine("pv_is_out_of_date", FLAG, frame.link(CODE))
-    return frame.compare(
-        "ne", frame.load("Q", frame.link(CODE), ffi.offsetof("pv_code", "state")), lib.PV_CURRENT
-    )
+    """A call costs as much as looking at a few names, so it is made only when one has changed."""
+    code, count = frame.link(CODE), sum(name.watch_count for name in frame.unit.names.values())
+    if count > MOST_WATCHED_INLINE:
+        return frame.routine("pv_is_out_of_date", FLAG, code)
+    in_doubt, known = frame.new_block(), frame.new_block(FLAG)
+
+    def read(address: Op, offset: int = 0) -> Op:
+        return frame.emit("load_word", POINTER, frame.offset(address, offset))
+
+    def expect(one: Op, other: Op) -> None:
+        with frame.when(frame.compare("ne", one, other), is_rare=True):
+            frame.jump(in_doubt)
+
+    expect(read(code, ffi.offsetof("pv_code", "state")), NULL)
+    watches = frame.load("P", code, ffi.offsetof("pv_code", "watches"))
+    for watch, word in itertools.product(range(count), range(lib.PV_WORDS_WATCHED)):
+        start = watch * lib.pv_watch_size + word * ffi.sizeof("pv_word")
+        expect(read(read(watches, start)), read(watches, start + 8))
+    frame.jump(known, FALSE)
+    frame.block = in_doubt
+    frame.jump(known, frame.routine("pv_is_out_of_date", FLAG, code))
+    frame.block = known
+    return known.parameters[0]
 
 
 def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[Op, Op, Op], None]:
@@ -59,11 +80,12 @@ def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[Op, Op, Op], N
         roots = [
             *roots,
             *(address for address, _, view in global_views(frame) if view._pv_elements[0].held),
-        ] * effects.holds_pointers
-        listed = frame.reserve(8 * len(roots) + 8)
+        ] * effects.holds_pointers or [NULL]
+        listed = frame.reserve(8 * len(roots))
         for index, root in enumerate(roots):
             frame.store("P", root, listed, 8 * index)
-        outer = frame.routine("pv_enter", INT, frame.emit("frame_top", POINTER), len(roots), listed)
+        top = frame.emit("frame_top", POINTER)
+        outer = frame.routine("pv_enter", INT, frame.thread(), top, len(roots), listed)
     if effects.catches and (effects.calls_unknown or effects.is_long):
         frame.routine("pv_begin_catching", NOTHING, guard := frame.reserve(ffi.sizeof("pv_guard")))
 
@@ -73,7 +95,7 @@ def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[Op, Op, Op], N
         with frame.when(has_failed, is_rare=True):  # while its code cannot be let go
             frame.routine("pv_report", NOTHING, frame.link(CODE), error, identity)
         if outer:
-            frame.routine("pv_leave", NOTHING, outer)
+            frame.routine("pv_leave", NOTHING, frame.thread(), outer)
 
     return end
 

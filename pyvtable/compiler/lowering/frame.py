@@ -240,8 +240,11 @@ class Frame(ir.Builder, abc.ABC):
     def counter(self, name: str) -> Op:
         return self.load("Q", self.pointer(address_of(ffi.addressof(lib, name))))
 
+    def thread(self) -> Op:
+        return self.routine("pv_thread_record", POINTER, memory="none")
+
     def thread_list(self, offset: int) -> Op:
-        return self.offset(self.routine("pv_thread_record", POINTER, memory="none"), offset)
+        return self.offset(self.thread(), offset)
 
     def show(self, head: Op, objects: Sequence[tuple[Op, NativeType]]) -> tuple[Op, list[Op]]:
         """Puts objects on one of the thread's lists. Gives what it held, and their `pv_shown`."""
@@ -287,7 +290,7 @@ class Frame(ir.Builder, abc.ABC):
             return
         error = deferred(RecursionError, "maximum recursion depth exceeded in compiled code")
         site = self.unit.site(Site(self.location, error, RecursionError), "depth")
-        self.propagate(self.routine("pv_check_depth", POINTER, site, memory="own"))
+        self.propagate(self.routine("pv_check_depth", POINTER, self.thread(), site, memory="own"))
 
     # Numbers.
 

@@ -73,7 +73,7 @@ def scalar_loop(step: Step, traits: list[str]) -> ir.Function:
     values = _advanced(builder, origins, step, index)
     for value, column in zip(values, step.columns, strict=True):
         if value.type is POINTER and column.stride > 16:
-            builder.emit("prefetch", NOTHING, value)
+            builder.emit("prefetch", NOTHING, value, detail=column.stride)
     error = builder.emit("call", POINTER, *values, detail=step.function)
     with builder.when(builder.compare("ne", error, NULL), is_rare=True):
         builder.store("P", error, failure)
