@@ -422,12 +422,16 @@ Job(Shape.area, each(Array(Shape, 50))).run()
 
 @benchmark
 def notebook() -> Iterator[Result]:
+    @Library("libc.so.6").function
+    def malloc_trim(spare: usize) -> None: ...
+
     names, runs = dict(globals()), itertools.count()
 
     def resident_after(count: int) -> int:
         for run in itertools.islice(runs, count):
             exec(CELL.format(run), names)
         gc.collect()
+        malloc_trim(0)  # or free memory that the C library has kept would count
         return resident_bytes()
 
     with without_cache():
