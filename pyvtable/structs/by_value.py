@@ -10,6 +10,7 @@ from pyvtable.types.specs import kind_of, readers
 
 LARGEST_BY_VALUE = 1 << 16  # it is copied onto a thread's stack
 LARGEST_IN_REGISTERS = 64  # beyond this, no ABI looks at a struct's members
+NATURAL_ALIGNMENT = 8  # libffi misplaces what needs more on the stack
 
 
 class Copied(NativeType):
@@ -55,17 +56,30 @@ class Copied(NativeType):
 readers["ByValue"] = lambda target: Copied(kind_of(target))
 
 
+def _irregularity(kind: Any) -> str:
+    """Why its members do not lie where their types alone would put them, if they do not."""
+    fields = kind.layout.native_fields()
+    if kind.options.packed:
+        return "is packed"
+    if kind.options.align > 1:
+        return "is over-aligned"
+    for field, its in fields:
+        if field.align > 1 or its.align > NATURAL_ALIGNMENT:
+            return f"has the over-aligned member {field.name}"
+    if kind.align > NATURAL_ALIGNMENT:
+        return "has an over-aligned base"
+    for field, its in fields:
+        if not its.size and its.align > 1 and field.offset < kind.size <= LARGEST_IN_REGISTERS:
+            return f"is aligned by the empty member {field.name}"
+    return ""
+
+
 def abi_of(kind: Any) -> tuple[Abi, ...]:
     """A struct's members, as the calling convention sorts them into registers."""
     layout = kind.layout
-    if (
-        layout.options.packed
-        or layout.options.align > 1
-        or any(f.align > 1 for f in layout.fields.values())
-    ):
+    if irregularity := _irregularity(kind):
         raise LayoutError(
-            f"{kind.name} is packed or over-aligned, which is not supported by value. Pass it "
-            "by reference."
+            f"{kind.name} {irregularity}, which is not supported by value. Pass it by reference."
         )
     if kind.size > LARGEST_IN_REGISTERS:
         return ((kind.size, kind.align, ("B",)),)

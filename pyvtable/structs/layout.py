@@ -19,6 +19,7 @@ from pyvtable.types.scalars import U8
 MISSING: Any = inspect.Parameter.empty
 LARGEST_STRUCT = 1 << 31
 LARGEST_ALIGNMENT = 4096
+LARGEST_PACKING = 16  # gcc and clang ignore a `#pragma pack` above it
 
 
 class ClassOptions(typing.NamedTuple):
@@ -64,11 +65,9 @@ def field(
     return FieldOptions(default, default_factory, length, align, table, userdata)
 
 
-def _check_alignment(align: object) -> None:
-    if not isinstance(align, int) or align.bit_count() != 1 or not 0 < align <= LARGEST_ALIGNMENT:
-        raise LayoutError(
-            f"an alignment is a power of two up to {LARGEST_ALIGNMENT}, not {align!r}."
-        )
+def _check_alignment(align: object, keyword: str = "align", most: int = LARGEST_ALIGNMENT) -> None:
+    if not isinstance(align, int) or align.bit_count() != 1 or not 0 < align <= most:
+        raise LayoutError(f"{keyword}= takes a power of two up to {most}, not {align!r}.")
 
 
 class Field(typing.NamedTuple):
@@ -85,14 +84,23 @@ class Layout:
     def __init__(self, base: "Layout | None" = None, options: ClassOptions | None = None) -> None:
         self.options = options or ClassOptions()
         self.size: int = base.size if base else 0
-        self.align: int = max(base.align if base else 1, self.options.align)
+        self.align: int = max(self._packed(base.align) if base else 1, self.options.align)
         self.fields: dict[str, Field] = dict(base.fields) if base else {}
         self.slots: dict[str, Slot] = dict(base.slots) if base else {}  # the inline ones
         self.table: TablePointer | None = base.table if base else None
         self.userdata: int | None = base.userdata if base else None
 
+    def _packed(self, align: int) -> int:
+        return min(align, int(self.options.packed) or align)
+
     def reserve(self, size: int, align: int, asked: int = 1) -> int:
-        align = max(min(align, self.options.packed or align), asked)
+        if self._packed(asked) < asked:
+            raise LayoutError(
+                f"align={asked} contradicts packed={self.options.packed}, and C's two ways to pack "
+                "settle that differently. Declare the padding as a field, and put align= on the "
+                "class."
+            )
+        align = max(self._packed(align), asked)
         offset = 0 if self.options.union else self.size + -self.size % align
         self.size, self.align = max(self.size, offset + size), max(self.align, align)
         if self.size > LARGEST_STRUCT:
@@ -147,8 +155,8 @@ def lay_out(
     options: ClassOptions,
 ) -> Layout:
     """`slots` and `table` are the inline slots and the table pointer that the class adds."""
-    for align in (options.align, options.packed or 1):
-        _check_alignment(align)
+    _check_alignment(options.align)
+    _check_alignment(options.packed or 1, "packed", LARGEST_PACKING)
     layout = Layout(base, options)
     annotations = _own_annotations(cls)
     if table is not None and table.name not in annotations:
@@ -158,6 +166,8 @@ def lay_out(
             if _is_field(annotation, scope):
                 layout.add_slots(slots, before=name)
                 if table is not None and name == table.name:
+                    if getattr(vars(cls)[name], "align", 1) != 1:
+                        raise LayoutError("a table's pointer takes no align=. Put it on the class.")
                     layout.add_table(table)
                 else:
                     _add_field(
@@ -280,8 +290,13 @@ def _add_field(layout: Layout, entry: Field, new_slots: list[Slot]) -> None:
     inherited = layout.fields.get(entry.name)
     if inherited is None:
         offset = layout.reserve(entry.kind.size, entry.kind.align, entry.align) if entry.kind else 0
+    elif entry.align not in (1, inherited.align):
+        raise LayoutError(
+            "the base has placed this field, and a subclass can change only its default. Put "
+            "align= on the base's field."
+        )
     elif inherited.kind == entry.kind:
-        offset = inherited.offset
+        offset, entry = inherited.offset, entry._replace(align=inherited.align)
     else:
         raise LayoutError(
             f"the base declares this as {inherited.kind or 'Py[...]'}, and a subclass can change "
