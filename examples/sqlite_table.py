@@ -49,9 +49,11 @@ class Cursor(Struct, c_name="sqlite3_vtab_cursor", kw_only=True):
 
 def report(error: BaseException, failed: Table | Cursor, *others: object) -> None:
     """Gives SQLite the exception's message, in memory from its own allocator."""
-    table, text = failed.pVtab if isinstance(failed, Cursor) else failed, f"{error}\0".encode()
+    table = failed.pVtab if isinstance(failed, Cursor) else failed
+    text = f"{error}\0".encode(errors="replace")
     if table is not None and (memory := sqlite3_malloc(len(text))):
         Array.at(u8, memory, len(text))[:] = text
+        sqlite3_free(table.zErrMsg)  # an earlier message that SQLite has not taken
         table.zErrMsg = memory
 
 
@@ -93,6 +95,7 @@ class Module(Struct, c_name="sqlite3_module"):
     @staticmethod
     @virtual(destructor=True, error=ERROR)
     def xDisconnect(table: Table) -> c_int:
+        sqlite3_free(table.zErrMsg)
         return OK
 
     @staticmethod
@@ -133,7 +136,7 @@ class Module(Struct, c_name="sqlite3_module"):
     @staticmethod
     @fallible
     def xRowid(cursor: Cursor, rowid: Ptr[i64]) -> c_int:
-        raise LookupError("this table has no rowid")
+        raise LookupError("this query needs rowids, so the cursor must define xRowid")
 
 
 class ReadOnlyModule(Module, c_name="sqlite3_module"):
@@ -169,6 +172,8 @@ def sqlite3_errmsg(db: Database) -> CStr:
 @sqlite.function
 def sqlite3_malloc(size: c_int) -> VoidPtr: ...
 @sqlite.function
+def sqlite3_free(memory: VoidPtr) -> None: ...
+@sqlite.function
 def sqlite3_declare_vtab(db: Database, sql: CStr) -> c_int:
     raise NotImplementedError
 
@@ -196,9 +201,9 @@ def connect() -> Database:
     return db.value
 
 
-def query(db: Database, sql: str) -> list[str]:
+def query(db: Database, sql: str) -> list[str | None]:
     """The first column of each row."""
-    rows: list[str] = []
+    rows: list[str | None] = []
 
     def on_row(aux: int, count: int, values: Ptr[CStr], names: Ptr[CStr]) -> int:
         rows.append(values.value)
@@ -247,6 +252,12 @@ class Scan(Cursor):
     def xEof(self) -> c_int:
         return self.index >= self.count
 
+    @compiled
+    def xRowid(self, rowid: Ptr[i64]) -> c_int:
+        """By these, RIGHT JOIN and FULL JOIN remember which rows have matched."""
+        rowid.value = self.index + 1
+        return OK
+
 
 class ListScan(Scan, kw_only=True):
     items: Py[list[str]]
@@ -269,7 +280,7 @@ class ArrayScan(Scan, kw_only=True):
 
 if __name__ == "__main__":
     functions = sqlite3_open, sqlite3_close, sqlite3_errmsg, sqlite3_malloc, sqlite3_declare_vtab
-    others = sqlite3_result_int64, sqlite3_create_module_v2, sqlite3_exec
+    others = sqlite3_free, sqlite3_result_int64, sqlite3_create_module_v2, sqlite3_exec
     check_header("sqlite3.h", Table, Cursor, ReadOnlyModule, *functions, *others, prefix=True)
 
     db, words, numbers = connect(), ["1", "20", "300"], Array(i64, range(100_000))

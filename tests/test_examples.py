@@ -75,6 +75,57 @@ def test_sqlite():
     ]
 
 
+JOINS = [
+    *(
+        f"{left} x {kind} JOIN {right} y ON x.a {comparison} y.a"
+        for kind in ("INNER", "LEFT", "RIGHT", "FULL")
+        for left, right in (("other", "{0}"), ("{0}", "other"), ("{0}", "{0}"))
+        for comparison in ("=", "<")
+    ),
+    "other x RIGHT JOIN {0} y ON x.a = y.a WHERE y.a = 5 OR y.rowid IN (1, 4)",
+    "{0} x JOIN {0} y ON x.rowid = y.rowid + 1 OR x.a = y.a",
+    "{0} x RIGHT JOIN {0} y ON x.a > y.a FULL JOIN {0} z ON z.a = x.a + y.a",
+]
+
+
+def test_sqlite_joins_its_tables_as_it_does_a_plain_one():
+    script = f"""
+        import sys
+        sys.path.append({str(EXAMPLES)!r})
+        from sqlite_table import *
+        db, numbers = connect(), Array(i64, [5, 1, 5, 9])
+        add_table(db, "listed", lambda: ListScan(4, items=list(map(str, numbers))))
+        add_table(db, "scanned", lambda: ArrayScan(4, items=numbers))
+        query(db, "CREATE TABLE plain(a); INSERT INTO plain VALUES (5), (1), (5), (9)")
+        query(db, "CREATE TABLE other(a); INSERT INTO other VALUES (1), (2), (5), (NULL)")
+        for join in {JOINS}:
+            sql = "SELECT quote(x.a) || ' ' || quote(y.a) || ' ' || quote(y.rowid) FROM " + join
+            plain = sorted(query(db, sql.format("plain")))
+            for table in ("listed", "scanned"):
+                assert sorted(query(db, sql.format(table))) == plain != [], (table, join)
+        print(query(db, "SELECT o.a FROM other o RIGHT JOIN scanned s USING (a) ORDER BY 1"))
+    """
+    assert run_script(script) == "[None, '1', '5', '5']"
+
+
+def test_sqlite_frees_a_message_that_was_never_taken():
+    script = f"""
+        import sys
+        sys.path.append({str(EXAMPLES)!r})
+        from sqlite_table import *
+        @sqlite.function
+        def sqlite3_memory_used() -> i64: ...
+        connect()
+        table, used = Table(), [sqlite3_memory_used()]
+        for _ in range(3):
+            report(ValueError("a message"), table)
+            used.append(sqlite3_memory_used())
+        Module.xDisconnect(table)
+        print(used[0] < used[1] == used[3], sqlite3_memory_used() == used[0])
+    """
+    assert run_script(script) == "True True"
+
+
 def test_arrow():
     assert run(EXAMPLES / "arrow_stream.py").splitlines() == [
         "the batches outlive their stream: [1, 2, 3]",
