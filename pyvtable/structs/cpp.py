@@ -25,16 +25,46 @@ def _type_info_table(kind: str) -> int:
     return Library("libstdc++.so.6")._find(f"_ZTVN10__cxxabiv1{len(kind)}{kind}E") + HEADER
 
 
-def _mangled(kind: Any) -> bytes:
-    is_interface = kind.options.c_name or kind.base.cls is CppInterface
-    parts = (kind.c_name if is_interface else f"pyvtable::{kind.name}").encode().split(b"::")
-    name = b"".join(b"%d%s" % (len(part), part) for part in parts)
-    return name if len(parts) == 1 else b"N" + name + b"E"
+def name_parts(kind: Any) -> list[str]:
+    """Its namespaces and outer classes, and then its own name."""
+    name = kind.c_name
+    parts = name.removeprefix("::").split("::") if isinstance(name, str) else [""]
+    if not all(part.isidentifier() for part in parts):
+        raise LayoutError(
+            f"{kind.name}: {name!r} is not a class name that can be mangled. Give a c_name such as "
+            '"geo::Shape". For a template, derive a plain class from it in C++, and name that.'
+        )
+    return parts
+
+
+def _is_interface(kind: Any) -> bool:
+    """Whether it declares a class of C++'s, and does not only implement one."""
+    base = kind.base
+    return bool(
+        kind.options.c_name
+        or base.cls is CppInterface
+        or len(kind.methods) > len(base.methods)
+        or (kind.missing() and kind.size == base.size)
+    )
+
+
+def _mangled(parts: list[str]) -> str:
+    words = [f"{len(part.encode())}{part}" for part in parts]
+    is_std = len(parts) > 1 and parts[0] == "std"
+    name = "".join(["St", *words[1:]] if is_std else words)
+    return f"N{name}E" if len(parts) - is_std > 1 else name
+
+
+def _type_name(kind: Any) -> str:
+    if _is_interface(kind):
+        return _mangled(name_parts(kind))
+    # An implementation must not pass for another of its name. After `*`, addresses are compared.
+    return "*" + _mangled(["pyvtable", kind.name])
 
 
 def _type_info(kind: Any, kept: list[object]) -> int:
     """The runtime compares these by name, so they need not be the library's own."""
-    name = copy_of_text(_mangled(kind))
+    name = copy_of_text(_type_name(kind))
     base = [] if kind.base.cls is CppInterface else [_type_info(kind.base, kept)]
     table = _type_info_table("__si_class_type_info" if base else "__class_type_info")
     kept += [name, info := array_of(U64, [table, name._pv_address, *base])]
@@ -48,6 +78,8 @@ class VirtualTable(TablePointer):
         return []
 
     def settle(self, kind: Any, added: list[Slot]) -> None:
+        if kind.options.c_name:
+            name_parts(kind)
         end = max((each.slot.place.entry + 8 for each in kind.base.methods.values()), default=0)
         for slot in added:
             if not slot.has_self or slot.options.optional:
