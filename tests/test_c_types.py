@@ -178,8 +178,6 @@ def test_an_exported_header_compiles_and_matches(compiler, suffix, tmp_path):
 
 
 def test_a_name_that_c_cannot_take_is_refused():
-    with pytest.raises(LayoutError, match="'new' cannot be a name"):
-        c_header(define("class A(Struct):\n    new: i32")["A"])
     with pytest.raises(LayoutError, match="cannot be a name"):
         c_header(define("class A(Struct, c_name='A; int x'):\n    a: i32")["A"])
 

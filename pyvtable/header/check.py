@@ -11,6 +11,7 @@ from pyvtable.functions.function import declared_by
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.header.dwarf import Node, describe
+from pyvtable.header.names import class_name, member_names
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.inline import InlineArray
@@ -63,7 +64,7 @@ def check_header(
 
 
 def _find(unit: Node, kind: StructType) -> Node:
-    *spaces, name = kind.c_name.split("::")
+    *spaces, name = kind.c_name.removeprefix("::").split("::")
     scopes = [unit]
     for space in spaces:
         scopes = [
@@ -78,7 +79,8 @@ def _find(unit: Node, kind: StructType) -> Node:
         for node in scope.all("typedef", *_STRUCTS)
         if node.bare.tag in _STRUCTS
     ]
-    found = [node.bare for node in named if node.name == name]
+    found = [node.bare for node in named if node.name == class_name(kind)]
+    found = found or [node.bare for node in named if node.name == name]
     if not found:
         nearest = suggestion(
             name,
@@ -101,6 +103,25 @@ def _members(node: Node, ours: set[str], start: int = 0) -> Iterator[tuple[int, 
             yield offset, member
 
 
+def _every_name(node: Node) -> set[str]:
+    """Of its members, and of theirs where they may be anonymous or a base."""
+    names = set()
+    for member in node.all("member"):
+        names.add(member.name)
+        if not (member.name and member.number("data_member_location")):
+            names |= _every_name(member.type.bare)
+    return names
+
+
+def _names_in(node: Node, kind: StructType) -> dict[str, str]:
+    """Our members' names there: those that `c_header` writes, unless it has our own, as C's may."""
+    written = member_names(kind)
+    theirs = _every_name(node)
+    if all(name in theirs for own, name in written.items() if name != own):
+        return written
+    return {own: own if own in theirs else name for own, name in written.items()}
+
+
 def _check_struct(kind: StructType, node: Node, prefix: bool) -> None:
     ours: list[tuple[int, str, Any]] = [
         (field.offset, field.name, its) for field, its in kind.layout.native_fields()
@@ -111,12 +132,13 @@ def _check_struct(kind: StructType, node: Node, prefix: bool) -> None:
     ]
     if isinstance(table := kind.table, DeclaredTable):
         ours.append((table.offset, table.name, Pointer(table.table._pv_type, const=True)))
+    names = _names_in(node, kind)
     theirs = {
         member.name: (offset, member)
-        for offset, member in _members(node, {name for _, name, _ in ours})
+        for offset, member in _members(node, {names[name] for at, name, _ in ours if not at})
     }
-    for offset, name, its in sorted(ours, key=lambda each: each[0]):
-        where = f"{kind.name}.{name}"
+    for offset, own_name, its in sorted(ours, key=lambda each: each[0]):
+        where, name = f"{kind.name}.{own_name}", names[own_name]
         if name not in theirs:
             there = [each for each, (at, _) in theirs.items() if at == offset]
             raise LayoutError(
@@ -303,6 +325,6 @@ def _is_named(kind: StructType, node: Node) -> bool:
     ancestry: list[str] = []
     ancestor: StructType | None = kind
     while ancestor is not None:
-        ancestry.append(ancestor.c_name.rpartition("::")[2])
+        ancestry += [ancestor.c_name.rpartition("::")[2], class_name(ancestor)]
         ancestor = ancestor.base
     return not names or not names.isdisjoint(ancestry)

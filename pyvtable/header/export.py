@@ -3,12 +3,15 @@
 import inspect
 import re
 import zlib
+from collections.abc import Container, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 from pyvtable.errors import LayoutError, mismatch
+from pyvtable.functions.declarations import name_of
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
+from pyvtable.header.names import class_name, free_name, is_usable, member_names, spelled
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.inline import InlineArray
@@ -34,16 +37,6 @@ _SCALARS = {
     **{f"c_u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
     **{"c_longlong": "long long", "c_ulonglong": "unsigned long long"},
 }
-_RESERVED = frozenset(
-    """alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t char16_t
-    char32_t class co_await co_return co_yield compl concept const const_cast consteval
-    constexpr constinit decltype default delete do double dynamic_cast enum errno explicit
-    export extern false float friend goto inline int linux long mutable namespace new
-    noexcept not_eq NULL nullptr offsetof operator or_eq private protected public register
-    reinterpret_cast requires restrict short signed size_t sizeof static static_assert
-    static_cast struct switch template this thread_local throw true typedef typeid typename
-    typeof union unix unsigned using virtual void volatile wchar_t xor xor_eq""".split()  # noqa: SIM905
-)
 _FRAME = """\
 /* Written by pyvtable.c_header. Edit the Python classes instead. */
 #ifndef {guard}
@@ -67,6 +60,14 @@ extern "C" {{
 
 #endif
 """
+# gcc warns of what the Python class has asked for.
+_MISALIGNED = """\
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wpacked-not-aligned"
+#endif
+{}
+#pragma GCC diagnostic pop"""
 
 
 def c_header(*classes: type | ModuleType) -> str:
@@ -87,41 +88,60 @@ def c_header(*classes: type | ModuleType) -> str:
             if not isinstance(cls, StructMeta):
                 raise mismatch("a Struct class or a module", cls)
             writer.define(cls._pv_type)  # type: ignore[attr-defined]
-    while pending := [
-        kind
-        for kind in writer.named.values()
-        if isinstance(kind, StructType) and kind not in writer.defined
-    ]:
+    while pending := [kind for kind in writer.named.values() if kind not in writer.defined]:
         writer.define(pending[0])
-    body = "\n\n".join(["\n".join(writer.declarations), *writer.definitions])
+    structs = "\n\n".join(["\n".join(writer.declarations), *writer.definitions])
+    constants = "\n".join(_constants(writer.enums.values(), set(re.findall(r"\w+", structs))))
+    body = f"{constants}\n\n{structs}".lstrip()
     return _FRAME.format(guard=f"PYVTABLE_{zlib.crc32(body.encode()):08X}_H", body=body)
 
 
-def _identifier(name: str, owner: str) -> str:
-    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) or name in _RESERVED:
-        raise LayoutError(f"{owner}: {name!r} cannot be a name in C and C++. Rename it.")
-    return name
+def _values(kind: Enumeration) -> dict[str, int]:
+    return {name: int(each) for name, each in vars(kind.python_type)["_member_map_"].items()}
+
+
+def _constants(enums: Iterable[Enumeration], taken: set[str]) -> Iterator[str]:
+    """Each enum's members as macros. A macro would replace any other use of its name."""
+    members = [(kind, *each) for kind in enums for each in _values(kind).items()]
+    for kind, name, value in members:
+        macro = free_name(usual := f"{kind.name}_{name}", taken)
+        taken.add(macro)
+        # C reads the lowest number as the negation of one that is too large.
+        number = (
+            f"{value + 1} - 1" if value == -(1 << 63) else f"{value}{'u' * (not kind.is_signed)}"
+        )
+        origin = ".".join(map(spelled, [*name_of(kind.python_type).split("."), name]))
+        yield f"#define {macro} ({number})" + f" /* {origin} */" * (macro != usual)
+
+
+def _aligned(align: int) -> str:
+    return f" __attribute__((aligned({align})))" * (align > 1)
+
+
+def _misaligns_a_struct(kind: StructType) -> bool:
+    parts = [kind.base, *(getattr(its, "element", its) for _, its in kind.layout.native_fields())]
+    return any(isinstance(part, StructType) and part.align > kind.options.packed for part in parts)
 
 
 class _Writer:
     def __init__(self) -> None:
-        self.named: dict[str, object] = {}
+        self.named: dict[str, StructType] = {}
+        self.enums: dict[type, Enumeration] = {}
         self.defined: set[StructType] = set()
         self.declarations: list[str] = []
         self.definitions: list[str] = []
 
-    def _is_new(self, name: str, thing: object) -> bool:
-        if name in self.named and self.named[name] is not thing:
-            raise LayoutError(f"two types are named {name}. Give one of them a c_name.")
-        is_new, self.named[_identifier(name, "a class")] = name not in self.named, thing
-        return is_new
-
     def tag(self, kind: StructType) -> str:
         if issubclass(kind.cls, CppInterface):
             raise LayoutError(f"{kind.name} is a C++ class, which has no C header. Use its own.")
-        tag = f"{'union' if kind.options.union else 'struct'} {kind.c_name}"
-        if self._is_new(kind.c_name, kind):
-            self.declarations.append(f"typedef {tag} {kind.c_name};")
+        if (given := kind.options.c_name) and not (isinstance(given, str) and given.isidentifier()):
+            raise LayoutError(f"{kind.name}: {given!r} cannot be a name in C. Change its c_name.")
+        name = class_name(kind)
+        tag = f"{'union' if kind.options.union else 'struct'} {name}"
+        if name not in self.named:
+            self.declarations.append(f"typedef {tag} {name};")
+        if self.named.setdefault(name, kind) is not kind:
+            raise LayoutError(f"two classes are named {name}. Give one of them a c_name.")
         return tag
 
     def declare(self, kind: NativeType, inner: str, const: bool = False) -> str:
@@ -129,15 +149,7 @@ class _Writer:
         qualifier = "const " * const
         match kind:
             case Enumeration():
-                if self._is_new(kind.name, kind.python_type):
-                    members = vars(kind.python_type)["_member_map_"].items()
-                    self.definitions.append(
-                        "\n".join(
-                            f"#define {kind.name}_{_identifier('_' + n, kind.name)[1:]} "
-                            f"({m.value}{'u' * (not kind.is_signed)})"
-                            for n, m in members
-                        )
-                    )
+                self.enums.setdefault(kind.python_type, kind)
                 return self.declare(kind.base, inner, const)
             case Scalar():
                 return f"{qualifier}{_SCALARS.get(kind.name, kind.name.removeprefix('c_'))} {inner}"
@@ -167,7 +179,7 @@ class _Writer:
         for kind, name in zip(
             signature.parameters, names or [""] * len(signature.parameters), strict=True
         ):
-            name = name if name.isascii() and name not in _RESERVED else ""
+            name = name if is_usable(name) else ""
             parameters.append(
                 self.declare(kind.parts[0] if isinstance(kind, Slice) else kind, name).rstrip()
             )
@@ -185,48 +197,39 @@ class _Writer:
             raise LayoutError(
                 f"{kind.name} is empty, which C and C++ disagree about. Make it opaque=True."
             )
-        members = sorted(self._members(kind))
-        aligned = f" __attribute__((aligned({options.align})))" * (options.align > 1)
+        members = sorted(self._members(kind), key=lambda member: member[0])
+        # An empty base is no member, so it cannot bring its alignment with it.
+        is_aligned = options.align > 1 or (kind.base and not kind.base.size and kind.base.align > 1)
+        aligned = _aligned(kind.align if is_aligned else 1)
         lines = [f"{tag} {{", *(f"    {text};" for _, _, text in members), f"}}{aligned};"]
         if options.packed:
             lines = [f"#pragma pack(push, {int(options.packed)})", *lines, "#pragma pack(pop)"]
+        if options.packed and _misaligns_a_struct(kind):
+            lines = [_MISALIGNED.format("\n".join(lines))]
         facts = [(f"sizeof({tag})", kind.size), (f"alignof({tag})", kind.align)]
         facts += [(f"offsetof({tag}, {name})", offset) for offset, name, _ in members]
         lines += [f'static_assert({fact} == {value}, "as in Python");' for fact, value in facts]
         self.definitions.append("\n".join(lines))
 
-    def _members(self, kind: StructType) -> list[tuple[int, str, str]]:
-        base, layout, members = kind.base, kind.layout, []
-        start = base.size if base else 0
-        if base is not None and start:
+    def _members(self, kind: StructType) -> Iterator[tuple[int, str, str]]:
+        """The offset, name and declaration of each."""
+        base, layout, names = kind.base, kind.layout, member_names(kind)
+        inherited: Container[str] = ()
+        if base is not None and base.size:
             self.define(base)
-            name = "base" + "_" * ("base" in layout.fields or "base" in layout.slots)
-            members.append((0, name, self.declare(base, name)))
+            inherited, name = member_names(base), free_name("base", names.values())
+            yield 0, name, self.declare(base, name)
         for field, its in layout.native_fields():
-            if field.offset >= start:
+            if field.name not in inherited:
                 if isinstance(unit := getattr(its, "element", its), StructType):
                     self.define(unit)
-                text = self.declare(its, _identifier(field.name, kind.name))
-                members.append(
-                    (
-                        field.offset,
-                        field.name,
-                        text + f" __attribute__((aligned({field.align})))" * (field.align > 1),
-                    )
-                )
+                name = names[field.name]
+                yield field.offset, name, self.declare(its, name) + _aligned(field.align)
         for slot in layout.slots.values():
-            if slot.place.offset >= start:
-                text = self.function(
-                    slot.signature, f"(*{_identifier(slot.name, kind.name)})", slot.source
-                )
-                members.append((slot.place.offset, slot.name, text))
-        if isinstance(table := kind.table, DeclaredTable) and table.offset >= start:
-            pointer = Pointer(table.table._pv_type, const=True)
-            members.append(
-                (
-                    table.offset,
-                    table.name,
-                    self.declare(pointer, _identifier(table.name, kind.name)),
-                )
-            )
-        return members
+            if slot.name not in inherited:
+                name = names[slot.name]
+                text = self.function(slot.signature, f"(*{name})", slot.source)
+                yield slot.place.offset, name, text
+        if isinstance(table := kind.table, DeclaredTable) and table.name not in inherited:
+            pointer, name = Pointer(table.table._pv_type, const=True), names[table.name]
+            yield table.offset, name, self.declare(pointer, name)
