@@ -11,6 +11,9 @@
 /* A handler that calls the Python function in `context`, which is read and written under the GIL. */
 void pv_gate_call(pv_closure *closure, void *result, void **arguments);
 
+/* A handler that calls the C function in `context` with the GIL, and reports what it raises. */
+void pv_gate_call_with_gil(pv_closure *closure, void *result, void **arguments);
+
 /* At exit: keeps other threads out from now on, and gives those inside a moment to leave. */
 void pv_gate_close(void);
 

@@ -172,7 +172,7 @@ def _as_callable(target: Any, signature: Signature, has_payload: bool) -> Any:
         raise SignatureError(
             "a payload needs declared types. Wrap this function in a FunctionPointer."
         )
-    foreign = foreign_function(target, signature)
+    foreign = foreign_function(target, signature, signature.result.error_value(None))
     if foreign is not None:
         return class_for(FunctionPointer, signature)._holding(foreign)
     if not callable(target):

@@ -1,16 +1,18 @@
 """Function pointers that cffi, ctypes or Numba made, and ours in their terms."""
 
 import functools
+import struct
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyvtable.core import address_of, ffi
 from pyvtable.errors import SignatureError
-from pyvtable.functions.function import Function
+from pyvtable.functions.function import Closure, Function
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, foreign_pointer
-from pyvtable.types.scalars import Scalar, scalar_of_code
+from pyvtable.types.scalars import Enumeration, Scalar, scalar_of_code
+from pyvtable.weaktable import WeakTable
 
 # Other tools know less about a pointer's target than we do, so only this much is compared.
 POINTER, STRUCT = "pointer", "struct"
@@ -23,34 +25,71 @@ _C_NAMES = {
 _CTYPES_NAMES = {"signed char": "byte", "unsigned char": "ubyte", "_Bool": "bool"}
 
 
+_with_gil = WeakTable()  # by the id of the ctypes function, which each keeps alive
+
+
+class _Word(NamedTuple):
+    """What is compared of a parameter or a result."""
+
+    code: str
+    listed: tuple[int, ...] | None = None  # an enum's values
+
+
 def _c_parts(kind: NativeType) -> list[NativeType]:
     return list(getattr(kind, "parts", [kind]))
 
 
-def _shape(signature: Signature) -> list[str]:
-    def word(kind: NativeType) -> str:
-        if isinstance(kind, Scalar):
-            return kind.code
-        return "void" if kind == VOID else f"{STRUCT} {kind.size}" if kind.is_aggregate else POINTER
+def _our_word(kind: NativeType) -> _Word:
+    if isinstance(kind, Enumeration):
+        return _Word(kind.code, tuple(vars(kind.python_type)["_member_map_"].values()))
+    if isinstance(kind, Scalar):
+        return _Word(kind.code)
+    return _Word(
+        "void" if kind == VOID else f"{STRUCT} {kind.size}" if kind.is_aggregate else POINTER
+    )
 
-    return [
-        word(part) for kind in (signature.result, *signature.parameters) for part in _c_parts(kind)
-    ]
+
+def _agree(ours: _Word, theirs: _Word) -> bool:
+    """An enum's sign is the compiler's choice, so it counts only if a value depends on it."""
+    code = ours.code.lower()
+    if (ours.listed is None and theirs.listed is None) or code not in ("b", "h", "i", "q"):
+        return ours.code == theirs.code
+    limit = 1 << 8 * struct.calcsize(code) - 1
+    values = (*(ours.listed or ()), *(theirs.listed or ()))
+    return ours.code == theirs.code or (
+        code == theirs.code.lower() and all(0 <= value < limit for value in values)
+    )
 
 
-def _cffi_word(ctype: Any) -> str:
+def _fits(theirs: list[_Word], wanted: Signature) -> bool:
+    kinds = (wanted.result, *wanted.parameters)
+    ours = [_our_word(part) for kind in kinds for part in _c_parts(kind)]
+    return len(ours) == len(theirs) and all(map(_agree, ours, theirs))
+
+
+def _cffi_word(ctype: Any) -> _Word:
+    if ctype.kind == "enum":
+        return _Word(_cffi_integer(ctype), tuple(ctype.elements))
+    return _Word(_cffi_code(ctype))
+
+
+def _cffi_code(ctype: Any) -> str:
     if ctype.kind in ("struct", "union"):
         return f"{STRUCT} {ffi.sizeof(ctype)}"
-    if ctype.kind not in ("primitive", "enum"):
+    if ctype.kind != "primitive":
         return "void" if ctype.kind == "void" else POINTER
     known = {name: code for code, name in _C_NAMES.items()} | {"char": "b"}
     if ctype.cname in known or "double" in ctype.cname or "complex" in ctype.cname.lower():
         return str(known.get(ctype.cname, ctype.cname))
+    return _cffi_integer(ctype)
+
+
+def _cffi_integer(ctype: Any) -> str:
     code = "bhiq"[ffi.sizeof(ctype).bit_length() - 1]
     return code if int(ffi.cast(ctype, -1)) < 0 else code.upper()
 
 
-def _ctypes_word(ctype: Any) -> str:
+def _ctypes_code(ctype: Any) -> str:
     import ctypes
 
     if ctype is None:
@@ -64,8 +103,31 @@ def _ctypes_word(ctype: Any) -> str:
     return scalar.code if scalar else code
 
 
-def foreign_function(target: Any, wanted: Signature) -> Function | None:
-    """`target` as a Function, if another tool made it."""
+def needs_gil(target: Any) -> bool:
+    """Whether it is from `PYFUNCTYPE`, a `PyDLL` or `ctypes.pythonapi`, and is not NULL."""
+    ctypes = sys.modules.get("ctypes")
+    return (
+        ctypes is not None
+        and isinstance(target, ctypes._CFuncPtr)
+        and bool(target and target._flags_ & ctypes._FUNCFLAG_PYTHONAPI)
+    )
+
+
+def with_gil(target: Any, signature: Signature, error: int) -> Function:
+    """A function that takes the GIL, calls `target`, and raises the exception that it has set."""
+    candidates: list[Closure] = _with_gil.objects(id(target))
+    for known in candidates:
+        if (known.signature, known.error) == (signature, error):
+            return known
+    name = getattr(target, "__name__", "the ctypes function")
+    closure = Closure(name, signature, "pv_gate_call_with_gil", error, foreign_pointer(target) or 0)
+    closure.keep = target
+    _with_gil.add(id(target), closure)
+    return closure
+
+
+def foreign_function(target: Any, wanted: Signature, error: int) -> Function | None:
+    """`target` as a Function, if another tool made it. C gets `error` if it can raise, and does."""
     pointer = (
         target.ctypes if type(target).__module__.startswith("numba.core.ccallback") else target
     )
@@ -85,15 +147,19 @@ def foreign_function(target: Any, wanted: Signature) -> Function | None:
             foreign_pointer(pointer) or 0,
         )
         if pointer.argtypes is None:  # it declares nothing, so the wanted signature stands
+            if needs_gil(pointer):
+                return with_gil(pointer, wanted, error)
             return Function(name, wanted, address, target).register(is_known=False)
         declared = (pointer.restype, *pointer.argtypes)
-        shape = [_ctypes_word(each) for each in declared]
+        shape = [_Word(_ctypes_code(each)) for each in declared]
         result, *parameters = (getattr(each, "__name__", "None") for each in declared)
         spelling = f"({', '.join(parameters)}) -> {result}"
     else:
         return None
-    if shape != _shape(wanted):
+    if not _fits(shape, wanted):
         raise misfit(name, spelling, wanted)
+    if needs_gil(pointer):
+        return with_gil(pointer, wanted, error)
     return Function(name, wanted, address, target).register()
 
 

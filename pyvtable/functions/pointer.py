@@ -9,7 +9,7 @@ from pyvtable import core
 from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError, located, mismatch
 from pyvtable.functions.callbacks import Callback, callback_for, identity
 from pyvtable.functions.declarations import conform
-from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function
+from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function, needs_gil, with_gil
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.memory.given import given, giving, keep_for_c, record_for
@@ -235,7 +235,10 @@ class FunctionPointer(Handle, Typed, Generic[P, R]):
     @classmethod
     def at(cls, address: Any) -> Self:
         """The function at a raw address, which you vouch has this signature."""
-        return cls._holding(function_at(locate(address)[0], cls._signature()))
+        signature = cls._signature()
+        if needs_gil(address):
+            return cls._holding(with_gil(address, signature, signature.result.error_value(None)))
+        return cls._holding(function_at(locate(address)[0], signature))
 
     def erase(self) -> NonGenericFunctionPointer:
         """Another holder of the same function, with its type erased."""
@@ -327,7 +330,7 @@ def resolve_with(target: Any, wanted: Signature, error_value: int) -> Function:
     declared = declared_by(target)
     if declared is not None:
         return declared.implement(wanted, error_value)
-    foreign = foreign_function(target, wanted)
+    foreign = foreign_function(target, wanted, error_value)
     if foreign is not None:
         return foreign if foreign.address else NULL
     if not callable(target):
