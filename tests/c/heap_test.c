@@ -14,8 +14,8 @@ typedef struct Node {
     struct Node *next;
 } Node;
 
-static pv_layout node_layout = {sizeof(Node), 1, &(struct pv_pointer){offsetof(Node, next), &node_layout, PV_TO_ONE, false}};
-static const pv_layout byte_layout = {1, 0, NULL}, large_layout = {5000, 0, NULL};
+static pv_layout node_layout = {sizeof(Node), 1, false, &(struct pv_pointer){offsetof(Node, next), &node_layout, PV_TO_ONE, false}};
+static const pv_layout byte_layout = {.size = 1}, large_layout = {.size = 5000};
 static pv_mutex host = PV_MUTEX_INITIALIZER;
 
 void pv_gate_pause(void) {
