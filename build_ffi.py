@@ -7,8 +7,9 @@ from cffi import FFI
 
 ROOT = Path(__file__).parent
 HEADERS = [
-    "guard.h",
     "call.h",
+    "guard.h",
+    "jump.h",
     "closure.h",
     "gate.h",
     "owner.h",
@@ -84,6 +85,7 @@ builder.set_source(
         "-std=gnu11",
         "-O3",
         "-fwrapv",
+        "-fexceptions",  # see native/python/gate.c
         "-ffp-contract=off",
         "-fno-plt",
         "-fvisibility=hidden",

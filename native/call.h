@@ -54,11 +54,20 @@ struct pv_signature {
     unsigned words;              /* how many arguments are not floats */
     struct pv_closure *spare;    /* these two belong to closure.c */
     size_t closures_made;
+    struct pv_closure *guarded;  /* see jump.c */
     ffi_type *parameters[];
 };
 
 /* `result` has room for the result and for at least 8 bytes. */
 void pv_call(const pv_signature *signature, void *function, void *result, void **arguments);
+
+/* On x86-64 a variadic callee reads its float registers only if told to, and others ignore that. */
+#ifdef __x86_64__
+#define PV_ALL_REGISTERS uint64_t, ...
+#else
+#define PV_ALL_REGISTERS \
+    uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double, double, double, double, double, double
+#endif
 
 /* Calling through another type is the point here, so the sanitizer must not object. */
 #ifdef __clang__
@@ -131,8 +140,7 @@ PV_ERASED_CALL static inline __attribute__((always_inline)) void pv_call_with(co
                                                                             uint64_t *result, const pv_register_file r) {
 #define PV_CALL(First, Second) {                                                                                      \
         typedef struct { First first; Second second; } Both;                                                          \
-        Both both = ((Both(*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double,     \
-                              double, double, double, double, double))function)(                                      \
+        Both both = ((Both(*)(PV_ALL_REGISTERS))function)(                                                            \
             r[0].word, r[1].word, r[2].word, r[3].word, r[4].word, r[5].word, r[6].real, r[7].real, r[8].real,        \
             r[9].real, r[10].real, r[11].real, r[12].real, r[13].real);                                               \
         memcpy(&result[0], &both.first, 8), memcpy(&result[1], &both.second, 8);                                      \
@@ -150,10 +158,8 @@ PV_ERASED_CALL static inline void pv_call_registers(pv_registers *registers, uin
     const uint64_t *w = registers->words + !first;
     const double *r = registers->reals;
     registers->words[0] = first;
-#define PV_CALL(T)                                                                             \
-    ((T(*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, double, double, double, \
-           double, double, double, double, double))function)(                                  \
-        w[0], w[1], w[2], w[3], w[4], w[5], r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7])
+#define PV_CALL(T) \
+    ((T(*)(PV_ALL_REGISTERS))function)(w[0], w[1], w[2], w[3], w[4], w[5], r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7])
     if (type->type == FFI_TYPE_VOID) {
         PV_CALL(void);
     } else if (pv_is_real(type)) {

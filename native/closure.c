@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "gate.h"
-#include "system.h"
+#include "jump.h"
 
 enum { SMALLEST_SLAB = 64, LARGEST_SLAB = 4096 };
 
@@ -16,12 +16,19 @@ static void drop_lock(void) { pv_unlock(&lock); }
 
 PV_AT_LOAD static void survive_fork(void) { pv_at_fork(take_lock, drop_lock, drop_lock); }
 
+PV_NOINLINE static void leave_by_exit(pv_closure *closure, void *result, uint64_t failures) {
+    if (closure->never_returns && !pv_guard_failed_since(failures)) pv_gate_refuse(closure, PV_DID_RETURN, result);
+    pv_take_exit(closure->address, closure->never_returns);
+}
+
 static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data) {
     (void)cif;
     pv_closure *closure = user_data;
     if (closure->slot_to_clear >= 0 && *(char **)arguments[0])
         memset(*(char **)arguments[0] + closure->slot_to_clear, 0, sizeof(void *));
+    uint64_t failures = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
     __atomic_load_n(&closure->handler, __ATOMIC_ACQUIRE)(closure, result, arguments);
+    if (pv_may_jump()) leave_by_exit(closure, result, failures);
 }
 
 #define REGISTERS                                                                              \
@@ -91,6 +98,7 @@ pv_closure *pv_closure_new(pv_signature *signature) {
     pv_closure *closure = signature->spare;
     if (closure) signature->spare = closure->next;
     drop_lock();
+    if (closure) closure->insistent = closure->never_returns = false, closure->on_error = NULL, closure->slot_to_clear = -1;
     return closure;
 }
 
@@ -117,8 +125,14 @@ void pv_closure_release(pv_closure *closure) {
 
 void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments) {
     void *function = pv_slot_read(closure->slot, *(char **)arguments[0]);
-    if (function) pv_call(closure->signature, function, result, arguments);
-    else pv_gate_refuse(closure, PV_UNBOUND, result);
+    if (!function) return pv_gate_refuse(closure, PV_UNBOUND, result);
+    uint64_t failures = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
+    if (__atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED) && !pv_guard_admits(closure->address))
+        return pv_closure_return_error(closure, result);
+    if (pv_may_jump()) pv_pass_landing_on(closure->address, function);
+    pv_call(closure->signature, function, result, arguments);
+    if (pv_may_jump()) pv_pass_landing_on(function, closure->address);
+    if (__atomic_load_n(&pv_failures, __ATOMIC_RELAXED) != failures && pv_guard_failed_since(failures)) pv_guard_fail(closure->address);
 }
 
 void pv_closure_return_error(const pv_closure *closure, void *result) {

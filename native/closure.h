@@ -32,10 +32,11 @@ typedef struct pv_closure {
     pv_slot slot;              /* for pv_closure_dispatch */
     uint8_t userdata_position; /* for pv_delegate_fire_by_userdata */
     bool insistent; /* it runs even after it has failed, as a destructor must */
-    char name[62];  /* for reports, also after release */
+    bool never_returns;
+    char name[61];  /* for reports, also after release */
 } pv_closure;
 
-/* The caller sets `handler`. Returns NULL, with errno set, if the system refuses the memory. */
+/* The caller sets `handler`, and the rest is as for a plain function. Returns NULL, with errno set, if the system refuses the memory. */
 pv_closure *pv_closure_new(pv_signature *signature);
 void pv_closure_release(pv_closure *closure);
 
@@ -45,7 +46,7 @@ void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments);
 
 /* What stands for the closure in a guard's list of failed functions. */
 static inline const void *pv_closure_identity(const pv_closure *closure) {
-    return closure->insistent ? NULL : closure;
+    return closure->insistent ? NULL : closure->address;
 }
 
 void pv_closure_return_error(const pv_closure *closure, void *result);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "gate.h"
-#include "guard.h"
+#include "jump.h"
 #include "watchdog.h"
 
 enum { INDEX_BITS = 22, CHUNK_BITS = 10, CHUNK = 1 << CHUNK_BITS, HANDLE_MASK = 0x7fffffff };
@@ -156,38 +156,40 @@ static void call_listener(const pv_listener *listener, pv_closure *closure, void
     for (pyvtable_column *part = listener->payload; next < all + listener->signature->cif.nargs; part++)
         *next++ = part->stored ? (void *)part->origin : &part->origin;
     if (listener->slot.offset >= 0) function = pv_slot_read(listener->slot, (char *)listener->receiver);
-    if (function) pv_call(listener->signature, function, result, all);
+    if (function) (pv_may_jump() ? pv_call_with_landing : pv_call)(listener->signature, function, result, all);
     else pv_gate_refuse(closure, PV_UNBOUND, result);
 }
 
-/* Returns false if a listener failed or was turned away. */
-static bool call_all(const pv_delegate *delegate, const list *list, pv_closure *closure,
-                     void *result, void **arguments) {
+static bool is_ended(const pv_thread *thread) { return pv_local.exit || pv_ends_broadcast(pv_local.last_kind, thread->broadcasts); }
+
+/* Returns the last listener that failed or was turned away, or NULL. */
+static const pv_listener *call_all(const pv_delegate *delegate, const list *list, pv_closure *closure,
+                                   void *result, void **arguments) {
     const ffi_cif *cif = &delegate->signature->cif;
     pv_registers registers;
     if (delegate->signature->in_registers) pv_load_registers(&registers, cif, arguments);
-    bool succeeded = true;
+    const pv_listener *failed = NULL;
+    const bool may_jump = pv_may_jump();
     for (size_t i = 0, length = list->length; i < length; i++) {
         const pv_listener *listener = atomic_load_explicit(&list->listeners[i], memory_order_acquire);
         if (!listener || __atomic_load_n(&listener->is_removed, __ATOMIC_RELAXED)) continue;
         const void *identity = (const void *)listener->identity;
-        if (__atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED) && !pv_guard_admits(identity)) {
-            succeeded = false;
+        if (__atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED) && !pv_guard_admits_part(closure->address, identity)) {
+            failed = listener;
             continue;
         }
         uint64_t failures = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
-        if (listener->only_adds_receiver)
+        if (listener->only_adds_receiver && !may_jump)
             pv_call_registers(&registers, listener->receiver, cif->rtype, listener->function, result);
         else if (!listener->function && listener->slot.offset < 0) pv_gate_listen(listener, result, arguments);
         else call_listener(listener, closure, result, arguments, cif->nargs);
         if (__atomic_load_n(&pv_failures, __ATOMIC_RELAXED) == failures) continue;
         if (!pv_guard_failed_since(failures)) continue;
-        pv_guard_fail(identity);
-        succeeded = false;
-        pv_guard *guard = pv_guard_innermost();
-        if (guard && guard->interrupted) break;
+        pv_guard_fail_part(closure->address, identity);
+        failed = listener;
+        if (is_ended(pv_local.thread)) break;
     }
-    return succeeded;
+    return failed;
 }
 
 static void run(const pv_delegate *delegate, pv_closure *closure, void *result, void **arguments) {
@@ -197,17 +199,22 @@ static void run(const pv_delegate *delegate, pv_closure *closure, void *result, 
         return;
     }
     /* Through its own address, a delegate can be its own listener. */
-    pv_descent descent = pv_descend(pv_this_thread());
+    pv_thread *thread = pv_this_thread();
+    pv_descent descent = pv_descend(thread);
     if (descent != PV_GO_ON) {
         if (descent == PV_STOPPED) pv_closure_return_error(closure, result);
         else pv_gate_refuse(closure, PV_TOO_DEEP, result);
         return;
     }
-    pv_guard *guard = delegate->is_multicast ? pv_guard_innermost() : NULL;
-    size_t reported = guard ? guard->reported : 0;
-    if (call_all(delegate, list, closure, result, arguments)) return;
-    pv_closure_return_error(closure, result);
-    if (guard && guard->reported > reported && !guard->interrupted) pv_gate_group(guard, reported);
+    uint64_t before = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
+    thread->broadcasts += delegate->is_multicast;
+    const pv_listener *failed = call_all(delegate, list, closure, result, arguments);
+    bool groups = failed && delegate->is_multicast && !is_ended(thread);
+    thread->broadcasts -= delegate->is_multicast;
+    if (!failed) return;
+    if (failed->error) memcpy(result, failed->error, sizeof *failed->error);
+    else pv_closure_return_error(closure, result);
+    if (groups && pv_guard_has_exception_since(before)) pv_gate_group(before);
 }
 
 /* `expected` is the delegate's signature, where a wrong handle could name another's. */

@@ -19,6 +19,7 @@
 #include <pyvtable.h>
 
 #include "closure.h"
+#include "guard.h"
 
 /* The caller owns it, and keeps it until the epoch is two past its removal. */
 typedef struct pv_listener {
@@ -28,6 +29,7 @@ typedef struct pv_listener {
     uintptr_t receiver;            /* or 0 for none */
     pyvtable_column *payload;
     uintptr_t identity;            /* odd, and never reused: what a guard skips */
+    const uint64_t *error;         /* or NULL: what C gets if it fails, in place of the delegate's */
     size_t position;               /* the rest is the delegate's */
     bool is_removed, only_adds_receiver;
 } pv_listener;
@@ -49,6 +51,10 @@ uint64_t pv_delegate_advance(pv_delegate *delegate);
 /* Turns calls away from now on. Free it two epochs later. */
 void pv_delegate_close(pv_delegate *delegate);
 void pv_delegate_free(pv_delegate *delegate);
+
+/* Ctrl-C ends a broadcast. So does runaway recursion in one that is inside another, or each listener
+ * that fires it again would double the time that it takes to fail. */
+static inline bool pv_ends_broadcast(pv_failure_kind kind, unsigned depth) { return kind == PV_INTERRUPT || (kind == PV_RUNAWAY && depth > 1); }
 
 /* cdef: begin */
 /* Handlers. The context is the handle; or with userdata, the delegate's own signature. */

@@ -72,6 +72,7 @@ typedef struct pv_thread {
     size_t allocations;
     uintptr_t stack_floor; /* or 0 until it is known: see watchdog.h */
     unsigned descents;
+    unsigned broadcasts; /* in progress */
     size_t result_count;
     char *results[PV_MOST_RESULTS]; /* the last that callbacks returned, which only pointers kept */
     char *roots[PV_MOST_ROOTS];

@@ -17,11 +17,21 @@ void pv_gate_call_with_gil(pv_closure *closure, void *result, void **arguments);
 /* At exit: keeps other threads out from now on, and gives those inside a moment to leave. */
 void pv_gate_close(void);
 
+/* A `with guard():`. Its Python objects are borrowed, and may be NULL. */
+typedef struct {
+    pv_guard guard;
+    void *on_error;
+    void *task; /* a weak reference to the coroutine of the task that it belongs to */
+    size_t visits;
+} pv_block;
+
+void pv_open_block(pv_block *block);
+
 /* Puts the types and functions of python/ into a Python dict, given by its id. */
 void pv_gate_install(uintptr_t dictionary);
 /* cdef: end */
 
-typedef enum { PV_RELEASED, PV_UNBOUND, PV_UNKNOWN_DELEGATE, PV_TOO_DEEP } pv_refusal;
+typedef enum { PV_RELEASED, PV_UNBOUND, PV_UNKNOWN_DELEGATE, PV_DID_RETURN, PV_TOO_DEEP } pv_refusal;
 
 /* Gives C the closure's error value, and reports why as an exception. */
 void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result);
@@ -33,8 +43,8 @@ void pv_gate_listen(const struct pv_listener *listener, void *result, void **arg
 /* Waits, with this thread's stack on show, until the mark pass that asked for it has ended. */
 void pv_gate_pause(void);
 
-/* Turns the guard's exceptions, from the `first` on, into one ExceptionGroup. */
-void pv_gate_group(pv_guard *guard, size_t first);
+/* Turns the innermost guard's exceptions since pv_failures was `before` into one ExceptionGroup. */
+void pv_gate_group(uint64_t before);
 
 /* Runs Python's signal handlers. Returns true, with the exception reported, if one raises. */
 bool pv_gate_check_signals(void);
@@ -44,5 +54,17 @@ void pv_gate_drop(void *object);
 
 /* Reports a KeyboardInterrupt on this thread, and returns true. */
 bool pv_gate_interrupt(void);
+
+/* For jump.h. */
+
+/* How many of Python's frames this thread has. */
+int pv_gate_depth(void);
+
+/* Reports the exception that unwinds Python for this thread's last call. */
+void pv_gate_unwind_further(void);
+
+/* Ends the process, with a message about the function at an address. */
+typedef enum { PV_JUMPED_OVER, PV_NO_LANDING, PV_CAME_BACK } pv_stop_reason;
+_Noreturn void pv_gate_stop(pv_stop_reason reason, const void *function);
 
 #endif

@@ -1,8 +1,9 @@
 /* A guard is where exceptions wait while C is on the stack.
  *
  * Each thread has a chain of guards, innermost first. Only that thread touches the chain. A
- * function that fails leaves its exception in the innermost guard, and is not entered again until
- * that guard ends. Whoever opened the guard raises what it finds there.
+ * function that fails leaves its exception in the innermost guard, and whoever opened the guard
+ * raises what it finds there. If the function was an argument of the guarded call, it is not entered
+ * again until that ends. Any other is an event handler, and its next call is a new event.
  *
  * Compiled code must notice a failure after every call, with or without a guard, and a thread-local
  * is too slow for that. So two global counters say when it is worth looking.
@@ -11,22 +12,26 @@
 #define PV_GUARD_H
 
 #include <errno.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+
+#include "call.h"
 
 /* cdef: begin */
+typedef enum {
+    PV_OF_CALL,  /* or of a job */
+    PV_CATCHING, /* compiled code takes its exceptions out again: see compiled.h */
+    PV_OF_BLOCK, /* the start of a pv_block */
+} pv_guard_kind;
+
 typedef struct pv_guard {
     struct pv_guard *outer;
-    void *failure;       /* NULL, or the gate's list of exceptions */
-    size_t reported;     /* its length */
-    uint64_t reported_at; /* pv_failures, when the last was added */
-    const void **failed; /* the functions that have failed */
-    size_t failed_count;
-    uint64_t outer_failure; /* the thread's last failure before this guard, which hides its own */
-    bool interrupted;    /* by Ctrl-C: every other function gets one more call, to clean up */
-    bool is_catching;    /* compiled code takes its exceptions out again: see compiled.h */
-    bool abandoned;      /* ended from another thread, so it stays in the chain and is skipped */
+    void *failure;                 /* NULL, or a pv_failed */
+    uint64_t outer_failure;        /* the thread's last failure before this guard, which hides its own */
+    const pv_signature *signature; /* NULL, or that of the call, which has these `arguments` */
+    void **arguments;
+    uint8_t kind;
+    bool interrupted;  /* by Ctrl-C: each other argument gets one more call, to clean up */
+    bool is_suspended; /* its task was not running at the last failure */
+    bool is_abandoned; /* ended from another thread, so it stays in the chain */
 } pv_guard;
 
 void pv_guard_open(pv_guard *guard);
@@ -37,17 +42,38 @@ bool pv_guard_close(pv_guard *guard);
 extern uint64_t pv_failures;       /* on all threads, ever */
 extern uint64_t pv_skipping_guards; /* while this is zero, pv_guard_admits is true */
 
+/* Whether the function at an address may run. A refusal counts as a failed call. */
+bool pv_guard_admits(const void *function);
+
+/* C's own `errno`, for compiled code. */
+int64_t pv_get_errno(void);
+void pv_set_errno(int64_t value);
+/* cdef: end */
+
+/* The start of the gate's record of a guard's exceptions. */
+typedef struct {
+    uint64_t latest; /* pv_failures, when the last was added */
+    bool is_waiting; /* the guard is still open. Another thread reads this. */
+    const void **skipped;
+    size_t skipped_count;
+} pv_failed;
+
+pv_guard *pv_guard_innermost(void);
+
 /* Whether a call on this thread has failed since pv_failures was `before`. */
 bool pv_guard_failed_since(uint64_t before);
 
-/* Notes that a call has failed, and has the innermost guard skip `function`, if not NULL. */
+/* Whether the innermost guard has been given an exception since then. */
+bool pv_guard_has_exception_since(uint64_t before);
+
+/* Notes that a call has failed: of the function at an address, unless that is NULL. */
 void pv_guard_fail(const void *function);
 
-/* Whether `function` may run. A refusal counts as a failed call. */
-bool pv_guard_admits(const void *function);
-/* cdef: end */
+/* For one of the listeners behind a delegate's address, which are skipped one by one. */
+void pv_guard_fail_part(const void *function, const void *listener);
+bool pv_guard_admits_part(const void *function, const void *listener);
 
-pv_guard *pv_guard_innermost(void);
+typedef enum { PV_ORDINARY, PV_INTERRUPT, PV_RUNAWAY } pv_failure_kind;
 
 /* All that every call needs of its thread, together, since finding a thread-local is not free. */
 extern _Thread_local struct pv_local {
@@ -57,6 +83,11 @@ extern _Thread_local struct pv_local {
     void *python_state;       /* while a call from Python has released the GIL */
     int *error_number;        /* &errno, once it is known */
     int errno_for_python;
+    pv_failure_kind last_kind;
+    const void *callee;       /* of the innermost guarded call */
+    struct pv_marker *marker; /* the rest is for jump.h */
+    const struct pv_last_call *exit;
+    void *next_callee, *caught;
 } pv_local;
 
 static inline int *pv_error_number(struct pv_local *local) {
@@ -69,7 +100,7 @@ static inline void pv_guard_open_on(struct pv_local *local, pv_guard *guard) {
 }
 
 static inline void pv_guard_close_on(struct pv_local *local, pv_guard *guard) {
-    if (local->chain != guard || guard->failed) pv_guard_close(guard);
+    if (local->chain != guard || guard->failure) pv_guard_close(guard);
     else local->chain = guard->outer, local->last_failure = guard->outer_failure;
 }
 

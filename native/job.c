@@ -1,5 +1,7 @@
 #include "job.h"
 
+#include "jump.h"
+
 static inline uintptr_t place(const pyvtable_column *column, size_t index) {
     return column->origin + index * (size_t)column->stride;
 }
@@ -18,6 +20,7 @@ static pv_outcome call_any_signature(const pv_job *job, pv_walk *walk) {
     uintptr_t places[PV_MAX_PARAMETERS];
     void *arguments[PV_MAX_PARAMETERS];
     _Alignas(64) uint64_t result[cif->rtype->size / sizeof(uint64_t) + 2];
+    walk->guard->signature = job->signature, walk->guard->arguments = arguments;
     for (; walk->next < walk->end; walk->next++) {
         for (unsigned i = 0; i < cif->nargs; i++) {
             const pyvtable_column *column = &job->columns[i];
@@ -68,6 +71,7 @@ call_three_words(const pv_job *job, pv_walk *walk, unsigned walker, bool dispatc
 static int sole_walker(const pv_job *job) {
     const ffi_cif *cif = &job->signature->cif;
     int walker = -1;
+    if (pv_may_jump()) return -1; /* a jump would lose its count */
     if (cif->nargs > 3 || cif->rtype->type != FFI_TYPE_VOID || job->slot.entry >= 0) return -1;
     for (unsigned i = 0; i < cif->nargs; i++) {
         if (job->columns[i].stored || (job->columns[i].stride && walker >= 0)) return -1;
@@ -99,15 +103,35 @@ static size_t run_for_kernel(const pv_job *job, size_t first, size_t count) {
     return count;
 }
 
-pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk) {
+static pv_outcome walk_all(const pv_job *job, pv_walk *walk) {
     while (job->kernel && walk->next < walk->end) {
         size_t run = run_for_kernel(job, walk->next, walk->end - walk->next);
         pyvtable_batch batch = {walk->next, run, job->columns, next_result(job, walk),
                                 &walk->guard->failure};
         size_t done = run ? job->kernel(&batch) : 0;
         walk->next += done;
+        if (pv_may_jump()) pv_take_exit(job, false);
         if (walk->guard->failure) return PV_RAISED;
         if (!done) break;
     }
     return call_one_by_one(job, walk);
+}
+
+typedef struct {
+    const pv_job *job;
+    pv_walk *walk;
+    pv_outcome outcome;
+} request;
+
+static void run_walk(void *context) {
+    request *request = context;
+    request->outcome = walk_all(request->job, request->walk);
+}
+
+pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk) {
+    request request = {job, walk, PV_RAISED};
+    if (pv_may_jump()) pv_run_with_landing(NULL, run_walk, &request), pv_settle_exit();
+    else run_walk(&request);
+    walk->guard->signature = NULL;
+    return request.outcome;
 }

@@ -73,6 +73,11 @@ bool pv_stack_bounds(uintptr_t *low, size_t *size) {
 
 bool pv_is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
 
+bool pv_start_thread(void *(*routine)(void *)) {
+    pthread_t thread;
+    return !pthread_create(&thread, NULL, routine, NULL) && !pthread_detach(thread);
+}
+
 void pv_at_thread_exit(void (*end)(void *), void *value) {
     static pv_mutex lock = PV_MUTEX_INITIALIZER;
     static pthread_key_t key;

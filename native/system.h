@@ -76,6 +76,9 @@ void pv_flush_other_threads(void);
 bool pv_stack_bounds(uintptr_t *low, size_t *size);
 bool pv_is_main_thread(void);
 
+/* Detached. False if the system refuses. */
+bool pv_start_thread(void *(*routine)(void *));
+
 /* Calls `end(value)` when this thread ends. The process has one such function. */
 void pv_at_thread_exit(void (*end)(void *), void *value);
 void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));

@@ -14,8 +14,10 @@ from pyvtable.errors import (
     UnboundError,
 )
 from pyvtable.explain import explain
+from pyvtable.functions.error_values import error_value
+from pyvtable.functions.guards import guard
 from pyvtable.functions.library import Library, get_errno, set_errno
-from pyvtable.functions.lifetime import give, guard, release
+from pyvtable.functions.lifetime import give, release
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
 from pyvtable.header.check import check_header
 from pyvtable.header.export import c_header
@@ -115,6 +117,7 @@ __all__ = [
     "downcast",
     "each",
     "emplace",
+    "error_value",
     "explain",
     "f32",
     "f64",

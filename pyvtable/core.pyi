@@ -145,6 +145,7 @@ class Function:
     globals: tuple[View, ...]
     callable: Any
     is_bound: bool
+    is_method: bool  # the text that it returns is kept for each object
     stores_no_pointers: bool
     takes_rows: bool
     _code: int
@@ -205,6 +206,7 @@ class Listener:
         payload: tuple[object, ...],
         /,
     ) -> None: ...
+    def set_error_value(self, word: int, /) -> None: ...
     def _call_natively(
         self,
         function: Function,

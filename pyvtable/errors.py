@@ -33,6 +33,18 @@ class UnboundError(RuntimeError):
     """A NULL function pointer, an empty slot or an unbound delegate was called."""
 
 
+class Unwinding(BaseException):
+    """Ends a callback's Python frames, before a C function that would jump over them is called."""
+
+    def __init__(self, call: Any) -> None:
+        super().__init__(f"this leaves the callback, to call {call.name}. Do not catch it.")
+        self.call = call
+
+
+class LeftOut(Exception):
+    """Stands for so many exceptions that a guard has not kept."""
+
+
 # What converting a value can raise. Whoever knows the field or parameter adds it with `located`.
 BAD_VALUE = (TypeError, ValueError, OverflowError, ReferenceError, BufferError)
 
@@ -94,12 +106,19 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 def foremost(failures: list[BaseException]) -> BaseException:
     """The first exception that waited in a guard, or Ctrl-C, with the others as notes."""
     first = next((each for each in failures if isinstance(each, KeyboardInterrupt)), failures[0])
-    others = [each for each in failures if each is not first]
-    for other in others[:MOST_NOTES]:
+    others, more = first_few([each for each in failures if each is not first])
+    for other in others:
         first.add_note(f"Also raised under the same C call: {other!r}")
-    if len(others) > MOST_NOTES:
-        first.add_note(f"And {len(others) - MOST_NOTES} more.")
+    if more:
+        first.add_note(f"And {more} more.")
     return first
+
+
+def first_few(failures: list[BaseException]) -> tuple[list[BaseException], int]:
+    """And how many more there were."""
+    kept = [each for each in failures if not isinstance(each, LeftOut)]
+    left_out = sum(each.args[0] for each in failures if isinstance(each, LeftOut))
+    return kept[:MOST_NOTES], len(kept[MOST_NOTES:]) + left_out
 
 
 def without_our_frames(error: E) -> E:

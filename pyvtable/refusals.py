@@ -3,22 +3,27 @@
 Most return the exception that it is to raise. The rest name a place, for `locate` to put in front.
 """
 
+import contextlib
 import inspect
 import itertools
 import os
 import sys
 from collections.abc import Iterable, Sequence, Sized
-from typing import Any
+from typing import Any, NoReturn
 
 from pyvtable.errors import (
     BAD_VALUE,
+    MOST_NOTES,
     CastError,
     UnboundError,
     describe,
+    first_few,
     located,
     mismatch,
     suggestion,
 )
+from pyvtable.errors import LeftOut as LeftOut
+from pyvtable.errors import Unwinding as Unwinding
 from pyvtable.errors import foremost as foremost
 
 # Places.
@@ -321,6 +326,7 @@ _TURNED_AWAY = (  # by pv_refusal
     (ReferenceError, "C called {} after its release. Release it only once C has let go of it."),
     (UnboundError, "C called {}, which has no function to run. Give it one first."),
     (ReferenceError, "C called {} for a delegate that is gone, or with the wrong userdata."),
+    (TypeError, "{} returned to C, but is annotated NoReturn. Give it a function that raises."),
     (RecursionError, "{} fires itself without end. Unbind it from itself."),
 )
 
@@ -338,10 +344,52 @@ def too_many_delegates() -> Exception:
     return MemoryError("there are too many delegates. Release those that C has let go of.")
 
 
-def listeners_failed(failures: list[Any]) -> BaseException:
-    last: BaseException = failures[-1]
-    if isinstance(last, Exception):
+def listeners_failed(failures: list[Any], is_ended: bool) -> BaseException:
+    if not is_ended:
         return ExceptionGroup("listeners failed", failures)
-    for earlier in failures[:-1]:
+    last: BaseException = failures[-1]
+    for earlier in failures[:-1][: max(MOST_NOTES - len(getattr(last, "__notes__", ())), 0)]:
         last.add_note(f"An earlier listener had raised {earlier!r}")
     return last
+
+
+def did_return(function: str | None) -> Exception:
+    return TypeError(f"{function or _UNNAMED} returned, but is annotated NoReturn. Use None.")
+
+
+# What is printed, as it cannot be raised.
+
+
+def print_overdue(failures: list[BaseException]) -> None:
+    import traceback
+
+    shown, more = first_few(failures)
+    lines = [
+        "A callback has failed, and C has not returned. To stop a main loop when that happens, "
+        "run it in guard(on_error=...).\n",
+        *(line for failure in shown for line in traceback.format_exception(failure)),
+        f"And {more} more.\n" * bool(more),
+    ]
+    print(end="".join(lines), file=sys.stderr, flush=True)
+
+
+_UNNAMED = "a C function"
+_CANNOT_GO_ON = (  # by pv_stop_reason
+    "{} jumped out of a callback, as longjmp or a C++ exception does, over frames that Python or "
+    "compiled code was running. In a callback, call only functions that return. Declare one that "
+    "always jumps as `-> NoReturn`, and it is called once those frames have ended.",
+    "{} is annotated NoReturn, but no pyvtable call entered the C that called it, so it has "
+    "nowhere to go. Call that C through a Library, on the same thread.",
+    "{} returned, but is annotated NoReturn, and the callback that called it has ended. Use None.",
+)
+
+
+def stop(reason: int, function: str | None, waiting: BaseException | None) -> NoReturn:
+    import traceback
+
+    with contextlib.suppress(Exception):
+        sys.stdout.flush()
+    lines = traceback.format_exception(waiting) if waiting else []
+    cause = _CANNOT_GO_ON[reason].format(function or _UNNAMED)
+    print("".join(lines) + f"pyvtable cannot go on: {cause}", file=sys.stderr, flush=True)
+    os._exit(os.EX_SOFTWARE)

@@ -23,13 +23,13 @@ _folder = tempfile.TemporaryDirectory()
 
 
 @functools.cache
-def compile_library(source, compiler="cc", suffix=".c"):
+def compile_library(source, compiler="cc", suffix=".c", libraries=()):
     stem = Path(tempfile.mkdtemp(dir=_folder.name), "library")
     stem.with_suffix(suffix).write_text(source)
     flags = ["-O2", "-fwrapv", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"]
     includes = [f"-I{pyvtable.get_include()}", f"-I{ROOT / 'native'}"]
     command = [compiler, *flags, *includes, stem.with_suffix(suffix), "-o", stem.with_suffix(".so")]
-    subprocess.run(command, check=True)
+    subprocess.run([*command, *(f"-l{name}" for name in libraries)], check=True)
     return str(stem.with_suffix(".so"))
 
 
@@ -69,6 +69,16 @@ def _finish(process):
 def run_script(script, **environment):
     """What a script prints. It must exit with status 0 and nothing on stderr."""
     return _finish(_start(script, **environment))
+
+
+def stopped_script(script):
+    """The status, output and errors of one that ends early."""
+    process = _start(script)
+    try:
+        output, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    return process.returncode, output, errors
 
 
 def interrupt_script(script, **environment):

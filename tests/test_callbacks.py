@@ -1,7 +1,9 @@
 import copy
 import ctypes
+import errno
 import gc
 import math
+import os
 import traceback
 import weakref
 
@@ -20,21 +22,36 @@ from host import (
     library,
     sum_over,
 )
-from support import bytes_kept_by, interrupt_script, reuse_freed_memory, run_script
+from support import (
+    bytes_kept_by,
+    c_library,
+    compile_library,
+    interrupt_script,
+    reuse_freed_memory,
+    run_script,
+)
 
 from pyvtable import (
+    Array,
     CStr,
+    Delegate,
     FunctionPointer,
+    Job,
     Ptr,
     Struct,
     VoidPtr,
     addressof,
+    compiled,
+    emplace,
     f64,
+    get_errno,
     give,
     guard,
     i32,
     release,
+    set_errno,
     u8,
+    virtual,
 )
 from pyvtable.spells import Player
 
@@ -347,3 +364,123 @@ def test_callbacks_need_no_writable_code_and_a_fork_cannot_disturb_them():
     if output == "unsupported":
         pytest.skip("this kernel cannot forbid writable code")
     assert output == "0 1 {2}"
+
+
+def test_a_callback_that_outlasts_exit_is_not_unwound():
+    source = """
+        #include <cstdlib>
+        #include <thread>
+        #include <unistd.h>
+        extern "C" void start(void (*callback)()) {
+            std::thread([=] { try { callback(); } catch (...) { abort(); } }).detach();
+            atexit([] { usleep(200000); });
+        }
+    """
+    script = f"""
+        import threading, time
+        from collections.abc import Callable
+        @Library({compile_library(source, "c++", ".cpp")!r}).function
+        def start(callback: Callable[[], None]) -> None: ...
+        def for_ever():
+            while not started.set():
+                time.sleep(0.001)
+        started = threading.Event()
+        start(for_ever)
+        print(started.wait())
+    """
+    assert run_script(script) == "True"
+
+
+edges = c_library("""
+    #include <errno.h>
+    #include <stdarg.h>
+    int errno_after(int (*callback)(int)) { errno = 5; callback(0); return errno; }
+    int errno_after_method(int (**object)(void *)) { errno = 5; (*object)(object); return errno; }
+    static double total;
+    double add_up(int count, ...) {
+        va_list list;
+        va_start(list, count);
+        for (total = 0; count--;) total += va_arg(list, double);
+        va_end(list);
+        return total;
+    }
+    double latest_total(void) { return total; }
+    const char *ask(const char *(**object)(void *)) { return (*object)(object); }
+""")
+
+
+@edges.function
+def errno_after(callback: Handler) -> i32: ...
+
+
+def add_to_errno(value: i32) -> i32:
+    set_errno(get_errno() + 6)
+    return 0
+
+
+@pytest.mark.parametrize(
+    "callback", [add_to_errno, compiled(add_to_errno), Delegate[[i32], i32](add_to_errno)]
+)
+def test_a_callback_reads_and_sets_errno(callback):
+    assert errno_after(callback) == get_errno() == 11
+    set_errno(1)
+    with Handler(callback) as pointer:
+        assert ctypes.CDLL(edges.name).errno_after(pointer) == 11
+    assert get_errno() == 1
+
+
+def test_pythons_own_system_calls_leave_errno_alone_and_an_error_hook_may_set_it():
+    class File(Struct):
+        @virtual(on_error=lambda error, self: set_errno(error.errno))
+        def open(self) -> i32:
+            return os.open("/no/such/file", os.O_RDONLY)
+
+    assert errno_after(lambda value: os.path.exists("/no/such/file")) == 5
+    file = File()
+    with pytest.raises(FileNotFoundError), guard():
+        seen = ctypes.CDLL(edges.name).errno_after_method(ctypes.c_void_p(addressof(file)))
+    assert seen == errno.ENOENT
+
+
+def test_a_variadic_function_gets_its_doubles_on_every_route():
+    @edges.function
+    def add_up(count: i32, a: f64, b: f64) -> f64: ...
+    @edges.function("add_up")
+    def just_add_up(count: i32, a: f64, b: f64) -> None: ...
+    @edges.function
+    def latest_total() -> f64: ...
+
+    @compiled
+    def from_compiled(count: i32, a: f64, b: f64) -> None:
+        just_add_up(count, a, b)
+
+    delegate = Delegate[[i32, f64, f64], None](just_add_up)
+    routes = [add_up, just_add_up, from_compiled, delegate, delegate.pointer]
+    routes += [lambda *arguments: Job(just_add_up, *arguments).run()]
+    for number, route in enumerate(routes):
+        route(2, number + 0.5, 0.25)
+        assert latest_total() == number + 0.75
+
+
+class Named(Struct):
+    @virtual(before="number")
+    def name(self) -> CStr:
+        return f"number {self.number}"
+
+    number: i32
+
+
+@edges.function
+def ask(thing: VoidPtr) -> VoidPtr: ...
+
+
+def test_a_methods_text_lasts_until_the_next_call_on_that_object():
+    owned, block = Named(1), ctypes.create_string_buffer(16)
+    placed = emplace(ctypes.addressof(block), Named(3))
+    things = [owned, Array(Named, [Named(2)])[0], ctypes.addressof(block), Named(4)]
+    addresses = [ask(thing) for thing in things]
+    reuse_freed_memory()
+    assert [ctypes.string_at(each)[-1:] for each in addresses] == [b"1", b"2", b"3", b"4"]
+    release(placed)
+    assert bytes_kept_by(lambda: [ask(each) for each in [owned, Named()] * 2000].clear()) < 5000
+    assert bytes_kept_by(lambda: [ask(Named()) for _ in range(2000)].clear()) < 5000

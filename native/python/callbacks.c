@@ -1,14 +1,26 @@
 /* The arguments and the result of a call from C to Python. gate.c has taken the GIL. */
 #include "function.h"
 
-/* What a result points into lives until the function's next call on this thread. */
-static int keep_until_next_call(PyObject **results, pv_owner *owner) {
-    PyObject *root = (PyObject *)pv_root_of(owner), *thread = root ? PyLong_FromUnsignedLong(PyThread_get_thread_ident()) : NULL;
-    if (thread && !*results) *results = PyDict_New();
-    int status = thread && *results ? PyDict_SetItem(*results, thread, root) : -1;
-    Py_XDECREF(thread);
+/* Steals `key`. */
+static int keep_in(PyObject **dictionary, PyObject *key, pv_owner *owner) {
+    PyObject *root = key ? (PyObject *)pv_root_of(owner) : NULL;
+    if (root && !*dictionary) *dictionary = PyDict_New();
+    int status = root && *dictionary ? PyDict_SetItem(*dictionary, key, root) : -1;
+    Py_XDECREF(key);
     Py_XDECREF(root);
     return status;
+}
+
+/* What a result points into lives until the function's next call on this thread. A method's text also
+ * lives until that is called on the same object, and goes with the object if that is ours. */
+static int keep_until_next_call(pv_results *results, View *receiver, pv_owner *owner) {
+    unsigned long thread = PyThread_get_thread_ident();
+    if (keep_in(&results->kept, PyLong_FromUnsignedLong(thread), owner)) return -1;
+    if (!receiver) return 0;
+    if (receiver->owner->kind == PV_MOVED) receiver = (View *)pv_root(receiver)->extra->source;
+    if (!pv_is_foreign(receiver->owner) && !pv_extra(pv_root(receiver))) return -1;
+    PyObject *key = Py_BuildValue("(kKK)", thread, (unsigned long long)(uintptr_t)results, (unsigned long long)(uintptr_t)receiver->address);
+    return keep_in(pv_is_foreign(receiver->owner) ? &results->kept : &pv_root(receiver)->extra->notes, key, owner);
 }
 
 /* Compiled code may hold it after Python has let go, and C may store it in a struct that it was lent. */
@@ -43,7 +55,7 @@ static bool is_temporary(Type *type, Raw *raw) {
 }
 
 /* Steals `value`, so that a temporary can be told from what lasts. */
-PV_NOINLINE static int give_other(Type *type, PyObject *name, PyObject **results, PyObject *value, void *result) {
+PV_NOINLINE static int give_other(Type *type, PyObject *name, pv_results *results, View *receiver, PyObject *value, void *result) {
     Raw raw;
     if (pv_to_c(type, value, &raw, PV_MAY_BE_NULL | PV_NEEDS_OWNER)) return Py_DECREF(value), pv_locate("result_of", "(O)", name);
     int status = type->form == PV_CODE ? pv_hand_over(type, value, &raw) : 0;
@@ -52,21 +64,21 @@ PV_NOINLINE static int give_other(Type *type, PyObject *name, PyObject **results
     Py_DECREF(value);
     if (!status && is_temporary(type, &raw)) status = pv_refuse("temporary", "(O)", name);
     if (!status && raw.owner && (!is_copy || type->target->layout.pointer_count)) {
-        if (is_copy || type->form == PV_TEXT) status = keep_until_next_call(results, raw.owner);
+        if (is_copy || type->form == PV_TEXT) status = keep_until_next_call(results, receiver, raw.owner);
         note_received(raw.owner);
     }
     pv_release(&raw);
     return status;
 }
 
-PV_INLINE int give_result(Type *type, PyObject *name, PyObject **results, PyObject *value, void *result) {
-    if (type->form != PV_VOID && !pv_is_number(type)) return give_other(type, name, results, value, result);
+PV_INLINE int give_result(Type *type, PyObject *name, pv_results *results, View *receiver, PyObject *value, void *result) {
+    if (type->form != PV_VOID && !pv_is_number(type)) return give_other(type, name, results, receiver, value, result);
     int status = type->form == PV_VOID ? 0 : pv_number_to_c(type, value, result);
     Py_DECREF(value);
     return status ? pv_locate("result_of", "(O)", name) : 0;
 }
 
-int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, PyObject **results,
+int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, pv_results *results,
                    void *result, void **arguments) {
     Py_ssize_t count = pv_parameter_count(signature), taken = 0;
     PyObject *stack[count + 1], **values = stack + 1, *value = NULL;
@@ -82,7 +94,10 @@ int pv_call_python(pv_python_target target, void *context, Signature *signature,
     }
     if (taken == count) value = target(context, values, count);
     else pv_locate("called_from_c", "(O)", name);
+    bool is_per_object = signature->result->form == PV_TEXT && results->is_method && value && pv_is_view(values[0]);
+    View *receiver = is_per_object ? (View *)Py_NewRef(values[0]) : NULL;
     while (taken--) Py_DECREF(values[taken]);
-    int status = value ? give_result(signature->result, name, results, value, result) : -1;
+    int status = value ? give_result(signature->result, name, results, receiver, value, result) : -1;
+    Py_XDECREF(receiver);
     return origin.owner && pv_expire_arguments(&origin, name) ? -1 : status;
 }

@@ -1,14 +1,6 @@
 /* Calls from Python: to native code without the GIL, and to a Python function directly. */
 #include "code.h"
 
-/* Py_None marks a guard whose callback was turned away because the interpreter is ending. */
-PyObject *pv_failures_of(pv_guard *guard) {
-    PyObject *failure = guard->failure;
-    guard->failure = NULL;
-    if (failure == Py_None) return Py_BuildValue("[N]", PyObject_CallNoArgs(PyExc_SystemExit));
-    return failure ? failure : PyList_New(0);
-}
-
 static int locate_argument(PyObject *name, PyObject *names, Py_ssize_t index) {
     return pv_locate("argument", "(OOn)", name, names ? names : Py_None, index);
 }
@@ -86,28 +78,57 @@ PV_NOINLINE static PyObject *invoke_python(Function *function, Signature *signat
 
 /* To native code. */
 
-/* With its `registers` filled, or else with pointers to its `arguments`. */
-PV_INLINE int call_guarded(const pv_signature *signature, void *address, void *result, const pv_register *registers, void **arguments) {
+typedef struct {
+    const pv_signature *signature;
+    void *address, *result;
+    const pv_register *registers; /* or else pointers to its `arguments` */
+    void **arguments;
+} request;
+
+PV_INLINE void make_call(request call) {
+    if (call.registers) pv_call_with(call.signature, call.address, call.result, call.registers);
+    else pv_call(call.signature, call.address, call.result, call.arguments);
+}
+
+static void run_call(void *call) { make_call(*(request *)call); }
+
+static int raise_failures(pv_guard *guard);
+
+PV_INLINE int call_guarded(request call) {
     pv_guard guard;
     struct pv_local *local = &pv_local;
     PV_HIDE_VALUE(local); /* or it is looked up again after each call */
+    pv_check_markers(local);
     int *error_number = pv_error_number(local);
     pv_guard_open_on(local, &guard);
-    void *outer_state = local->python_state;
+    if (!call.registers) guard.signature = call.signature, guard.arguments = call.arguments;
+    const void *outer_state = local->python_state, *outer_callee = local->callee, *marker = local->marker;
+    size_t root_count = local->thread ? local->thread->root_count : 0;
     PyThreadState *state = local->python_state = PyEval_SaveThread();
-    *error_number = local->errno_for_python;
-    if (registers) pv_call_with(signature, address, result, registers);
-    else pv_call(signature, address, result, arguments);
-    local->errno_for_python = *error_number, local->python_state = outer_state;
+    *error_number = local->errno_for_python, local->callee = call.address;
+    if (!pv_may_jump()) make_call(call);
+    else pv_run_with_landing(call.address, run_call, &(request){call.signature, call.address, call.result, call.registers, call.arguments}), pv_settle_exit();
+    if (PV_UNLIKELY(local->marker != marker || local->callee != call.address || (local->thread && local->thread->root_count != root_count)))
+        pv_gate_stop(PV_JUMPED_OVER, local->callee == call.address ? NULL : local->callee);
+    local->errno_for_python = *error_number, local->python_state = (void *)outer_state, local->callee = outer_callee;
     PyEval_RestoreThread(state);
     pv_guard_close_on(local, &guard);
     pv_forget_results(local->thread);
-    return PV_UNLIKELY(guard.failure) ? pv_refuse("foremost", "(N)", pv_failures_of(&guard)) : 0;
+    return PV_UNLIKELY(guard.failure) ? raise_failures(&guard) : 0;
+}
+
+/* Compiled code unwinds for a last call as a callback does, so with no callback that is made here. */
+PV_NOINLINE static int raise_failures(pv_guard *guard) {
+    pv_refuse("foremost", "(N)", pv_take_failures(&guard->failure));
+    const pv_last_call *last = pv_is_in_callback() ? NULL : pv_take_last_call();
+    uint64_t nothing;
+    if (!last || call_guarded((request){last->signature, last->function, &nothing, NULL, last->arguments})) return -1;
+    return pv_refuse("did_return", "(O)", Py_None);
 }
 
 PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_origin *origin) {
     if (pv_is_number(type)) return pv_number_from_c(type, result);
-    if (type->form >= PV_VOID) Py_RETURN_NONE;
+    if (type->form >= PV_NO_RETURN) return type->form == PV_NO_RETURN ? PV_REFUSE_NULL("did_return", "(O)", name) : Py_NewRef(Py_None);
     char *address = type->form == PV_POINTER ? pv_read_pointer(result) : NULL;
     PyObject *value = address ? pv_view_at_inline(address, type->target, type->is_const, origin)
                       : type->form == PV_COPY ? pv_struct_from_c(type->target, result) : pv_from_c(type, result, NULL, false, origin);
@@ -178,7 +199,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         }
         /* The arguments themselves are held, so the search of the stack starts below them. */
         if (sees_pointers) begin_linking(&call, owners, owner_count, may_link, (char *)result);
-        status = call_guarded(signature->native, address, result, NULL, values);
+        status = call_guarded((request){signature->native, address, result, NULL, values});
         if (may_link) pv_note_links(owners, owner_count);
         pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
         if (!status) value = take_result(signature->result, result, name, &origin);
@@ -227,7 +248,7 @@ PV_INLINE PyObject *invoke_natively(Function *function, void *address, Signature
     struct { uint64_t result[2]; pv_native_call call; } frame; /* the search of the stack starts below this */
     may_link = may_link && !(function && function->stores_no_pointers);
     if (sees_pointers) begin_linking(&frame.call, owners, (size_t)(end - owners), may_link, (char *)&frame);
-    int status = call_guarded(native, address, frame.result, registers, NULL);
+    int status = call_guarded((request){native, address, frame.result, registers, NULL});
     if (may_link) pv_note_links(owners, (size_t)(end - owners));
     PyObject *value = status ? NULL : take_result(signature->result, frame.result, name, &(pv_origin){pv_foreign, false});
     if (sees_pointers) end_linking(&frame.call);
@@ -244,6 +265,16 @@ static int admit_footprint(Function *function) {
     return pv_claim_count ? pv_wait_for_function((PyObject *)function) : 0;
 }
 
+static void note_if_ours(pv_owner *owner, void *answer) {
+    *(bool *)answer |= ((Function *)owner->object)->closure || ((Function *)owner->object)->code;
+}
+
+/* Ours raise where C's would jump. */
+static bool is_ours(void *address) {
+    bool answer = false;
+    return pv_each_function_at(address, note_if_ours, &answer), answer;
+}
+
 PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
                     PyObject *const *arguments) {
     if (PV_UNLIKELY(!address)) return PyObject_CallMethod((PyObject *)function, "refuse", NULL);
@@ -251,5 +282,7 @@ PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyO
     if (function && function->callable) return invoke_python(function, signature, name, names, arguments);
     if (function && function->code && PV_UNLIKELY(pv_is_out_of_date(function->code)) && pv_tell(function, "refresh", "()")) return NULL;
     if (function && function->is_bound && admit_footprint(function)) return NULL;
+    if (PV_UNLIKELY(signature->result->form == PV_NO_RETURN) && pv_is_in_callback() && !is_ours(address))
+        return pv_unwind_for(signature, address, name, arguments);
     return invoke_natively(function, address, signature, name, names, arguments);
 }

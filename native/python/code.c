@@ -10,7 +10,8 @@
 typedef struct {
     pv_code *code;
     pv_error *error;
-    void **current, *identity, *result;
+    void **current, *identity, *result, *failure;
+    const pv_last_call *exit;
     uint64_t site;
     const uint64_t *words;
     int64_t outcome;
@@ -24,15 +25,7 @@ static PyObject *ask(pv_code *code, const char *method, const char *format, unsi
     return answer;
 }
 
-static pv_error *error_for_exception(void) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (traceback) PyException_SetTraceback(value, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return pv_new_error(value, false);
-}
+static pv_error *error_for_exception(void) { return pv_new_error(pv_take_exception(), false); }
 
 /* The gate has told the guard if it turned us away. */
 static pv_error *visit_for_error(void (*run)(void *), request *request) {
@@ -70,25 +63,27 @@ static pv_error *recheck(pv_code *code) {
 
 /* Failures under a call. */
 
-static void take_failure(void *context) {
+static void catch_failure(void *context) {
     request *request = context;
-    pv_guard *guard = pv_guard_innermost();
-    PyObject *failures = guard->failure;
-    if (!guard->is_catching) {
-        request->error = pv_new_error(Py_NewRef(PyList_GET_ITEM(failures, PyList_GET_SIZE(failures) - 1)), true);
-        return;
-    }
-    pv_guard_close(guard);
-    pv_begin_catching(guard);
-    PyObject *foremost = pv_ask("foremost", "(N)", failures);
+    PyObject *foremost = pv_ask("foremost", "(N)", pv_take_failures(&request->failure));
     request->error = foremost ? pv_new_error(foremost, false) : error_for_exception();
 }
 
+static void follow_failure(void *context) { ((request *)context)->error = pv_new_error(Py_NewRef(pv_latest_failure()), true); }
+
 /* Under a guard that is not ours, an exception stays where it is, and only gains our frames. */
 static pv_error *failure_since(uint64_t before) {
-    pv_guard *guard = pv_guard_innermost();
-    bool has_exception = guard && guard->reported && guard->reported_at > before;
-    return has_exception ? visit_for_error(take_failure, &(request){0}) : pv_new_error(NULL, true);
+    request request = {.failure = pv_local.caught};
+    pv_local.caught = NULL;
+    if (!request.failure) {
+        if (!pv_guard_has_exception_since(before)) return pv_new_error(NULL, true);
+        pv_guard *guard = pv_guard_innermost();
+        if (guard->kind != PV_CATCHING) return visit_for_error(follow_failure, &request);
+        pv_guard_close(guard);
+        request.failure = guard->failure;
+        pv_begin_catching(guard);
+    }
+    return visit_for_error(catch_failure, &request);
 }
 
 pv_error *pv_after_call(pv_code *code, uint64_t failures) {
@@ -115,12 +110,12 @@ pv_error *pv_check_depth(pv_thread *thread, uint64_t site) { return pv_may_desce
 
 void pv_begin_catching(pv_guard *guard) {
     pv_guard_open(guard);
-    guard->is_catching = true;
+    guard->kind = PV_CATCHING;
 }
 
 void pv_end_catching(pv_guard *guard) {
     pv_guard_close(guard);
-    if (guard->failure == Py_None) pv_visit(collect, NULL); /* which turns the outer guard away too */
+    if (guard->failure) pv_visit(collect, NULL); /* it was turned away at exit, and so now is the outer guard */
 }
 
 /* Sites and errors. */
@@ -159,16 +154,18 @@ static void report(void *context) {
         Py_DECREF(exception);
         return pv_guard_fail(request->identity);
     }
-    if (exception) PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
-    pv_report_exception(request->identity);
+    if (exception) pv_raise_again(exception);
+    if (!(request->exit = pv_take_last_call())) pv_report_exception(request->identity);
 }
 
 void pv_report(pv_code *code, pv_error *error, void *identity) {
     size_t outer = pv_enter(pv_this_thread(), PV_FRAME_ADDRESS(), 1, &(char *){NULL}); /* a short function has not, and may wait here */
+    request request = {.code = code, .error = error, .identity = identity};
     if (error->is_reported && !error->object) pv_guard_fail(identity);
-    else pv_visit(report, &(request){.code = code, .error = error, .identity = identity});
+    else pv_visit(report, &request);
     pv_leave(pv_this_thread(), outer);
     pv_release_error(error);
+    if (request.exit) pv_fail_by_exit(request.exit);
 }
 
 /* The type. */

@@ -17,8 +17,4 @@ extern PyTypeObject pv_code_class;
 /* names.c */
 PyObject *pv_watch_name(Code *code, PyObject *arguments);
 
-/* gate.c: calls `run` with the GIL. False if the interpreter is ending. */
-bool pv_visit(void (*run)(void *), void *context);
-void pv_report_exception(const void *function);
-
 #endif

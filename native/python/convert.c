@@ -200,6 +200,7 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
     case PV_CODE: return take_function(type, value, was_coerced, raw, mode);
     case PV_COPY: return take_copy(type, value, raw, mode);
     case PV_TUPLE: return take_tuple(type, value, raw);
+    case PV_NO_RETURN: return UNUSUAL;
     case PV_VOID: return DONE;
     case PV_UNANNOTATED: return value == Py_None ? DONE : UNUSUAL;
     default: return pv_number_to_c(type, value, raw->words) ? FAILED : DONE;

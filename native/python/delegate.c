@@ -134,30 +134,25 @@ static PyObject *current(Delegate *self, PyObject *unused) {
 
 /* Firing. */
 
-static PyObject *take_exception(void) {
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    if (traceback) PyException_SetTraceback(error, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return error;
-}
-
 static PyObject *call_all(PyObject *listeners, PyObject **arguments, Py_ssize_t count) {
     PyObject *failures = NULL;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(listeners); i++) {
+    pv_thread *thread = pv_this_thread();
+    bool is_ended = false;
+    thread->broadcasts++;
+    for (Py_ssize_t i = 0; !is_ended && i < PyTuple_GET_SIZE(listeners); i++) {
         PyObject *result = pv_call_listener((Listener *)PyTuple_GET_ITEM(listeners, i), arguments, count);
         Py_XDECREF(result);
         if (PV_LIKELY(result)) continue;
-        bool ends_it = !PyErr_ExceptionMatches(PyExc_Exception); /* as Ctrl-C does */
-        PyObject *error = take_exception();
-        int status = failures || (failures = PyList_New(0)) ? PyList_Append(failures, error) : -1;
+        pv_failure_kind kind = !PyErr_ExceptionMatches(PyExc_Exception) ? PV_INTERRUPT
+                               : PyErr_ExceptionMatches(PyExc_RecursionError) ? PV_RUNAWAY : PV_ORDINARY;
+        PyObject *error = pv_take_exception();
+        if (!(failures || (failures = PyList_New(0))) || PyList_Append(failures, error)) Py_CLEAR(failures);
         Py_DECREF(error);
-        if (status) return Py_XDECREF(failures), NULL;
-        if (ends_it) break;
+        is_ended = !failures || pv_ends_broadcast(kind, thread->broadcasts);
     }
-    return failures ? PV_REFUSE_NULL("listeners_failed", "(N)", failures) : Py_NewRef(Py_None);
+    thread->broadcasts--;
+    if (!failures) return is_ended ? NULL : Py_NewRef(Py_None);
+    return PV_REFUSE_NULL("listeners_failed", "(Ni)", failures, is_ended);
 }
 
 static PyObject *fire(Delegate *self, PyObject *const *arguments, Py_ssize_t count, bool must_be_bound) {

@@ -87,7 +87,7 @@ static PyObject *make_closure(Function *self, PyObject *arguments) {
     Py_DECREF(name);
     if (callable != Py_None) self->callable = Py_NewRef(callable), context = (uintptr_t)self;
     __atomic_store_n(&closure->context, (void *)(uintptr_t)context, __ATOMIC_RELAXED);
-    closure->error = error, closure->insistent = false, closure->on_error = NULL, closure->slot_to_clear = -1;
+    closure->error = error, closure->never_returns = self->signature->result->form == PV_NO_RETURN;
     __atomic_store_n(&closure->handler, (void (*)(pv_closure *, void *, void **))(uintptr_t)handler, __ATOMIC_RELEASE);
     self->address = closure->address;
     return PyLong_FromVoidPtr(closure);
@@ -117,7 +117,7 @@ static int traverse(Function *self, visitproc visit, void *arg) {
     Py_VISIT(self->signature);
     Py_VISIT(self->callable);
     Py_VISIT(self->globals);
-    Py_VISIT(self->results);
+    Py_VISIT(self->results.kept);
     Py_VISIT(self->fits);
     return self->owner ? pv_traverse_owner(self->owner, visit, arg) : 0;
 }
@@ -132,7 +132,7 @@ static int clear(Function *self) {
     if (self->owner) pv_clear_owner(self->owner);
     Py_CLEAR(self->callable);
     Py_CLEAR(self->globals);
-    Py_CLEAR(self->results);
+    Py_CLEAR(self->results.kept);
     Py_CLEAR(self->fits);
     return 0;
 }
@@ -161,6 +161,7 @@ static PyMemberDef members[] = {
     {"globals", T_OBJECT_EX, offsetof(Function, globals), 0, NULL},
     {"_code", T_ULONGLONG, offsetof(Function, code), 0, NULL},
     {"takes_rows", T_BOOL, offsetof(Function, takes_rows), 0, NULL},
+    {"is_method", T_BOOL, offsetof(Function, results.is_method), 0, NULL},
     {"is_bound", T_BOOL, offsetof(Function, is_bound), 0, NULL},
     {"stores_no_pointers", T_BOOL, offsetof(Function, stores_no_pointers), 0, NULL},
     {0},

@@ -13,6 +13,12 @@ typedef struct {
     bool may_be_plain;          /* all of it travels in registers: see calls.c */
 } Signature;
 
+/* What a Python function's results point into. */
+typedef struct {
+    PyObject *kept; /* NULL or a dict */
+    bool is_method;
+} pv_results;
+
 /* Native code at an address. If anything must live for that to stay valid, this is the object of an
  * owner there, so that pointer fields keep it. */
 typedef struct {
@@ -24,7 +30,7 @@ typedef struct {
     PyObject *callable;  /* if it is written in Python, which Python then calls directly */
     pv_closure *closure; /* that it owns */
     PyObject *globals;   /* a tuple of the views whose addresses are in its code, or NULL */
-    PyObject *results;   /* by thread: what its last result points into */
+    pv_results results;
     Type *fits;          /* the last type of function pointer that it was found to fit */
     struct pv_code *code; /* of its newest version, if it is compiled */
     bool takes_rows;     /* its body is `@compiled`, so a matrix is no array to it */
@@ -105,18 +111,25 @@ int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyO
 /* Checks what a Python function has returned to Python, and steals it. */
 PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result);
 
-PyObject *pv_failures_of(pv_guard *guard);
+/* jumps.c */
+
+bool pv_is_in_callback(void);
+PyObject *pv_unwind_for(Signature *signature, void *address, PyObject *name, PyObject *const *arguments); /* always NULL */
+
+/* If the current exception is for a last call, clears it and gives that call. Else NULL. */
+const pv_last_call *pv_take_last_call(void);
 
 /* callbacks.c: calls from C. */
 
 typedef PyObject *(*pv_python_target)(void *context, PyObject **arguments, Py_ssize_t count);
 
-/* `arguments[-1]` is the target's to use. `results` is where a returned text is kept. */
-int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, PyObject **results,
+/* `arguments[-1]` is the target's to use. */
+int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, pv_results *results,
                    void *result, void **arguments);
 
 /* listener.c */
 
 int pv_call_listener_from_c(const struct pv_listener *native, void *result, void **arguments);
+bool pv_listener_never_returns(const struct pv_listener *native);
 
 #endif

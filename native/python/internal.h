@@ -16,6 +16,7 @@
 
 #include "../frames.h"
 #include "../gate.h"
+#include "../jump.h"
 #include "../mark.h"
 
 #define PV_METHOD(function) ((PyCFunction)(void (*)(void))(function))
@@ -42,6 +43,24 @@ int pv_locate(const char *name, const char *format, ...);
 
 /* Calls a method for its effect. */
 int pv_tell(void *object, const char *method, const char *format, ...);
+
+/* failures.c */
+
+PyObject *pv_take_exception(void);
+void pv_raise_again(PyObject *exception); /* steals it */
+
+/* Moves the current exception to the innermost guard, as a failure of the function at an address. */
+void pv_report_exception(const void *function);
+void pv_mark_failed(pv_guard *guard);
+void pv_group_failures(void *before);
+PyObject *pv_latest_failure(void);          /* borrowed, from the innermost guard; or NULL */
+PyObject *pv_take_failures(void **failure); /* as a list, from a guard that has closed */
+
+/* gate.c */
+
+bool pv_visit(void (*run)(void *), void *context); /* calls `run` with the GIL; false if the interpreter is ending */
+bool pv_gate_is_closed(void);
+void pv_park_if_ending(void);
 
 /* atomic.c */
 

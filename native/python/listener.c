@@ -26,13 +26,17 @@ PyObject *pv_call_listener(Listener *self, PyObject **arguments, Py_ssize_t coun
     if (self->is_stricter && pv_round_trip_all(self->signature, self->name, NULL, arguments, stricter, false)) return NULL;
     result = call_target(self, self->is_stricter ? stricter : arguments, count);
     for (Py_ssize_t i = 0; self->is_stricter && i < count; i++) Py_DECREF(stricter[i]);
-    if (self->is_native || (result == Py_None && self->signature->result->form >= PV_VOID)) return result;
+    if (self->is_native || (result == Py_None && self->signature->result->form > PV_NO_RETURN)) return result;
     return pv_checked_result(self->signature->result, self->name, result);
 }
 
 /* Its delegate keeps it for as long as C can reach it. */
+static Listener *listener_of(const pv_listener *native) { return (Listener *)((char *)native - offsetof(Listener, native)); }
+
+bool pv_listener_never_returns(const pv_listener *native) { return listener_of(native)->signature->result->form == PV_NO_RETURN; }
+
 int pv_call_listener_from_c(const pv_listener *native, void *result, void **arguments) {
-    Listener *self = (Listener *)((char *)native - offsetof(Listener, native));
+    Listener *self = listener_of(native);
     return pv_call_python(call_target, self, self->signature, self->name, &self->results, result, arguments);
 }
 
@@ -73,8 +77,13 @@ static PyObject *call_natively(Listener *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_error_value(Listener *self, PyObject *word) {
+    self->error = PyLong_AsUnsignedLongLong(word), self->native.error = &self->error;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static int traverse(Listener *self, visitproc visit, void *arg) {
-    PyObject *members[] = {self->callable, self->weak, self->payload, (PyObject *)self->signature, self->results,
+    PyObject *members[] = {self->callable, self->weak, self->payload, (PyObject *)self->signature, self->results.kept,
                            self->owners_type, self->source};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_VISIT(members[i]);
     return 0;
@@ -88,13 +97,17 @@ static int clear(Listener *self) {
 static void dealloc(Listener *self) {
     PyObject_GC_UnTrack(self);
     if (self->owner) pv_unpin(self->owner);
-    PyObject *members[] = {self->callable, self->weak, self->payload, (PyObject *)self->signature, self->results,
+    PyObject *members[] = {self->callable, self->weak, self->payload, (PyObject *)self->signature, self->results.kept,
                            self->owners_type, self->source, self->name};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_XDECREF(members[i]);
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyMethodDef methods[] = {{"_call_natively", PV_METHOD(call_natively), METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef methods[] = {
+    {"_call_natively", PV_METHOD(call_natively), METH_VARARGS, NULL},
+    {"set_error_value", PV_METHOD(set_error_value), METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
 
 static PyMemberDef members[] = {
     {"name", T_OBJECT, offsetof(Listener, name), READONLY, NULL},

@@ -13,7 +13,9 @@ typedef struct Listener {
     PyObject *weak;       /* NULL, or a weak reference to the callable's first argument */
     PyObject *payload;    /* a tuple */
     Signature *signature; /* the delegate's, made as const as the target says */
-    PyObject *name, *results;
+    PyObject *name;
+    pv_results results;
+    uint64_t error;
     pv_owner *owner;      /* of a weakly bound struct, whose memory so outlasts its object */
     PyObject *owners_type, *source; /* what that owner needs */
     bool is_stricter, is_native;

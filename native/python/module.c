@@ -5,7 +5,7 @@
 
 static PyObject *take_failures(PyObject *module, PyObject *address) {
     pv_guard *guard = PyLong_AsVoidPtr(address);
-    return (void)module, guard ? pv_failures_of(guard) : NULL;
+    return (void)module, guard ? pv_take_failures(&guard->failure) : NULL;
 }
 
 static PyObject *current_task(PyObject *module, PyObject *unused) {
@@ -34,9 +34,8 @@ static PyObject *object_at(PyObject *module, PyObject *address) { return (void)m
 
 static PyObject *latest_failure(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    pv_guard *guard = pv_guard_innermost();
-    if (!guard) return PyObject_CallMethod(PyThreadState_GetDict(), "pop", "sO", PV_UNGUARDED_FAILURE, Py_None);
-    return Py_NewRef(guard->reported ? PyList_GetItem(guard->failure, (Py_ssize_t)guard->reported - 1) : Py_None);
+    if (!pv_guard_innermost()) return PyObject_CallMethod(PyThreadState_GetDict(), "pop", "sO", PV_UNGUARDED_FAILURE, Py_None);
+    return Py_NewRef(pv_latest_failure() ? pv_latest_failure() : Py_None);
 }
 
 /* connect(the module of refusals, the type of a byte) */

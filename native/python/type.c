@@ -4,7 +4,7 @@ Type *pv_byte_type;
 static PyObject *type_attribute;
 
 static const char *const FORMS[] = {"",     "integer", "enum",  "boolean", "real", "pointer", "slice", "text", "address",
-                                    "code", "struct",  "array", "chars",   "copy", "tuple",   "void",  "unannotated"};
+                                    "code", "struct",  "array", "chars",   "copy", "tuple",   "never", "void", "unannotated"};
 
 bool pv_compare_types(const Type *one, const Type *other) {
     if (one->form != other->form) return false;

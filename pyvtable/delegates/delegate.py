@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeV
 from pyvtable import core
 from pyvtable.delegates.index import Index
 from pyvtable.delegates.listeners import Listener, owner_keys, target_keys
-from pyvtable.errors import BAD_VALUE, SignatureError, located
+from pyvtable.errors import SignatureError
 from pyvtable.functions.declarations import name_of
+from pyvtable.functions.error_values import error_word, own_error_value
 from pyvtable.functions.function import Closure, Footprint
 from pyvtable.functions.pointer import FunctionPointer, Typed, class_for
 from pyvtable.functions.signature import Signature
@@ -55,11 +56,8 @@ class _Base(core.Delegate, Typed, Generic[P, R]):
 
     def __init__(self, error: object) -> None:
         signature = self._signature()
-        try:
-            self._error = signature.result.error_value(error)
-        except BAD_VALUE as problem:
-            located(problem, "error=")
-            raise
+        self._error = error_word(signature.result, error)
+        self._has_error_value = error is not None
         self._handle = self._open(signature, self._is_multicast)
         self._by_target, self._by_owner = Index(), Index()
         # Held weakly, so that releasing them closes the address. By position of the userdata.
@@ -106,6 +104,8 @@ class _Base(core.Delegate, Typed, Generic[P, R]):
         listener = Listener(self._signature(), target, payload, on_death)
         identities.append(listener.identity)
         if not self._is_multicast:
+            if not self._has_error_value and (own := own_error_value(target)) is not None:
+                listener.set_error_value(error_word(self._signature().result, own))
             self._add(listener)
             return listener.identity
         with _indexing:

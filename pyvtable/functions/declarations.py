@@ -10,7 +10,7 @@ from pyvtable.errors import LayoutError, SignatureError, located
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.lazy import building
 from pyvtable.types.annotations import Scope, Unresolved, passed_type, peel
-from pyvtable.types.base import UNANNOTATED, VOID, NativeType
+from pyvtable.types.base import NO_RETURN, UNANNOTATED, VOID, NativeType
 
 EMPTY = inspect.Parameter.empty
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_GENERATOR
@@ -166,6 +166,9 @@ def _conform(
     parameters = [
         agree(a, kind, False) for a, kind in zip(annotations, wanted.parameters, strict=False)
     ]
+    # Where C wants a result it can be told of a failure, and so gets the chance to clean up.
+    if wanted.result == VOID and _says_no_return(spelled.return_annotation, scope):
+        return Signature(parameters, NO_RETURN)
     if payload is not None and wanted.result == VOID:
         return Signature(parameters, wanted.result)
     return Signature(parameters, agree(spelled.return_annotation, wanted.result, True))
@@ -184,6 +187,14 @@ def _own_type(annotation: object, wanted: NativeType, scope: Scope) -> NativeTyp
         raise
     except LayoutError:
         return None
+
+
+def _says_no_return(annotation: object, scope: Scope) -> bool:
+    try:
+        core, _ = peel(annotation, scope)
+    except Unresolved:  # imported only for type checkers
+        return str(annotation).rpartition(".")[2] in ("NoReturn", "Never")
+    return core is NoReturn or core is Never
 
 
 def _says_nothing(core: object) -> bool:

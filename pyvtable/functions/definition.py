@@ -5,10 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyvtable.functions.declarations import check_synchronous, declared_signature, name_of
+from pyvtable.functions.error_values import error_word, own_error_value
 from pyvtable.functions.function import Declared, Function
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.types.annotations import Scope, Unresolved
 from pyvtable.types.base import NativeType
+
+
+def as_declared(declared: Declared) -> Function:
+    """With its own signature and error value."""
+    own = declared.signature()
+    return declared.implement(own, error_word(own.result, own_error_value(declared.entry)))
 
 
 class Definition(Declared):
@@ -52,12 +59,15 @@ class Definition(Declared):
             function.target, function.error = self.entry, error
         return self.built[key]
 
-    def implement(self, wanted: Signature, error: int) -> Function:
+    def signature_as(self, wanted: Signature) -> Signature:
+        """Its own, where it stands for a `wanted`."""
         own = self.signature()
         if not own.fits(wanted):
             raise misfit(name_of(self.source), own, wanted)
-        return self.with_signature(own, error)
+        return Signature(own.parameters, wanted.result) if wanted.result.never_returns else own
+
+    def implement(self, wanted: Signature, error: int) -> Function:
+        return self.with_signature(self.signature_as(wanted), error)
 
     def _prepare(self) -> tuple[Function]:
-        own = self.signature()
-        return (self.implement(own, own.result.error_value(None)),)
+        return (as_declared(self),)

@@ -70,10 +70,10 @@ class _Imported(Definition):
 
 
 def get_errno() -> int:
-    """`errno` as this thread's last call into C left it."""
+    """`errno` as C left it: after this thread's last call, or as it entered this callback."""
     return core.get_errno()
 
 
 def set_errno(value: int) -> None:
-    """Sets `errno` for this thread's next call into C."""
+    """Sets `errno` for C: for this thread's next call, or for when this callback returns."""
     core.set_errno(value)

@@ -1,10 +1,9 @@
-"""`give`, `release` and `guard`: what C may keep, and where exceptions wait."""
+"""`give` and `release`: what C may keep."""
 
-from types import TracebackType
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from pyvtable.core import View, address_of, ffi, given_buffers, lend, lib, take_failures
-from pyvtable.errors import describe, foremost, without_our_frames
+from pyvtable.core import View, given_buffers, lend
+from pyvtable.errors import describe
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.pointer import Handle
 from pyvtable.memory.given import end_if_placed, give_view, given, giving, keep_for_c, stop_keeping
@@ -66,36 +65,3 @@ def release(thing: object) -> None:
     if isinstance(thing, View):
         end_if_placed(thing)
     del kept
-
-
-_open_guards: set[Any] = set()  # C points to these, even if nobody ends the block
-
-
-class guard:
-    """`with guard():` raises, as it ends, what callbacks raised under C that was called through
-    ctypes, cffi or SciPy. Every call through pyvtable is a guard already."""
-
-    def __init__(self) -> None:
-        self._open: list[Any] = []
-
-    def __enter__(self) -> None:
-        native = ffi.new("pv_guard *")
-        _open_guards.add(native)
-        self._open.append(native)
-        lib.pv_guard_open(native)
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        native = self._open.pop()
-        if lib.pv_guard_close(native):
-            _open_guards.discard(native)
-        if native.failure:
-            try:
-                raise foremost(take_failures(address_of(native)))
-            except BaseException as failure:
-                without_our_frames(failure)
-                raise

@@ -6,9 +6,10 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 from pyvtable import core
-from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError, located, mismatch
+from pyvtable.errors import LayoutError, SignatureError, UnboundError, mismatch
 from pyvtable.functions.callbacks import Callback, callback_for, identity
 from pyvtable.functions.declarations import conform
+from pyvtable.functions.error_values import error_word, own_error_value
 from pyvtable.functions.foreign import as_cffi, as_ctypes, foreign_function, needs_gil, with_gil
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.signature import Signature, misfit
@@ -299,20 +300,17 @@ def function_at(address: int, signature: Signature) -> Function:
     return next(fitting, None) or Function("a C function", signature, address, known or None)
 
 
-def resolve(target: Any, wanted: Signature, error: object = None) -> Function:
-    """Any kind of function as native code that fits `wanted`."""
-    try:
-        error_value = wanted.result.error_value(error)
-    except BAD_VALUE as problem:
-        located(problem, "error=")
-        raise
+def resolve(target: Any, wanted: Signature, error: object = None, usual: object = None) -> Function:
+    """Any kind of function as native code that fits `wanted`. Its own error value comes after
+    `error`, and before the `usual` one."""
     if (
         error is not None
         and isinstance(target, Handle)
         and target._function.language in ("Python", "compiled")
     ):
         target = target._function.target
-    return resolve_with(target, wanted, error_value)
+    word = error_word(wanted.result, error, own_error_value(target), usual)
+    return resolve_with(target, wanted, word)
 
 
 def resolve_with(target: Any, wanted: Signature, error_value: int) -> Function:
@@ -326,6 +324,9 @@ def resolve_with(target: Any, wanted: Signature, error_value: int) -> Function:
         function = target._live()
         if function.address and not function.signature.fits(wanted):
             raise misfit(function.name, function.signature, wanted)
+        may_return = function.language != "C" and not function.signature.result.never_returns
+        if wanted.result.never_returns and may_return:
+            raise misfit(function.name, function.signature, wanted, "Give it the result NoReturn.")
         return function
     declared = declared_by(target)
     if declared is not None:
@@ -343,8 +344,14 @@ class CodePointer(Word):
     """The native type of a function pointer. With no signature, it is an erased one."""
 
     def __init__(
-        self, signature: Signature | None, *, borrowed: bool = False, optional: bool = False
+        self,
+        signature: Signature | None,
+        *,
+        borrowed: bool = False,
+        optional: bool = False,
+        error: object = None,
     ) -> None:
+        self.error = error
         self.signature, self.borrowed, self.optional = signature, borrowed, optional
         self.handle: type[Handle] = NonGenericFunctionPointer
         if signature is not None:
@@ -367,7 +374,7 @@ class CodePointer(Word):
 
     def coerce(self, value: Any, is_stored: bool) -> Function:
         if self.signature is not None:
-            return resolve(value, self.signature)
+            return resolve(value, self.signature, usual=self.error)
         if not isinstance(value, Handle):
             raise mismatch(self.name, value, "Wrap it in a FunctionPointer[[...], R] first.")
         return value._live()
@@ -375,7 +382,7 @@ class CodePointer(Word):
     def reusable_callback(self, target: Any) -> Function:
         assert self.signature is not None
         signature = conform(target, self.signature)
-        return Callback(target, signature, signature.result.error_value(None))
+        return Callback(target, signature, signature.result.error_value(self.error))
 
     def function_at(self, address: int) -> Function:
         return function_at(address, self.signature or _UNKNOWN)
@@ -401,10 +408,16 @@ class CodePointer(Word):
         return getattr(python_type, "__origin__", python_type) is collections.abc.Callable
 
     def as_borrowed(self) -> NativeType:
-        return CodePointer(self.signature, borrowed=True, optional=self.optional)
+        return CodePointer(self.signature, borrowed=True, optional=self.optional, error=self.error)
 
     def as_optional(self) -> NativeType:
-        return CodePointer(self.signature, borrowed=self.borrowed, optional=True)
+        return CodePointer(self.signature, borrowed=self.borrowed, optional=True, error=self.error)
+
+    def with_error_value(self, error: object) -> NativeType:
+        if self.signature is None:
+            return super().with_error_value(error)
+        error_word(self.signature.result, error)
+        return CodePointer(self.signature, error=error)
 
 
 @named_in_pickles

@@ -1,12 +1,13 @@
 """A signature, compared by meaning, and its libffi description."""
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
 
 from pyvtable import core
 from pyvtable.core import address_of, ffi, lib
 from pyvtable.errors import LayoutError, SignatureError
+from pyvtable.functions.jumps import LastCall
 from pyvtable.lazy import lazy
 from pyvtable.types.base import Abi, NativeType
 
@@ -25,7 +26,13 @@ class Signature(core.Signature):
 
     def __init__(self, parameters: Iterable[NativeType], result: NativeType) -> None:
         super().__init__(tuple(parameters), result)
-        self.key = (tuple(parameter.key for parameter in self.parameters), result.key)
+        self.key: tuple[Any, ...] = (
+            tuple(parameter.key for parameter in self.parameters),
+            result.key,
+        )
+        if result.never_returns:  # C sees a `void`
+            self.key += ("never",)
+            lib.pv_jumps_are_declared = True
         self._hash = hash(self.key)
         if result.c_parameters != 1:
             raise LayoutError(
@@ -57,6 +64,9 @@ class Signature(core.Signature):
     @property
     def native_address(self) -> int:
         return address_of(self.native)
+
+    def unwind_for(self, name: str, function: int, arguments: Sequence[object]) -> NoReturn:
+        LastCall(name, self, function, arguments).unwind()
 
     def fits(self, wanted: "Signature") -> bool:
         """Whether a function with this signature may be called as a `wanted`."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
+from pyvtable.functions.definition import as_declared
 from pyvtable.functions.function import Function, declared_by, parameter_names
 from pyvtable.functions.pointer import NULL, Typed
 
@@ -32,8 +33,7 @@ def native_target(target: Any) -> NativeTarget | None:
         declared, receiver = declared.bound_to(target.__self__), (target.__self__,)
     if declared is None:
         return None
-    signature = declared.signature()
-    function = declared.implement(signature, signature.result.error_value(None))
+    function = as_declared(declared)
     defaults = declared.entry._pv_defaults
     while any(each is NotImplemented for each in defaults):  # a required one, which is by keyword
         defaults = defaults[1:]

@@ -10,6 +10,7 @@ from pyvtable.errors import BAD_VALUE, LayoutError, SignatureError, UnboundError
 from pyvtable.functions.callbacks import Callback, callback_for
 from pyvtable.functions.declarations import check_synchronous, conform, declared_signature
 from pyvtable.functions.definition import Definition
+from pyvtable.functions.error_values import own_error_value
 from pyvtable.functions.function import (
     Closure,
     Declared,
@@ -97,10 +98,12 @@ class Method(Declared):
         self.own_signature = wanted if is_tables else conform(self.source, wanted, scope)
         self._check_defaults()
         own = getattr(self.source, "_pv_virtual", VirtualOptions())
-        error, hook = (
-            slot.options.error if own.error is None else own.error,
-            own.on_error or slot.options.on_error,
-        )
+        errors = [own.error, own_error_value(self.source)]
+        errors += [slot.options.error, own_error_value(slot.source)]
+        error = next((each for each in errors if each is not None), None)
+        hook = own.on_error or slot.options.on_error
+        if hook and self.own_signature.result.never_returns:
+            raise LayoutError(f"{self.name} never returns, so C gets no result. Remove on_error=.")
         try:
             self.error = wanted.result.error_value(error)
         except BAD_VALUE as problem:
@@ -156,6 +159,9 @@ class Method(Declared):
         function = duties.destructor(body, self.slot) if self.slot.options.destructor else body
         if self._hook and isinstance(function, Callback):
             duties.attach_hook(function, self._hook())
+        function.is_method = any(
+            isinstance(each, Pointer) for each in body.signature.parameters[:1]
+        )
         return function
 
     def word(self) -> int:

@@ -8,12 +8,12 @@ import sys
 import types
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, ForwardRef, TypeVar
+from typing import Annotated, Any, ForwardRef, Never, NoReturn, TypeVar
 
 from pyvtable.core import know_annotation, known_type
 from pyvtable.errors import LayoutError
 from pyvtable.types import scalars
-from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.base import NO_RETURN, VOID, NativeType
 from pyvtable.types.opaque import CSTR, VOID_POINTER
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
 
@@ -37,6 +37,15 @@ class Qualifier(enum.Enum):
     PYTHON = "Py"
     OPTIONAL = "| None"
 
+
+class Tag:
+    """In an `Annotated`, it changes the type."""
+
+    def applied_to(self, kind: NativeType) -> NativeType:
+        raise NotImplementedError
+
+
+Qualifiers = set[Qualifier | Tag]
 
 i8 = Annotated[int, Marker(scalars.I8)]
 i16 = Annotated[int, Marker(scalars.I16)]
@@ -158,9 +167,9 @@ _MACHINERY = (
 )
 
 
-def peel(annotation: object, scope: Scope | None) -> tuple[Any, set[Qualifier]]:
+def peel(annotation: object, scope: Scope | None) -> tuple[Any, Qualifiers]:
     """An annotation's core, and the qualifiers around it."""
-    qualifiers: set[Qualifier] = set()
+    qualifiers: Qualifiers = set()
     while Qualifier.PYTHON not in qualifiers:
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
         if isinstance(annotation, ForwardRef):
@@ -168,7 +177,7 @@ def peel(annotation: object, scope: Scope | None) -> tuple[Any, set[Qualifier]]:
         elif isinstance(annotation, str):
             annotation = (scope or Scope.of_caller()).evaluate(annotation)
         elif origin is Annotated:
-            qualifiers.update(tag for tag in arguments if isinstance(tag, Qualifier))
+            qualifiers.update(tag for tag in arguments if isinstance(tag, Qualifier | Tag))
             annotation = _tagged(*arguments)
         elif origin in _UNIONS and len(arguments) == 2 and type(None) in arguments:
             qualifiers.add(Qualifier.OPTIONAL)
@@ -210,6 +219,8 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
         return core.kind
     if core is None or core is type(None):
         return VOID
+    if core is NoReturn or core is Never:
+        return NO_RETURN
     if core is bool:
         return scalars.BOOL
     if _is_enum(core):
@@ -231,7 +242,14 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
     )
 
 
-def _refuse(qualifiers: set[Qualifier], refused: tuple[Qualifier, ...], remedy: str) -> None:
+def _with_tags(kind: NativeType, qualifiers: Qualifiers) -> NativeType:
+    tags = [each for each in qualifiers if isinstance(each, Tag)]
+    if len(tags) > 1:
+        raise LayoutError(f"{kind.name} has {len(tags)} error values. Keep one.")
+    return tags[0].applied_to(kind) if tags else kind
+
+
+def _refuse(qualifiers: Qualifiers, refused: tuple[Qualifier, ...], remedy: str) -> None:
     for qualifier in refused:
         if qualifier in qualifiers:
             raise LayoutError(f"{qualifier.value}[...] {remedy}")
@@ -245,8 +263,8 @@ def target_type(annotation: object, scope: Scope | None) -> tuple[NativeType, bo
     core, qualifiers = peel(annotation, scope)
     _refuse(qualifiers, (Qualifier.PYTHON,), "is only for a field of a Struct.")
     _refuse(qualifiers, (Qualifier.BY_VALUE, Qualifier.BORROWED), "is only for signatures.")
-    kind = _core_type(core, scope)
-    if kind is VOID or isinstance(kind, NumberTuple):
+    kind = _with_tags(_core_type(core, scope), qualifiers)
+    if kind == VOID or isinstance(kind, NumberTuple):
         kind.check_storable()
     if Qualifier.OPTIONAL in qualifiers:
         kind = kind.as_optional()
@@ -265,7 +283,7 @@ def passed_type(annotation: object, scope: Scope | None) -> NativeType:
     """The type of a parameter or a result."""
     core, qualifiers = peel(annotation, scope)
     _refuse(qualifiers, (Qualifier.PYTHON,), "cannot pass through C. Pass a Struct that holds it.")
-    kind = _core_type(core, scope)
+    kind = _with_tags(_core_type(core, scope), qualifiers)
     kind = kind.by_value() if Qualifier.BY_VALUE in qualifiers else kind.as_parameter()
     if Qualifier.CONST in qualifiers:
         kind = kind.as_const()

@@ -45,6 +45,7 @@ class NativeType(core.Type):
     format: str  # in the buffer protocol, where pointers and slots are padding
     pointers: tuple[tuple[int, Any], ...] = ()  # and slots, each with its offset
     is_aggregate = False  # a struct or an inline array
+    never_returns = False  # as a result
     userdata: int | None = None  # the offset of the field by which a moved struct is found
 
     def __eq__(self, other: object) -> bool:
@@ -134,6 +135,9 @@ class NativeType(core.Type):
     def as_borrowed(self) -> "NativeType":
         raise LayoutError(f"Borrowed is for function pointers; {self.name} is lent anyway.")
 
+    def with_error_value(self, error: object) -> "NativeType":
+        raise LayoutError(f"error_value tags a Callable or a FunctionPointer, not {self.name}.")
+
     def as_parameter(self) -> "NativeType":
         return self
 
@@ -148,7 +152,7 @@ class Void(NativeType):
     key = "void"
     abi = ("void",)
     raw_codes = ""
-    spec = ("void",)
+    spec: Any = ("void",)
 
     def __init__(self, form: str) -> None:
         self._describe(form)
@@ -159,6 +163,18 @@ class Void(NativeType):
     def check_storable(self) -> None:
         raise LayoutError("None is only a result type. Use VoidPtr for a pointer to anything.")
 
+
+class Never(Void):
+    name = "NoReturn"
+    spec = ("never",)
+    never_returns = True
+
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        raise TypeError(MUST_NOT_RETURN)
+
+
+MUST_NOT_RETURN = "it returned, but is annotated NoReturn. End it with `raise`."
+NO_RETURN = Never("never")
 
 # The second is the result of a function that declares none, where a value would be lost.
 VOID, UNANNOTATED = Void("void"), Void("unannotated")

@@ -4,14 +4,14 @@ import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pyvtable.types.base import VOID
+from pyvtable.types.base import NO_RETURN, VOID
 
 C = TypeVar("C", bound=Callable[..., Any])
 
 VERSION = 2
 
 # By a spec's first word, which each kind of type adds where it is defined: rest of spec -> type.
-readers: dict[str, Callable[..., Any]] = {"void": lambda: VOID}
+readers: dict[str, Callable[..., Any]] = {"void": lambda: VOID, "never": lambda: NO_RETURN}
 
 
 def kind_of(spec: Any) -> Any:

@@ -21,7 +21,10 @@ void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {
     pv_closure_return_error(closure, result);
     refusals[refusal]++;
 }
-void pv_gate_group(pv_guard *guard, size_t first) { guard->reported = first + 1; }
+void pv_gate_group(uint64_t before) { abort(); }
+void pv_gate_stop(pv_stop_reason reason, const void *function) { abort(); }
+void pv_gate_unwind_further(void) { abort(); }
+int pv_gate_depth(void) { return 0; }
 void pv_gate_listen(const pv_listener *listener, void *result, void **arguments) { abort(); }
 void pv_gate_drop(void *object) { abort(); }
 bool pv_gate_check_signals(void) { return false; }
@@ -43,7 +46,7 @@ static pv_closure *closure_of(pv_signature *signature, void *context,
     pv_closure *closure = pv_closure_new(signature);
     CHECK(closure);
     closure->handler = handler, closure->context = context;
-    closure->error = 0, closure->slot_to_clear = -1;
+    closure->error = 0;
     return closure;
 }
 
@@ -121,7 +124,8 @@ static void test_the_kernel_and_the_general_loop_agree(void) {
 }
 
 static void stir(uint32_t *number, uintptr_t salt) {
-    if (*number == UINT32_MAX) pv_guard_innermost()->failure = number;
+    static _Thread_local pv_failed failed;
+    if (*number == UINT32_MAX) pv_guard_innermost()->failure = &failed;
     else *number = (*number * 3 + (uint32_t)salt) % 1000003;
 }
 

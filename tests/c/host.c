@@ -16,6 +16,9 @@ int32_t last_result;
 void keep(Handler handler) { kept = handler; }
 int32_t fire(int32_t value) { return last_result = kept(value); }
 int32_t last(void) { return last_result; }
+static int32_t tallied;
+void tally(void) { tallied++; }
+int32_t take_tally(void) { return __atomic_exchange_n(&tallied, 0, __ATOMIC_RELAXED); }
 int32_t negate(int32_t value) { return -value; }
 
 static void *fire_here(void *value) { return (void *)(intptr_t)fire((int32_t)(intptr_t)value); }

@@ -75,7 +75,7 @@ class Convention:
         for kind, passing in zip(self.signature.parameters, self.parameters, strict=True):
             regs = _spread(text, kind, passing, [next(remaining) for _ in kind.raw_codes])
             spelled += [f"{reg.type} {passing.trait} {reg.text}" for reg in regs]
-        returned = text.call(self.result_type, callee.text, spelled)
+        returned = text.call(self.result_type, self._callee_type() + callee.text, spelled)
         if self.result.in_memory:
             return [out]
         regs = [returned] * len(self.result.types)
@@ -83,6 +83,12 @@ class Convention:
             types = enumerate(self.result.types)
             regs = [text.assign(type, f"extractvalue {returned}, {index}") for index, type in types]
         return _collect(text, result, self.result, regs)
+
+    def _callee_type(self) -> str:
+        """On x86-64 a variadic function reads its float registers only if it is called as one."""
+        types = ["ptr"] * self.result.in_memory
+        types += [type for passing in self.parameters for type in passing.types]
+        return f"({', '.join(types)}, ...) " if IS_X86_64 and "double" in types else ""
 
     def receive(self, text: Text, symbol: str) -> tuple[str, list[Reg]]:
         """The header of a function that C calls, and its raw arguments."""

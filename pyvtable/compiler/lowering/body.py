@@ -38,7 +38,7 @@ from pyvtable.core import lib
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
-from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.base import MUST_NOT_RETURN, VOID, NativeType
 from pyvtable.types.pointers import Pointer
 
 LONGEST_UNROLLED = 16
@@ -201,6 +201,10 @@ def _receive(frame: Frame, kind: NativeType, hint: Ref | Span | None) -> Value:
 
 
 def _give_back(frame: Frame, kind: NativeType, out: Op, value: Value) -> None:
+    if kind.never_returns:
+        frame.fail(
+            TypeError, f"the result of {name_of(frame.location.function)}: {MUST_NOT_RETURN}"
+        )
     if kind == VOID and value != NONE and not isinstance(value, Either):
         frame.refuse(f"this returns {value}, but is declared to return None. Annotate its result.")
     if sites_of(value) and not isinstance(kind, Copied) and kind.pointers:

@@ -11,6 +11,7 @@ from types import BuiltinMethodType, CodeType, MappingProxyType
 from typing import Any, NoReturn, get_origin
 
 from pyvtable.compiler.decorator import Compiled, by_position, compiled_form_of
+from pyvtable.compiler.ir import INT, NOTHING, bounds_of
 from pyvtable.compiler.lowering import (
     calls,
     enums,
@@ -36,6 +37,7 @@ from pyvtable.compiler.lowering.values import (
     Either,
     Generator,
     Inherited,
+    Int,
     Ref,
     Static,
     Value,
@@ -47,6 +49,7 @@ from pyvtable.core import addressof
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Declared, declared_by, is_def
+from pyvtable.functions.library import get_errno, set_errno
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import downcast, ref_to_ref
@@ -55,6 +58,7 @@ from pyvtable.structs.queries import alignof, offsetof, sizeof
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.virtuals import Method
 from pyvtable.types.pointers import Pointer
+from pyvtable.types.scalars import I32
 
 Named = Mapping[str, Value]
 
@@ -284,6 +288,11 @@ def _query(function: Callable[..., int], frame: Frame, thing: Value, /, *rest: V
     return fold(function, thing, *rest) or frame.refuse(f"give {function.__name__} a native type.")
 
 
+def _set_errno(frame: Frame, value: Value) -> Value:
+    frame.routine("pv_set_errno", NOTHING, *marshal.to_raw(frame, I32, value, "errno"))
+    return NONE
+
+
 _KNOWN: dict[Any, mathematics.Handler] = {
     **mathematics.HANDLERS,
     **reductions.HANDLERS,
@@ -302,6 +311,8 @@ _KNOWN: dict[Any, mathematics.Handler] = {
     downcast: structs.downcast,
     addressof: structs.address_of,
     Struct.__init__: _initialise,
+    get_errno: lambda frame, /: Int(frame.routine("pv_get_errno", INT, bounds=bounds_of("i"))),
+    set_errno: _set_errno,
 }
 _HANDLERS = {id(function): handler for function, handler in _KNOWN.items()}  # for unhashables
 

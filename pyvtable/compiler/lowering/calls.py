@@ -25,11 +25,13 @@ from pyvtable.compiler.lowering.values import (
 from pyvtable.errors import CompileError, UnboundError
 from pyvtable.functions.callbacks import callback_for
 from pyvtable.functions.declarations import name_of
-from pyvtable.functions.function import declared_by
+from pyvtable.functions.function import Function, declared_by, functions_at
+from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.virtuals import Method
-from pyvtable.types.base import NativeType
+from pyvtable.types.base import MUST_NOT_RETURN, VOID, NativeType
+from pyvtable.types.opaque import VOID_POINTER
 from pyvtable.types.pointers import Pointer
 
 FUEL_FOR_A_CALL = FUEL // 256  # to code that may be slow
@@ -137,6 +139,8 @@ def run_compiled(
     made = frame.local(kind.target) if isinstance(kind, Copied) else None
     out = made.address if made else frame.reserve(kind.size + 8)
     run_body(frame, body, given, out, list(arguments.values()))
+    if kind.never_returns:
+        frame.end()
     if made:
         return made
     result = _result(frame, kind, marshal.load_raw(frame, kind, out), arguments)
@@ -168,6 +172,28 @@ def call_native(frame: Frame, address: Op, signature: Signature, raws: Sequence[
     ]
 
 
+def _relay_for(name: str, signature: Signature) -> Function:
+    def relay(address: int, *arguments: object) -> None:
+        known = [each for each in functions_at(address) if each.signature == signature]
+        (known[0] if known else Function(name, signature, address))(*arguments)
+
+    return callback_for(relay, Signature([VOID_POINTER, *signature.parameters], VOID), 0)
+
+
+def _guarded(frame: Frame, address: Op, signature: Signature) -> Op:
+    """A call needs a guard of its own if it passes a function, or if one may jump back to it."""
+    chosen = frame.new_block(POINTER)
+    if not any(isinstance(kind, CodePointer) for kind in signature.parameters):
+        may_jump = frame.compare("ne", frame.counter("pv_jumps_are_declared"), 0)
+        guarded, frame.block, _ = frame.branch(may_jump, is_rare=True)
+        frame.jump(chosen, address)
+        frame.block = guarded
+    native = frame.pointer(signature.native_address)
+    frame.jump(chosen, frame.routine("pv_guarded", POINTER, native, address))
+    frame.block = chosen
+    return chosen.parameters[0]
+
+
 def run_native(
     frame: Frame, name: str, address: Op, signature: Signature, arguments: Arguments
 ) -> Value:
@@ -177,6 +203,12 @@ def run_native(
     checks = [views.watch_for_writes(frame, value) for value in writable]
     frame.effects.calls_unknown = True
     frame.check_depth()
+    kind = signature.result
+    if kind.never_returns:  # Python knows whether it may be called here
+        relay = _relay_for(name, signature)
+        raws, signature = [address, *raws], relay.signature
+        address = frame.pointer(relay.address, relay)
+    address = _guarded(frame, address, signature)
     failures, visits = frame.counter("pv_failures"), frame.counter("pv_visits")
     with views.shown(frame, Effects(calls_unknown=True), list(arguments.values())):
         result = call_native(frame, address, signature, raws)
@@ -190,7 +222,8 @@ def run_native(
         check()
     if frame.is_in_loop:
         frame.spend(FUEL_FOR_A_CALL)
-    kind = signature.result
+    if kind.never_returns:
+        frame.fail(TypeError, MUST_NOT_RETURN)
     frame.effects.holds_pointers |= bool(kind.pointers)
     if isinstance(kind, Pointer) and not kind.nullable:
         message = (

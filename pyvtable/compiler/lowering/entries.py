@@ -166,6 +166,8 @@ def _enclose(
     frame.block, (error,) = frame.finish, frame.finish.parameters
     end_running(has_failed := frame.compare("ne", error, NULL), error, identity)
     with frame.when(has_failed, is_rare=True):
+        with frame.when(frame.routine("pv_take_exit", FLAG, identity, int(result.never_returns))):
+            frame.jump(turned_away)
         if definition.on_error is None:
             frame.jump(turned_away)
         else:
@@ -173,6 +175,8 @@ def _enclose(
     frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, out))
 
     frame.block, failed = turned_away, frame.reserve(result.size + 8, result.align)
+    if result.never_returns:
+        frame.routine("pv_take_exit", FLAG, identity, 1)
     marshal.clear(frame, failed, result)
     frame.store("Q", error_value, failed)
     frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, failed))

@@ -35,6 +35,7 @@ from pyvtable.compiler.lowering.values import (
     struct_in,
 )
 from pyvtable.errors import BAD_VALUE, defined_twice, located
+from pyvtable.functions.error_values import error_word, own_error_value
 from pyvtable.functions.function import SlotPlace, declared_by
 from pyvtable.functions.pointer import CodePointer, resolve
 from pyvtable.functions.signature import Signature
@@ -220,7 +221,7 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         ):
             return [known.address]
         case CodePointer(), Static(function) if kind.signature is not None:
-            return [_address_of_callable(frame, function, kind.signature)]
+            return [_address_of_callable(frame, function, kind)]
         case Copied(), Ref() if known.target.accepts(kind.target):
             return [unsliced(frame, known, kind.target, what).address]
         case NumberTuple(), Group(items, False) if len(items) == len(kind.items):
@@ -351,14 +352,14 @@ def address_of(frame: Frame, method: Method) -> Op:
     return frame.pointer(method.function.address, method.function)
 
 
-def _address_of_callable(frame: Frame, target: object, wanted: Signature) -> Op:
-    definition = declared_by(target)
+def _address_of_callable(frame: Frame, target: object, kind: CodePointer) -> Op:
+    definition, wanted = declared_by(target), kind.signature
+    assert wanted is not None
     try:
-        if isinstance(definition, Compiled) and definition.signature().fits(wanted):
-            return entry_address(
-                frame, definition, definition.signature(), wanted.result.error_value(None)
-            )
-        function = resolve(target, wanted)
+        if isinstance(definition, Compiled):
+            error = error_word(wanted.result, own_error_value(target), kind.error)
+            return entry_address(frame, definition, definition.signature_as(wanted), error)
+        function = resolve(target, wanted, usual=kind.error)
     except BAD_VALUE as error:
         frame.refuse(str(error))
     return frame.pointer(function.address, function)
