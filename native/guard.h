@@ -83,6 +83,7 @@ extern _Thread_local struct pv_local {
     void *python_state;       /* while a call from Python has released the GIL */
     int *error_number;        /* &errno, once it is known */
     int errno_for_python;
+    bool needs_job_context;   /* see python/context.c */
     pv_failure_kind last_kind;
     const void *callee;       /* of the innermost guarded call */
     struct pv_marker *marker; /* the rest is for jump.h */

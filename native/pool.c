@@ -97,10 +97,12 @@ static void finish(pv_task *task) {
     pthread_cond_broadcast(&pool.progress);
 }
 
-static void work_on(pv_task *task, unsigned share) {
+static void work_on(pv_task *task, unsigned share, bool is_worker) {
     task->pool.active++;
     if (task->pool.joined == shares_for_workers(task)) dequeue(task);
     unlock();
+    task->shares[share].is_a_workers = is_worker;
+    if (is_worker) pv_set_blocked_signals(task->pool.blocked_signals);
     pv_task_work(task, &task->shares[share]);
     lock();
     if (task->is_finished) return; /* orphaned, by a fork inside it */
@@ -109,10 +111,21 @@ static void work_on(pv_task *task, unsigned share) {
 }
 
 static void *work_for_ever(void *unused) {
+    const uint64_t when_idle = pv_blocked_signals();
+    bool is_idle = true;
     for (lock();;) {
         pv_task *task = pool.ready.first;
-        if (task) work_on(task, task->pool.joined++);
-        else pthread_cond_wait(&pool.work, &pool.lock);
+        if (task) {
+            is_idle = false;
+            work_on(task, task->pool.joined++, true);
+        } else if (!is_idle) {
+            is_idle = true;
+            unlock();
+            pv_set_blocked_signals(when_idle);
+            lock();
+        } else {
+            pthread_cond_wait(&pool.work, &pool.lock);
+        }
     }
     return unused;
 }
@@ -129,29 +142,16 @@ static void *notify_for_ever(void *unused) {
     return unused;
 }
 
-/* With signals from outside blocked, so that they reach a thread that Python is waiting on. */
-static bool start_thread(void *(*routine)(void *)) {
-    static const int own[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF};
-    pthread_t thread;
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    for (size_t i = 0; i < sizeof own / sizeof *own; i++) sigdelset(&blocked, own[i]);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    bool started = pthread_create(&thread, NULL, routine, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started) pthread_detach(thread);
-    return started;
-}
-
 bool pv_pool_start(unsigned worker_count) {
     lock();
-    while (pool.workers < worker_count && start_thread(work_for_ever)) pool.workers++;
+    while (pool.workers < worker_count && pv_start_thread(work_for_ever)) pool.workers++;
     bool can_work = pool.workers > 0;
     unlock();
     return can_work;
 }
 
 void pv_pool_submit(pv_task *task, pv_edge *edges, size_t edge_count) {
+    if (shares_for_workers(task)) task->pool.blocked_signals = pv_blocked_signals();
     lock();
     for (size_t i = 0; i < edge_count; i++) {
         pv_edge *edge = &edges[i];
@@ -173,11 +173,11 @@ bool pv_pool_wait(pv_task *task, bool may_work) {
     for (int timed_out = 0; !task->is_finished && !timed_out;) {
         if (may_work && task->is_the_callers && !task->pool.blockers && !task->pool.has_caller) {
             task->pool.has_caller = true;
-            work_on(task, task->share_count - 1);
+            work_on(task, task->share_count - 1, false);
             break;
         }
         if (may_work && !task->is_the_callers && task->pool.is_queued) {
-            work_on(task, task->pool.joined++);
+            work_on(task, task->pool.joined++, false);
             break;
         }
         int64_t end = pv_now_ns() + PV_PAUSE_NS;
@@ -210,7 +210,7 @@ uint64_t pv_pool_take_finished(void) {
 void pv_pool_watch(pv_task *task, void (*notify)(void)) {
     lock();
     pool.notify = notify;
-    pool.has_notifier = pool.has_notifier || start_thread(notify_for_ever);
+    pool.has_notifier = pool.has_notifier || pv_start_thread(notify_for_ever);
     if (task && !task->is_finished) task->pool.is_watched = true;
     else call_notifier();
     unlock();

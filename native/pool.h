@@ -7,6 +7,9 @@
  *
  * Workers sleep when idle, and never wait for the GIL on their own account. A separate thread
  * tells Python when a watched task finishes.
+ *
+ * An idle worker takes no signal from outside. A busy one blocks only those that its task's submitter
+ * did, since threads and child processes inherit the mask. Linux offers Ctrl-C to the main thread first.
  */
 #ifndef PV_POOL_H
 #define PV_POOL_H

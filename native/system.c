@@ -2,7 +2,9 @@
 #include "system.h"
 
 #include <linux/membarrier.h>
+#include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -73,9 +75,33 @@ bool pv_stack_bounds(uintptr_t *low, size_t *size) {
 
 bool pv_is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
 
+/* Linux has 64 signals, in the first word of the set. */
+uint64_t pv_blocked_signals(void) {
+    sigset_t set;
+    uint64_t signals;
+    pthread_sigmask(SIG_BLOCK, NULL, &set);
+    memcpy(&signals, &set, sizeof signals);
+    return signals;
+}
+
+void pv_set_blocked_signals(uint64_t signals) {
+    sigset_t set;
+    sigemptyset(&set);
+    memcpy(&set, &signals, sizeof signals);
+    pthread_sigmask(SIG_SETMASK, &set, NULL);
+}
+
 bool pv_start_thread(void *(*routine)(void *)) {
+    static const int own[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF};
     pthread_t thread;
-    return !pthread_create(&thread, NULL, routine, NULL) && !pthread_detach(thread);
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++) sigdelset(&blocked, own[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    bool started = pthread_create(&thread, NULL, routine, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) pthread_detach(thread);
+    return started;
 }
 
 void pv_at_thread_exit(void (*end)(void *), void *value) {

@@ -76,7 +76,11 @@ void pv_flush_other_threads(void);
 bool pv_stack_bounds(uintptr_t *low, size_t *size);
 bool pv_is_main_thread(void);
 
-/* Detached. False if the system refuses. */
+/* The signals that this thread blocks, a bit for each. */
+uint64_t pv_blocked_signals(void);
+void pv_set_blocked_signals(uint64_t signals);
+
+/* Detached, and with signals from outside blocked, so that they reach a thread that Python is waiting on. */
 bool pv_start_thread(void *(*routine)(void *));
 
 /* Calls `end(value)` when this thread ends. The process has one such function. */

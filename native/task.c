@@ -11,13 +11,16 @@ enum {
 };
 
 static _Thread_local pv_task *current;
+static _Thread_local pv_share *current_share;
 static _Thread_local size_t current_batch[2];
 
-static void leave_in_child(void) { current = NULL; }
+static void leave_in_child(void) { current = NULL, current_share = NULL; }
 
 PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, leave_in_child); }
 
 uint64_t pv_task_current_id(void) { return current ? current->id : 0; }
+
+pv_share *pv_task_current_share(void) { return current_share; }
 
 const size_t *pv_task_current_batch(void) { return current_batch; }
 
@@ -47,6 +50,11 @@ void pv_task_work(pv_task *task, pv_share *share) {
         largest = smaller(largest, task->count / task->share_count / BATCHES_PER_THREAD + 1);
     pv_task *outer = current;
     current = outer ? outer : task;
+    pv_share *outer_share = current_share;
+    bool outer_needs_context = pv_local.needs_job_context;
+    current_share = share;
+    share->snapshot = task->snapshot;
+    pv_local.needs_job_context = task->snapshot != 0;
     pv_guard_open(&share->guard);
     int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before;
     while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
@@ -70,5 +78,6 @@ void pv_task_work(pv_task *task, pv_share *share) {
     pv_forget_results(pv_local.thread);
     if (share->outcome) __atomic_store_n(&task->is_stopped, true, __ATOMIC_RELAXED);
     if (share->guard.interrupted) __atomic_store_n(&task->is_cancelled, true, __ATOMIC_RELAXED);
-    current = outer;
+    pv_local.needs_job_context = outer_needs_context;
+    if (current) current = outer, current_share = outer_share; /* unless this is now a forked child */
 }

@@ -15,6 +15,9 @@ typedef struct pv_share {
     pv_outcome outcome;
     size_t failed_at;
     pv_guard guard;
+    bool is_a_workers;  /* and not that of a thread that waits */
+    uintptr_t snapshot; /* the task's */
+    void *context;      /* its own copy of that, once it has run Python */
 } pv_share;
 
 typedef struct pv_task {
@@ -25,6 +28,7 @@ typedef struct pv_task {
     pv_share *shares;
     unsigned share_count; /* 1 for a serial task */
     bool is_the_callers;  /* one share is kept for the thread that waits for it */
+    uintptr_t snapshot;   /* of the caller's context, or 0 to use the thread's: see python/context.c */
 
     /* The rest starts zeroed. Any thread may read these two. */
     size_t done;
@@ -38,6 +42,7 @@ typedef struct pv_task {
     struct pv_queueing { /* the pool's, under its lock */
         struct pv_edge *followers;
         struct pv_task *earlier, *later;
+        uint64_t blocked_signals; /* of the thread that submitted it */
         unsigned blockers, joined, active;
         bool is_queued, is_watched, has_caller;
     } pool;
@@ -51,7 +56,10 @@ void pv_task_work(pv_task *task, pv_share *share);
 uint64_t pv_task_current_id(void);
 bool pv_task_is_cancelled_here(void);
 
-/* The first of that task's elements that this thread has in hand, and the one after its last. */
+/* This thread's share of its innermost task, or NULL. */
+pv_share *pv_task_current_share(void);
+
+/* The first of the outermost task's elements that this thread has in hand, and the one after its last. */
 const size_t *pv_task_current_batch(void);
 
 #endif

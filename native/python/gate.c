@@ -1,13 +1,14 @@
 /* Every call from C into Python is a visit: enter(), some Python, leave().
  *
- * A visit puts aside any exception that is unwinding, and leaves errno as it found it, unless it is a
- * callback, which is part of the C program. It is a pause
- * (frames.h), in which the mark pass can see what the native frames below it hold. Visits are
- * counted, so that the interpreter does not end under one: CPython would kill that thread in the
- * middle of its C caller, with whatever locks it holds. One that outstays the wait is parked, since
+ * A visit puts aside any exception that is unwinding. It leaves errno as it found it, unless it is a
+ * callback. It is a pause (frames.h), in which the mark pass can see what the native frames below it hold.
+ *
+ * Visits are counted, so that the interpreter does not end under one: CPython would kill that thread in
+ * the middle of its C caller, with whatever locks it holds. One that outstays the wait is parked, since
  * that killing unwinds the stack, and Rust's and C++'s frames may abort the process when it does.
  */
 #include "code.h"
+#include "context.h"
 
 #include <stdatomic.h>
 
@@ -24,7 +25,7 @@ typedef struct {
     pv_thread *thread;
     PyThreadState *resumed; /* or NULL, if it has used `gil` */
     PyGILState_STATE gil;
-    PyObject *type, *value, *traceback;
+    PyObject *type, *value, *traceback, *job_context;
     int saved_errno; /* C's; or under a callback, that of the Python code further out */
     bool is_pause, is_inside;
     pv_marker marker;
@@ -52,7 +53,7 @@ static bool others_are_visiting(void) {
 void pv_gate_close(void) {
     closer = pv_this_thread();
     closed = true;
-    if (pv_threads != closer || closer->next) pv_sleep_us(1000); /* for their counts, written with no fence */
+    if (__atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE) != closer || closer->next) pv_sleep_us(1000); /* for their counts, written with no fence */
     for (int waited = 0; others_are_visiting() && waited < CLOSING_PATIENCE_MS; waited++) pv_sleep_us(1000);
 }
 
@@ -90,6 +91,7 @@ PV_INLINE bool enter_as(visit *visit, pv_marker_kind kind) {
     }
     visit->type = NULL, pv_paused_visits += visit->is_pause;
     if (PV_UNLIKELY(PyErr_Occurred())) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
+    visit->job_context = PV_UNLIKELY(local->needs_job_context) ? pv_enter_job_context() : NULL;
     return true;
 }
 
@@ -99,6 +101,7 @@ PV_INLINE void leave(visit *visit) {
     struct pv_local *local = visit->local;
     pv_thread *thread = visit->thread;
     if (PV_UNLIKELY(local->marker != &visit->marker)) pv_gate_stop(PV_JUMPED_OVER, local->callee);
+    if (PV_UNLIKELY(visit->job_context)) pv_leave_job_context(visit->job_context);
     if (PV_UNLIKELY(visit->type)) PyErr_Restore(visit->type, visit->value, visit->traceback);
     if (visit->is_pause) pv_end_pause(thread, &visit->pause), pv_paused_visits--;
     __atomic_store_n(&pv_visits, pv_visits + 1, __ATOMIC_RELAXED);

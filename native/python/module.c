@@ -1,6 +1,7 @@
 /* What pyvtable/core.py gets: the types, and the functions that a cffi binding cannot be. */
 #include "code.h"
 #include "collector.h"
+#include "context.h"
 #include "extent.h"
 
 static PyObject *take_failures(PyObject *module, PyObject *address) {
@@ -55,6 +56,7 @@ static PyMethodDef functions[] = {
     {"latest_failure", latest_failure, METH_NOARGS, NULL},
     {"current_task", current_task, METH_NOARGS, NULL},
     {"current_batch", current_batch, METH_NOARGS, NULL},
+    {"snapshot_context", pv_snapshot_context, METH_NOARGS, NULL},
     {"get_errno", get_errno, METH_NOARGS, NULL},
     {"set_errno", set_errno, METH_VARARGS, NULL},
     {"know_annotation", pv_know_annotation, METH_VARARGS, NULL},

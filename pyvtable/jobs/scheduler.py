@@ -4,7 +4,8 @@ import atexit
 import functools
 import os
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyvtable.core import View, claimants, current_batch, current_task, ffi, immortalise, lend, lib
@@ -12,9 +13,11 @@ from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
+from pyvtable.jobs.cpus import thread_count
+from pyvtable.jobs.exits import at_end_of_child, is_ending_with_exception
 from pyvtable.jobs.ledger import Ledger
 from pyvtable.jobs.reach import Reach
-from pyvtable.jobs.task import Failure, Task, thread_count
+from pyvtable.jobs.task import Failure, Task, living_failures
 from pyvtable.memory.views import span_of
 from pyvtable.structs.columns import Use
 from pyvtable.types.base import VOID
@@ -66,13 +69,17 @@ def watch(task: Task | None = None) -> None:
 
 
 _ledger = Ledger(ScheduledTask, watch)
+_exiting_thread: int | None = None
+_child_has_waited = False
 
 
 @functools.cache
 def _start_workers() -> None:
+    global _child_has_waited
     _notifier()  # now, as it is first needed in finalizers
     if not lib.pv_pool_start(thread_count()):
         raise OSError("cannot start a thread for the job pool. Raise the limit on threads.")
+    _child_has_waited = at_end_of_child(_finish_in_child)
 
 
 def _submit(task: Task, after: Sequence[Task]) -> None:
@@ -107,11 +114,18 @@ def schedule(task: Task, after: Sequence[Task], background: bool) -> None:
         _submit(task, after)
         if task.extent.is_visible and not background:
             _wait(task, may_work=True)
+        elif _child_has_waited and _is_joined_at_exit(threading.current_thread()):
+            # Before Python 3.12.4, a child runs its finalizers first and joins its threads after.
+            threading.Thread(target=_finish_in_child).start()
         return
     # To wait inside a job could be to wait for ever, so this one runs now, as part of it.
     for earlier in after:
         complete(earlier)
     run(task)
+
+
+def _is_joined_at_exit(thread: threading.Thread) -> bool:
+    return not thread.daemon and thread is not threading.main_thread()
 
 
 def _cancel(task: Task) -> None:
@@ -129,6 +143,8 @@ def complete(task: Task, *, is_mine: bool = True) -> Any:
     with _ledger.lock:
         for other in [each for each in _ledger.failed if each.failure is task.failure]:
             _ledger.drop_claims(other)
+    if task.failure.is_cancellation:
+        _end_if_daemon()
     task.failure.throw()
 
 
@@ -138,7 +154,10 @@ def _wait(task: Task, may_work: bool) -> None:
             f"a job cannot wait for the job that runs {task.name}, which may be waiting for it. "
             "Order them with schedule(after=[...])."
         )
+    hooks = _missing_hooks() if may_work and not task.is_the_callers else ()
     try:
+        for install, hook in hooks:
+            install(hook)
         has_met_interrupt = False
         while not lib.pv_pool_wait(task.native, may_work):
             if has_met_interrupt:  # and the other threads are in long calls
@@ -147,8 +166,27 @@ def _wait(task: Task, may_work: bool) -> None:
     except KeyboardInterrupt:
         if may_work:
             _cancel(task)
+        _end_if_daemon()
         raise
+    finally:
+        for install, _ in hooks:
+            install(None)
     _ledger.reap()
+
+
+def _missing_hooks() -> Sequence[tuple[Callable[[Any], None], object]]:
+    """A thread that waits may run the job in a worker's place, so it needs a worker's hooks."""
+    trace, profile = threading.gettrace(), threading.getprofile()
+    if trace is None and profile is None:
+        return ()
+    kinds = (sys.settrace, trace, sys.gettrace()), (sys.setprofile, profile, sys.getprofile())
+    return [(install, hook) for install, hook, own in kinds if hook is not None and own is None]
+
+
+def _end_if_daemon() -> None:
+    """Exit has cancelled this thread's job, and `SystemExit` ends a thread with no traceback."""
+    if _exiting_thread not in (None, threading.get_ident()) and not current_task():
+        raise SystemExit
 
 
 def is_done(task: Task) -> bool:
@@ -213,26 +251,41 @@ def _is_this_threads(task: Task, start: int, end: int, writes: bool) -> bool:
 
 def _finish_at_exit() -> None:
     """Jobs finish before the program does, as threads do, unless it is ending with an error."""
-    try:
-        for task in list(_ledger.pending.values()):
-            if task.is_the_callers or hasattr(sys, "last_value"):  # the first is a daemon thread's
-                _cancel(task)
-        for task in list(_ledger.pending.values()):
-            if not task.is_the_callers:
-                _wait(task, may_work=True)
-    finally:
-        immortalise(list(_ledger.pending.values()))
+    global _exiting_thread
+    _exiting_thread = threading.get_ident()
+    immortalise(_ledger.pending)  # C may be working on them to the last
+    has_failed = is_ending_with_exception()
+    for task in list(_ledger.pending.values()):
+        is_a_daemons = task.is_the_callers and not task.is_nested  # other threads have ended
+        if is_a_daemons or has_failed:
+            _cancel(task)
+    _finish_scheduled()
+
+
+def _finish_in_child() -> None:
+    global _child_has_waited
+    _child_has_waited = True
+    _finish_scheduled()
+    for failure in living_failures():
+        failure.report()
+
+
+def _finish_scheduled() -> None:
+    for task in list(_ledger.pending.values()):
+        if not task.is_the_callers:
+            _wait(task, may_work=True)
     with _ledger.lock:
         for task in list(_ledger.failed):
             _ledger.drop_claims(task)
 
 
 def _fail_in_child() -> None:
+    global _exiting_thread, _child_has_waited
+    _exiting_thread, _child_has_waited = None, False
     _start_workers.cache_clear()
     thread_count.cache_clear()
-    for task in _ledger.failed:
-        assert task.failure is not None
-        task.failure.is_known = True  # the parent reports it
+    for failure in living_failures():
+        failure.is_known = True  # the parent reports it
     for task in list(_ledger.pending.values()):
         if not task.native.is_finished:
             message = (

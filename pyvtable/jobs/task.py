@@ -1,33 +1,21 @@
 """One run of a job, and what became of it."""
 
-import functools
 import itertools
 import math
-import os
 import traceback
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from pyvtable.core import Extent, InUse, address_of, ffi, lib, take_failures
+from pyvtable.core import Extent, InUse, address_of, ffi, lib, snapshot_context, take_failures
 from pyvtable.errors import UnboundError, foremost
+from pyvtable.jobs.cpus import thread_count
 from pyvtable.jobs.plan import Plan
 from pyvtable.structs.inline import InlineArray
 
-MOST_THREADS = 1024
 _TASK, _SHARES, _CHARS = map(ffi.typeof, ("pv_task *", "pv_share[]", "char *"))
 _ids = itertools.count(1)
-
-
-@functools.cache
-def thread_count() -> int:
-    setting = os.environ.get("PYVTABLE_THREADS")
-    if not setting:
-        return len(os.sched_getaffinity(0))
-    if not (setting.isdecimal() and 1 <= int(setting) <= MOST_THREADS):
-        raise ValueError(
-            f"PYVTABLE_THREADS is {setting!r}. Set it to 1 to {MOST_THREADS}, or unset it."
-        )
-    return int(setting)
+_failures: "weakref.WeakValueDictionary[int, Failure]" = weakref.WeakValueDictionary()
 
 
 class Failure:
@@ -36,13 +24,21 @@ class Failure:
 
     is_known = True  # if Ctrl-C cuts __init__ short, the job makes another
 
-    def __init__(self, error: BaseException, is_known: bool = False) -> None:
-        self.error, self.traceback, self.is_known = error, error.__traceback__, is_known
+    def __init__(self, error: BaseException, is_cancellation: bool = False) -> None:
+        _failures[id(self)] = self
+        self.error, self.traceback = error, error.__traceback__
+        self.is_cancellation = self.is_known = is_cancellation
         self.is_raised = False
 
     def throw(self) -> NoReturn:
         self.is_known = self.is_raised = True
         raise self.error.with_traceback(self.traceback)
+
+    def report(self) -> None:
+        """Now, as it may never be dropped. Only a finalizer can call `sys.unraisablehook`."""
+        if not self.is_known:
+            self.is_known = True
+            Failure(self.error.with_traceback(self.traceback))
 
     def let_go_of_arguments(self) -> None:
         traceback.clear_frames(self.traceback)
@@ -52,6 +48,10 @@ class Failure:
             self.throw()
 
 
+def living_failures() -> list[Failure]:
+    return [failure for reference in _failures.valuerefs() if (failure := reference())]
+
+
 class Task:
     # The ledger sets these.
     earlier: "dict[Task, bool]" = {}  # noqa: RUF012 - for each, whether its failure cancels this one
@@ -59,7 +59,8 @@ class Task:
     edges: Any = None
     order = 0
     claimed_until = math.inf  # by `order`
-    is_barrier = is_abandoned = is_interrupted = False
+    is_barrier = is_abandoned = is_interrupted = is_nested = False
+    _snapshot: object = None
 
     def __init__(self, plan: Plan, is_the_callers: bool) -> None:
         self.plan: Plan | None = plan  # until it is submitted, as it may then wait long
@@ -81,6 +82,9 @@ class Task:
             len(self._shares),
             is_the_callers,
         )
+        if plan.is_parallel or not is_the_callers:
+            self._snapshot = snapshot_context()
+            native.snapshot = id(self._snapshot)
         if self.results is not None:
             native.results = ffi.cast(_CHARS, self.results._pv_address)
         if self.results is not None and plan.mixed is not None:
@@ -106,7 +110,7 @@ class Task:
 
     def become_part_of_another(self) -> None:
         self.native.share_count, self.is_parallel = 1, False
-        self.native.is_the_callers = self.is_the_callers = True
+        self.native.is_the_callers = self.is_the_callers = self.is_nested = True
 
     def hide_our_frames(self, error: BaseException) -> None:
         if self.failure is not None and error is self.failure.error:
@@ -127,9 +131,10 @@ class Task:
             except (TypeError, ReferenceError) as error:
                 self.failure = self.failure or Failure(error)
         unneeded = self._kept, self._immutable, self.written, self.earlier, self.plan
+        snapshot, self._snapshot = self._snapshot, None
         self._kept = self.plan = self.edges = None
         self._immutable, self.written, self.earlier, self.is_concluded = (), (), Task.earlier, True
-        return unneeded
+        return unneeded, snapshot
 
     def _own_failure(self) -> Failure | None:
         found = []
@@ -154,7 +159,8 @@ class Task:
         index, errors = next(interrupted, found[0])
         error = foremost(errors)
         error.add_note(f"at element {index} of the job that runs {self.name}")
-        return Failure(error, is_known=isinstance(error, KeyboardInterrupt))
+        is_turned_away = isinstance(error, SystemExit) and not error.__traceback__  # by the gate
+        return Failure(error, is_turned_away or isinstance(error, KeyboardInterrupt))
 
     def _inherited_failure(self) -> Failure:
         for earlier, is_vital in self.earlier.items():
@@ -163,5 +169,5 @@ class Task:
         from concurrent.futures import CancelledError
 
         return Failure(
-            CancelledError(f"Ctrl-C cancelled the job that runs {self.name}."), is_known=True
+            CancelledError(f"Ctrl-C cancelled the job that runs {self.name}."), is_cancellation=True
         )
