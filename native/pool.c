@@ -1,7 +1,6 @@
 #include "pool.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <time.h>
 
 #include "watchdog.h"

@@ -176,7 +176,9 @@ def _frame_at(location: Location) -> FrameType:
         co_firstlineno=location.line,
         co_linetable=same_line_no_columns * units,
     )
-    frame: FrameType = FunctionType(code, location.function.__globals__)().gi_frame
+    generator = FunctionType(code, location.function.__globals__)()
+    frame: FrameType = generator.gi_frame
+    generator.close()  # here, since its finalizer could not pass Ctrl-C on
     return frame
 
 
