@@ -31,7 +31,7 @@ class error_value(Tag):
         vars(function)["_pv_error_value"] = self.value
         return function
 
-    def applied_to(self, kind: NativeType) -> NativeType:
+    def _applied_to(self, kind: NativeType) -> NativeType:
         return kind.with_error_value(self.value)
 
 

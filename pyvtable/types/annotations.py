@@ -41,7 +41,7 @@ class Qualifier(enum.Enum):
 class Tag:
     """In an `Annotated`, it changes the type."""
 
-    def applied_to(self, kind: NativeType) -> NativeType:
+    def _applied_to(self, kind: NativeType) -> NativeType:
         raise NotImplementedError
 
 
@@ -246,7 +246,7 @@ def _with_tags(kind: NativeType, qualifiers: Qualifiers) -> NativeType:
     tags = [each for each in qualifiers if isinstance(each, Tag)]
     if len(tags) > 1:
         raise LayoutError(f"{kind.name} has {len(tags)} error values. Keep one.")
-    return tags[0].applied_to(kind) if tags else kind
+    return tags[0]._applied_to(kind) if tags else kind
 
 
 def _refuse(qualifiers: Qualifiers, refused: tuple[Qualifier, ...], remedy: str) -> None:
