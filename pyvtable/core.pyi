@@ -41,6 +41,10 @@ class Type:
     def store(self, parent: View, offset: int, value: object, /) -> None: ...
 
 class Field:
+    _pv_cls: type
+    _pv_name: str
+    _pv_default: object
+    _pv_factory: Callable[[], object]
     def __init__(
         self,
         kind: Type | None,

@@ -10,7 +10,11 @@ Objects are pickled by class and field name, and never by address. Version 1:
 - A view into another object is that object and a path, so that aliases stay aliases.
 
 Version 2 adds linked objects without nesting: each is restored empty where it is first met, and
-filled later by `fill_next`. `fill_first` fills the one that led to them.
+filled later by `fill_next`. `fill_first` fills the one that led to them. Its schema may go
+on with the names of the `Py` fields, and each enum's members.
+
+A class that cloudpickle sends by value is no part of the format: as with any such class, both ends
+need the same versions of Python and of this package.
 """
 
 from pyvtable.functions.pointer import restore_pointer

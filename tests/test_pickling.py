@@ -123,3 +123,93 @@ def test_fields_are_matched_by_name(monkeypatch):
 def test_a_changed_class_gets_an_error_that_names_the_field(monkeypatch, after, message):
     with pytest.raises(LayoutError, match=message):
         reloaded(monkeypatch, "x: i32; y: i32", after)
+
+
+def after_a_change(monkeypatch, before, changes, value):
+    """Saves `value` under the classes `before`, and loads it once their text has had `changes`."""
+
+    def install(source):
+        names = define(f"import enum\n{source}", __name__=__name__)
+        for name, each in names.items():
+            if getattr(each, "__module__", None) == __name__:
+                monkeypatch.setattr(sys.modules[__name__], name, each, raising=False)
+        return names
+
+    data = pickle.dumps(eval(value, install(before)))
+    for old, new in changes.items():
+        assert old in before
+        before = before.replace(old, new)
+    install(before)
+    return pickle.loads(data)
+
+
+BEFORE = """
+class Mood(enum.IntEnum): CALM = 1; CROSS = 2
+class Base(Struct): tag: i8
+class Pair(Base): a: i32; b: i64
+class Bytes(Struct): low: u8; high: u8
+class Twin(Struct): high: u8; low: u8
+class Word(Struct, union=True): whole: u16; half: Bytes
+class Owner(Struct): part: Bytes; own: Ptr[Bytes]; base: Ptr[Base]; note: Py[str]; unset: Py[int]
+class Face(Struct): moods: Array[Mood] = field(length=2)
+def owner():
+    made = Owner(Bytes(1, 2), base=Pair(1, 2, 3), note="kept")
+    made.own = made.part
+    return made
+"""
+PAIR, WORD, FACE = "Pair(1, 2, 3)", "Word(0x0102)", "Face([1, 2])"
+
+
+@pytest.mark.parametrize(
+    ("value", "changes", "message"),
+    [
+        ("Bytes(1, 2)", {"Bytes(Struct)": "Bytes(Struct, union=True)"}, "low is now in a union"),
+        ("owner()", {"Bytes(Struct)": "Bytes(Struct, union=True)"}, "low is now in a union"),
+        (WORD, {", union=True": ""}, "Word.whole is no longer in a union"),
+        (WORD, {"low: u8; high: u8": "high: u8; low: u8"}, "has moved in its union"),
+        (PAIR, {"b: i64": "b: i64; memo: Py[str]"}, "Pair.memo is new, and has no default"),
+        (PAIR, {"b: i64": "b: Py[int]"}, "Pair.b is gone"),
+        (PAIR, {"Pair(Base)": "Pair(Struct)"}, "Pair.tag is gone"),
+        (PAIR, {"Pair(Base)": "Pair"}, "Pair is not a Struct"),
+        (f"Array(Pair, [{PAIR}])", {"b: i64": "b: i64; memo: Py[int] = 0"}, "held by value"),
+        (
+            f"PolyArray(Base, [{PAIR}])",
+            {"Pair(Base):": "Pair(Struct): tag: i8;"},
+            "no longer a Base",
+        ),
+        ("owner()", {"Pair(Base):": "Pair(Struct): tag: i8;"}, "Owner.base cannot hold a Pair"),
+        ("owner()", {"note: Py[str]; ": ""}, "Owner.note is gone"),
+        ("owner()", {"note: Py[str]": "note: CStr"}, "Owner.note is new"),
+        ("owner()", {"part: Bytes": "part: Twin"}, "Owner.part is no longer a Bytes"),
+        ("owner()", {"part: Bytes": "piece: Bytes"}, "Owner.part is gone"),
+        (FACE, {"CALM = 1; CROSS = 2": "CROSS = 1; CALM = 2"}, "Mood.CALM was 1 and is 2"),
+        ("Array(Mood, [2])", {"; CROSS = 2": ""}, "Mood.CROSS is gone"),
+        ("Array(Mood, [2])", {"CROSS = 2": "CROSS = 2; VAST = 1 << 40"}, "outgrown i32"),
+        (
+            "Array(Mood, [2])",
+            {"(enum.IntEnum)": "", "Array[Mood]": "Array[i32]"},
+            "Mood is not an enum",
+        ),
+        (FACE, {"length=2": "length=3"}, "Face.moods was Array.* of 2 and is Array.* of 3"),
+    ],
+)
+def test_a_change_that_would_alter_a_value_is_refused(monkeypatch, value, changes, message):
+    with pytest.raises(LayoutError, match=message):
+        after_a_change(monkeypatch, BEFORE, changes, value)
+
+
+@pytest.mark.parametrize(
+    ("value", "changes", "question", "answer"),
+    [
+        (PAIR, {"Pair(Base)": "Pair(Base, align=64)"}, "it.tag, it.a, it.b", (1, 2, 3)),
+        (PAIR, {"Pair(Base):": "Pair(Struct, packed=True): tag: i8;"}, "it.a, it.b", (2, 3)),
+        (PAIR, {"b: i64": "b: i64; memo: Py[int] = 4"}, "it.b, it.memo", (3, 4)),
+        (PAIR, {"b: i64": "b: i64; memo: Py[list] = field(default_factory=list)"}, "it.memo", []),
+        (WORD, {"whole: u16; half: Bytes": "half: Bytes; whole: u16"}, "it.half.high", 1),
+        (FACE, {"CROSS = 2": "CROSS = 2; GLAD = 3"}, "it.moods[1].name", "CROSS"),
+        ("owner()", {"; unset: Py[int]": ""}, "it.note", "kept"),
+        ("owner()", {"low: u8; high: u8": "high: u8; low: u8"}, "it.own.high", 2),
+    ],
+)
+def test_any_other_change_loads_right(monkeypatch, value, changes, question, answer):
+    assert eval(question, {"it": after_a_change(monkeypatch, BEFORE, changes, value)}) == answer

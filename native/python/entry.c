@@ -66,7 +66,10 @@ PV_NOINLINE static PyObject *bind_and_run(Entry *self, PyObject *const *argument
     }
     for (Py_ssize_t i = count; fits && i < wanted; i++)
         if (!all[i]) fits = i >= first_default && (all[i] = PyTuple_GET_ITEM(self->defaults, i - first_default)) != Py_NotImplemented;
-    return fits ? run(self, all) : PV_REFUSE_NULL("bad_arguments", "(OnO)", self, count, keywords ? keywords : Py_None);
+    if (!fits) return PV_REFUSE_NULL("bad_arguments", "(OnO)", self, count, keywords ? keywords : Py_None);
+    PyObject *defaults = Py_NewRef(self->defaults), *result = run(self, all); /* a pickle may bring others meanwhile */
+    Py_DECREF(defaults);
+    return result;
 }
 
 static PyObject *call(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
@@ -130,7 +133,7 @@ static PyObject *bind(PyObject *self, PyObject *instance, PyObject *cls) {
     return Py_NewRef(((Entry *)self)->direct ? ((Entry *)self)->direct : self);
 }
 
-/* Pickled and copied by name, as a function is. */
+/* Pickled and copied by name, as a function is. structs/sending.py has cloudpickle's way. */
 static PyObject *reduce(PyObject *self, PyObject *unused) { return (void)unused, PyObject_GetAttrString(self, "__qualname__"); }
 
 static PyObject *repr(PyObject *self) {
@@ -168,7 +171,7 @@ static PyMemberDef members[] = {
     {"_pv_direct", T_OBJECT, offsetof(Entry, direct), 0, NULL},
     {"_pv_names", T_OBJECT, offsetof(Entry, names), READONLY, NULL},
     {"_pv_positional", T_PYSSIZET, offsetof(Entry, positional), READONLY, NULL},
-    {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), READONLY, NULL},
+    {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), 0, NULL},
     {0},
 };
 

@@ -76,8 +76,17 @@ static void dealloc(Field *self) {
 
 static PyObject *repr(Field *self) { return PyUnicode_FromFormat("<field %V>", self->where, "of a tuple"); }
 
+/* For a class that goes to another process: see structs/sending.py. */
+static PyMemberDef members[] = {
+    {"_pv_cls", T_OBJECT, offsetof(Field, cls), READONLY, NULL},
+    {"_pv_name", T_OBJECT, offsetof(Field, name), READONLY, NULL},
+    {"_pv_default", T_OBJECT, offsetof(Field, initial), 0, NULL},
+    {"_pv_factory", T_OBJECT, offsetof(Field, factory), 0, NULL},
+    {0},
+};
+
 PyTypeObject pv_field_class = {
     PV_STATIC_TYPE("Field", Field), .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, .tp_new = new,
     .tp_descr_get = (descrgetfunc)get, .tp_descr_set = (descrsetfunc)set, .tp_repr = (reprfunc)repr,
-    .tp_traverse = (traverseproc)traverse, .tp_dealloc = (destructor)dealloc,
+    .tp_members = members, .tp_traverse = (traverseproc)traverse, .tp_dealloc = (destructor)dealloc,
 };

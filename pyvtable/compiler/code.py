@@ -152,7 +152,7 @@ class Code(core.Code):
                 return False
             watched = [name.value for name in self._names]  # until C no longer expects them
             for name, value in zip(self._names, values, strict=True):
-                if isinstance(value, View) and (
+                if name.kept is not None and (
                     value is not name.value or name.kept._pv_address != value._pv_address
                 ):
                     _retired.append((name.value, name.kept))

@@ -74,8 +74,8 @@ def _stages() -> Any:
 
 
 class Compiled(Definition):
-    def __init__(self, source: Callable[..., Any]) -> None:
-        super().__init__(source)
+    def __init__(self, source: Callable[..., Any], scope: Scope | None = None) -> None:
+        super().__init__(source, scope)
         # `@const` below us is part of the signature, so its wrapper is not part of the code.
         self.body: Any = vars(source).get("_pv_const_of", source)
 

@@ -21,20 +21,32 @@ def as_declared(declared: Declared) -> Function:
 class Definition(Declared):
     on_error: Function | None = None  # gives C its result after a failure: see structs/duties.py
 
-    def __init__(self, source: Callable[..., Any]) -> None:
+    def __init__(self, source: Callable[..., Any], scope: Scope | None = None) -> None:
+        """It has a `scope` if it comes from another process, and must not resolve anything yet."""
         check_synchronous(source)
         self.source = source
         self.entry = self.make_entry(self._prepare, source)
-        self.scope: Scope | None = Scope.of_caller()
+        self.scope: Scope | None = scope or Scope.of_caller()
         self._receiver: Sequence[NativeType] = ()
         self._signature: Signature | None = None
         self.built: dict[tuple[Signature, int], Function] = {}
-        if "." not in name_of(source):  # a method waits for its class
+        if scope is None and "." not in name_of(source):  # a method waits for its class
             with contextlib.suppress(Unresolved):
                 self.signature()
 
     def build(self, signature: Signature, error: int) -> Function:
         raise NotImplementedError
+
+    def decorator(self) -> Callable[..., "Definition"]:
+        """What makes another like it, from a source and a scope."""
+        return type(self)
+
+    def has_own_signature(self) -> bool:
+        """A virtual method may have only its slot's."""
+        return self._signature is not None or self.scope is not None
+
+    def know_signature(self, signature: Signature) -> None:
+        self._signature, self.scope = signature, None
 
     def join_class(self, receiver: Sequence[NativeType], scope: Scope) -> None:
         """Makes it a plain method, whose `self` is a `receiver`."""

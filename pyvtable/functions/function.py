@@ -155,11 +155,22 @@ class Declared:
         source = inspect.unwrap(like)
         if not isinstance(source, FunctionType):
             raise SignatureError(f"expected a function written with `def`, got {name_of(source)}.")
-        code, by_name = source.__code__, source.__kwdefaults__ or {}
+        code, self.like = source.__code__, source
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        named = (by_name.get(name, NotImplemented) for name in names[code.co_argcount :])
-        entry = Entry(prepare, names, (*(source.__defaults__ or ()), *named), code.co_argcount)
+        entry = Entry(prepare, names, self.defaults(), code.co_argcount)
         return functools.update_wrapper(entry, self.source)
+
+    def take_defaults(self) -> None:
+        """Those that a pickle has given its function. Compiled code watches the views."""
+        defaults = self.entry._pv_defaults = self.defaults()
+        views = {str(i): each for i, each in enumerate(defaults) if isinstance(each, core.View)}
+        vars(self).setdefault("arrived_defaults", {}).update(views)
+
+    def defaults(self) -> tuple[object, ...]:
+        """As an entry holds them."""
+        code, by_name = self.like.__code__, self.like.__kwdefaults__ or {}
+        names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        return *(self.like.__defaults__ or ()), *(by_name.get(n, NotImplemented) for n in names)
 
 
 def declared_by(function: object) -> Declared | None:

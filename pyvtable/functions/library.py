@@ -1,5 +1,6 @@
 """`Library`: C functions, declared as Python stubs."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
@@ -9,6 +10,7 @@ from pyvtable.core import address_of, ffi, lib
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
+from pyvtable.types.annotations import Scope
 
 C = TypeVar("C", bound=Callable[..., Any])
 
@@ -29,6 +31,9 @@ class Library:
 
     def __repr__(self) -> str:
         return f"Library({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name,)
 
     def _find(self, symbol: str) -> int:
         return address_of(lib.dlsym(self._handle, _c_name(symbol)))
@@ -54,7 +59,9 @@ def _c_name(name: str) -> bytes:
 
 
 class _Imported(Definition):
-    def __init__(self, library: Library, symbol: str, source: Callable[..., Any]) -> None:
+    def __init__(
+        self, library: Library, symbol: str, source: Callable[..., Any], scope: Scope | None = None
+    ) -> None:
         self.library, self.symbol = library, symbol
         self.address = library._find(symbol)
         if not self.address:
@@ -62,7 +69,10 @@ class _Imported(Definition):
                 f"{library!r} exports no function named {symbol!r}. Give the right name, as in "
                 '@library.function("name").'
             )
-        super().__init__(source)
+        super().__init__(source, scope)
+
+    def decorator(self) -> Callable[..., Definition]:
+        return functools.partial(_Imported, self.library, self.symbol)
 
     def build(self, signature: Signature, error: int) -> Function:
         kernel = self.library._find(self.symbol + KERNEL_SUFFIX)

@@ -201,7 +201,9 @@ class Typed:
         try:
             return class_for(cls, signature_from(spelled, NoScope({})))
         except Unresolved:
-            members = {"__slots__": (), "_spelled": spelled, "_scope": Scope.of_caller()}
+            scope = Scope.of_caller()
+            scope.postponed = list(spelled)
+            members = {"__slots__": (), "_spelled": spelled, "_scope": scope}
             return type(cls.__name__, (cls,), members)
 
     @classmethod

@@ -48,6 +48,9 @@ class Signature(core.Signature):
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, (self.parameters, self.result)
+
     def __repr__(self) -> str:
         return f"({', '.join(each.name for each in self.parameters)}) -> {self.result.name}"
 

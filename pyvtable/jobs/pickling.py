@@ -8,6 +8,7 @@ from pyvtable.core import View
 from pyvtable.jobs.arguments import Each
 from pyvtable.memory.views import is_movable, span_of
 from pyvtable.structs.pickling import aliased
+from pyvtable.structs.sending import with_its_names
 from pyvtable.types.specs import VERSION, check_version, named_in_pickles
 
 
@@ -26,7 +27,7 @@ def reduce_job(
         )
     values = [_with_its_aliases(each, views) if isinstance(each, View) else each for each in values]
     arguments = [(isinstance(each, Each), value) for each, value in zip(given, values, strict=True)]
-    return restore_job, (VERSION, cls, function, arguments, parallel)
+    return restore_job, (VERSION, cls, with_its_names(function), arguments, parallel)
 
 
 def _with_its_aliases(view: View, all_views: list[View]) -> object:

@@ -1,54 +1,22 @@
 """One struct, array or `Ptr` as data, and back. stored.py describes the format."""
 
+import functools
+import itertools
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from pyvtable.core import View, copy_of, pinned_to_place, raw_bytes, slice_of
-from pyvtable.errors import BAD_VALUE, LayoutError, located
+from pyvtable.errors import BAD_VALUE, describe, located
+from pyvtable.lazy import building
 from pyvtable.memory.views import is_foreign, span_of
 from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.schema import Path, check_unchanged, name_at, schema_of
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
-from pyvtable.types.specs import check_version, kind_of, named_in_pickles
+from pyvtable.types.specs import check_version, kind_of, named_in_pickles, no_longer_fits
 
-Path = tuple[str | int, ...]
-
-
-class _Leaf(NamedTuple):
-    path: Path
-    kind: NativeType
-    offset: int
-
-
-def _leaves(kind: NativeType, path: Path = (), offset: int = 0) -> Iterator[_Leaf]:
-    children = kind.children()
-    if children is None:
-        yield _Leaf(path, kind, offset)
-    for step, child, start in children or ():
-        yield from _leaves(child, (*path, step), offset + start)
-
-
-class _Schema(NamedTuple):
-    leaves: dict[Path, _Leaf]
-    stored: tuple[int, list[tuple[Path, Any, int, int]]]
-    slots: set[tuple[int, int]]
-
-
-def _schema_of(kind: NativeType) -> _Schema:
-    """One object for each type, so that a pickle holds it once."""
-    schema: _Schema | None = vars(kind).get("_schema")
-    if schema is None:
-        leaves = {leaf.path: leaf for leaf in _leaves(kind)}
-        stored = [(path, its.spec, offset, its.size) for path, its, offset in leaves.values()]
-        schema = vars(kind)["_schema"] = _Schema(leaves, (kind.size, stored), kind.slot_words())
-    return schema
-
-
-def _name(kind: NativeType, path: Path) -> str:
-    return kind.name + "".join(
-        f".{step}" if isinstance(step, str) else f"[{step}]" for step in path
-    )
+_turns = itertools.count()
 
 
 def _set_words(data: Any, offset: int, stride: int, word: int) -> None:
@@ -69,7 +37,7 @@ def state_of(view: View, protocol: int) -> tuple[Any, ...]:
     original, (kind, length, stride) = view, view._pv_elements
     if kind.held:
         view = copy_of(view)  # so that its bytes and its pointers are of one moment
-    schema, values = _schema_of(kind), {}
+    schema, values = schema_of(kind), {}
     is_plain = stride == kind.size and length * stride and not kind.pointers
     data: Any = memoryview(view).cast("B") if is_plain else bytearray(view.__bytes__())
     for offset, word in schema.slots:
@@ -82,7 +50,7 @@ def state_of(view: View, protocol: int) -> tuple[Any, ...]:
             try:
                 values[path] = [_target(its, view, i * kind.size + offset) for i in range(length)]
             except BAD_VALUE as error:
-                located(error, f"cannot pickle {_name(kind, path)}")
+                located(error, f"cannot pickle {name_at(kind, path)}")
                 raise
     for offset, _ in kind.pointers:
         _set_words(data, offset, kind.size, 0)
@@ -166,14 +134,16 @@ def restore_view(version: int, spec: Any) -> Any:
 
 @named_in_pickles
 def fill(view: View, state: tuple[Any, ...]) -> None:
-    (size, stored_leaves), data, values, attributes = state
+    (size, stored_leaves, *_), data, values, attributes = state
     address, (kind, length, _) = view._pv_address, view._pv_elements
-    schema, source = _schema_of(kind), memoryview(data).cast("B")
+    if waits_for([kind], functools.partial(fill, view, state)):
+        return
+    schema, source = schema_of(kind), memoryview(data).cast("B")
     target = raw_bytes(address, length * kind.size)
     is_as_it_was = state[0] == schema.stored
-    stored = {} if is_as_it_was and not attributes else {p: rest for p, *rest in stored_leaves}
-    if stored or not is_as_it_was or attributes:
-        _check_unchanged(kind, stored, schema.leaves, attributes or {})
+    if not is_as_it_was:
+        check_unchanged(kind, state[0], attributes or ())
+        is_as_it_was = state[0][:2] == schema.stored[:2]
     if len(source) != size * length:
         raise pickle.UnpicklingError(
             f"expected {size * length:,} bytes of {kind.name}, got {len(source):,}."
@@ -181,54 +151,54 @@ def fill(view: View, state: tuple[Any, ...]) -> None:
     if is_as_it_was:
         target[:] = source
     else:
+        offsets = {path: offset for path, _, offset, _ in stored_leaves}
         for path, leaf in schema.leaves.items():
             for byte in range(leaf.kind.size if length else 0):
-                target[leaf.offset + byte :: kind.size] = source[stored[path][1] + byte :: size]
+                target[leaf.offset + byte :: kind.size] = source[offsets[path] + byte :: size]
     for offset, word in schema.slots:
         _set_words(target, offset, kind.size, word)
     for path, targets in values.items():
         leaf = schema.leaves[path]
         for index, each in zip(range(length), targets, strict=True):
-            leaf.kind.store(view, index * kind.size + leaf.offset, each)
-    if getattr(kind, "python_fields", None):
-        view._pv_attributes.update(attributes or {})
+            try:
+                leaf.kind.store(view, index * kind.size + leaf.offset, each)
+            except TypeError as error:  # its target has another base or signature now
+                change = f"{name_at(kind, path)} cannot hold {describe(each)}"
+                raise no_longer_fits(change) from error
+    for field in getattr(kind, "python_fields", ()):
+        if attributes and field.name in attributes:
+            view._pv_attributes[field.name] = attributes[field.name]
+        elif field.default_factory is not None:
+            view._pv_attributes[field.name] = field.default_factory()
 
 
-def _check_unchanged(
-    kind: NativeType,
-    stored: dict[Path, Any],
-    leaves: dict[Path, _Leaf],
-    attributes: dict[str, object],
-) -> None:
-    python_fields = {field.name for field in getattr(kind, "python_fields", ())}
-    changes: list[tuple[Path, str]] = [
-        ((name,), "is gone") for name in attributes if name not in python_fields
-    ]
-    changes += [(path, "is gone") for path in stored if path not in leaves]
-    for path, leaf in leaves.items():
-        if path not in stored:
-            changes.append((path, "is new"))
-        elif stored[path][0] != leaf.kind.spec:
-            changes.append((path, f"was {kind_of(stored[path][0]).name} and is {leaf.kind.name}"))
-    if changes:
-        listed = "; ".join(f"{_name(kind, path)} {change}" for path, change in changes[:5])
-        raise LayoutError(
-            f"this pickle no longer fits its class: {listed}. Load it with the class as it "
-            "was, and copy the fields over."
-        )
+def waits_for(kinds: Iterable[Any], work: Callable[[], None]) -> bool:
+    """Puts `work` off while one of the classes is arriving, as its methods cannot compile yet."""
+    for kind in kinds:
+        if getattr(kind, "waiting", None) is not None:
+            with building:
+                if kind.waiting is not None:
+                    kind.waiting.append((next(_turns), work))
+                    return True
+    return False
 
 
 @named_in_pickles
 def restore_alias(root: View, path: Path, spec: Any, step: int, const: bool) -> Any:
     kind, offset = root._pv_type, 0
     for name in path:
-        if isinstance(name, int):
+        if isinstance(name, int) and name < getattr(kind, "length", 0):
             kind, offset = kind.element, offset + name * kind.element.size
-        elif name in kind.layout.fields:
-            kind, offset = kind.layout.fields[name].kind, offset + kind.layout.fields[name].offset
+        elif field := next((each for each in kind.children() or () if each[0] == name), None):
+            kind, offset = field[1], offset + field[2]
         else:
-            raise LayoutError(f"this pickle no longer fits its class: {kind.name}.{name} is gone.")
+            raise no_longer_fits(f"{name_at(root._pv_type, path)} is gone")
     seen = kind_of(spec)
+    element, length = (seen.element, seen.length) if isinstance(seen, InlineArray) else (seen, 1)
+    last = offset + (length - 1) * step * element.size
+    is_inside = 0 <= last <= root._pv_type.size - element.size
+    if not (is_inside and element.accepts(kind)):
+        raise no_longer_fits(f"{name_at(root._pv_type, path)} is no longer a {element.name}")
     if isinstance(seen, InlineArray):
-        return slice_of(root, seen.element, offset, seen.length, step * seen.element.size, const)
+        return slice_of(root, element, offset, length, step * element.size, const)
     return seen.view(root, offset, const)

@@ -10,10 +10,11 @@ from pyvtable.errors import LayoutError, mismatch
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.views import is_movable
 from pyvtable.structs.array import Array
+from pyvtable.structs.pickling import waits_for
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
 from pyvtable.types.scalars import BOOL, scalar_of_buffer
-from pyvtable.types.specs import VERSION, check_version, named_in_pickles
+from pyvtable.types.specs import VERSION, check_version, named_in_pickles, no_longer_fits
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -122,5 +123,10 @@ def restore_polyarray(version: int, base: Any) -> PolyArray[Any]:
 
 @named_in_pickles
 def fill_polyarray(mixed: PolyArray[Any], arrays: list[Array[Any]]) -> None:
-    for array in arrays:
+    kinds = [array._pv_elements[0] for array in arrays]
+    if waits_for(kinds, lambda: fill_polyarray(mixed, arrays)):
+        return
+    for kind, array in zip(kinds, arrays, strict=True):
+        if len(array) and not mixed._base.accepts(kind):
+            raise no_longer_fits(f"{kind.name} is no longer a {mixed._base.name}")
         mixed.extend(array)

@@ -18,12 +18,21 @@ from pyvtable.structs.casts import view_of_buffer
 from pyvtable.structs.equality import equal
 from pyvtable.structs.graphs import deep_copy, reduce_view
 from pyvtable.structs.layout import MISSING, ClassOptions, Field
+from pyvtable.structs.sending import Passport
 from pyvtable.structs.struct_type import IncompleteStructType, StructType
-from pyvtable.types.annotations import Scope, Unresolved
+from pyvtable.types.annotations import NoScope, Scope, Unresolved
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import for_ctypes, locate
+from pyvtable.types.specs import cloudpickle_frame
 
 _serials = itertools.count()
+
+
+class _WithoutHooks:
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
 
 
 class StructMeta(abc.ABCMeta):
@@ -35,13 +44,15 @@ class StructMeta(abc.ABCMeta):
         /,
         **options: Any,
     ) -> "StructMeta":
+        if isinstance(arrived := namespace.get("__dict__"), StructMeta):
+            return arrived  # see sending.Passport
         scope = Scope.of_caller()
         scope.names = {key: value for key, value in namespace.items() if key[:1].isupper()}
         own = ClassOptions(
             **{key: options.pop(key) for key in ClassOptions._fields if key in options}
         )
         kind = IncompleteStructType(_native_base(name, bases), scope, own)
-        namespace = {"__slots__": (), **namespace, "_pv_type": kind}
+        kind.keywords, namespace = options, _with_our_members(namespace, kind)
         if namespace["__slots__"]:
             raise LayoutError(f"{name} cannot have __slots__. Declare `name: Py[...]` fields.")
         if "__del__" in namespace:
@@ -60,7 +71,29 @@ class StructMeta(abc.ABCMeta):
         scope.is_stale = lambda other: False
         return cls
 
+    @staticmethod
+    def _pv_blank(
+        meta: "type[StructMeta]",
+        name: str,
+        bases: tuple[type, ...],
+        names: dict[str, Any],
+        own: ClassOptions,
+        keywords: dict[str, Any] | None,
+    ) -> "StructMeta":
+        """A class that is arriving from another process, with no members yet. Without `keywords`,
+        no `__init_subclass__` runs."""
+        kind = IncompleteStructType(_native_base(name, bases), NoScope({}), own)
+        kind.keywords, kind.waiting, kind.arrived_defaults = keywords or {}, [], {}
+        first = (_WithoutHooks,) if keywords is None else ()
+        names = _with_our_members(names, kind)
+        cls = abc.ABCMeta.__new__(meta, name, (*first, *bases), names, **kind.keywords)
+        type.__setattr__(cls, "__bases__", bases)
+        type.__setattr__(cls, "_pv_serial", next(_serials))
+        return cls
+
     def __setattr__(cls, name: str, value: object) -> None:
+        if cloudpickle_frame() is not None:  # its copies of members, which have come in a parcel
+            return
         kind: StructType = vars(cls)["_pv_type"]
         if name in kind.methods or name in kind.fields:
             raise AttributeError(
@@ -88,6 +121,11 @@ class StructMeta(abc.ABCMeta):
         return inspect.Signature(sorted(map(_as_parameter, fields), key=lambda each: each.kind))
 
 
+def _with_our_members(namespace: dict[str, Any], kind: StructType) -> dict[str, Any]:
+    passport = Passport(namespace.get("__dict__"))
+    return {"__slots__": (), **namespace, "_pv_type": kind, "__dict__": passport}
+
+
 def _as_parameter(field: Field) -> inspect.Parameter:
     how = (
         inspect.Parameter.KEYWORD_ONLY if field.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -108,10 +146,15 @@ def _native_base(name: str, bases: tuple[type, ...]) -> StructType | None:
 def _for_owners_only(finalizer: Any) -> Any:
     @functools.wraps(finalizer)
     def finalize(self: View) -> None:
-        if self._pv_root is self and self._pv_kind == lib.PV_ALLOCATED:
+        if _is_owner(self):
             finalizer(self)
 
     return finalize
+
+
+def _is_owner(struct: View) -> bool:
+    """Apart, as cloudpickle takes the globals of its caller along."""
+    return struct._pv_root is struct and bool(struct._pv_kind == lib.PV_ALLOCATED)
 
 
 @dataclass_transform()

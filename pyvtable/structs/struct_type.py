@@ -1,7 +1,7 @@
 """The native type of a Struct class, and of one passed by value."""
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pyvtable import core
@@ -14,13 +14,14 @@ from pyvtable.memory.views import is_foreign, set_word, word_at
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
 from pyvtable.structs.inline import InlineArray
-from pyvtable.structs.layout import MISSING, ClassOptions, Layout, lay_out
+from pyvtable.structs.layout import MISSING, ClassOptions, FieldOptions, Layout, lay_out
 from pyvtable.structs.slots import Slot, TablePointer, receiver_of
 from pyvtable.structs.tables import table_pointer_of
 from pyvtable.structs.virtuals import Method, declare_methods
-from pyvtable.types.annotations import Scope
+from pyvtable.types.annotations import NoScope, Scope, Unresolved
 from pyvtable.types.base import Abi, NativeType
 from pyvtable.types.pointers import Pointer
+from pyvtable.types.specs import cloudpickle_frame, kind_of
 
 
 class StructType(NativeType):
@@ -44,7 +45,14 @@ class StructType(NativeType):
         self.fields: dict[str, core.Field] = {}  # their descriptors
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
+        self._prototypes: list[View] = []  # one, unless threads have raced
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()  # code made for its family
+        # What it takes to define the class again in another process: see sending.py.
+        self.keywords: dict[str, Any] = {}
+        self.resolved = scope.resolved
+        self.field_options: dict[str, FieldOptions] = {}
+        self.waiting: list[tuple[int, Callable[[], None]]] | None = None  # while it arrives
+        self.arrived_defaults: dict[str, object] | None = None  # for compiled code to watch
 
     def __set_name__(self, cls: type, attribute: str) -> None:
         self.cls, self.key, self.name = cls, cls, cls.__name__
@@ -66,12 +74,42 @@ class StructType(NativeType):
         return self.options.c_name or self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError(
-            f"{self.name} is pickled by its name. Define it in a module that both processes import."
-        )
+        if cloudpickle_frame() is None:
+            raise TypeError(
+                f"{self.name} is pickled by its name. Define it in a module that both processes "
+                "import, or use cloudpickle."
+            )
+        return kind_of, (self.cls,)
+
+    def shape(self) -> tuple[Any, ...]:
+        """What two processes must agree on."""
+        offsets = tuple((name, each.offset) for name, each in self.layout.fields.items())
+        slots = tuple((name, *each.slot.place) for name, each in self.methods.items())
+        return self.size, offsets, slots
+
+    def take_default(self, name: str, default: Any, factory: Any) -> None:
+        """For a class from another process. Defaults come late, as they may lead to objects of it,
+        and with each arrival, as a global may name the same object."""
+        field, is_first = self.layout.fields[name], self.waiting is not None
+        is_target = isinstance(default, View) and field.kind and not field.kind.is_aggregate
+        if not (is_first or is_target or field.kind is None):
+            return
+        self.layout.fields[name] = field._replace(default=default, default_factory=factory)
+        self.python_fields = [each for each in self.layout.fields.values() if each.kind is None]
+        if factory is not None and is_first:
+            self.fields[name]._pv_factory = factory
+        if field.kind is None and default is not MISSING:
+            self.fields[name]._pv_default = default
+        elif field.kind is not None:
+            assert self.arrived_defaults is not None
+            self.arrived_defaults[name] = default
+            for prototype in self._prototypes:
+                field.kind.store(prototype, field.offset, default)
 
     def declare(self) -> list[Slot]:
         """Gives the class its virtual methods, and returns the slots that it adds."""
+        if isinstance(self.scope, NoScope):
+            raise Unresolved(f"{self.name} is used before all of it has been loaded.")
         if self._added_slots is None:
             self.table = table_pointer_of(self)
             self.methods, self._added_slots = declare_methods(self)
@@ -115,6 +153,8 @@ class StructType(NativeType):
             definition.signature()
         self.size, self.align, self.format = layout.size, layout.align, layout.format()
         self.layout, self.userdata = layout, layout.userdata
+        members = vars(self.cls).items()
+        self.field_options = {name: it for name, it in members if isinstance(it, FieldOptions)}
         self._install_fields(layout)
 
     def family(self) -> "list[StructType]":
@@ -122,7 +162,8 @@ class StructType(NativeType):
         classes = [self.cls]
         for cls in classes:
             classes += [each for each in type.__subclasses__(cls) if each not in classes]
-        return [self, *(each._pv_type for each in classes[1:] if each._pv_type.scope is None)]
+        kinds = (each._pv_type for each in classes[1:])
+        return [self, *(each for each in kinds if each.scope is None and each.waiting is None)]
 
     def announce_change(self) -> None:
         """It is new, or one of its members is."""
@@ -215,6 +256,7 @@ class StructType(NativeType):
                 fresh._pv_type.store(prototype, field.offset, fresh)
         for offset, word in self.slot_words():
             set_word(prototype._pv_address + offset, word)
+        self._prototypes.append(prototype)
         return prototype
 
     def missing(self) -> list[str]:

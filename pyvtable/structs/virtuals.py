@@ -73,6 +73,10 @@ class Method(Declared):
             entry.__module__ = kind.cls.__module__
             entry.__qualname__ = f"{kind.cls.__qualname__}.{slot.name}"
 
+    def take_defaults(self) -> None:
+        super().take_defaults()
+        self.direct._pv_defaults = self.entry._pv_defaults
+
     def check(self, scope: Scope, introduces: bool) -> None:
         """Resolves its annotations, and holds them to the slot's."""
         if self.definer is not self:
@@ -217,6 +221,9 @@ class StaticSlot:
     def __init__(self, method: Method) -> None:
         self.method = method
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return method_of, (self.method.kind.cls, self.method.slot.name, False)
+
     @lazy
     def _pointer(self) -> CodePointer:
         return CodePointer(self.method.signature())
@@ -241,6 +248,13 @@ class _ThroughSuper(Declared):
 
     def implement(self, wanted: Signature, error: int) -> Function:
         return self.method.body
+
+
+def method_of(cls: Any, name: str, is_direct: bool) -> Any:
+    """How cloudpickle names a virtual method."""
+    cls._pv_type.declare()
+    method = cls._pv_type.methods[name]
+    return method.direct if is_direct else method.in_class
 
 
 def declare_methods(kind: Any) -> tuple[dict[str, Method], list[Slot]]:

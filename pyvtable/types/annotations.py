@@ -1,5 +1,6 @@
 """From what a user writes to a NativeType."""
 
+import builtins
 import collections.abc
 import enum
 import inspect
@@ -7,13 +8,14 @@ import os
 import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ForwardRef, Never, NoReturn, TypeVar
 
 from pyvtable.core import know_annotation, known_type
 from pyvtable.errors import LayoutError
 from pyvtable.types import scalars
 from pyvtable.types.base import NO_RETURN, VOID, NativeType
+from pyvtable.types.frames import enclosing, locals_of
 from pyvtable.types.opaque import CSTR, VOID_POINTER
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
 
@@ -28,6 +30,13 @@ class Marker:
 
     def __repr__(self) -> str:
         return self.kind.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _marker_of, (self.kind.name,)
+
+
+def _marker_of(name: str) -> object:
+    return globals()[name].__metadata__[0]
 
 
 class Qualifier(enum.Enum):
@@ -112,6 +121,17 @@ class Scope:
         self.frame = frame  # of the function that holds the definition, which may define more yet
         self.names: dict[str, Any] = {}
         self.is_stale: Callable[[object], bool] = lambda value: False  # it is about to be redefined
+        # What each text has meant, by the module of the function that it annotates. A class takes
+        # this to another process, where it is `recorded`.
+        self.module: str | None = None
+        self.resolved: dict[tuple[str | None, str], object] = {}
+        self.recorded: dict[tuple[str | None, str], object] = {}
+        self.postponed: list[object] = []  # annotations that wait for it, if no class has them
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        for text in texts_in(self.postponed):
+            self.evaluate(text)
+        return Scope, ({},), {"recorded": self.recorded | self.resolved}
 
     @classmethod
     def of_caller(cls) -> "Scope":
@@ -125,30 +145,71 @@ class Scope:
         """This scope, with the globals of a function that may come from another module."""
         scope = Scope(getattr(inspect.unwrap(function), "__globals__", self.globals), self.frame)
         scope.names, scope.is_stale = self.names, self.is_stale
+        scope.resolved, scope.recorded = self.resolved, self.recorded
+        scope.module = scope.globals.get("__name__")
         return scope
 
     def _locals(self) -> dict[str, Any]:
-        if self.frame is None or (snapshot := self.frame.f_locals) is self.frame.f_globals:
-            return self.names
-        names = {**snapshot, **self.names}
-        if type(snapshot) is dict and self.frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            snapshot.clear()  # before 3.13 it stays on the frame, and keeps deleted locals alive
-        return names
+        return {**locals_of(self.frame), **self.names} if self.frame else self.names
 
     def find(self, name: str) -> object:
         return self._locals().get(name, self.globals.get(name))
 
+    def _left_behind(self, name: str) -> dict[str, Any]:
+        """cloudpickle gives a function a copy of the globals that its code names, and so none that
+        only a postponed annotation does. Ours can be found again."""
+        is_copy = "__package__" in self.globals and "__loader__" not in self.globals
+        if not is_copy or name in self.globals or hasattr(builtins, name):
+            return {}
+        if name not in sys.modules["pyvtable"].__all__:
+            raise Unresolved(
+                f"name {name!r} is not defined, as only the globals that a function's code uses "
+                "come from another process. Name it in the function's body too."
+            )
+        return {name: getattr(sys.modules["pyvtable"], name)}
+
     def evaluate(self, text: str) -> object:
+        if (key := (self.module, text)) in self.recorded:
+            return self.recorded[key]
         code, names = compile(text.strip(), "<annotation>", "eval"), self._locals()
-        its = self.frame.f_code if self.frame else None
-        to_come = {*its.co_varnames, *its.co_cellvars} - names.keys() if its else set()
+        functions = [(self.frame.f_code, self.frame), *enclosing(self.frame)] if self.frame else []
         try:
             for name in code.co_names[:1] + tuple(n for n in code.co_names if f".{n}" not in text):
-                if name in to_come or self.is_stale(names.get(name, self.globals.get(name))):
+                if name not in names:
+                    names = names | (_local_named(name, functions) or self._left_behind(name))
+                if self.is_stale(names.get(name, self.globals.get(name))):
                     raise NameError(f"name {name!r} is not defined")
-            return eval(code, self.globals, names)
+            self.resolved[key] = eval(code, self.globals, names)
         except NameError as error:
             raise Unresolved(f"{error}. Define or import it before this is first used.") from None
+        return self.resolved[key]
+
+
+def texts_in(annotation: object) -> Iterator[str]:
+    """The parts of an annotation, or of a list of them, that are postponed."""
+    text = getattr(annotation, "__forward_arg__", annotation)
+    if isinstance(text, str):
+        yield text
+    for each in annotation if isinstance(annotation, list) else typing.get_args(annotation):
+        yield from texts_in(each)
+
+
+def _local_named(
+    name: str, functions: list[tuple[types.CodeType, types.FrameType | None]]
+) -> dict[str, Any]:
+    """From the innermost function that has such a variable, which hides any global."""
+    for code, frame in functions:
+        if name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            if frame is None:
+                raise Unresolved(
+                    f"{name} belongs to {code.co_name}(), which has returned, and Python keeps no "
+                    f"name for a postponed annotation. Write `nonlocal {name}` in the inner "
+                    "function, or move the class to the module."
+                )
+            if name not in (names := locals_of(frame)):
+                raise NameError(f"name {name!r} is not defined")
+            return {name: names[name]}
+    return {}
 
 
 class NoScope(Scope):

@@ -1,5 +1,6 @@
 """The description of a native type."""
 
+import inspect
 import operator
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -56,6 +57,13 @@ class NativeType(core.Type):
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As an annotation spelled it, which a `spec` forgets. A type keeps each argument of its
+        constructor under the parameter's name."""
+        spelled = inspect.signature(type(self).__init__).parameters.values()
+        names = tuple(each.name for each in spelled if each.kind is not each.VAR_KEYWORD)[1:]
+        return _construct, (type(self), names, *(getattr(self, name) for name in names))
 
     @property
     def spec(self) -> Any:
@@ -145,6 +153,10 @@ class NativeType(core.Type):
         return self
 
 
+def _construct(cls: Any, names: tuple[str, ...], *arguments: object) -> Any:
+    return cls(**dict(zip(names, arguments, strict=True)))
+
+
 class Void(NativeType):
     name = "None"
     size = 0
@@ -155,7 +167,11 @@ class Void(NativeType):
     spec: Any = ("void",)
 
     def __init__(self, form: str) -> None:
+        self.form = form
         self._describe(form)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _void, (self.form,)
 
     def coerce(self, value: Any, is_stored: bool) -> object:
         raise mismatch("None", value, "To return a value, annotate its type, as `-> i32`.")
@@ -175,6 +191,11 @@ class Never(Void):
 
 MUST_NOT_RETURN = "it returned, but is annotated NoReturn. End it with `raise`."
 NO_RETURN = Never("never")
+
+
+def _void(form: str) -> Void:
+    return {"void": VOID, "unannotated": UNANNOTATED, "never": NO_RETURN}[form]
+
 
 # The second is the result of a function that declares none, where a value would be lost.
 VOID, UNANNOTATED = Void("void"), Void("unannotated")

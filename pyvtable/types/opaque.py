@@ -35,6 +35,7 @@ class Text(Word):
     spec = ("CStr",)
 
     def __init__(self, *, is_optional: bool) -> None:
+        self.is_optional = is_optional
         name = "CStr | None" if is_optional else "CStr"
         super().__init__("text", name, "char*", optional=is_optional)
 

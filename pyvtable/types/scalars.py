@@ -9,7 +9,7 @@ from typing import Any
 from pyvtable import core, refusals
 from pyvtable.errors import describe, mismatch
 from pyvtable.types.base import NativeType
-from pyvtable.types.specs import kind_of, readers
+from pyvtable.types.specs import kind_of, no_longer_fits, readers
 
 MOST_REMEMBERED = 4096  # of an enum's members, as flags combine without end
 ALL_BITS = (1 << 64) - 1
@@ -23,6 +23,9 @@ class Scalar(NativeType):
         self.size = self.align = struct.calcsize(code)
         self.abi, self.raw_codes = (code,), code
         self._describe(form, self.size, self.align, **details)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name, self.code)
 
     @property
     def spec(self) -> Any:
@@ -100,6 +103,9 @@ class Enumeration(Integer):
             self._members[number] = member
         return member
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Enumeration, (self.python_type, self.base)
+
     @property
     def spec(self) -> Any:
         return "enum", self.python_type, self.code
@@ -157,6 +163,10 @@ _BY_CODE = {each.code: each for each in (I8, I16, I32, I64, U8, U16, U32, U64, F
 _BY_CODE |= {"c": U8, "l": I64, "n": I64, "L": U64, "N": U64}
 
 
+def _named(name: str, code: str) -> Scalar:
+    return _BY_CODE[code] if _BY_CODE[code].name == name else Integer(name, code)
+
+
 def scalar_of_code(code: str) -> Scalar | None:
     """The scalar for a format of the `struct` module, as buffers and ctypes use them."""
     return _BY_CODE.get(code.lstrip("@=<"))
@@ -172,6 +182,15 @@ def buffer_holds(buffer: memoryview, kind: NativeType) -> bool:
     return scalar == kind or (scalar, kind) == (U8, I8)  # C's bytes are often signed
 
 
+def _read_enum(cls: Any, code: str) -> Enumeration:
+    if not (isinstance(cls, type) and issubclass(cls, enum.IntEnum | enum.IntFlag)):
+        raise no_longer_fits(f"{describe(cls)} is not an enum")
+    try:
+        return Enumeration(cls, kind_of(code))
+    except OverflowError as error:
+        raise no_longer_fits(f"{cls.__name__} has outgrown {kind_of(code).name}") from error
+
+
 readers["scalar"] = scalar_of_code
-readers["enum"] = lambda cls, code: Enumeration(cls, kind_of(code))
+readers["enum"] = _read_enum
 core.connect(refusals, U8)

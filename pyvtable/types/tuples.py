@@ -42,6 +42,7 @@ class OptionalNumber(NumberTuple):
 
     def __init__(self, number: NativeType) -> None:
         super().__init__([number, BOOL], optional=True)
+        self.number = number
         self.name, self.key = f"{number.name} | None", ("optional", number.key)
 
     @property

@@ -9,7 +9,7 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.lowering import marshal, views
-from pyvtable.compiler.lowering.constants import lift
+from pyvtable.compiler.lowering.constants import lift, read_name
 from pyvtable.compiler.lowering.frame import FUEL, Case, Frame
 from pyvtable.compiler.lowering.joins import shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects
@@ -48,6 +48,13 @@ class Passed(NamedTuple):
     hint: Ref | Span | None = None
 
 
+def _default(frame: Frame, entry: Any, index: int) -> Value:
+    arrived = getattr(declared_by(entry), "arrived_defaults", {})
+    if str(index) in arrived:  # the next pickle may bring another
+        return read_name(frame, frame.unit.name(arrived, str(index)))
+    return lift(frame, entry._pv_defaults[index])
+
+
 def bind(frame: Frame, entry: Any, arguments: Sequence[Value], named: Arguments) -> Arguments:
     """The arguments under their parameters' names, in order and with defaults."""
     names, defaults = entry._pv_names, entry._pv_defaults
@@ -56,7 +63,7 @@ def bind(frame: Frame, entry: Any, arguments: Sequence[Value], named: Arguments)
     for index, name in list(enumerate(names, len(defaults) - len(names)))[len(bound) :]:
         fits &= name in named or (index >= 0 and defaults[index] is not NotImplemented)
         if fits:
-            bound[name] = named[name] if name in named else lift(frame, defaults[index])
+            bound[name] = named[name] if name in named else _default(frame, entry, index)
     if not fits:
         frame.refuse(str(refusals.bad_arguments(entry, len(arguments), list(named))))
     return bound

@@ -181,6 +181,8 @@ def _room_for(frame: Frame, kind: StructType) -> Ref:
 def _fill_defaults(frame: Frame, kind: StructType, address: Op) -> None:
     for field, its in kind.layout.native_fields():
         unit, place = getattr(its, "element", its), frame.offset(address, field.offset)
+        if kind.arrived_defaults is not None and not isinstance(its, Scalar):
+            frame.unit.name(kind.arrived_defaults, field.name)  # the next pickle may bring another
         if isinstance(its, Scalar) and isinstance(field.default, int | float):
             frame.store(
                 its.raw_codes,
