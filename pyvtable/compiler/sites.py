@@ -26,7 +26,8 @@ class Site(NamedTuple):
 
 
 def can_box(value: Value) -> bool:
-    return not isinstance(value, values.Code | values.Bound | values.Inherited | values.Generator)
+    functions = values.Code | values.Bound | values.Closure
+    return not isinstance(value, functions | values.Inherited | values.Generator)
 
 
 def evaluate(sites: Sequence[Site], index: int, words: Any) -> Any:

@@ -11,6 +11,7 @@ from pyvtable.compiler.ir import FALSE, FLAG, INT, LONGEST, NOTHING, NULL, POINT
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import (
     callables,
+    closures,
     marshal,
     members,
     operators,
@@ -23,6 +24,7 @@ from pyvtable.compiler.lowering.frame import HANDLING, Arrival, Case, Frame, Rai
 from pyvtable.compiler.lowering.unit import Body, Effects, Unit
 from pyvtable.compiler.lowering.values import (
     NONE,
+    Closure,
     Either,
     Flag,
     Generator,
@@ -32,6 +34,7 @@ from pyvtable.compiler.lowering.values import (
     Value,
     changed,
     sites_of,
+    within,
 )
 from pyvtable.compiler.lowering.walker import Step, Walker
 from pyvtable.core import lib
@@ -46,11 +49,28 @@ LONGEST_UNROLLED = 16
 
 class Lowering(Frame):
     walker: Walker | None = None
+    nested_calls: tuple[object, ...] = ()  # in progress, each with the functions that it was given
 
     def call(
         self, callee: Value, arguments: Sequence[Value], named: Mapping[str, Value] = {}
     ) -> Value:
         return callables.call(self, callee, arguments, named)
+
+    def call_nested(self, closure: Closure, arguments: Sequence[Value]) -> Value:
+        parts = (part for each in arguments for part in within(each))
+        call = closure.code, {each.code for each in parts if isinstance(each, Closure)}
+        if call in self.nested_calls:
+            self.refuse(
+                f"{name_of(closure.function)} is nested and calls itself, which does not compile. "
+                "Make it a @compiled function of the module."
+            )
+        self.nested_calls = (*self.nested_calls, call)
+        try:
+            result = self._in_place(closure.function, closure.code, arguments, closure=closure)
+        finally:
+            self.nested_calls = self.nested_calls[:-1]
+        closures.refuse_iterator(self, result)
+        return result
 
     def binary(self, function: Callable[..., Any], left: Value, right: Value) -> Value:
         return operators.binary(self, function, left, right)
@@ -84,8 +104,9 @@ class Lowering(Frame):
         arguments: Sequence[Value],
         first: Value | None = None,
         step: Step | None = None,
+        closure: Closure | None = None,
     ) -> Value:
-        """Walks a function of the prelude, or a generator whose items go to `step`."""
+        """Walks a nested function, one of the prelude, or a generator whose items go to `step`."""
         caller, height, ends = self.walker, len(self.stack), []
         depth = caller.depth + 1 if caller else 0
         so_far = depth, "$so far"
@@ -95,6 +116,7 @@ class Lowering(Frame):
                 key: each for key, each in self.variables.items() if _outlasts(key, depth, height)
             }
             result = self.variables[so_far] if step else value
+            closures.check_lasts(self, result, depth - 1)
             ends.append(
                 Arrival(self.block, own | dict(enumerate(self.stack[:height])) | {"": result})
             )
@@ -114,7 +136,10 @@ class Lowering(Frame):
         self.variables = self.variables | given | ({so_far: first} if first else {})
         self.stack = list(self.stack)
         with self.nested():
-            self.walker = Walker(self, function, code, caller, end, take)
+            if closure and not closure.is_ours:
+                self.catch_with(closures.through_caller(self))
+                self.location = Location.of(function)
+            self.walker = Walker(self, function, code, caller, end, take, closure)
             try:
                 self.walker.walk((self.position, code, *map(_outline, arguments)))
             finally:

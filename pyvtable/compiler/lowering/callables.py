@@ -14,6 +14,7 @@ from pyvtable.compiler.decorator import Compiled, by_position, compiled_form_of
 from pyvtable.compiler.ir import INT, NOTHING, bounds_of
 from pyvtable.compiler.lowering import (
     calls,
+    closures,
     enums,
     errors,
     instances,
@@ -32,6 +33,7 @@ from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
     Bound,
+    Closure,
     Code,
     Deferred,
     Either,
@@ -66,6 +68,7 @@ _NO_NAMES: Named = MappingProxyType({})
 _MAKE_TEXT = (str, repr, ascii, format, hex, bin, oct, chr)
 _REMEDIES = {
     "random": "Embed a pyvtable.Random, whose results repeat on any number of threads.",
+    "compiled": "A nested function needs no decorator.",
     "numpy": "Use `math` and a loop.",
     "Array": "Make the array in Python, or inline in a local struct.",
 }
@@ -94,6 +97,8 @@ def call(
             ):
                 return _call_override(frame, function, overridden, [receiver, *arguments], named)
             return _call_function(frame, function, [receiver, *arguments], named)
+        case Closure():
+            return frame.call_nested(callee, closures.bind(frame, callee, arguments, named))
         case Static(CodeType() as code):
             return Generator(code, arguments[0])
         case Static(function) if function is not None:
@@ -272,7 +277,7 @@ def _copy(frame: Frame, value: Value, /) -> Value:
 def _super(frame: Frame, cls: Value | None = None, receiver: Value | None = None, /) -> Value:
     function = frame.location.function
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    if cls is None and "__class__" in cells:
+    if cls is None and "__class__" in cells and not hasattr(function, "_pv_is_nested"):
         cls = Static(cells["__class__"].cell_contents)
         receiver = frame.variables.get((0, function.__code__.co_varnames[0]))
     if not (isinstance(cls, Static) and isinstance(receiver, Ref)):

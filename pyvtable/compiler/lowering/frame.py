@@ -17,6 +17,7 @@ from pyvtable.compiler.lowering.values import (
     NONE,
     UNBOUND,
     Caught,
+    Closure,
     Either,
     Flag,
     Int,
@@ -121,6 +122,8 @@ class Frame(ir.Builder, abc.ABC):
     def call(
         self, callee: Value, arguments: Sequence[Value], named: Mapping[str, Value] = {}
     ) -> Value: ...
+    @abc.abstractmethod
+    def call_nested(self, closure: Closure, arguments: Sequence[Value]) -> Value: ...
     @abc.abstractmethod
     def binary(self, function: Callable[..., Any], left: Value, right: Value) -> Value: ...
     @abc.abstractmethod

@@ -6,13 +6,22 @@ from collections.abc import Callable, Hashable
 from types import CodeType
 from typing import Any
 
-from pyvtable.compiler.lowering import errors, instances, members, operators, sequences, text
+from pyvtable.compiler.lowering import (
+    closures,
+    errors,
+    instances,
+    members,
+    operators,
+    sequences,
+    text,
+)
 from pyvtable.compiler.lowering.constants import lift, read_name
 from pyvtable.compiler.lowering.frame import HANDLING, Frame
 from pyvtable.compiler.lowering.values import (
     NO_SELF,
     UNBOUND,
     Caught,
+    Closure,
     Cursor,
     Deferred,
     Either,
@@ -29,7 +38,7 @@ from pyvtable.compiler.lowering.values import (
 )
 from pyvtable.compiler.names import ABSENT
 from pyvtable.compiler.read.flow import Step
-from pyvtable.compiler.read.versions import NO_COMPREHENSION
+from pyvtable.compiler.read.versions import DEFAULTS, KEYWORD_DEFAULTS, NO_COMPREHENSION
 
 _MATCHES_AS_A_SEQUENCE = 1 << 5  # of a class's `__flags__`
 
@@ -38,6 +47,7 @@ class Instructions:
     """For one piece of code: a function, or what is compiled in place inside its `caller`."""
 
     step: Step
+    closure: Closure | None = None  # that it is the code of
 
     def __init__(
         self, frame: Frame, function: Any, code: CodeType, caller: "Instructions | None"
@@ -85,6 +95,8 @@ class Instructions:
         """None for a variable of an enclosing Python function."""
         if name not in self.code.co_freevars:
             return self.depth, name
+        if self.closure:
+            return self.closure.cells[self.code.co_freevars.index(name)]  # type: ignore[no-any-return]
         return (
             self.caller.key_of(name)
             if self.caller and self.code is not self.function.__code__
@@ -109,11 +121,14 @@ class Instructions:
             return
         value = own = frame.variables.get(key, UNBOUND)
         message = f"cannot access local variable {name!r} where it is not associated with a value"
+        error: type[NameError] = UnboundLocalError
+        if name in self.code.co_freevars:
+            error, message = NameError, f"{message.replace('local', 'free', 1)} in enclosing scope"
         if value == UNBOUND:
-            frame.fail(UnboundLocalError, message)
+            frame.fail(error, message)
         if isinstance(value, Either) and UNBOUND in value.options:
             index = value.options.index(UNBOUND)
-            frame.fail_if(frame.compare("eq", value.tag, index), UnboundLocalError, message)
+            frame.fail_if(frame.compare("eq", value.tag, index), error, message)
             rest = value.options[:index] + value.options[index + 1 :]
             tag = frame.select(
                 frame.compare("gt", value.tag, index), frame.exactly("sub", value.tag, 1), value.tag
@@ -133,6 +148,8 @@ class Instructions:
             self.frame.refuse(
                 "an iterator in a variable does not compile. Make it where it is used."
             )
+        if name in self.code.co_freevars:
+            closures.check_lasts(self.frame, value, key[0])  # type: ignore[index]
         if not self._is_dead(name):
             errors.keep(self.frame, key, value)
         self.set(key, None if self._is_dead(name) else value)
@@ -245,12 +262,20 @@ class Instructions:
     # Calls.
 
     def do_function(self, _: object) -> None:
-        name = self.frame.stack[-1].value.co_name  # type: ignore[attr-defined]
-        if name != "<genexpr>":
-            nested = (
-                "a nested function does not compile. Make it a @compiled function of the module."
-            )
-            self.frame.refuse(NO_COMPREHENSION if name.endswith("comp>") else nested)
+        code = self.frame.stack[-1].value  # type: ignore[attr-defined]
+        if code.co_name.endswith("comp>"):
+            self.frame.refuse(NO_COMPREHENSION)
+        if code.co_name != "<genexpr>":
+            self.frame.stack[-1] = closures.make(self.frame, self.function, code, self.key_of)
+
+    def do_equip(self, part: int) -> None:
+        """Annotations mean nothing to a nested function, as in Python."""
+        given, function = self.take(2)
+        if part == DEFAULTS:
+            function = closures.with_defaults(function, self._spread(given))
+        elif part == KEYWORD_DEFAULTS:
+            function = closures.with_defaults(function, given.arguments.items, given.names)
+        self.push(function)
 
     def _keywords(self, names: Any, values: list[Value]) -> None:
         if not names or not all(isinstance(name, str) for name in names):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Type, undefined
 from pyvtable.compiler.lowering.values import (
     NONE,
+    Closure,
     Code,
     Either,
     Int,
@@ -95,7 +96,7 @@ def _join_parts(one: Value, other: Value) -> Value | None:
     changes: dict[str, Any] = {}
     for name, own in vars(one).items():
         theirs = getattr(other, name)
-        if own == theirs:
+        if own == theirs or (name == "function" and isinstance(one, Closure)):
             continue
         if isinstance(own, Value) and not isinstance(own, Static) and isinstance(theirs, Value):
             changes[name] = join_alike(own, theirs)

@@ -15,6 +15,7 @@ from pyvtable.compiler.lowering.values import (
     NONE,
     Bound,
     Caught,
+    Closure,
     Code,
     Deferred,
     Either,
@@ -317,6 +318,8 @@ def truth(frame: Frame, value: Value) -> Op:
             return value.reg
         case Static(constant) if not isinstance(constant, list | dict | set):
             return TRUE if constant else FALSE
+        case Closure():
+            return TRUE
         case Group(items):
             return TRUE if items else FALSE
         case Int():

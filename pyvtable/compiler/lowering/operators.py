@@ -23,6 +23,7 @@ from pyvtable.compiler.lowering.members import ask_python, is_in_python, special
 from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,
+    Closure,
     Code,
     Deferred,
     Either,
@@ -310,6 +311,8 @@ def _equal(frame: Frame, left: Value, right: Value) -> Op:
                 if a.target == b.target
                 else FALSE
             )
+        case Closure(), Closure():
+            frame.refuse("nested functions cannot be compared. Keep a flag that says which it is.")
         case Code(), Code():
             return frame.compare("eq", a.address, b.address)
         case (Deferred() | Range() | Caught(), _) | (_, Deferred() | Range() | Caught()):

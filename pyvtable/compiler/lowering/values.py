@@ -250,6 +250,24 @@ class Generator(Value):
         return "a generator, which only sum, min, max, any, all and their kin can take"
 
 
+@dataclass(frozen=True)
+class Closure(Value):
+    """A nested function or a lambda: see closures.py."""
+
+    code: CodeType = field(hash=False)
+    function: Any = field(compare=False)  # for its globals and tracebacks; it is never run
+    cells: tuple[Any, ...]  # the variable for each of its free names; None for one of Python's
+    is_ours: bool
+    defaults: Group
+    names: tuple[str, ...] = ()  # of the parameters that have those
+
+    def __str__(self) -> str:
+        return (
+            "a nested function, which can only be called. "
+            "To keep or pass one, make it a @compiled function of the module"
+        )
+
+
 class _Marker:
     def __init__(self, name: str) -> None:
         self.__name__ = name

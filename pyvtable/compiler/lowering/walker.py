@@ -23,6 +23,7 @@ from pyvtable.compiler.lowering.values import (
     NONE,
     UNBOUND,
     Caught,
+    Closure,
     Cursor,
     Int,
     Static,
@@ -53,9 +54,11 @@ class Walker(Instructions):
         caller: "Walker | None",
         on_return: Callable[[Value], None],
         on_item: Callable[[Value], None] | None = None,
+        closure: Closure | None = None,
     ) -> None:
         super().__init__(frame, function, code, caller)
-        self.flow = flow_of(code, code.co_linetable, has_handlers=caller is None)
+        self.closure = closure
+        self.flow = flow_of(code, code.co_linetable, has_handlers=not caller or bool(closure))
         self.on_return, self.on_item = on_return, on_item
         self.base, self.place = len(frame.stack), frame.position
         self.arrivals: dict[Block, list[Arrival]] = {}
@@ -201,8 +204,9 @@ class Walker(Instructions):
         frame, handler, current = self.frame, block.handler, self.frame.block
         assert handler is not None
         frame.effects.catches, frame.block, error = True, edge, edge.parameters[0]
-        frame.hold(handler.target, error)
-        stack = [*frame.stack[: handler.depth], *[NONE] * handler.has_position, Caught(error)]
+        frame.hold((self.place, handler.target), error)
+        kept = frame.stack[: self.base + handler.depth]
+        stack = [*kept, *[NONE] * handler.has_position, Caught(error)]
         target = self.flow.at[handler.target]
         self.arrivals.setdefault(target, []).append(Arrival(edge, self._state_at(target, stack)))
         frame.block = current

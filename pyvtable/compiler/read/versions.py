@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 SUM_IS_COMPENSATED = sys.version_info >= (3, 12)
 SUM_COMPENSATES_INTEGERS = sys.version_info >= (3, 14)
+DEFAULTS, KEYWORD_DEFAULTS = 1, 2  # what an `equip` may give a new function
 
 
 class Instruction(NamedTuple):
@@ -183,9 +184,9 @@ def _meaning(each: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
         case "BUILD_CONST_KEY_MAP":
             return [("named_keywords", number)]
         case "MAKE_FUNCTION":
-            return [*[("swap", 2), ("pop",)] * -effect, ("function",)]
+            return [("function",), *[("equip", bit) for bit in (8, 4, 2, 1) if number & bit]]
         case "SET_FUNCTION_ATTRIBUTE":
-            return [("swap", 2), ("pop",)]
+            return [("equip", number)]
         case "FORMAT_VALUE":
             return [("format", (_CONVERSIONS[number & 3], bool(number & 4)))]
         case "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC":
@@ -202,7 +203,7 @@ def _meaning(each: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
 
 
 def _load(name: str, code: CodeType) -> tuple[Any, ...]:
-    """A cell itself is only ever passed to a generator, which finds the variable by name."""
+    """A cell itself is only ever passed to nested code, which finds the variable by name."""
     return ("constant", None) if name in code.co_cellvars + code.co_freevars else ("load", name)
 
 
