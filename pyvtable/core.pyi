@@ -170,6 +170,7 @@ class Entry:
     _pv_names: tuple[str, ...]
     _pv_defaults: tuple[object, ...]
     _pv_positional: int
+    _pv_for_class: Callable[[type], Entry]
     def __init__(
         self,
         target: Any,

@@ -10,6 +10,7 @@ typedef struct {
     PyObject *names, *defaults; /* tuples. A keyword-only parameter with no default has NotImplemented. */
     Py_ssize_t positional;
     PyObject *direct;           /* for a virtual method: what its class gives instead */
+    PyObject *for_class;        /* for a mixin's method: gives a Struct class's own entry, or this one */
     PyObject *target;           /* gives the rest on the first call; for `@const`, the method */
     const pv_shortcut *shortcut;
     Function *function;
@@ -72,9 +73,18 @@ PV_NOINLINE static PyObject *bind_and_run(Entry *self, PyObject *const *argument
     return result;
 }
 
+PV_NOINLINE static PyObject *call_unprepared(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
+    bool chooses = self->for_class && PyVectorcall_NARGS(flagged_count);
+    PyObject *own = chooses ? PyObject_CallOneArg(self->for_class, (PyObject *)Py_TYPE(arguments[0])) : Py_NewRef(self);
+    bool is_ready = own && (own != (PyObject *)self || !prepare(self));
+    PyObject *result = is_ready ? PyObject_Vectorcall(own, arguments, flagged_count, keywords) : NULL;
+    Py_XDECREF(own);
+    return result;
+}
+
 static PyObject *call(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
-    if (PV_UNLIKELY(!self->function) && prepare(self)) return NULL;
+    if (PV_UNLIKELY(!self->function)) return call_unprepared(self, arguments, flagged_count, keywords);
     if (keywords || count != PyTuple_GET_SIZE(self->names) || count != self->positional) return bind_and_run(self, arguments, count, keywords);
     return run(self, arguments);
 }
@@ -128,9 +138,12 @@ bool pv_is_declared(PyObject *entry) { return ((Entry *)entry)->names; }
 
 /* `Class.method` runs that class's function, where `obj.method` calls the slot. */
 static PyObject *bind(PyObject *self, PyObject *instance, PyObject *cls) {
-    (void)cls;
-    if (instance && instance != Py_None) return PyMethod_New(self, instance);
-    return Py_NewRef(((Entry *)self)->direct ? ((Entry *)self)->direct : self);
+    Entry *entry = (Entry *)self;
+    bool is_bound = instance && instance != Py_None;
+    if (!entry->for_class) return is_bound ? PyMethod_New(self, instance) : Py_NewRef(entry->direct ? entry->direct : self);
+    PyObject *own = PyObject_CallOneArg(entry->for_class, is_bound ? (PyObject *)Py_TYPE(instance) : cls);
+    if (own && is_bound) Py_SETREF(own, PyMethod_New(own, instance));
+    return own;
 }
 
 /* Pickled and copied by name, as a function is. structs/sending.py has cloudpickle's way. */
@@ -144,7 +157,7 @@ static PyObject *repr(PyObject *self) {
 
 static int traverse(Entry *self, visitproc visit, void *arg) {
     PyObject *members[] = {self->dictionary, self->defaults, self->target, self->direct, (PyObject *)self->function,
-                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot};
+                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot, self->for_class};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_VISIT(members[i]);
     return 0;
 }
@@ -153,7 +166,7 @@ static void dealloc(Entry *self) {
     PyObject_GC_UnTrack(self);
     if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
     PyObject *members[] = {self->dictionary, self->names, self->defaults, self->target, self->direct, (PyObject *)self->function,
-                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot};
+                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot, self->for_class};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_XDECREF(members[i]);
     Py_TYPE(self)->tp_free(self);
 }
@@ -169,6 +182,7 @@ static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObjec
 static PyMemberDef members[] = {
     {"_pv_target", T_OBJECT, offsetof(Entry, target), READONLY, NULL},
     {"_pv_direct", T_OBJECT, offsetof(Entry, direct), 0, NULL},
+    {"_pv_for_class", T_OBJECT, offsetof(Entry, for_class), 0, NULL},
     {"_pv_names", T_OBJECT, offsetof(Entry, names), READONLY, NULL},
     {"_pv_positional", T_PYSSIZET, offsetof(Entry, positional), READONLY, NULL},
     {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), 0, NULL},

@@ -40,6 +40,16 @@ def portable(function: C) -> C:
     return function
 
 
+def compiles_as(generic: Callable[..., Any]) -> Callable[[C], C]:
+    """For a method of ours that takes any type: `generic` compiles in its place."""
+
+    def mark(function: C) -> C:
+        vars(function).update(_pv_portable=True, _pv_in_place=generic)
+        return function
+
+    return mark
+
+
 def compiled_form_of(function: Any) -> "Compiled | None":
     return _compiled_form(function) if hasattr(function, "_pv_portable") else None
 

@@ -85,7 +85,9 @@ def declared_signature(
                 f"{name}: C has no variadic or keyword-only parameters, such as {parameter}. "
                 "Declare each one by position."
             )
-        if parameter.annotation is not EMPTY:
+        if parameter.annotation is not EMPTY and not (
+            fallback and _is_protocol(parameter.annotation, scope)
+        ):
             parameters.append(read(parameter.annotation, f"parameter {parameter.name}"))
         elif fallback is not None:
             parameters.append(fallback)
@@ -94,6 +96,11 @@ def declared_signature(
     if spelled.return_annotation is EMPTY:
         return Signature(parameters, UNANNOTATED)
     return Signature(parameters, read(spelled.return_annotation, "result"))
+
+
+def _is_protocol(annotation: object, scope: Scope) -> bool:
+    """By which a mixin tells type checkers what its `self` has."""
+    return bool(getattr(peel(annotation, scope)[0], "_is_protocol", False))
 
 
 def conform(

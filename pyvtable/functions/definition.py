@@ -1,9 +1,11 @@
 """A `def` whose code is native, as a free function or as a method."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pyvtable.errors import SignatureError
 from pyvtable.functions.declarations import check_synchronous, declared_signature, name_of
 from pyvtable.functions.error_values import error_word, own_error_value
 from pyvtable.functions.function import Declared, Function
@@ -20,6 +22,7 @@ def as_declared(declared: Declared) -> Function:
 
 class Definition(Declared):
     on_error: Function | None = None  # gives C its result after a failure: see structs/duties.py
+    member_of: tuple[type, str] | None = None  # a mixin, and its name there: see structs/mixins.py
 
     def __init__(self, source: Callable[..., Any], scope: Scope | None = None) -> None:
         """It has a `scope` if it comes from another process, and must not resolve anything yet."""
@@ -30,6 +33,7 @@ class Definition(Declared):
         self._receiver: Sequence[NativeType] = ()
         self._signature: Signature | None = None
         self.built: dict[tuple[Signature, int], Function] = {}
+        self._copies: weakref.WeakSet[Definition] = weakref.WeakSet()
         if scope is None and "." not in name_of(source):  # a method waits for its class
             with contextlib.suppress(Unresolved):
                 self.signature()
@@ -40,6 +44,17 @@ class Definition(Declared):
     def decorator(self) -> Callable[..., "Definition"]:
         """What makes another like it, from a source and a scope."""
         return type(self)
+
+    def copy(self, scope: Scope) -> "Definition":
+        """The same `def` with the same marks, to take another signature."""
+        self._copies.add(twin := self.decorator()(self.source, scope))
+        vars(twin.entry).update(vars(self.entry))
+        return twin
+
+    def take_defaults(self) -> None:
+        super().take_defaults()
+        for twin in self._copies:
+            twin.take_defaults()
 
     def has_own_signature(self) -> bool:
         """A virtual method may have only its slot's."""
@@ -55,6 +70,12 @@ class Definition(Declared):
 
     def signature(self) -> Signature:
         scope = self.scope
+        if self.member_of and self._signature is None and not self._names_its_self():
+            mixin, name = self.member_of
+            raise SignatureError(
+                f"{mixin.__name__} is a mixin, so its {name} has no type for `self`. Name it "
+                "through a Struct class that mixes it in, or through an object."
+            )
         if self._signature is None:
             assert scope is not None
             self._signature = declared_signature(
@@ -62,6 +83,10 @@ class Definition(Declared):
             )
             self.scope = None  # it holds a frame
         return self._signature
+
+    def _names_its_self(self) -> bool:
+        annotations = getattr(self.source, "__annotations__", {})
+        return self.scope is not None and any(n in annotations for n in self.entry._pv_names[:1])
 
     def with_signature(self, signature: Signature, error: int) -> Function:
         """Itself under a signature that its annotations are known to agree with."""

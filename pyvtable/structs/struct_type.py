@@ -8,13 +8,13 @@ from pyvtable import core
 from pyvtable.core import View, admit, copy_of, real_type
 from pyvtable.errors import LayoutError, mismatch
 from pyvtable.functions.definition import Definition
-from pyvtable.functions.function import declared_by
 from pyvtable.lazy import building, lazy
 from pyvtable.memory.views import is_foreign, set_word, word_at
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
 from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.layout import MISSING, ClassOptions, FieldOptions, Layout, lay_out
+from pyvtable.structs.mixins import mix_in, native_methods
 from pyvtable.structs.slots import Slot, TablePointer, receiver_of
 from pyvtable.structs.tables import table_pointer_of
 from pyvtable.structs.virtuals import Method, declare_methods
@@ -42,6 +42,8 @@ class StructType(NativeType):
         self.table: TablePointer | None = None
         self.scope: Scope | None = scope
         self.methods: dict[str, Method] = {}
+        self.supplied: set[str] = set()  # the methods that its own body lacks
+        self.mixed_in: dict[Definition, Definition] = {}  # see mixins.py
         self.fields: dict[str, core.Field] = {}  # their descriptors
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
@@ -113,6 +115,7 @@ class StructType(NativeType):
         if self._added_slots is None:
             self.table = table_pointer_of(self)
             self.methods, self._added_slots = declare_methods(self)
+            self.supplied = self.methods.keys() - vars(self.cls).keys()
             for name, method in self.methods.items():
                 type.__setattr__(self.cls, name, method.in_class)
         return self._added_slots
@@ -132,7 +135,7 @@ class StructType(NativeType):
             self.announce_change()
 
     def _complete(self, scope: Scope) -> None:
-        scope.names[self.name] = self.cls
+        scope.names[self.name] = scope.owner = self.cls
         added = self.declare()
         new_table = None if self.base and self.base.table else self.table
         inline = added if self.table is None else self.table.inline(added)
@@ -148,9 +151,11 @@ class StructType(NativeType):
             self.table.settle(self, added)
         for method in self.methods.values():
             method.check(scope, introduces=method.slot in added and method.slot.origin is None)
-        for definition, receiver in self._native_plain_methods():
+        for _, definition, has_self in native_methods(self.cls):
+            receiver = [receiver_of(self, definition.entry)] * has_self
             definition.join_class(receiver, scope.around(definition.source))
             definition.signature()
+        mix_in(self, scope)
         self.size, self.align, self.format = layout.size, layout.align, layout.format()
         self.layout, self.userdata = layout, layout.userdata
         members = vars(self.cls).items()
@@ -195,19 +200,6 @@ class StructType(NativeType):
         assert self.table is not None
         self._own_table, address = self.table.build(self)
         return address
-
-    def _native_plain_methods(self) -> Iterator[tuple[Definition, list[Pointer]]]:
-        for name, value in vars(self.cls).items():
-            if isinstance(value, classmethod) and declared_by(value.__func__):
-                raise LayoutError(
-                    f"{self.name}.{name}: a @classmethod cannot be native. Make it a @staticmethod."
-                )
-            is_static = isinstance(value, staticmethod)
-            functions = (value.fget, value.fset) if isinstance(value, property) else (value,)
-            for function in (value.__func__,) if is_static else functions:
-                definition = declared_by(function)
-                if isinstance(definition, Definition):
-                    yield definition, [] if is_static else [receiver_of(self, function)]
 
     def _install_fields(self, layout: Layout) -> None:
         cls = self.cls

@@ -285,10 +285,31 @@ def _callable(member: object, cls: type) -> Any:
     )
 
 
+def _member_for(kind: Any, slot: Slot) -> Any:
+    """A Struct class has an entry for each slot, which must not hide a new mixin's override."""
+    name, inherited = slot.name, kind.base.cls.__mro__ if kind.base else ()
+    holders = [each for each in kind.cls.__mro__ if name in vars(each)]
+    written = [
+        each
+        for each in holders
+        if "_pv_type" not in vars(each) or name not in vars(each)["_pv_type"].supplied
+    ]
+    first_old = next((each for each in holders if each in inherited), None)
+    for each in written:
+        if each in inherited:
+            break
+        if first_old and holders.index(first_old) < holders.index(each):
+            if each is written[0]:
+                return vars(each)[name]
+            raise LayoutError(
+                f"super() in {written[0].__name__}.{name} could not reach {each.__name__}.{name}. "
+                f"List {each.__name__} before {kind.base.name} among the bases of {kind.name}."
+            )
+    return vars(holders[0])[name] if holders else slot.source
+
+
 def _method_for(kind: Any, slot: Slot) -> Method:
-    member = next(
-        (vars(base)[slot.name] for base in kind.cls.__mro__ if slot.name in vars(base)), slot.source
-    )
+    member = _member_for(kind, slot)
     other = member.method if isinstance(member, StaticSlot) else declared_by(member)
     if isinstance(other, Method) and other.slot is slot and issubclass(kind.cls, other.kind.cls):
         source = other.source

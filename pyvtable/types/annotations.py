@@ -120,6 +120,7 @@ class Scope:
         self.globals = globals_
         self.frame = frame  # of the function that holds the definition, which may define more yet
         self.names: dict[str, Any] = {}
+        self.owner: Any = None  # the Struct class that `Self` means
         self.is_stale: Callable[[object], bool] = lambda value: False  # it is about to be redefined
         # What each text has meant, by the module of the function that it annotates. A class takes
         # this to another process, where it is `recorded`.
@@ -144,7 +145,7 @@ class Scope:
     def around(self, function: Any) -> "Scope":
         """This scope, with the globals of a function that may come from another module."""
         scope = Scope(getattr(inspect.unwrap(function), "__globals__", self.globals), self.frame)
-        scope.names, scope.is_stale = self.names, self.is_stale
+        scope.names, scope.is_stale, scope.owner = self.names, self.is_stale, self.owner
         scope.resolved, scope.recorded = self.resolved, self.recorded
         scope.module = scope.globals.get("__name__")
         return scope
@@ -290,6 +291,8 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
         return NumberTuple([field_type(item, scope) for item in core.__args__])
     if origin in generic_types:
         return generic_types[origin](typing.get_args(core), scope or Scope.of_caller())
+    if scope and scope.owner and _means_owner(core, scope.owner):
+        core = scope.owner
     describe_itself = getattr(core, "_pv_native_type", None) if isinstance(core, type) else None
     if describe_itself is not None:
         kind: NativeType = describe_itself(scope)
@@ -301,6 +304,12 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
         f"{name} is not a native type. Use a scalar such as i32, a Struct, Array[T], Ptr[T], CStr, "
         "VoidPtr or FunctionPointer[[...], R], or Py[...] for a field that only Python sees."
     )
+
+
+def _means_owner(core: object, owner: type) -> bool:
+    """`Self` does, and so does a mixin's name, as that class has no layout of its own."""
+    is_base = any(core is each for each in owner.__mro__[:-1])
+    return core is typing.Self or (is_base and not hasattr(core, "_pv_native_type"))
 
 
 def _with_tags(kind: NativeType, qualifiers: Qualifiers) -> NativeType:

@@ -14,6 +14,7 @@ from pyvtable.compiler.decorator import Compiled, by_position, compiled_form_of
 from pyvtable.compiler.ir import INT, NOTHING, bounds_of
 from pyvtable.compiler.lowering import (
     calls,
+    classes,
     closures,
     enums,
     errors,
@@ -56,6 +57,7 @@ from pyvtable.functions.signature import Signature
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.cell import Ptr
+from pyvtable.structs.mixins import definition_for
 from pyvtable.structs.queries import alignof, offsetof, sizeof
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.virtuals import Method
@@ -134,7 +136,7 @@ def _overridden(receiver: Value, name: str, function: object) -> Declared | None
             part = "fset" if member.fset is function else part
             member = getattr(member, part)
         if declared := _declared(member):
-            return declared
+            return definition_for(declared, kind) if isinstance(declared, Compiled) else declared
     return None
 
 
@@ -164,9 +166,39 @@ def _call_function(frame: Frame, function: Any, arguments: Sequence[Value], name
         return _handle(frame, function, handler, arguments, named)
     if getattr(function, "__globals__", None) is vars(prelude):
         return frame.inline(function, *arguments)
+    if generic := getattr(function, "_pv_in_place", None):
+        if named or len(arguments) != generic.__code__.co_argcount:
+            frame.refuse(f"{name_of(function)}() takes one sequence, by position.")
+        return frame.inline(generic, *arguments)
     declared = _declared(function)
     if declared is None:
         _refuse_call(frame, function)
+    if isinstance(declared, Compiled) and declared.member_of and arguments:
+        return _call_mixed_in(frame, declared, arguments, named)
+    return _call_declared(frame, declared, arguments, named)
+
+
+def _call_mixed_in(
+    frame: Frame, definition: Compiled, arguments: Sequence[Value], named: Named
+) -> Value:
+    assert definition.member_of is not None
+    frame.unit.name(*definition.member_of)
+
+    def run(own: Declared, receiver: Value) -> Value:
+        return _call_declared(frame, own, [receiver, *arguments[1:]], named)
+
+    def by_class(receiver: Value) -> Value:
+        if not (isinstance(receiver, Ref) and struct_in(receiver)):
+            return run(definition, receiver)
+        ask = functools.partial(definition_for, definition)
+        return classes.by_class(frame, receiver, definition, ask, run, lacking=definition)
+
+    return frame.split(arguments[0], by_class)
+
+
+def _call_declared(
+    frame: Frame, declared: Declared, arguments: Sequence[Value], named: Named
+) -> Value:
     bound = calls.bind(frame, declared.entry, arguments, named)
     try:
         signature = declared.signature()

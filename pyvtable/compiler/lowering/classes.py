@@ -54,9 +54,15 @@ def answers_of(frame: Frame, struct: Ref, key: Hashable, ask: Question) -> Assum
 
 
 def by_class(
-    frame: Frame, struct: Ref, key: Hashable, ask: Question, lower: Callable[[Any, Ref], Value]
+    frame: Frame,
+    struct: Ref,
+    key: Hashable,
+    ask: Question,
+    lower: Callable[[Any, Ref], Value],
+    lacking: object = ABSENT,
 ) -> Value:
-    """`lower`, with the answer of the object's class to a question. `key` names the question."""
+    """`lower`, with the answer of the object's class to a question. `key` names the question, and
+    `lacking` is the answer of a class that has no such member."""
     assumed = answers_of(frame, struct, key, ask)
     if not assumed.others:
         return lower(assumed.usual, struct)
@@ -74,7 +80,7 @@ def by_class(
         narrowed = changed(struct, target=_common_base(kinds), exact=len(kinds) == 1)
         cases.append(Case(flag, _raising_later(frame, lower, answer, narrowed)))
     usual = _raising_later(frame, lower, assumed.usual, struct)
-    if not (assumed.usual is ABSENT or assumed.kind.missing()):  # else only subclasses have it
+    if not (assumed.usual is lacking or assumed.kind.missing()):  # else only subclasses have it
         usual = functools.partial(lower, assumed.usual, struct)
     with frame.one_of_several():
         return frame.cases(*cases, Case(None, usual))

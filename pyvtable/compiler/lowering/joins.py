@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Type, undefined
 from pyvtable.compiler.lowering.values import (
     NONE,
+    Bound,
     Closure,
     Code,
     Either,
@@ -80,6 +81,9 @@ def _join(one: Value, other: Value) -> Value | None:
                 if (one.optional, one.is_delegate) == (other.optional, other.is_delegate)
                 else None
             )
+        case Bound(method=None), Bound():  # two classes may each have added a slot of that name
+            joined: Any = _join_parts(one, other)
+            return joined if joined and one.name in joined.receiver.target.methods else None
         case (Ref() | Span() | Code() | Static(), _) | (_, Static()):
             return None
     return _join_parts(one, other) if type(one) is type(other) else None
