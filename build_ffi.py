@@ -14,6 +14,7 @@ HEADERS = [
     "gate.h",
     "owner.h",
     "frames.h",
+    "natives.h",
     "raised.h",
     "numbers.h",
     "compiled.h",

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "frames.h"
 #include "gate.h"
 #include "jump.h"
 
@@ -130,7 +131,12 @@ void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments) {
     if (__atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED) && !pv_guard_admits(closure->address))
         return pv_closure_return_error(closure, result);
     if (pv_may_jump()) pv_pass_landing_on(closure->address, function);
+    pv_thread *thread = pv_this_thread();
+    bool is_pythons = pv_local.callee == closure->address, is_compileds = thread->callee == closure->address;
+    if (is_pythons) pv_local.callee = function;
+    if (is_compileds) __atomic_store_n(&thread->callee, function, __ATOMIC_RELAXED);
     pv_call(closure->signature, function, result, arguments);
+    if (is_pythons) pv_local.callee = closure->address;
     if (pv_may_jump()) pv_pass_landing_on(function, closure->address);
     if (__atomic_load_n(&pv_failures, __ATOMIC_RELAXED) != failures && pv_guard_failed_since(failures)) pv_guard_fail(closure->address);
 }

@@ -26,8 +26,6 @@ typedef struct pv_code {
     void **classes;           /* of each site's exception, or NULL where only Python can tell */
 } pv_code;
 
-extern uint64_t pv_visits; /* changes whenever Python has run under native code */
-
 /* Whether the code may not run as it is. It keeps its numbers up to date by itself. */
 bool pv_is_out_of_date(pv_code *code);
 
@@ -69,8 +67,19 @@ bool pv_replacing(char *address, void *type);
 /* A copy that the mark pass frees, or NULL. */
 char *pv_copy_to_heap(char *address, void *declared);
 
-/* The thread record's lists, as offsets. */
-extern const size_t pv_views_offset, pv_locals_offset;
+/* Before `target`, which may be NULL, is stored at `location`. That may be NULL for memory of ours. */
+typedef enum { PV_PLAIN_LINK, PV_TO_MOVABLE, PV_TO_LOCAL, PV_FROM_C /* Python must store it */ } pv_link_verdict;
+int64_t pv_check_link(struct pv_thread *thread, const char *location, const char *target);
+bool pv_is_in_cs_memory(struct pv_thread *thread, const char *location);
+
+char *pv_copy_text(struct pv_thread *thread, const char *text); /* as pv_new_native does */
+
+/* Whether a function's new object is going to C, which could not keep it alive. The first is the
+ * thread's `callee` as it was entered. */
+bool pv_would_be_lost(const void *compiled_callee, const void *function, const char *result);
+
+/* Places in the thread record and in a type, as offsets. */
+extern const size_t pv_views_offset, pv_locals_offset, pv_callee_offset, pv_session_offset, pv_layout_offset;
 struct pv_thread *pv_thread_record(void);
 /* cdef: end */
 

@@ -2,14 +2,19 @@
 
 #include <stdlib.h>
 
+#include "gate.h"
+
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 
-enum { PATIENCE_NS = 20 * 1000 * 1000, NAP_US = 20 };
+enum { PATIENCE_NS = 20 * 1000 * 1000, PATIENCE_FOR_CALL_NS = 300 * 1000, SPIN_NS = 50 * 1000, NAP_US = 20 };
+enum { THREAD_BITS = 20, SCRUBBED_BYTES = 8192 };
+enum { OWNS_TOP = 1, OWNS_SESSION = 2, OUTER_BITS = 2 }; /* in what pv_enter gives */
 
 pv_thread *pv_threads;
 pv_native_call *pv_native_calls;
-bool pv_pause_wanted;
+bool pv_pause_wanted, pv_has_storing_code;
+uint64_t pv_visits;
 uint32_t pv_clock = 1;
 
 #define current pv_local.thread
@@ -17,7 +22,11 @@ uint32_t pv_clock = 1;
 static void vacate(void *record) {
     pv_thread *thread = record;
     thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL, thread->stack_floor = 0, thread->broadcasts = 0;
+    thread->errors = NULL;
+    STORE(thread->callee, NULL);
+    STORE(thread->session, 0);
     STORE(thread->pauses, NULL);
+    STORE(thread->paused_roots, 0);
     STORE(thread->visits, 0);
     STORE(thread->root_count, 0);
     STORE(thread->result_count, 0);
@@ -46,7 +55,8 @@ pv_thread *pv_take_thread_record(void) {
     while (thread && __atomic_exchange_n(&thread->is_taken, true, __ATOMIC_ACQ_REL)) thread = thread->next;
     if (!thread) {
         if (!(thread = calloc(1, sizeof *thread))) abort(); /* as the system's own thread-locals do */
-        thread->is_taken = true;
+        static uint64_t count;
+        thread->is_taken = true, thread->last_session = __atomic_add_fetch(&count, 1, __ATOMIC_RELAXED);
         thread->next = LOAD(pv_threads);
         while (!__atomic_compare_exchange_n(&pv_threads, &thread->next, thread, true, __ATOMIC_SEQ_CST, __ATOMIC_ACQUIRE)) {}
     }
@@ -54,10 +64,7 @@ pv_thread *pv_take_thread_record(void) {
     return current = thread;
 }
 
-static size_t paused_roots(pv_thread *thread) {
-    pv_pause *pause = LOAD(thread->pauses);
-    return pause ? pause->root_count : 0;
-}
+static size_t paused_roots(pv_thread *thread) { return LOAD(thread->paused_roots); }
 
 size_t pv_enter(pv_thread *thread, char *top, size_t count, char *const *roots) {
     size_t outer = thread->root_count, room = outer < PV_MOST_ROOTS ? PV_MOST_ROOTS - outer : 0;
@@ -65,25 +72,64 @@ size_t pv_enter(pv_thread *thread, char *top, size_t count, char *const *roots) 
     if (owns_top) thread->top = top;
     for (size_t i = 0, listed = count < room ? count : room; i < listed; i++)
         __atomic_store_n(&thread->roots[outer + i], roots[i], __ATOMIC_RELAXED);
+    __atomic_store_n(&thread->callee, NULL, __ATOMIC_RELAXED), __atomic_store_n(&thread->waits_since, 0, __ATOMIC_RELAXED);
     STORE(thread->root_count, outer + count);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    return outer << 1 | owns_top;
+    return outer << OUTER_BITS | owns_top;
+}
+
+size_t pv_enter_to_store(pv_thread *thread, char *top, size_t count, char *const *roots) {
+    size_t outer = pv_enter(thread, top, count, roots);
+    thread->stores++;
+    if (!thread->session) {
+        STORE(thread->session, thread->last_session += 1 << THREAD_BITS);
+        memset(thread->recent, 0, sizeof thread->recent);
+        outer |= OWNS_SESSION;
+    }
+    if (PV_UNLIKELY(LOAD(pv_pause_wanted))) pv_gate_pause();
+    return outer;
+}
+
+PV_NOINLINE void pv_scrub_stack(void) {
+    char room[SCRUBBED_BYTES];
+    pv_zero(room, sizeof room);
+    PV_KEEP_WRITES(room);
+}
+
+void pv_come_back(pv_thread *thread) {
+    __atomic_store_n(&thread->waits_since, 0, __ATOMIC_RELAXED);
+    if (pv_should_pause()) pv_gate_pause();
+}
+
+void pv_hold_result(pv_thread *thread, size_t outer, char *address) {
+    if (outer >> OUTER_BITS == paused_roots(thread)) pv_note_result(thread, address);
+}
+
+pv_activity pv_session_state(uint64_t session) {
+    for (pv_thread *thread = LOAD(pv_threads); session && thread; thread = thread->next)
+        if (LOAD(thread->session) == session) return LOAD(thread->paused_roots) == LOAD(thread->root_count) ? PV_PAUSED : PV_RUNNING;
+    return PV_ENDED;
 }
 
 void pv_leave(pv_thread *thread, size_t outer) {
-    if (outer & 1) thread->top = NULL;
-    STORE(thread->root_count, outer >> 1);
-    if (outer >> 1 == paused_roots(thread)) STORE(thread->exits, thread->exits + 1);
+    if (outer & OWNS_TOP) thread->top = NULL;
+    if (outer & OWNS_SESSION) STORE(thread->session, 0);
+    STORE(thread->root_count, outer >> OUTER_BITS);
+    if (outer >> OUTER_BITS == paused_roots(thread)) STORE(thread->exits, thread->exits + 1);
 }
 
-static void make_old(pv_owner *owner, void *unused) { (void)unused, owner->shared_at = !!owner->shared_at; }
+static void make_old(pv_owner *owner, void *unused) { (void)unused, owner->shared_at = 1; }
 
-uint32_t pv_tick(void) { return pv_clock < UINT32_MAX ? pv_clock++ : pv_clock; }
+uint32_t pv_tick(void) {
+    uint32_t now = pv_clock;
+    return __atomic_store_n(&pv_clock, now + (now < UINT32_MAX), __ATOMIC_RELAXED), now;
+}
 
 void pv_rewind_clock(void) {
     if (pv_clock < UINT32_MAX / 2) return;
     pv_each_owner(make_old, NULL);
     for (pv_native_call *call = pv_native_calls; call; call = call->next) call->began_at = call->first_seen_at = 1;
+    for (pv_thread *thread = pv_threads; thread; thread = thread->next) thread->waits_since = !!thread->waits_since;
     pv_clock = 2;
 }
 
@@ -111,11 +157,14 @@ PV_NOINLINE void pv_begin_pause(pv_thread *thread, pv_pause *pause) {
     *pause = (pv_pause){thread->pauses, PV_FRAME_ADDRESS(), thread->top, thread->root_count, thread->call};
     thread->top = NULL, thread->call = NULL;
     STORE(thread->pauses, pause);
+    STORE(thread->paused_roots, pause->root_count);
 }
 
 void pv_end_pause(pv_thread *thread, pv_pause *pause) {
     thread->top = pause->high, thread->call = pause->call;
-    thread->is_late = false;
+    thread->is_late = false, thread->waits_since = 0;
+    memset(thread->recent, 0, sizeof thread->recent); /* any of them may have been freed */
+    STORE(thread->paused_roots, pause->outer ? pause->outer->root_count : 0);
     STORE(thread->pauses, pause->outer);
 }
 
@@ -142,24 +191,40 @@ bool pv_compiled_code_is_running(void) {
     return false;
 }
 
+static void wait_for(pv_thread *thread, int64_t *began) {
+    while (is_running(thread)) {
+        int64_t now = pv_now_ns(), waited = now - (*began ? *began : (*began = now));
+        bool is_in_call = LOAD(thread->callee);
+        if (waited > (is_in_call ? PATIENCE_FOR_CALL_NS : PATIENCE_NS) || (is_in_call && LOAD(thread->waits_since))) return;
+        if (waited > SPIN_NS) pv_sleep_us(NAP_US);
+    }
+}
+
+static pv_thread *call_threads_back(void) {
+    __atomic_store_n(&pv_visits, pv_visits + 1, __ATOMIC_RELAXED);
+    return synchronised_threads();
+}
+
 void pv_stop_threads(void) {
     STORE(pv_pause_wanted, true);
-    pv_thread *first = synchronised_threads();
+    pv_thread *first = call_threads_back();
+    int64_t began = 0;
+    bool is_any_waiting = false;
+    /* A thread that leaves and enters again reads only today's pointers, or else pauses. */
+    for (pv_thread *thread = first; thread; thread = thread->next) thread->exits_seen = LOAD(thread->exits);
     for (pv_thread *thread = first; thread; thread = thread->next) {
-        size_t exits = LOAD(thread->exits);
-        if (exits != thread->exits_seen) thread->is_late = false;
-        thread->exits_seen = exits;
-    }
-    int64_t deadline = 0;
-    for (pv_thread *thread = first; thread; thread = thread->next) {
-        /* One that was late last time and has not moved on is not waited for again. */
-        while (!thread->is_late && is_running(thread)) {
-            int64_t now = pv_now_ns();
-            if (!deadline) deadline = now + PATIENCE_NS;
-            if (now > deadline) break;
-            pv_sleep_us(NAP_US);
-        }
+        wait_for(thread, &began);
         thread->is_late = is_running(thread);
+        is_any_waiting |= thread->is_waiting = thread->is_late && LOAD(thread->callee);
+    }
+    if (!is_any_waiting) return;
+    /* A call may have begun since the first change to pv_visits, and would not notice it. */
+    call_threads_back();
+    for (pv_thread *thread = first; thread; thread = thread->next) {
+        if (thread->is_waiting && !LOAD(thread->callee)) wait_for(thread, &began), thread->is_waiting = false, thread->is_late = is_running(thread);
+        uint32_t since = LOAD(thread->waits_since);
+        if (thread->is_waiting) thread->held_until = since ? since : pv_tick();
+        if (thread->is_waiting && !since) STORE(thread->waits_since, thread->held_until);
     }
 }
 

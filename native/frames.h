@@ -2,8 +2,10 @@
  *
  * - Compiled code that reads pointers stands between pv_enter and pv_leave. A mark pass waits for it
  *   to leave, or to *pause*: at a poll, or in a call to Python. Its stack and registers are then
- *   searched for addresses. If it does neither in time, as when it waits inside C, it keeps the
- *   groups of its arguments alive, and nothing else.
+ *   searched for addresses. If it does neither in time it is *late*, and keeps the groups of its
+ *   arguments and of the natives. One that waits inside a call keeps only what they held by then.
+ * - Code that stores pointers could hide an object from the pass, so it does not start, nor come back
+ *   from a call, during one.
  * - A C function cannot be asked. It keeps what its arguments' groups held when it was called.
  *
  * A thread writes only its own record. Pauses end, and calls start and end, under the host's lock.
@@ -21,7 +23,14 @@ struct pv_thread;
  * at least one, if only NULL, to show that it is there. Give the result to pv_leave.
  * It takes no lock, and allocates only on a thread's first call. */
 size_t pv_enter(struct pv_thread *thread, char *top, size_t count, char *const *roots);
+size_t pv_enter_to_store(struct pv_thread *thread, char *top, size_t count, char *const *roots);
 void pv_leave(struct pv_thread *thread, size_t outer);
+
+/* Before the outermost pv_leave, for a pointer that it is about to return. */
+void pv_hold_result(struct pv_thread *thread, size_t outer, char *address);
+
+extern uint64_t pv_visits; /* changes when Python has run under native code, and for a mark pass */
+extern bool pv_has_storing_code;
 
 /* On any thread, paused or not. Code that starts after this reads today's pointers. */
 bool pv_compiled_code_is_running(void);
@@ -39,6 +48,7 @@ typedef struct pv_native_call {
     pv_group *group;
     uint32_t began_at, first_seen_at; /* by pv_clock */
     bool is_paused, may_link;
+    bool shows_all; /* it is compiled code that calls no C, so its frames hold all that it does */
 } pv_native_call;
 
 typedef struct pv_pause {
@@ -55,12 +65,19 @@ typedef struct pv_shown {
     void *type;
 } pv_shown;
 
-enum { PV_ALLOCATIONS_PER_LOOK = 4096 }; /* between two chances for the host to collect */
+enum { PV_RECENT_ARRAYS = 4 };
 
 typedef struct pv_thread {
     struct pv_thread *next;
     bool is_taken, is_late;
-    size_t root_count, exits;
+    bool is_waiting;      /* it is late, and inside a call */
+    uint32_t waits_since; /* by pv_clock, or 0 if it has run since the last pass */
+    uint32_t held_until;  /* that, as the present pass saw it */
+    void *callee;         /* while its compiled code calls what it cannot see into */
+    uint64_t session;     /* while it is in code that stores pointers: a number that no other such stay has */
+    uint64_t last_session;
+    size_t stores;        /* how often it has entered such code */
+    size_t root_count, paused_roots, exits;
     size_t visits; /* to Python, in progress: see python/gate.c */
     char *top; /* of the native frames since the last pause, or NULL */
     pv_pause *pauses;
@@ -69,13 +86,15 @@ typedef struct pv_thread {
     size_t exits_seen;  /* the mark pass's */
     pv_shown *views;    /* that a callee must move to a copy, if it replaces what they view */
     pv_shown *locals;   /* on the stack, whose classes no owner knows */
-    size_t allocations;
+    struct pv_error *errors; /* its records that may hold addresses: see raised.h */
+    struct pv_recent { uintptr_t start, size; } recent[PV_RECENT_ARRAYS]; /* see python/stores.c */
     uintptr_t stack_floor; /* or 0 until it is known: see watchdog.h */
     unsigned descents;
     unsigned broadcasts; /* in progress */
     size_t result_count;
-    char *results[PV_MOST_RESULTS]; /* the last that callbacks returned, which only pointers kept */
+    char *results[PV_MOST_RESULTS]; /* the last that were returned to it, which nothing else may keep */
     char *roots[PV_MOST_ROOTS];
+    pv_page *pages[PV_SLOT_SIZES]; /* see natives.h */
 } pv_thread;
 
 extern pv_thread *pv_threads; /* records are reused, and never freed */
@@ -107,6 +126,17 @@ static inline void pv_note_result(pv_thread *thread, char *address) {
 static inline void pv_forget_results(pv_thread *thread) {
     if (thread && !thread->visits) __atomic_store_n(&thread->result_count, 0, __ATOMIC_RELAXED);
 }
+
+typedef enum { PV_ENDED, PV_PAUSED, PV_RUNNING } pv_activity;
+
+/* On any thread. Only under the host's lock does one that is paused stay so. */
+pv_activity pv_session_state(uint64_t session);
+
+/* Zeroes some of the stack below the caller, where a later search would take old words for pointers. */
+void pv_scrub_stack(void);
+
+/* After a call that has changed pv_visits. */
+void pv_come_back(pv_thread *thread);
 
 /* Whether this thread is in compiled code that a mark pass is waiting for. */
 bool pv_should_pause(void);

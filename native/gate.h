@@ -43,6 +43,9 @@ void pv_gate_listen(const struct pv_listener *listener, void *result, void **arg
 /* Waits, with this thread's stack on show, until the mark pass that asked for it has ended. */
 void pv_gate_pause(void);
 
+/* The same, for a mark pass of its own: if one is still due, or if memory `is_short`. */
+void pv_gate_collect(bool is_short);
+
 /* Turns the innermost guard's exceptions since pv_failures was `before` into one ExceptionGroup. */
 void pv_gate_group(uint64_t before);
 

@@ -54,14 +54,34 @@ static pv_group *count(pv_group *group, pv_owner *member) {
     return group;
 }
 
-pv_group *pv_group_of(pv_owner *owner) { return count(pv_whole_group(&owner->group), owner); }
+pv_group **pv_group_of_natives(void) {
+    if (!pv_native_group) pv_whole_group(&pv_native_group)->holder_count = SIZE_MAX / 2; /* too many to search */
+    return &pv_native_group;
+}
+
+static pv_group **own_group(pv_owner *owner) {
+    if (owner->is_native && !owner->group) {
+        refer(&owner->group, pv_whole_group(pv_group_of_natives()));
+        if (owner->is_small) pv_page_of(owner)->is_known = true;
+    }
+    return &owner->group;
+}
+
+pv_group *pv_group_of(pv_owner *owner) { return count(pv_whole_group(own_group(owner)), owner); }
 
 void pv_add_to_group(pv_group **reference, pv_owner *owner) {
     if (pv_is_foreign(owner)) join(reference, &pv_foreign_group);
-    else count(join(reference, &owner->group), owner);
+    else count(join(reference, own_group(owner)), owner);
 }
 
-void pv_join_groups(pv_owner *one, pv_owner *other) { count(count(join(&one->group, &other->group), one), other); }
+void pv_join_natives(pv_owner *owner) {
+    if (!owner->is_native && (!owner->group || owner->group != pv_native_group)) pv_add_to_group(pv_group_of_natives(), owner);
+}
+
+void pv_join_groups(pv_owner *one, pv_owner *other) {
+    if (one->is_native || other->is_native) pv_join_natives(one), pv_join_natives(other);
+    else count(count(join(&one->group, &other->group), one), other);
+}
 
 void pv_leave_group(pv_owner *owner) {
     if (owner->is_counted) {
@@ -73,4 +93,4 @@ void pv_leave_group(pv_owner *owner) {
     pv_release_group(&owner->group);
 }
 
-pv_group *pv_foreign_group;
+pv_group *pv_foreign_group, *pv_native_group;

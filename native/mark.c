@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "frames.h"
+#include "natives.h"
+#include "raised.h"
 
 bool pv_list_grow(pv_list *list) {
     size_t capacity = 2 * list->capacity + 64;
@@ -35,22 +36,28 @@ void pv_end_marking(pv_pass *pass) {
     free(pass->pending.items);
 }
 
+PV_INLINE void set_mark(pv_owner *owner, uint32_t mark) {
+    owner->mark = mark;
+    if (owner->is_small) pv_page_of(owner)->marked_in = mark;
+}
+
 void pv_mark(pv_pass *pass, pv_owner *owner) {
     if (owner->mark == pass->mark) return;
-    owner->mark = pass->mark;
+    set_mark(owner, pass->mark);
     pv_mark_targets(pass, owner);
 }
 
 void pv_mark_targets(pv_pass *pass, pv_owner *owner) {
+    const uint32_t mark = pass->mark;
     for (;; owner = pass->pending.items[--pass->pending.count]) {
         if (owner->layout->pointer_count) pass->work += owner->size;
         PV_EACH_POINTER_OF(pointer, location, owner) {
             pv_owner *target = pv_target_of(pointer, location);
             if (!target) continue;
             if (!target->is_shared) pass->share(target);
-            pv_link(owner, target);
-            if (target->mark == pass->mark) continue;
-            target->mark = pass->mark;
+            if (!(owner->is_native && target->is_native)) pv_link(owner, target);
+            if (target->mark == mark) continue;
+            set_mark(target, mark);
             if (target->layout->pointer_count) pv_list_add(&pass->pending, target);
         }
         if (!pass->pending.count) return;
@@ -69,7 +76,7 @@ static void mark_words(pv_pass *pass, const char *low, const char *high) {
 typedef struct {
     pv_pass *pass;
     pv_list held; /* listed before any is marked, as marking joins groups */
-    bool holds_groups, holds_new_objects, holds_everything;
+    bool holds_groups, holds_everything;
 } holding;
 
 /* Keeps the members of a group that were shared by the time `until`. Code that `is_new` since the last
@@ -86,27 +93,28 @@ static void hold(holding *holding, pv_group **member, uint32_t until, bool is_ne
 
 static void hold_for_late_thread(holding *holding, pv_thread *thread) {
     size_t count = __atomic_load_n(&thread->root_count, __ATOMIC_ACQUIRE);
-    holding->holds_new_objects = true;
+    uint32_t until = thread->is_waiting ? thread->held_until : UINT32_MAX;
+    holding->pass->spares_natives |= !thread->is_waiting; /* it may be making more */
     holding->holds_everything |= count > PV_MOST_ROOTS;
-    hold(holding, &thread->received, pv_clock, false);
-    hold(holding, &pv_foreign_group, pv_clock, false);
+    hold(holding, &thread->received, until, false);
+    hold(holding, &pv_foreign_group, until, false);
+    hold(holding, pv_group_of_natives(), until, false);
     for (size_t i = 0; i < count && i < PV_MOST_ROOTS; i++) {
         pv_owner *owner = pv_find(__atomic_load_n(&thread->roots[i], __ATOMIC_RELAXED), 1);
         if (!owner) continue;
         pv_group_of(owner);
-        hold(holding, &owner->group, pv_clock, false);
+        hold(holding, &owner->group, until, false);
     }
 }
 
 static void note_if_held(pv_owner *owner, void *context) {
     holding *holding = context;
     bool is_unreachable = owner->is_shared && owner->mark != holding->pass->mark;
-    pv_group *group = is_unreachable && owner->group ? pv_group_of(owner) : NULL;
+    pv_group *group = !is_unreachable ? NULL : owner->group ? pv_group_of(owner) : owner->is_native ? pv_native_group : NULL;
     bool is_held = group && group->held_in == holding->pass->mark && owner->shared_at <= group->held_until &&
                    (group->is_long_held || !owner->was_unreachable);
-    bool is_natives = holding->holds_new_objects && !owner->shared_at;
-    if (is_unreachable && (is_held || is_natives || holding->holds_everything)) pv_list_add(&holding->held, owner);
-    if (holding->pass->has_host_roots) owner->was_unreachable = is_held;
+    if (is_unreachable && (is_held || (holding->holds_everything && !(owner->is_native && group->held_until < owner->shared_at)))) pv_list_add(&holding->held, owner);
+    if (holding->pass->has_host_roots && owner->was_unreachable != is_held) owner->was_unreachable = is_held;
 }
 
 void pv_mark_native_roots(pv_pass *pass) {
@@ -119,13 +127,15 @@ void pv_mark_native_roots(pv_pass *pass) {
     }
     /* C that is running may have read a pointer that was stored just after it began. */
     for (pv_native_call *call = pv_native_calls; call; call = call->next) {
+        if (call->shows_all) continue;
         bool is_new = !call->first_seen_at;
         if (is_new) call->first_seen_at = pv_tick();
         hold(&holding, &call->group, call->is_paused ? call->began_at : call->first_seen_at, is_new);
         call->is_paused = false;
     }
-    if (holding.holds_groups || holding.holds_new_objects) {
-        pv_each_owner(note_if_held, &holding);
+    if (holding.holds_groups) {
+        bool holds_natives = pv_whole_group(pv_group_of_natives())->held_in == pass->mark;
+        (holds_natives ? pv_each_owner : pv_each_known_owner)(note_if_held, &holding);
         pass->pending.has_failed |= holding.held.has_failed;
         pass->held_count = holding.held.count;
         for (size_t i = 0; i < holding.held.count; i++) pv_mark(pass, holding.held.items[i]);
@@ -136,5 +146,7 @@ void pv_mark_native_roots(pv_pass *pass) {
         mark_words(pass, (char *)thread->results, (char *)&thread->results[results < PV_MOST_RESULTS ? results : PV_MOST_RESULTS]);
         for (pv_pause *pause = __atomic_load_n(&thread->pauses, __ATOMIC_ACQUIRE); pause; pause = pause->outer)
             mark_words(pass, pause->low, pause->high);
+        for (pv_error *error = thread->is_late ? NULL : thread->errors; error; error = error->next)
+            mark_words(pass, (char *)error->words, (char *)&error->words[error->word_count]);
     }
 }

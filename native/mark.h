@@ -31,6 +31,7 @@ typedef struct {
     void (*share)(pv_owner *);    /* for a target that only the bytes knew of */
     size_t work;                  /* in bytes looked at */
     bool has_host_roots;          /* all of them are marked */
+    bool spares_natives;          /* a late thread may have made some since, so none is garbage */
     size_t held_count;            /* of the owners that only a running call keeps */
 } pv_pass;
 
@@ -46,7 +47,7 @@ void pv_mark_targets(pv_pass *pass, pv_owner *owner); /* itself only if it is in
 void pv_mark_native_roots(pv_pass *pass);
 
 static inline bool pv_is_marked(const pv_pass *pass, const pv_owner *owner) {
-    return owner->mark == pass->mark || pass->pending.has_failed;
+    return owner->mark == pass->mark || pass->pending.has_failed || (owner->is_native && pass->spares_natives);
 }
 
 /* A cursor that C has moved to the end of a buffer still belongs to it. */
@@ -63,6 +64,6 @@ PV_INLINE pv_owner *pv_target_of(const struct pv_pointer *pointer, const char *l
 }
 
 #define PV_EACH_POINTER_OF(pointer, location, owner) \
-    PV_EACH_POINTER(pointer, location, (owner)->layout, pv_start(owner), pv_count(owner), (owner)->layout->size)
+    PV_EACH_POINTER(pointer, location, (owner)->layout, pv_first_element(owner), pv_count(owner), (owner)->layout->size)
 
 #endif

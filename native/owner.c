@@ -2,14 +2,13 @@
 
 #include <stdlib.h>
 
+#include "frames.h"
+#include "pages.h"
 #include "ranges.h"
 
 enum {
-    CACHE_LINE = 64,
-    FINEST_UP_TO = 256, /* from here on, memory is aligned so that no vector load straddles two lines */
-    LARGEST_SMALL = 1024,
     PAGES_IN_CHUNK = 64,
-    MOST_WARM_PAGES = 32,
+    LEAST_WARM_PAGES = 32,
     HUGE = 4 << 20,
     MOST_COMPARED = 8, /* owners of the same bytes */
 };
@@ -31,19 +30,18 @@ typedef struct chunk {
 
 /* `natives` is for any thread, under `heap_lock`. The others are under the host's lock. */
 typedef struct heap {
-    pv_page *with_room[LARGEST_SMALL / 16 + 1];
     pv_ranges ranges; /* those of `hosts` and `natives` are written under `range_lock` too */
     large *all_large;
 } heap;
 
 bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
-ptrdiff_t pv_growth;
-bool pv_has_allocated_shared;
+ptrdiff_t pv_growth, pv_growth_allowed = PV_LEAST_GROWTH;
 
 static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
 static heap hosts, natives, others, functions;
 static size_t native_ranges;
-static chunk *chunks;
+static pv_page *with_room[PV_SLOT_SIZES];
+static chunk *chunks, *roomy; /* the second is where to look first */
 static size_t warm_pages;
 
 void pv_heap_lock(void) { pv_lock(&heap_lock); }
@@ -52,11 +50,6 @@ void pv_heap_unlock(void) { pv_unlock(&heap_lock); }
 static void lock_both(void) { pv_lock(&heap_lock), pv_lock(&range_lock); }
 static void unlock_both(void) { pv_unlock(&range_lock), pv_unlock(&heap_lock); }
 PV_AT_LOAD static void survive_fork(void) { pv_at_fork(lock_both, unlock_both, unlock_both); }
-
-static void grow(ptrdiff_t bytes) {
-    ptrdiff_t growth = __atomic_load_n(&pv_growth, __ATOMIC_RELAXED) + bytes;
-    __atomic_store_n(&pv_growth, growth < 0 ? 0 : growth, __ATOMIC_RELAXED);
-}
 
 /* Pages. */
 
@@ -69,95 +62,114 @@ static bool set_mapped(const pv_page *page, bool is_mapped) {
 }
 
 static chunk *chunk_with_room(void) {
-    chunk *found = NULL;
-    for (chunk *each = chunks; each && !(found && found->warm); each = each->next)
-        if (each->warm || (!found && ~each->in_use)) found = each;
-    if (found || !(found = calloc(1, sizeof *found))) return found;
-    if (!(found->pages = pv_map_pages((size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE, PV_PAGE_SIZE))) {
+    if (roomy && (roomy->warm || (!warm_pages && ~roomy->in_use))) return roomy;
+    chunk *found = chunks;
+    while (found && !(warm_pages ? found->warm : ~found->in_use)) found = found->next;
+    if (found || !(found = calloc(1, sizeof *found))) return roomy = found;
+    if (!(found->pages = pv_map_pages((size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE, HUGE / 2))) {
         free(found);
         return NULL;
     }
+    if (chunks) pv_prefer_huge_pages(found->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
     found->next = chunks;
-    return chunks = found;
+    return roomy = chunks = found;
 }
 
 static void offer(pv_page *page) {
-    pv_page **first = &page->heap->with_room[page->slot_size / 16];
+    pv_page **first = &with_room[page->slot_size / 16];
     page->previous = NULL;
     if ((page->next = *first)) page->next->previous = page;
     *first = page;
 }
 
 static void withdraw(pv_page *page) {
-    *(page->previous ? &page->previous->next : &page->heap->with_room[page->slot_size / 16]) = page->next;
+    *(page->previous ? &page->previous->next : &with_room[page->slot_size / 16]) = page->next;
     if (page->next) page->next->previous = page->previous;
 }
 
-PV_NOINLINE static pv_page *add_page(heap *heap, uint32_t slot_size) {
+pv_page *pv_add_page(uint32_t slot_size, bool is_native) {
     chunk *chunk = chunk_with_room();
     if (!chunk) return NULL;
     int index = __builtin_ctzll(chunk->warm ? chunk->warm : ~chunk->in_use);
     pv_page *page = (pv_page *)(chunk->pages + (size_t)index * PV_PAGE_SIZE);
     uint32_t capacity = (PV_PAGE_SIZE - sizeof *page) / (slot_size + sizeof(pv_owner));
     PV_UNPOISON(page, PV_PAGE_SIZE);
-    if (chunk->warm) memset(page->owners, 0, capacity * sizeof(pv_owner));
-    *page = (pv_page){.slots = (char *)page + PV_PAGE_SIZE - capacity * slot_size, .slot_size = slot_size,
-                      .reciprocal = UINT32_MAX / slot_size + 1, .capacity = capacity, .heap = heap};
+    *page = (pv_page){.slots = (char *)page + PV_PAGE_SIZE - capacity * slot_size, .slot_size = slot_size, .chunk = chunk,
+                      .reciprocal = UINT32_MAX / slot_size + 1, .capacity = capacity, .is_native = is_native};
     PV_POISON(page->slots, capacity * slot_size);
     if (!set_mapped(page, true)) return NULL;
     warm_pages -= chunk->warm != 0;
     chunk->in_use |= 1ull << index;
     chunk->warm &= ~(1ull << index);
-    offer(page);
     return page;
 }
 
-PV_NOINLINE static void remove_page(pv_page *page) {
-    chunk *chunk = chunks;
-    while ((uintptr_t)page - (uintptr_t)chunk->pages >= (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE) chunk = chunk->next;
+void pv_remove_page(pv_page *page) {
+    chunk *chunk = page->chunk;
     uint64_t bit = 1ull << (size_t)((char *)page - chunk->pages) / PV_PAGE_SIZE;
-    withdraw(page);
+    PV_POISON(page->slots, page->capacity * page->slot_size);
     set_mapped(page, false);
     chunk->in_use &= ~bit;
-    if (warm_pages < MOST_WARM_PAGES) warm_pages++, chunk->warm |= bit;
+    if (page->is_native || warm_pages < LEAST_WARM_PAGES) warm_pages++, chunk->warm |= bit;
     else pv_discard_pages(page, PV_PAGE_SIZE);
 }
 
-PV_INLINE pv_owner *take_slot(heap *heap, pv_owner_kind kind, const pv_layout *layout, size_t size, uint32_t slot_size, char **start) {
-    pv_page *page = heap->with_room[slot_size / 16];
-    if (PV_UNLIKELY(!page)) {
-        if (heap == &hosts) pv_lock(&heap_lock);
-        page = add_page(heap, slot_size);
-        if (heap == &hosts) pv_unlock(&heap_lock);
-        if (!page) return NULL;
+void pv_trim_pages(size_t bytes_kept) {
+    pv_lock(&heap_lock);
+    for (chunk *chunk = chunks; chunk; chunk = chunk->next) {
+        while (chunk->warm && warm_pages > LEAST_WARM_PAGES + bytes_kept / PV_PAGE_SIZE) {
+            int first = __builtin_ctzll(chunk->warm), count = 0;
+            for (; first + count < PAGES_IN_CHUNK && chunk->warm >> (first + count) & 1; count++) chunk->warm &= ~(1ull << (first + count));
+            pv_discard_pages(chunk->pages + (size_t)first * PV_PAGE_SIZE, (size_t)count * PV_PAGE_SIZE);
+            warm_pages -= (size_t)count;
+        }
     }
+    pv_unlock(&heap_lock);
+}
+
+PV_NOINLINE static pv_page *add_hosts_page(uint32_t slot_size) {
+    pv_lock(&heap_lock);
+    pv_page *page = pv_add_page(slot_size, false);
+    pv_unlock(&heap_lock);
+    if (page) offer(page);
+    return page;
+}
+
+PV_NOINLINE static void remove_hosts_page(pv_page *page) {
+    withdraw(page);
+    pv_lock(&heap_lock);
+    pv_remove_page(page);
+    pv_unlock(&heap_lock);
+}
+
+PV_INLINE pv_owner *take_slot(pv_owner_kind kind, const pv_layout *layout, size_t size, uint32_t slot_size, char **start) {
+    pv_page *page = with_room[slot_size / 16];
+    if (PV_UNLIKELY(!page) && !(page = add_hosts_page(slot_size))) return NULL;
     pv_owner *owner = page->free;
     if (owner) page->free = owner->object;
-    else owner = &page->owners[page->touched++];
+    else owner = &page->owners[page->touched], __atomic_store_n(&page->touched, page->touched + 1, __ATOMIC_RELAXED);
     if (++page->used == page->capacity) withdraw(page);
-    *owner = (pv_owner){.layout = layout, .size = size, .kind = kind, .is_small = true, .is_filed = true, .is_shared = heap == &natives};
+    *owner = (pv_owner){.layout = layout, .size = size, .kind = kind, .is_small = true, .is_filed = true};
     *start = page->slots + (size_t)(owner - page->owners) * slot_size;
     PV_UNPOISON(*start, slot_size);
     memset(*start, 0, 16);
     if (slot_size == 32) memset(*start + 16, 0, 16);
     else if (slot_size > 32) pv_zero(*start, slot_size);
     PV_POISON(*start + size, slot_size - size);
-    grow(slot_size + sizeof *owner);
+    pv_grow(slot_size + sizeof *owner);
     return owner;
 }
 
 PV_INLINE void return_slot(pv_page *page, pv_owner *owner) {
     PV_POISON(pv_start(owner), page->slot_size);
-    grow(-(ptrdiff_t)(page->slot_size + sizeof *owner));
+    PV_ORDER_WRITES();
     owner->is_filed = false;
+    if (page->is_native) return; /* a thread may take it at once, and else the next sweep counts it */
+    pv_grow(-(ptrdiff_t)(page->slot_size + sizeof *owner));
     owner->object = page->free;
     page->free = owner;
     if (page->used-- == page->capacity) offer(page);
-    if (PV_LIKELY(page->used || !(page->next || page->previous))) return;
-    bool is_hosts = page->heap == &hosts;
-    if (is_hosts) pv_lock(&heap_lock);
-    remove_page(page);
-    if (is_hosts) pv_unlock(&heap_lock);
+    if (PV_UNLIKELY(!page->used && (page->next || page->previous))) remove_hosts_page(page);
 }
 
 /* Ranges. */
@@ -175,12 +187,13 @@ static void unlock_ranges(const heap *heap) {
 }
 
 static pv_owner *file(heap *heap, large *record, pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
-    record->owner = (pv_owner){.layout = layout, .size = size, .kind = kind, .is_filed = kind < PV_FOREIGN, .is_shared = heap == &natives};
+    record->owner = (pv_owner){.layout = layout, .size = size, .kind = kind, .is_filed = kind < PV_FOREIGN};
+    if (heap == &natives) record->owner.is_shared = record->owner.is_native = true, record->owner.shared_at = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED);
     record->range.start = (uintptr_t)start, record->range.end = (uintptr_t)start + size + !size;
     record->heap = heap, record->previous = NULL;
     if (kind >= PV_FOREIGN) return &record->owner;
     lock_ranges(heap);
-    grow((ptrdiff_t)(record->charge = (kind <= PV_REPLACED ? size : 0) + 4 * sizeof *record));
+    pv_grow((ptrdiff_t)(record->charge = (kind <= PV_REPLACED ? size : 0) + 4 * sizeof *record));
     pv_ranges_add(&heap->ranges, &record->range);
     if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges + 1, __ATOMIC_RELAXED);
     if ((record->next = heap->all_large)) record->next->previous = record;
@@ -193,7 +206,7 @@ void pv_count_as_growth(pv_owner *borrowed) {
     large *record = (large *)borrowed;
     if (record->charge > 4 * sizeof *record) return;
     record->charge += borrowed->size;
-    grow((ptrdiff_t)borrowed->size);
+    pv_grow((ptrdiff_t)borrowed->size);
 }
 
 void pv_unfile(pv_owner *owner) {
@@ -201,7 +214,7 @@ void pv_unfile(pv_owner *owner) {
     large *record = (large *)owner;
     heap *heap = record->heap;
     lock_ranges(heap);
-    grow(-(ptrdiff_t)record->charge);
+    pv_grow(-(ptrdiff_t)record->charge);
     pv_ranges_remove(&heap->ranges, &record->range);
     if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges - 1, __ATOMIC_RELAXED);
     *(record->previous ? &record->previous->next : &heap->all_large) = record->next;
@@ -219,6 +232,7 @@ typedef struct {
 struct visitor {
     void (*visit)(pv_owner *, void *);
     void *context;
+    bool skips_plain;
 };
 
 static int merit(const pv_owner *owner) { return 2 * !owner->is_read_only + owner->is_shared; }
@@ -262,7 +276,7 @@ static bool pass_on(pv_range *range, void *context) {
 }
 
 void pv_each_function_at(const char *address, void (*visit)(pv_owner *, void *), void *context) {
-    pv_ranges_find(functions.ranges.root, (uintptr_t)address, (uintptr_t)address + 1, pass_on, &(struct visitor){visit, context});
+    pv_ranges_find(functions.ranges.root, (uintptr_t)address, (uintptr_t)address + 1, pass_on, &(struct visitor){visit, context, false});
 }
 
 char *pv_start_by_range(const pv_owner *owner) { return (char *)((const large *)owner)->range.start; }
@@ -270,34 +284,25 @@ char *pv_start_by_range(const pv_owner *owner) { return (char *)((const large *)
 /* Owners. */
 
 PV_NOINLINE static pv_owner *allocate_large(heap *heap, pv_owner_kind kind, const pv_layout *layout, size_t size,
-                                            size_t align, char **start) {
-    large *record = calloc(1, sizeof *record + align + size);
+                                            size_t align, bool is_zeroed, char **start) {
+    size_t total = sizeof(large) + align + size;
+    large *record = size >> PV_ADDRESS_BITS ? NULL : is_zeroed ? calloc(1, total) : malloc(total);
     if (!record) return NULL;
     *start = (char *)(record + 1) + (-(uintptr_t)(record + 1) & (align - 1));
     if (size >= HUGE) pv_prefer_huge_pages(*start, size); /* far fewer faults */
     return file(heap, record, kind, layout, *start, size);
 }
 
-PV_INLINE pv_owner *allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, heap *heap, char **start) {
-    if (size >> PV_ADDRESS_BITS) return NULL;
-    size_t least = size >= FINEST_UP_TO ? CACHE_LINE : 16;
-    if (align < least) align = least;
-    if (size >= LARGEST_SMALL || align > CACHE_LINE) return allocate_large(heap, kind, layout, size, align, start);
-    size_t room = size + (!size || size != layout->size); /* an array's end is not its neighbour's start */
-    if (heap == &natives) pv_lock(&heap_lock);
-    pv_owner *owner = take_slot(heap, kind, layout, size, (uint32_t)((room + align - 1) & -align), start);
-    if (heap == &natives) pv_unlock(&heap_lock);
-    return owner;
-}
-
+/* Nothing in a page ever moves, so compiled code may point there with no more questions. */
 pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, char **start) {
-    return allocate(kind, layout, size, align, &hosts, start);
+    size_t slot_size = pv_slot_size(layout, size, &align);
+    if (!slot_size || kind == PV_MOVABLE) return allocate_large(&hosts, kind, layout, size, align, true, start);
+    return take_slot(kind, layout, size, (uint32_t)slot_size, start);
 }
 
-char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align) {
+char *pv_allocate_large_native(const pv_layout *layout, size_t size, size_t align, bool is_zeroed) {
     char *start;
-    __atomic_store_n(&pv_has_allocated_shared, true, __ATOMIC_RELAXED);
-    return allocate(PV_ALLOCATED, layout, size, align, &natives, &start) ? start : NULL;
+    return allocate_large(&natives, PV_ALLOCATED, layout, size, align, is_zeroed, &start) ? start : NULL;
 }
 
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
@@ -308,26 +313,32 @@ pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, 
 void pv_free(pv_owner *owner) {
     if (owner->group) pv_leave_group(owner);
     if (owner->is_small) {
-        pv_page *page = pv_page_of(owner);
-        bool is_natives = page->heap == &natives;
-        if (is_natives) pv_lock(&heap_lock);
-        return_slot(page, owner);
-        if (is_natives) pv_unlock(&heap_lock);
+        return_slot(pv_page_of(owner), owner);
     } else {
         pv_unfile(owner);
         free(owner);
     }
 }
 
-void pv_each_owner(void (*visit)(pv_owner *, void *), void *context) {
-    for (chunk *chunk = chunks; chunk; chunk = chunk->next) {
-        for (uint64_t left = chunk->in_use; left; left &= left - 1) {
-            pv_page *page = (pv_page *)(chunk->pages + (size_t)__builtin_ctzll(left) * PV_PAGE_SIZE);
-            for (pv_owner *owner = page->owners; owner < page->owners + page->touched; owner++)
-                if (owner->is_filed) visit(owner, context);
-        }
-    }
+void pv_each_page(void (*visit)(pv_page *, void *), void *context) {
+    for (chunk *chunk = chunks; chunk; chunk = chunk->next)
+        for (uint64_t left = chunk->in_use; left; left &= left - 1)
+            visit((pv_page *)(chunk->pages + (size_t)__builtin_ctzll(left) * PV_PAGE_SIZE), context);
+}
+
+static void visit_page(pv_page *page, void *context) {
+    const struct visitor *visitor = context;
+    if (visitor->skips_plain && page->is_native && !page->is_known) return;
+    for (pv_owner *owner = page->owners; owner < page->owners + page->touched; owner++)
+        if (owner->is_filed) visitor->visit(owner, visitor->context);
+}
+
+static void visit_owners(struct visitor visitor) {
+    pv_each_page(visit_page, &visitor);
     heap *heaps[] = {&hosts, &natives, &others, &functions};
     for (size_t i = 0; i < sizeof heaps / sizeof *heaps; i++)
-        for (large *record = heaps[i]->all_large; record; record = record->next) visit(&record->owner, context);
+        for (large *record = heaps[i]->all_large; record; record = record->next) visitor.visit(&record->owner, visitor.context);
 }
+
+void pv_each_owner(void (*visit)(pv_owner *, void *), void *context) { visit_owners((struct visitor){visit, context, false}); }
+void pv_each_known_owner(void (*visit)(pv_owner *, void *), void *context) { visit_owners((struct visitor){visit, context, true}); }

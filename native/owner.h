@@ -14,7 +14,7 @@
  *
  * Small owners lie in pages of one size each, which a map leads to, and the rest are filed by range.
  * The *host* is the interpreter, which runs the mark pass. All here needs the host's lock, which today
- * is the GIL, except pv_allocate_shared and pv_find_on_any_thread. Those take locks of their own.
+ * is the GIL, except pv_find_on_any_thread. natives.h makes owners without it.
  */
 #ifndef PV_OWNER_H
 #define PV_OWNER_H
@@ -54,6 +54,7 @@ typedef struct pv_layout {
         pv_pointer_kind kind;
         bool is_const;
     } *pointers;
+    size_t prefix; /* if not 0: an owner starts with so many bytes, whose first word counts its elements */
 } pv_layout;
 
 enum { PV_MOST_HOLDERS = 8 };
@@ -85,21 +86,18 @@ typedef struct pv_owner {
     size_t is_exposed : 1;   /* see python/links.c */
     size_t is_counted : 1;   /* among its group's holders */
     uint32_t mark;           /* the last pass that reached it */
-    uint32_t shared_at;      /* by pv_clock; 0 if native code made it */
+    uint32_t shared_at;      /* by pv_clock */
     uint32_t pins;           /* how many calls, jobs and listeners are using its address */
-    uint32_t exports : 30;   /* how many buffers of it are alive */
+    uint32_t exports : 29;   /* how many buffers of it are alive */
+    uint32_t is_native : 1;  /* see natives.h. It has no `group` until the host needs one. */
     uint32_t was_unreachable : 1; /* at the last pass, but for a call that was running */
     uint32_t was_in_failed_job : 1;
 } pv_owner;
 
 _Static_assert(sizeof(pv_owner) == 48, "every object pays for this");
 
-/* Zeroed memory. These three return NULL when there is none. */
+/* Zeroed memory. These two return NULL when there is none. */
 pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, char **start);
-
-/* The same for native code, without the host's lock. It is shared from birth. */
-char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align);
-extern bool pv_has_allocated_shared; /* the host resets it */
 
 /* An owner for memory that is not ours. Any thread can find it if its layout `has_subclass`. */
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size);
@@ -111,7 +109,11 @@ static inline bool pv_is_ours(const pv_owner *owner) { return owner->kind <= PV_
 static inline bool pv_is_foreign(const pv_owner *owner) { return owner->kind >= PV_FOREIGN; }
 
 /* Bytes allocated less bytes freed, records included. The host reads and resets it. */
-extern ptrdiff_t pv_growth;
+extern ptrdiff_t pv_growth, pv_growth_allowed;
+static inline bool pv_is_collection_due(void) {
+    return __atomic_load_n(&pv_growth, __ATOMIC_RELAXED) > __atomic_load_n(&pv_growth_allowed, __ATOMIC_RELAXED);
+}
+void pv_trim_pages(size_t bytes_kept);        /* gives the other free ones back to the system */
 void pv_count_as_growth(pv_owner *borrowed); /* once it is we who keep its bytes alive */
 
 /* Visits every filed owner, between pv_heap_lock and pv_heap_unlock. `visit` may find owners, but
@@ -119,17 +121,22 @@ void pv_count_as_growth(pv_owner *borrowed); /* once it is we who keep its bytes
 void pv_heap_lock(void);
 void pv_heap_unlock(void);
 void pv_each_owner(void (*visit)(pv_owner *, void *), void *context);
+void pv_each_known_owner(void (*visit)(pv_owner *, void *), void *context); /* it may skip plain natives */
 
 /* Finding. */
 
 enum { PV_PAGE_BITS = 16, PV_PAGE_SIZE = 1 << PV_PAGE_BITS, PV_LEAF_BITS = 16 };
+enum { PV_LARGEST_SMALL = 1024, PV_SLOT_SIZES = PV_LARGEST_SMALL / 16 + 1, PV_LEAST_GROWTH = 1 << 20 };
 
 typedef struct pv_page {
     char *slots;
     uint32_t slot_size, reciprocal; /* 2^32 / slot_size, rounded up */
-    uint32_t capacity, touched, used;
+    uint32_t capacity, used;
+    uint32_t touched;               /* the owners past this mean nothing */
+    uint32_t cursor, marked_in;     /* these four are for natives */
+    bool is_native, is_known;       /* the host has met one of them */
     pv_owner *free;
-    struct heap *heap;
+    struct chunk *chunk;
     struct pv_page *next, *previous; /* among those of its size that have room */
     pv_owner owners[];
 } pv_page;
@@ -151,7 +158,7 @@ PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     pv_page *page = pv_page_of(address);
     if (address < page->slots) return NULL;
     uint32_t index = (uint32_t)((uint64_t)(address - page->slots) * page->reciprocal >> 32);
-    return index < page->capacity && page->owners[index].is_filed ? &page->owners[index] : NULL;
+    return index < __atomic_load_n(&page->touched, __ATOMIC_RELAXED) && page->owners[index].is_filed ? &page->owners[index] : NULL;
 }
 
 pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* not all of others' memory */
@@ -192,13 +199,22 @@ PV_INLINE size_t pv_extent(const struct pv_pointer *pointer, const char *locatio
             for (char *location = (char *)start_ + (ptrdiff_t)index_ * (ptrdiff_t)(stride) + pointer->offset, \
                       *once_ = location; once_; once_ = NULL)
 
+PV_INLINE char *pv_first_element(const pv_owner *owner) { return pv_start(owner) + owner->layout->prefix; }
+
 PV_INLINE size_t pv_count(const pv_owner *owner) {
+    if (owner->layout->prefix) { /* its thread may not have written that yet */
+        size_t count = (size_t)pv_read_pointer(pv_start(owner));
+        return count <= owner->size && count * owner->layout->size <= owner->size - owner->layout->prefix ? count : 0;
+    }
     return owner->size == owner->layout->size ? 1 : owner->size / owner->layout->size;
 }
 
 /* Groups, under the host's lock. */
 
 extern pv_group *pv_foreign_group; /* stands for C's memory, with what Python has stored there */
+extern pv_group *pv_native_group;  /* of the natives, and of all that compiled code may have linked */
+pv_group **pv_group_of_natives(void); /* that, made if need be */
+void pv_join_natives(pv_owner *owner);
 
 pv_group *pv_group_of(pv_owner *owner); /* made if need be */
 void pv_join_groups(pv_owner *one, pv_owner *other);

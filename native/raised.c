@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "frames.h"
 #include "gate.h"
 
 enum { FIRST_FRAMES = 8 };
@@ -19,7 +20,14 @@ static pv_error *allocate(uint32_t site, uint64_t count) {
 
 pv_error *pv_raise(uint64_t site, const uint64_t *words, uint64_t count) {
     pv_error *error = allocate((uint32_t)site, count);
-    if (error != &no_memory) memcpy(error->words, words, count * sizeof *words);
+    if (error == &no_memory) return error;
+    memcpy(error->words, words, count * sizeof *words);
+    pv_thread *thread = pv_local.thread;
+    if (count && thread && thread->session) {
+        error->word_count = (uint32_t)count, error->link = &thread->errors;
+        if ((error->next = thread->errors)) error->next->link = &error->next;
+        thread->errors = error;
+    }
     return pv_trace(error, site);
 }
 
@@ -50,6 +58,7 @@ pv_error *pv_retain_error(pv_error *error) {
 
 static void let_go(pv_error *error, pv_error **dead) {
     if (!error || error == &no_memory || --error->references) return;
+    if (error->link && (*error->link = error->next)) error->next->link = error->link;
     free(error->frames);
     error->frames = (uint32_t *)*dead, *dead = error; /* a list, as a chain may be too long for the stack */
 }

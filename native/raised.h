@@ -20,6 +20,8 @@ typedef struct pv_error {
     struct pv_error *cause, *context;
     bool hides_context;
     bool is_reported; /* it waits in a guard already, or has been printed */
+    struct pv_error *next, **link; /* among its thread's, if a mark pass must see its words */
+    uint32_t word_count;
     uint32_t depth;
     uint32_t *frames; /* sites, innermost first, that `object` does not show yet */
     uint64_t words[];

@@ -17,6 +17,8 @@
 /* Keeps the optimiser from knowing where a value came from. */
 #define PV_HIDE_VALUE(variable) __asm__("" : "+r"(variable))
 
+#define PV_KEEP_WRITES(address) __asm__ volatile("" : : "r"(address) : "memory")
+
 #define PV_ORDER_READS() __atomic_thread_fence(__ATOMIC_ACQUIRE)
 #define PV_ORDER_WRITES() __atomic_thread_fence(__ATOMIC_RELEASE)
 

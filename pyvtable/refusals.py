@@ -306,7 +306,7 @@ def code_was_freed() -> Exception:
 
 def temporary(function: str) -> Exception:
     return TypeError(
-        f"{function} returned a pointer to a temporary, which is freed at once. Return "
+        f"{function} returned a temporary to C, which cannot keep it alive. Return "
         "ByValue[...], or keep the object elsewhere, or pass it through give()."
     )
 

@@ -224,17 +224,11 @@ def test_a_compile_error_shows_file_line_source_and_remedy():
     assert source.strip() == "self.spell.mana_cost = 0"
 
 
-def test_a_local_cannot_escape_and_nothing_is_sliced():
-    @compiled
-    def escape(player: Player) -> Player:
-        return player if player.mana else Player()
-
+def test_nothing_is_sliced():
     @compiled
     def shelve(shelf: Array[Spell], spell: Spell) -> None:
         shelf[0] = spell
 
-    with pytest.raises(CompileError, match=r"ByValue\[Player\]"):
-        escape(Player())
     shelf = Array(Spell, 1)
     shelve(shelf, Spell(4))
     with pytest.raises(TypeError, match="slice"):

@@ -385,7 +385,6 @@ def test_compiled_code_does_what_python_does(name):
 @pytest.mark.parametrize(
     ("program", "message"),
     [
-        ("w.head = None", r"World\.head holds a pointer"),
         ("w.cuont = 1", "Did you mean 'count'"),
         ("return w.at.lenght", "Did you mean 'length'"),
         ("TABLE[0] = 1", "read-only"),
@@ -403,7 +402,6 @@ def test_compiled_code_does_what_python_does(name):
             "\n        return x.x",
             "cannot read .x of an integer",
         ),
-        ("return Node(1, Node(2)).value", "would point to a local"),
         ("return ref_to_ref(Bits(), Vec).x", "reach past"),
         ("return ref_to_ref(w.head, Vec).x", "no pointers"),
     ],

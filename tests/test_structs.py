@@ -161,7 +161,7 @@ def test_an_undefined_name_is_reported_at_first_use():
         (float, "f32 or f64"),
         (str, "CStr"),
         (list[int], r"Py\[\.\.\.\]"),
-        (Player | None, r"Ptr\[Player\]"),
+        (bool | None, r"Ptr\[bool\]"),
         (Const[i32], "cannot be Const"),
         (pv.ByValue[Player], "only for signatures"),
         (FunctionPointer, "name its signature"),

@@ -82,11 +82,11 @@ PyTypeObject pv_argument_class = {
     .tp_traverse = (traverseproc)traverse, .tp_dealloc = (destructor)dealloc,
 };
 
-/* InUse(views, may_link): a job has their addresses, until `end`. */
+/* InUse(views, may_link, may_store): a job has their addresses, until `end`. */
 typedef struct {
     PyObject_HEAD
     pv_native_call call;
-    bool is_begun;
+    bool is_begun, may_store;
     size_t count;
     pv_owner **owners;
 } InUse;
@@ -94,8 +94,8 @@ typedef struct {
 static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     PyObject *views;
-    int may_link;
-    if (!PyArg_ParseTuple(arguments, "O!p", &PyTuple_Type, &views, &may_link)) return NULL;
+    int may_link, may_store;
+    if (!PyArg_ParseTuple(arguments, "O!pp", &PyTuple_Type, &views, &may_link, &may_store)) return NULL;
     InUse *self = (InUse *)cls->tp_alloc(cls, 0);
     if (!self) return NULL;
     if (!(self->owners = PyMem_Calloc((size_t)PyTuple_GET_SIZE(views) + 1, sizeof *self->owners))) return Py_DECREF(self), PyErr_NoMemory();
@@ -107,6 +107,7 @@ static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *key
         self->owners[self->count++] = view->owner, view->owner->pins++;
         Py_INCREF(view->owner->object);
     }
+    self->may_store = may_store;
     if (!self->is_begun) return (PyObject *)self;
     self->call.may_link = may_link;
     for (size_t i = 0; i < self->count; i++) {
@@ -124,6 +125,7 @@ static PyObject *end_use(InUse *self, PyObject *results) {
     bool was_begun = self->is_begun;
     pv_begin_atomic();
     if (array) pv_share_targets(array->owner);
+    if (self->may_store && pv_has_storing_code) pv_note_stored(self->owners, self->count);
     if (self->is_begun && self->call.may_link) pv_note_links(self->owners, self->count);
     if (self->is_begun) pv_end_native_call(&self->call);
     self->is_begun = false;

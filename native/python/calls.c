@@ -42,13 +42,6 @@ PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result) {
     PyObject *seen = type->form == PV_VOID ? Py_NewRef(Py_None) : pv_round_trip(type, result, PV_MAY_BE_NULL | PV_IS_FOR_PYTHON);
     if (!seen) pv_locate("result_of", "(O)", name);
     Py_DECREF(result);
-    /* Python could have it, but C could not, and a function is the same to both. */
-    View *view = (View *)seen;
-    if (seen && type->form == PV_POINTER && seen != Py_None && Py_REFCNT(seen) == 1 && Py_REFCNT(pv_root(view)) == 1 &&
-        pv_is_ours(view->owner) && view->owner->kind != PV_REPLACED && view->owner->size) {
-        Py_CLEAR(seen);
-        pv_refuse("temporary", "(O)", name);
-    }
     return seen;
 }
 
@@ -138,11 +131,13 @@ PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_ori
 
 #define RESULT_ROOM(name, signature) _Alignas(64) uint64_t name[(signature)->native->cif.rtype->size / sizeof(uint64_t) + 2]
 
+PV_INLINE size_t count_stores(void) { return PV_UNLIKELY(pv_has_storing_code) ? pv_this_thread()->stores : 0; }
+
 static bool holds_pointers(PyObject *value) { return pv_is_view(value) && pv_holds_pointers((View *)value); }
 
 /* For a call that is shown pointers, which it may keep for its length, and may store if it `may_link`. */
-PV_INLINE void begin_linking(pv_native_call *call, pv_owner **owners, size_t count, bool may_link, char *top) {
-    call->group = NULL, call->may_link = may_link;
+PV_INLINE void begin_linking(pv_native_call *call, Function *function, pv_owner **owners, size_t count, bool may_link, char *top) {
+    call->group = NULL, call->may_link = may_link, call->shows_all = function && function->calls_no_c;
     for (size_t i = 0; i < count; i++) {
         pv_owner *owner = owners[i];
         if (!call->group && owner->group && !owner->group->parent) (call->group = owner->group)->references++;
@@ -173,7 +168,8 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
     bool sees_pointers = false, passes_functions = false;
     for (Py_ssize_t i = 0; i < count; i++)
         sees_pointers |= !pv_is_number(pv_parameter(signature, i)) && holds_pointers(arguments[i]);
-    unsigned mode = sees_pointers || signature->needs_owners ? PV_NEEDS_OWNER : 0;
+    bool may_store = pv_has_storing_code && function && function->code && !function->stores_no_pointers;
+    unsigned mode = sees_pointers || may_store || signature->needs_owners ? PV_NEEDS_OWNER : 0;
     int status = 0;
     for (; taken < count; taken++) {
         Type *type = pv_parameter(signature, taken);
@@ -193,13 +189,15 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         size_t owner_count = 0;
         bool may_link = false;
         RESULT_ROOM(result, signature);
-        for (Py_ssize_t i = 0; sees_pointers && i < count; i++) {
+        for (Py_ssize_t i = 0; mode && i < count; i++) {
             if (raws[i].owner) owners[owner_count++] = raws[i].owner;
             may_link |= raws[i].writes && holds_pointers(arguments[i]) && !(function && function->stores_no_pointers);
         }
         /* The arguments themselves are held, so the search of the stack starts below them. */
-        if (sees_pointers) begin_linking(&call, owners, owner_count, may_link, (char *)result);
+        if (sees_pointers) begin_linking(&call, function, owners, owner_count, may_link, (char *)result);
+        size_t stores = count_stores();
         status = call_guarded((request){signature->native, address, result, NULL, values});
+        if (count_stores() != stores) pv_note_stored(owners, owner_count);
         if (may_link) pv_note_links(owners, owner_count);
         pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
         if (!status) value = take_result(signature->result, result, name, &origin);
@@ -247,8 +245,10 @@ PV_INLINE PyObject *invoke_natively(Function *function, void *address, Signature
     for (pv_owner **owner = owners; owner < end; owner++) pv_pin_for_c(*owner);
     struct { uint64_t result[2]; pv_native_call call; } frame; /* the search of the stack starts below this */
     may_link = may_link && !(function && function->stores_no_pointers);
-    if (sees_pointers) begin_linking(&frame.call, owners, (size_t)(end - owners), may_link, (char *)&frame);
+    if (sees_pointers) begin_linking(&frame.call, function, owners, (size_t)(end - owners), may_link, (char *)&frame);
+    size_t stores = count_stores();
     int status = call_guarded((request){native, address, frame.result, registers, NULL});
+    if (count_stores() != stores) pv_note_stored(owners, (size_t)(end - owners));
     if (may_link) pv_note_links(owners, (size_t)(end - owners));
     PyObject *value = status ? NULL : take_result(signature->result, frame.result, name, &(pv_origin){pv_foreign, false});
     if (sees_pointers) end_linking(&frame.call);

@@ -2,6 +2,7 @@
  * pyvtable/compiler/code.py has the methods that are called here. */
 #include "code.h"
 
+#include "../natives.h"
 #include "../watchdog.h"
 #include "collector.h"
 
@@ -87,15 +88,14 @@ static pv_error *failure_since(uint64_t before) {
 }
 
 pv_error *pv_after_call(pv_code *code, uint64_t failures) {
+    pv_come_back(pv_this_thread());
     return pv_guard_failed_since(failures) ? failure_since(failures) : recheck(code);
 }
-
-static void collect(void *unused) { (void)unused, pv_collect_if_due(); }
 
 pv_error *pv_check_in(pv_code *code) {
     uint64_t before = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
     if (pv_poll()) return failure_since(before);
-    if (pv_this_thread()->allocations > PV_ALLOCATIONS_PER_LOOK) pv_this_thread()->allocations = 0, pv_visit(collect, NULL);
+    if (__atomic_load_n(&pv_has_new_natives, __ATOMIC_RELAXED) && pv_is_collection_due()) pv_gate_collect(false);
     return recheck(code);
 }
 
@@ -115,7 +115,7 @@ void pv_begin_catching(pv_guard *guard) {
 
 void pv_end_catching(pv_guard *guard) {
     pv_guard_close(guard);
-    if (guard->failure) pv_visit(collect, NULL); /* it was turned away at exit, and so now is the outer guard */
+    if (guard->failure) pv_gate_pause(); /* it was turned away at exit, and so now is the outer guard */
 }
 
 /* Sites and errors. */
@@ -159,11 +159,13 @@ static void report(void *context) {
 }
 
 void pv_report(pv_code *code, pv_error *error, void *identity) {
+    void *callee = pv_this_thread()->callee;
     size_t outer = pv_enter(pv_this_thread(), PV_FRAME_ADDRESS(), 1, &(char *){NULL}); /* a short function has not, and may wait here */
     request request = {.code = code, .error = error, .identity = identity};
     if (error->is_reported && !error->object) pv_guard_fail(identity);
     else pv_visit(report, &request);
     pv_leave(pv_this_thread(), outer);
+    __atomic_store_n(&pv_this_thread()->callee, callee, __ATOMIC_RELAXED);
     pv_release_error(error);
     if (request.exit) pv_fail_by_exit(request.exit);
 }

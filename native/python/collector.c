@@ -14,8 +14,11 @@
  */
 #include "collector.h"
 
+#include "../natives.h"
+
 enum {
-    LEAST_GROWTH = 1 << 20,          /* between two mark passes */
+    MOST_GROWTH_FOR_WAITING = 32 << 20,
+    GROWTH_PER_NS = 8,               /* that compiled code has waited for the GIL */
     LEAST_FOR_CYCLES = 16 << 20,     /* of shared memory, before we ask for a full collection */
     OVERHEAD = 128,                  /* an owner's record and object */
     LEAST_UNLINKED = 32,             /* resources, between two mark passes */
@@ -23,12 +26,11 @@ enum {
     LAST_EDGE = 1,
 };
 
-ptrdiff_t pv_growth_allowed = LEAST_GROWTH;
-
 static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage;
-static size_t shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
+static size_t spare_bytes, shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
 static uint32_t trial_number;
 static pv_list edges;
+static pv_census last_natives;
 
 void pv_share_slowly(pv_owner *owner) {
     owner->is_on_trial = false;
@@ -45,8 +47,10 @@ void pv_share_if_alive(pv_owner *owner) {
     if (!owner->object || Py_REFCNT(owner->object)) pv_share_owner(owner);
 }
 
+static void allow(ptrdiff_t growth) { __atomic_store_n(&pv_growth_allowed, growth, __ATOMIC_RELAXED); }
+
 void pv_hasten_collection(size_t count) {
-    if ((unlinked += count) > unlinked_allowed) pv_growth_allowed = -1;
+    if ((unlinked += count) > unlinked_allowed) allow(-1);
 }
 
 static void erase_pointers(pv_owner *owner) {
@@ -55,7 +59,7 @@ static void erase_pointers(pv_owner *owner) {
 }
 
 static bool any_is_shared(void) {
-    return has_shared |= __atomic_exchange_n(&pv_has_allocated_shared, false, __ATOMIC_RELAXED);
+    return has_shared |= __atomic_exchange_n(&pv_has_new_natives, false, __ATOMIC_RELAXED);
 }
 
 /* The mark pass. */
@@ -84,6 +88,7 @@ static void mark_if_held(pv_owner *owner, void *context) {
 
 static void list_if_garbage(pv_owner *owner, void *context) {
     collection *collection = context;
+    if (pv_is_plain_native(owner)) return;
     if (!pv_is_marked(&collection->pass, owner)) return pv_list_add(&collection->garbage, owner);
     collection->owners++;
     if (!collection->pass.held_count && owner->was_unreachable) owner->was_unreachable = false;
@@ -112,7 +117,7 @@ static outcome mark_and_sweep(void) {
     collection collection = {0};
     is_collecting = true;
     pv_begin_marking(&collection.pass, pv_share_if_alive);
-    pv_each_owner(mark_if_held, &collection);
+    pv_each_known_owner(mark_if_held, &collection);
     collection.pass.has_host_roots = true;
     pv_mark_native_roots(&collection.pass);
     has_held_garbage = collection.pass.held_count;
@@ -121,14 +126,21 @@ static outcome mark_and_sweep(void) {
         if (!pv_is_marked(&collection.pass, collection.watched.items[i])) pv_mark_targets(&collection.pass, collection.watched.items[i]);
     has_watched = collection.watched.count;
     free(collection.watched.items);
-    pv_each_owner(list_if_garbage, &collection);
+    pv_each_known_owner(list_if_garbage, &collection);
+    bool can_sweep = !collection.pass.spares_natives && !collection.pass.pending.has_failed;
+    pv_census natives = can_sweep ? pv_sweep_natives(collection.pass.mark) : last_natives;
+    collection.owners += natives.count, collection.shared_bytes += natives.bytes + natives.count * OVERHEAD;
+    last_natives = natives;
     pv_end_marking(&collection.pass);
-    has_shared = collection.shared_bytes || collection.garbage.has_failed;
+    has_shared = collection.shared_bytes || collection.garbage.has_failed || !can_sweep;
     has_resources &= has_shared;
     size_t freed = free_garbage(&collection.garbage);
     /* So each pass is paid for by the allocations before it, or else by what it frees. */
     size_t work = collection.pass.work + collection.owners * OVERHEAD / 2 + collection.shared_bytes / 4;
-    pv_growth_allowed = is_eager ? -1 : (ptrdiff_t)(LEAST_GROWTH + work);
+    allow(is_eager ? -1 : (ptrdiff_t)(PV_LEAST_GROWTH + work));
+    /* A program that builds and drops by turns would otherwise pay for fresh pages each time. */
+    spare_bytes = work + spare_bytes / 2;
+    pv_trim_pages(2 * spare_bytes);
     bool was_in_vain = unlinked > unlinked_allowed && freed < unlinked / 4;
     if (!was_in_vain) unlinked_allowed = LEAST_UNLINKED + work / OVERHEAD / 16;
     else if (unlinked_allowed < LEAST_UNLINKED * 8 + work / 16) unlinked_allowed *= 2;
@@ -139,13 +151,29 @@ static outcome mark_and_sweep(void) {
 void pv_collect(void) {
     if (is_collecting || is_in_trial) return;
     size_t shared = any_is_shared() ? mark_and_sweep().shared_bytes : 0;
-    if (!is_eager && pv_growth_allowed < 0) pv_growth_allowed = LEAST_GROWTH;
+    if (!is_eager && pv_growth_allowed < 0) allow(PV_LEAST_GROWTH);
     __atomic_store_n(&pv_growth, 0, __ATOMIC_RELAXED);
     if (shared < shared_after_cycles) shared_after_cycles = shared;
     if (shared < 2 * shared_after_cycles + LEAST_FOR_CYCLES || !(has_resources || has_watched)) return;
     shared_after_cycles = shared;
     PyGC_Collect();
 }
+
+typedef struct {
+    int64_t asked_at;
+    bool is_short;
+} request;
+
+/* Where other threads keep the GIL busy, compiled code asks for it less often. */
+static void collect_for_compiled_code(void *context) {
+    request *asked = context;
+    int64_t extra = (pv_now_ns() - asked->asked_at) * GROWTH_PER_NS;
+    if (!asked->is_short && !pv_is_collection_due()) return;
+    pv_collect();
+    if (!is_eager && pv_growth_allowed > 0) allow(pv_growth_allowed + (extra < MOST_GROWTH_FOR_WAITING ? extra : MOST_GROWTH_FOR_WAITING));
+}
+
+void pv_gate_collect(bool is_short) { pv_visit(collect_for_compiled_code, &(request){pv_now_ns(), is_short}); }
 
 /* What the call kept is garbage now, or else it has been linked again. */
 void pv_collect_after(pv_native_call *call) {
@@ -163,7 +191,21 @@ static void mark_if_pinned(pv_owner *owner, void *pass) {
     if (owner->pins && !owner->object) pv_mark(pass, owner);
 }
 
+static void mark_if_native(pv_owner *owner, void *pass) {
+    if (owner->is_native && !owner->object) pv_mark(pass, owner);
+}
+
+static bool leads_back_to_python;
+
+static void note_if_leads_back(pv_owner *owner, void *pass) {
+    if (owner->object && pv_is_marked(pass, owner))
+        leads_back_to_python |= (pv_has_resources(owner) && owner->kind != PV_BORROWED) || is_watched(owner);
+}
+
+bool pv_is_type_on_trial(const Type *type) { return is_in_trial && type->in_use_at != trial_number; }
+
 static void put_on_trial(pv_owner *owner, void *pass) {
+    if (owner->is_native && !owner->object) pv_type_of_layout(owner->layout)->in_use_at = trial_number;
     if (!owner->is_shared || pv_is_marked(pass, owner)) return;
     if (!owner->object && owner->layout->pointer_count) { /* so that it can have edges */
         View *root = pv_root_of(owner);
@@ -234,7 +276,7 @@ static void acquit(pv_owner *owner, void *unused) {
 
 static void end_trial(void) {
     pv_heap_lock();
-    pv_each_owner(acquit, NULL);
+    pv_each_known_owner(acquit, NULL);
     pv_heap_unlock();
     for (size_t i = 0; i < edges.count; i++) Py_XDECREF(edge_at(i));
     free(edges.items);
@@ -245,13 +287,17 @@ static void end_trial(void) {
 static void begin_trial(void) {
     pv_pass pass;
     /* Python's collector ends things in any order, such as a file before its buffer is flushed. */
-    for (int i = 0; i < MOST_SWEEPS && has_resources && mark_and_sweep().objects_freed;) i++;
+    for (int i = 0; i < MOST_SWEEPS && (has_resources || pv_has_storing_code) && mark_and_sweep().objects_freed;) i++;
     is_in_trial = true, trial_number++;
+    /* Natives need Python objects to stand trial, and are spared that unless they can be in such a cycle. */
     pv_begin_marking(&pass, pv_share_if_alive);
+    leads_back_to_python = false;
+    if (pv_has_storing_code) pv_each_owner(mark_if_native, &pass), pv_each_known_owner(note_if_leads_back, &pass);
+    if (leads_back_to_python) pv_end_marking(&pass), pv_begin_marking(&pass, pv_share_if_alive);
     pv_mark_native_roots(&pass);
-    pv_each_owner(mark_if_pinned, &pass);
+    pv_each_known_owner(mark_if_pinned, &pass);
     pv_each_owner(put_on_trial, &pass);
-    pv_each_owner(add_edges, NULL);
+    pv_each_known_owner(add_edges, NULL);
     pv_end_marking(&pass);
     if (edges.has_failed) end_trial();
 }
@@ -266,9 +312,10 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
     if (starts) pv_share_what_c_has_linked();
     if (!generation || PyLong_AsLong(generation) != 2 || is_ending) Py_RETURN_NONE;
     if (starts) {
-        if (any_is_shared() && !is_in_trial) begin_trial();
+        if ((any_is_shared() || pv_has_storing_code) && !is_in_trial) begin_trial();
     } else if (is_in_trial) {
         end_trial();
+        spare_bytes = 0;
         shared_after_cycles = mark_and_sweep().shared_bytes; /* for text, and what else has no object */
     }
     Py_RETURN_NONE;
@@ -284,7 +331,7 @@ PyObject *pv_on_exit(PyObject *module, PyObject *unused) {
 
 PyObject *pv_collect_eagerly(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    is_eager = true, pv_growth_allowed = -1;
+    is_eager = true, allow(-1);
     Py_RETURN_NONE;
 }
 

@@ -11,6 +11,7 @@ void pv_share_what_c_has_linked(void);
 /* Says that so many pointers to resources are gone, and that their targets may now be garbage. */
 void pv_hasten_collection(size_t count);
 
+PyObject *pv_note_storable(PyObject *module, PyObject *thing); /* stores.c */
 PyObject *pv_on_collection(PyObject *module, PyObject *arguments); /* for gc.callbacks */
 PyObject *pv_on_exit(PyObject *module, PyObject *unused);
 PyObject *pv_collect_eagerly(PyObject *module, PyObject *unused);

@@ -89,7 +89,7 @@ static PyObject *make_closure(Function *self, PyObject *arguments) {
     __atomic_store_n(&closure->context, (void *)(uintptr_t)context, __ATOMIC_RELAXED);
     closure->error = error, closure->never_returns = self->signature->result->form == PV_NO_RETURN;
     __atomic_store_n(&closure->handler, (void (*)(pv_closure *, void *, void **))(uintptr_t)handler, __ATOMIC_RELEASE);
-    self->address = closure->address;
+    self->results.address = self->address = closure->address;
     return PyLong_FromVoidPtr(closure);
 }
 
@@ -162,6 +162,7 @@ static PyMemberDef members[] = {
     {"_code", T_ULONGLONG, offsetof(Function, code), 0, NULL},
     {"takes_rows", T_BOOL, offsetof(Function, takes_rows), 0, NULL},
     {"is_method", T_BOOL, offsetof(Function, results.is_method), 0, NULL},
+    {"calls_no_c", T_BOOL, offsetof(Function, calls_no_c), 0, NULL},
     {"is_bound", T_BOOL, offsetof(Function, is_bound), 0, NULL},
     {"stores_no_pointers", T_BOOL, offsetof(Function, stores_no_pointers), 0, NULL},
     {0},

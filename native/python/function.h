@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     PyObject *kept; /* NULL or a dict */
     bool is_method;
+    const void *address; /* of the function, or NULL */
 } pv_results;
 
 /* Native code at an address. If anything must live for that to stay valid, this is the object of an
@@ -36,7 +37,7 @@ typedef struct {
     bool takes_rows;     /* its body is `@compiled`, so a matrix is no array to it */
     bool is_known;       /* its signature is vouched for */
     bool is_bound;       /* to memory that jobs may be using */
-    bool stores_no_pointers;
+    bool stores_no_pointers, calls_no_c;
 } Function;
 
 /* One holder of a function: the base of FunctionPointer. */

@@ -14,7 +14,6 @@
 
 enum { CLOSING_PATIENCE_MS = 2000 }; /* a callback may block for ever, and exit must not */
 
-uint64_t pv_visits;
 size_t pv_paused_visits;
 
 static atomic_bool closed;

@@ -167,6 +167,7 @@ PyMethodDef pv_memory_functions[] = {
     {"change_link_version", change_link_version, METH_NOARGS, NULL},
     {"link_version", link_version, METH_NOARGS, NULL},
     {"raw_bytes", raw_bytes, METH_VARARGS, NULL},
+    {"note_storable", pv_note_storable, METH_O, NULL},
     {"on_collection", pv_on_collection, METH_VARARGS, NULL},
     {"on_exit", pv_on_exit, METH_NOARGS, NULL},
     {"collect_eagerly", pv_collect_eagerly, METH_NOARGS, NULL},

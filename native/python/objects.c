@@ -2,7 +2,11 @@
  * A Type never changes once it is ready, so all of this reads it without the GIL. */
 #include "code.h"
 
+#include "../natives.h"
+
 const size_t pv_views_offset = offsetof(pv_thread, views), pv_locals_offset = offsetof(pv_thread, locals);
+const size_t pv_callee_offset = offsetof(pv_thread, callee), pv_session_offset = offsetof(pv_thread, session);
+const size_t pv_layout_offset = offsetof(Type, layout);
 
 pv_thread *pv_thread_record(void) { return pv_this_thread(); }
 
@@ -27,7 +31,6 @@ static char *copy_of(char *address, Type *type) {
     char *copy = pv_allocate_shared(&element->layout, type->layout.size, type->align);
     if (!copy) return NULL;
     __atomic_store_n(&element->has_native_objects, true, __ATOMIC_RELAXED);
-    pv_this_thread()->allocations += 1 + type->layout.size / 64;
     return memcpy(copy, address, type->layout.size);
 }
 

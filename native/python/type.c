@@ -81,9 +81,10 @@ void pv_note_targets(const pv_layout *holder) {
     }
 }
 
-static bool may_be_target_as_field(Type *type, bool is_element) {
-    if (type->form == PV_ARRAY || type->form == PV_CHARS) return may_be_target_as_field(type->target, true);
+bool pv_may_be_typed_target(Type *type, bool is_element) {
+    if (type->form == PV_ARRAY || type->form == PV_CHARS) return pv_may_be_typed_target(type->target, true);
     if (type->form == PV_STRUCT) return pv_may_be_target(type);
+    if (type->form > PV_CODE) return true;
     if (type->target && type->target->form == PV_STRUCT) return type->target->is_second_target;
     const bool *is_target = is_word_target[type->form][type->layout.size];
     return is_target[false] || (is_element && is_target[true]);
@@ -102,7 +103,7 @@ bool pv_may_be_target(Type *type) {
     PyErr_Restore(error, value, traceback);
     for (Py_ssize_t i = 0; !may && type->fields && i < PyTuple_GET_SIZE(type->fields); i++) {
         Type *part = pv_field_at(type->fields, i)->type;
-        may = part && may_be_target_as_field(part, false);
+        may = part && pv_may_be_typed_target(part, false);
     }
     type->targets_seen = target_count;
     return type->may_be_target = may;
@@ -255,7 +256,21 @@ static PyObject *from_address(Type *self, PyObject *arguments) {
     return length == PV_SINGLE ? pv_view_at(at, self, is_const, &origin) : pv_array_at(at, self, length, is_const, &origin);
 }
 
+static PyObject *expect_natives(Type *self, PyObject *unused) {
+    if ((void)unused, pv_ready(self)) return NULL;
+    if (pv_is_pointer(self)) pv_note_targets(&self->layout);
+    if (!self->holds_itself) Py_INCREF(self);
+    self->holds_itself = self->has_native_objects = true;
+    Py_RETURN_NONE;
+}
+
+static PyObject *may_be_pointed_to(Type *self, PyObject *is_element) {
+    return pv_ready(self) ? NULL : PyBool_FromLong(pv_may_be_typed_target(self, is_element == Py_True));
+}
+
 static PyMethodDef methods[] = {
+    {"expect_natives", PV_METHOD(expect_natives), METH_NOARGS, NULL},
+    {"may_be_pointed_to", PV_METHOD(may_be_pointed_to), METH_O, NULL},
     {"_describe", PV_METHOD(describe), METH_VARARGS | METH_KEYWORDS, NULL},
     {"find", PV_METHOD(find), METH_VARARGS, NULL},
     {"new", PV_METHOD(new), METH_NOARGS, NULL},
@@ -280,6 +295,7 @@ static int traverse(Type *self, visitproc visit, void *arg) {
     Py_VISIT(self->cell_classes[1]);
     Py_VISIT(self->signature);
     Py_VISIT(self->prototype);
+    if (self->holds_itself && pv_is_type_on_trial(self)) Py_VISIT(self);
     return 0;
 }
 
@@ -292,6 +308,10 @@ static int clear(Type *self) {
     Py_CLEAR(self->cell_classes[0]);
     Py_CLEAR(self->cell_classes[1]);
     Py_CLEAR(self->prototype);
+    if (self->holds_itself) {
+        self->holds_itself = false;
+        Py_DECREF(self); /* the collector holds another */
+    }
     return 0;
 }
 

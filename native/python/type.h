@@ -30,6 +30,8 @@ typedef struct Type {
     bool may_be_target;  /* it, a base or a part, as of `targets_seen` */
     size_t targets_seen;
     bool has_native_objects; /* which hold no reference to it */
+    bool holds_itself;   /* for them, until a full collection finds none */
+    uint32_t in_use_at;  /* see collector.c */
     size_t viewed;       /* how many listed parts are of this type */
     int depth;           /* how deeply structs and arrays nest in it */
     size_t align;
@@ -92,6 +94,7 @@ Type *pv_find_part(Type *whole, size_t offset, const Type *wanted);
 /* Whether a typed pointer in memory could point into one of these. */
 void pv_note_targets(const pv_layout *holder);
 bool pv_may_be_target(Type *type);
+bool pv_may_be_typed_target(Type *type, bool is_element); /* leaving out `void *` and text */
 
 /* The type of a struct class or a scalar's annotation, borrowed; or NULL, with no exception. */
 Type *pv_known_type(PyObject *annotation);

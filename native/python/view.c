@@ -41,8 +41,9 @@ View *pv_new(Type *type, Py_ssize_t length, pv_owner_kind kind) {
 View *pv_root_of(pv_owner *owner) {
     if (owner->object) return (View *)Py_NewRef(owner->object);
     Type *type = pv_type_of_layout(owner->layout);
-    bool is_single = type->form == PV_STRUCT && pv_count(owner) == 1;
-    View *root = attach_root(owner, pv_start(owner), type, is_single ? PV_SINGLE : (Py_ssize_t)pv_count(owner));
+    bool is_single = type->form == PV_STRUCT && pv_count(owner) == 1 && !owner->layout->prefix;
+    if (owner->is_native) pv_group_of(owner);
+    View *root = attach_root(owner, pv_first_element(owner), type, is_single ? PV_SINGLE : (Py_ssize_t)pv_count(owner));
     if (root && owner->is_shared) Py_INCREF(root);
     return root;
 }
@@ -115,7 +116,7 @@ PV_INLINE bool survives(View *self) {
 PV_NOINLINE static void discard_and_unlink(pv_owner *owner) {
     pv_old_targets old;
     old.count = 0;
-    if (owner->is_filed) pv_note_old_targets(&old, owner->layout, pv_start(owner), pv_count(owner), (ptrdiff_t)owner->layout->size);
+    if (owner->is_filed) pv_note_old_targets(&old, owner->layout, pv_first_element(owner), pv_count(owner), (ptrdiff_t)owner->layout->size);
     for (size_t i = 0; i < old.count; i++)
         if (old.items[i].owner == owner) old.items[i].owner = NULL;
     pv_discard(owner);

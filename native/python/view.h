@@ -253,6 +253,11 @@ static inline void pv_note_lent(pv_owner *owner) {
     if (PV_UNLIKELY(pv_shares_what_is_lent)) pv_share_if_target(owner);
 }
 
+/* stores.c */
+
+void pv_note_stored(pv_owner **owners, size_t count); /* after code that stores pointers was given these */
+bool pv_is_called_by_us(const void *compiled_callee, const void *function);
+
 /* unlink.c. In one atomic step: note the old targets, overwrite the pointers, and let go. */
 
 enum { PV_MOST_OLD_TARGETS = 16 };
@@ -276,8 +281,6 @@ bool pv_unshare_if_unlinked(pv_owner *target);
 
 /* collector.c */
 
-extern ptrdiff_t pv_growth_allowed;
-
 void pv_share_slowly(pv_owner *owner);
 static inline void pv_share_owner(pv_owner *owner) {
     if (!owner->is_shared || owner->is_on_trial) pv_share_slowly(owner);
@@ -286,7 +289,7 @@ static inline void pv_share_owner(pv_owner *owner) {
 void pv_collect(void);
 void pv_collect_after(pv_native_call *ended);
 static inline void pv_collect_if_due(void) {
-    if (PV_UNLIKELY(__atomic_load_n(&pv_growth, __ATOMIC_RELAXED) > pv_growth_allowed)) pv_collect();
+    if (PV_UNLIKELY(pv_is_collection_due())) pv_collect();
 }
 
 static inline void pv_discard(pv_owner *owner) {
@@ -298,6 +301,7 @@ static inline void pv_unpin(pv_owner *owner) {
     if (!--owner->pins && !owner->object && !owner->is_shared) pv_discard(owner);
 }
 
+bool pv_is_type_on_trial(const Type *type); /* in this full collection, as no native has it */
 void pv_spare(pv_group **group); /* its pointers may be moved where no edge follows */
 
 int pv_traverse_owner(pv_owner *owner, visitproc visit, void *arg);

@@ -19,7 +19,16 @@ from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.llvm.machine import Loaded
 from pyvtable.compiler.lowering.unit import CODE, EntryKey, Unit
 from pyvtable.compiler.names import look_up
-from pyvtable.core import View, address_of, change_link_version, ffi, immortalise, lib, note_bound
+from pyvtable.core import (
+    View,
+    address_of,
+    change_link_version,
+    ffi,
+    immortalise,
+    lib,
+    note_bound,
+    note_storable,
+)
 from pyvtable.functions.function import Footprint, Function
 from pyvtable.lazy import building
 from pyvtable.structs.struct_type import StructType
@@ -40,6 +49,7 @@ _ended: list[int] = []
 _resting: collections.deque[Machine] = collections.deque(maxlen=MOST_RESTING)
 _retired: list[object] = []
 _living: "weakref.WeakSet[Code]" = weakref.WeakSet()
+_lending: "weakref.WeakSet[Code]" = weakref.WeakSet()  # locals, to code that they cannot see into
 immortalise((_machines, _resting))  # C's threads may outlast the interpreter
 
 
@@ -79,7 +89,16 @@ class Code(core.Code):
     ) -> None:
         self.listing, self.inlining_depth = listing, unit.inlining_depth
         self.changed: set[Hashable] = {key for key in unit.changed if key in unit.names}
-        self.stores_no_pointers = not unit.effects.calls_unknown
+        self.stores_pointers, self.calls_c = unit.effects.stores_pointers, unit.effects.calls_c
+        self.stores_no_pointers = not (unit.effects.calls_unknown or self.stores_pointers)
+        lib.pv_has_storing_code |= self.stores_pointers
+        self._never_pointed_to = unit.never_pointed_to
+        for kind in unit.made:
+            kind.expect_natives()
+        for code in list(_lending) if self.stores_pointers else ():
+            code._check_lent_locals()
+        if self._never_pointed_to:
+            _lending.add(self)
         self._names, self._assumptions = list(unit.names.values()), list(unit.assumptions.values())
         self._sites, self._kept, self._views = unit.sites, unit.kept, unit.views
         self._cause = "its code was replaced"
@@ -118,6 +137,12 @@ class Code(core.Code):
         )
         for function, address in zip(self._functions.values(), entries.values(), strict=True):
             function.take_code(self, address)
+        links = ffi.cast("uint64_t *", loaded.address("links"))
+        for index, find in unit.late_links.items():
+            links[index] = find()
+        if self.stores_pointers:
+            for function in (*self._functions.values(), *self.footprint().functions):
+                note_storable(function)
 
     def footprint(self) -> Footprint:
         named = (name.value for name in self._names if name.slot is not None)
@@ -135,6 +160,8 @@ class Code(core.Code):
             name.publish(self._slots, lambda *details: self._watch(next(indices), *details))
         for view, _ in self.footprint().views:
             note_bound(view)
+            if not self.stores_no_pointers and lib.pv_has_storing_code:
+                note_storable(view)
 
     def is_current(self) -> bool:
         """Whether it may run, once its slots have caught up with their names."""
@@ -169,6 +196,11 @@ class Code(core.Code):
         if not all(each.holds_for(kind) for each in self._assumptions):
             self._retire(f"the class {kind.name} was defined or changed")
 
+    def _check_lent_locals(self) -> None:
+        for kind, is_element in self._never_pointed_to:
+            if kind.may_be_pointed_to(is_element):
+                self._retire(f"a pointer to {kind.name} was declared")
+
     def _retire(self, cause: str) -> None:
         if self.native.state == lib.PV_CURRENT:
             self.native.state, self._cause = lib.PV_STALE, cause
@@ -177,6 +209,7 @@ class Code(core.Code):
 
     def _empty(self) -> None:
         self._names, self._assumptions, self._kept, self._views = [], [], [], []
+        self._never_pointed_to = set()
         for function in self._functions.values():
             function.describe_reach()
 

@@ -133,6 +133,7 @@ class CompiledFunction(Function):
             address_of(code.native),
             code.stores_no_pointers,
         )
+        self.calls_no_c = not code.calls_c
         self.current[0] = ffi.cast("void *", address)
         self.describe_reach()
         if (self.signature, self.error) not in self.definition.built:

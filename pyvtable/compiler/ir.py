@@ -16,6 +16,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     compare select not             `and or xor` also serve flags
     fadd fsub fmul fdiv fneg       and `intrinsic`, `to_real`, `to_int`, `to_single`, `from_flag`
     load store copy clear local    memory, by `struct` code; `load_pair` gives two `part`s
+    store_pair fence               two words at once; what LLVM moves no access across
     prefetch                       what lies some way past its operand
     offset element lies_in         and `to_address`, `to_pointer`
     check propagate                leave by the exit if a flag is set, or if an error is not NULL

@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from pyvtable.core import View, ffi, lib
+from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.signature import Signature
 from pyvtable.jobs.plan import Plan
@@ -187,13 +188,22 @@ class Ledger:
         if self._barrier is not None and plan.has_pointers:  # Python code is still to run
             extent.include(Reach(plan.uses, plan.functions()).extent)
             return task.take_everything()
-        extent.include(plan.reach().extent)
+        try:
+            extent.include(plan.reach().extent)
+        except RaceError:
+            extent.include(Reach(plan.uses, plan.functions()).extent)
+            if not any(extent.uses_what_is_written_by(each.extent) for each in self.linkers):
+                raise
+            return task.take_everything()  # they may be in the middle of moving a pointer
         if self.linkers and plan.has_pointers:
             earlier, meets_sealed = extent.conflicts(False)
             if meets_sealed:
                 return task.take_everything()
             for other in earlier.keys() & self.linkers.keys():
                 task.follow_links_of(other)
+                if lib.pv_has_storing_code:  # it will also reach objects that do not exist yet
+                    extent.take_everything()
+                    return True
         return extent.is_opaque
 
     @property

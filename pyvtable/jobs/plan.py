@@ -192,7 +192,12 @@ class Plan:
 
     @lazy
     def may_link(self) -> bool:
-        """Whether C may store pointers in its arguments."""
+        """Whether native code may store pointers in its arguments."""
+        return any(use.writes or use.writes_through for use in self.uses) and self.may_store
+
+    @lazy
+    def may_store(self) -> bool:
+        """Whether it may store pointers anywhere."""
         self.native()
         is_one_function = self.function.slot is None or not any(
             use.walks
@@ -204,8 +209,7 @@ class Plan:
             callee and (callee.stores_no_pointers or callee.language == "Python")
             for callee in self._callees
         )
-        writes = any(use.writes or use.writes_through for use in self.uses)
-        return writes and not (is_one_function and is_harmless)
+        return not (is_one_function and is_harmless)
 
     @lazy
     def own_extent(self) -> Extent:

@@ -90,7 +90,7 @@ class Task:
         if self.results is not None and plan.mixed is not None:
             plan.mixed._vouch_for(self.results)
         self.may_link, self.walks = plan.has_pointers and plan.may_link, plan.walks
-        self._in_use = InUse(plan.views, self.may_link)
+        self._in_use = InUse(plan.views, self.may_link, lib.pv_has_storing_code and plan.may_store)
         if plan.passes_functions and plan.function.language != "Python":
             for argument in plan.lowered:
                 argument.hand_over()

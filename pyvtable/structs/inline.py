@@ -57,6 +57,10 @@ class InlineArray(NativeType):
         starts = range(0, self.size, self.element.size) if self.element.pointers else ()
         return tuple((start + at, kind) for start in starts for at, kind in self.element.pointers)
 
+    @property
+    def allocated_as(self) -> NativeType:
+        return self.element.allocated_as
+
     def members(self) -> Iterator[Abi]:
         for _ in range(self.length):
             yield from self.element.members()

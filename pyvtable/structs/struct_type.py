@@ -316,6 +316,9 @@ class StructType(NativeType):
             isinstance(passed, StructType) and issubclass(passed.cls, self.cls)
         )
 
+    def as_optional(self) -> NativeType:
+        return Pointer(self, const=False, nullable=True)
+
     def as_parameter(self) -> NativeType:
         return Pointer(self, nullable=False)
 

@@ -75,6 +75,11 @@ class NativeType(core.Type):
         """Its pointers without its slots, whose functions belong to the class."""
         return tuple(each for each in self.pointers if isinstance(each[1], NativeType))
 
+    @property
+    def allocated_as(self) -> "NativeType":
+        """The type of the elements of an owner that holds one."""
+        return self
+
     def members(self) -> Iterator[Abi]:
         """What it adds to the description of a struct that is passed by value."""
         return iter(self.abi)

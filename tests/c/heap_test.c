@@ -6,6 +6,7 @@
 #include "frames.h"
 #include "gate.h"
 #include "mark.h"
+#include "natives.h"
 
 enum { THREADS = 3, ROUNDS = 60, CHAIN = 400 };
 
@@ -27,15 +28,29 @@ void pv_gate_pause(void) {
     pv_unlock(&host);
 }
 
+static size_t collect(void);
+
+void pv_gate_collect(bool is_short) {
+    PV_SAVE_REGISTERS();
+    pv_pause pause;
+    pv_begin_pause(pv_this_thread(), &pause);
+    collect();
+    pv_lock(&host);
+    pv_end_pause(pv_this_thread(), &pause);
+    pv_unlock(&host);
+}
+
+static pv_census natives;
+
 static void share(pv_owner *owner) { owner->is_shared = true, owner->shared_at = pv_clock; }
 static void mark_if_hosts(pv_owner *owner, void *pass) { if (!owner->is_shared) pv_mark(pass, owner); }
 
 static void list_if_garbage(pv_owner *owner, void *context) {
     void **pair = context;
-    if (!pv_is_marked(pair[0], owner)) pv_list_add(pair[1], owner);
+    if (!pv_is_plain_native(owner) && !pv_is_marked(pair[0], owner)) pv_list_add(pair[1], owner);
 }
 
-/* Returns how many it has freed. */
+/* Returns how many it has freed, besides plain natives. */
 static size_t collect(void) {
     pv_pass pass;
     pv_list garbage = {0};
@@ -44,6 +59,8 @@ static size_t collect(void) {
     pv_mark_native_roots(&pass);
     pv_each_owner(mark_if_hosts, &pass);
     pv_each_owner(list_if_garbage, (void *[]){&pass, &garbage});
+    if (!pass.spares_natives) natives = pv_sweep_natives(pass.mark);
+    __atomic_store_n(&pv_growth, 0, __ATOMIC_RELAXED);
     pv_end_marking(&pass);
     for (size_t i = 0; i < garbage.count; i++) {
         memset(pv_start(garbage.items[i]), 0xa5, ((pv_owner *)garbage.items[i])->size);
@@ -85,7 +102,7 @@ PV_NOINLINE static void build_chains(void) {
     for (int round = 0; round < ROUNDS; round++) {
         Node *head = NULL;
         for (int i = 0; i < CHAIN; i++) {
-            Node *node = (Node *)pv_allocate_shared(&node_layout, sizeof(Node), _Alignof(Node));
+            Node *node = (Node *)(i % 8 ? pv_new_native(pv_this_thread(), &node_layout, sizeof(Node), 8) : pv_allocate_shared(&node_layout, sizeof(Node), 8));
             node->value = i;
             __atomic_store_n(&node->next, head, __ATOMIC_RELAXED);
             head = node;
@@ -98,7 +115,7 @@ PV_NOINLINE static void build_chains(void) {
 }
 
 static void *work(void *unused) {
-    size_t outer = pv_enter(pv_this_thread(), PV_FRAME_ADDRESS(), 1, &(char *){NULL});
+    size_t outer = pv_enter_to_store(pv_this_thread(), PV_FRAME_ADDRESS(), 1, &(char *){NULL});
     build_chains();
     pv_leave(pv_this_thread(), outer);
     working--;
@@ -107,18 +124,19 @@ static void *work(void *unused) {
 
 static void test_threads_allocate_while_the_host_collects(void) {
     pthread_t threads[THREADS];
-    size_t freed = 0;
     working = THREADS;
     for (size_t i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, work, NULL);
-    for (; working; pv_sleep_us(200)) freed += collect();
+    for (; working; pv_sleep_us(200)) collect();
     for (size_t i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
-    CHECK(freed + collect() == THREADS * ROUNDS * (CHAIN + 1));
+    collect();
+    CHECK(!natives.count && !collect());
 }
 
 static atomic_bool is_waiting, may_return;
 
 static void *wait_inside_c(void *argument) {
     size_t outer = pv_enter(pv_this_thread(), PV_FRAME_ADDRESS(), 1, (char **)&argument);
+    __atomic_store_n(&pv_this_thread()->callee, argument, __ATOMIC_RELAXED);
     for (is_waiting = true; !may_return;) pv_sleep_us(100);
     pv_leave(pv_this_thread(), outer);
     return NULL;

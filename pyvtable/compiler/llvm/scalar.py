@@ -172,6 +172,17 @@ class ScalarWriter(Operations):
     def on_store(self, op: Op) -> None:
         self.store(self.to_raw(op.operands[0], op.detail), self.value(op.operands[1]))
 
+    def on_store_pair(self, op: Op) -> None:
+        """In one instruction, as `pv_store_pair` in native/system.h does."""
+        address, length, place = self.operands(op)
+        pair = "<2 x i64> poison"
+        for index, word in enumerate((self.cast("ptrtoint", address, "i64"), length)):
+            pair = str(self.assign("i64", f"insertelement {pair}, {word}, i64 {index}", 2))
+        self.lines.append(f"store volatile {pair}, {place}, align 1")
+
+    def on_fence(self, op: Op) -> None:
+        self.lines.append('fence syncscope("singlethread") seq_cst')
+
     def on_copy(self, op: Op) -> None:
         target, source = self.operands(op)
         self.copy(target, source, op.detail.size)

@@ -20,8 +20,9 @@ from pyvtable.compiler.lowering import (
     views,
 )
 from pyvtable.compiler.lowering.arithmetic import whole
+from pyvtable.compiler.lowering.escapes import escape
 from pyvtable.compiler.lowering.frame import HANDLING, Arrival, Case, Frame, Raised
-from pyvtable.compiler.lowering.unit import Body, Effects, Unit
+from pyvtable.compiler.lowering.unit import Body, Effects, Escape, Unit
 from pyvtable.compiler.lowering.values import (
     NONE,
     Closure,
@@ -29,11 +30,12 @@ from pyvtable.compiler.lowering.values import (
     Flag,
     Generator,
     Group,
+    Parameter,
     Ref,
     Span,
+    Text,
     Value,
     changed,
-    sites_of,
     within,
 )
 from pyvtable.compiler.lowering.walker import Step, Walker
@@ -167,11 +169,10 @@ class Lowering(Frame):
             raise
         body.is_lowered = True
         unit.effects.include(body.effects)
-        if body.was_guessed and (
-            body.effects.replaces - guess.replaces
-            or body.effects.calls_unknown > guess.calls_unknown
-        ):
+        if body.was_guessed and body.effects.exceeds(guess):
             body.effects.include(guess)
+            for position, how in guess.escapes.items():
+                body.effects.escapes[position] = max(how, body.effects.escapes.get(position, how))
             unit.guesses[key], unit.has_guessed_wrong = body.effects, True
         return body
 
@@ -190,18 +191,19 @@ def _lower(
 ) -> Effects:
     """It becomes `error(result, fuel, arguments...)`."""
     carried: dict[Hashable, Any] = {}
+    escaped: dict[Hashable, Escape] = {}
     while True:
         function.blocks, function.traits = [], {}
         frame = Lowering(unit, function, Location.of(source))
-        frame.carried, first = carried, frame.block
+        frame.carried, frame.escaped, first = carried, escaped, frame.block
         out, frame.fuel = frame.parameter(POINTER), frame.parameter(POINTER)
         function.traits = {out: "noalias", frame.fuel: "noalias"}
         frame.block = start = frame.new_block()
         frame.variables = {HANDLING: NONE}
-        for name, kind, hint in zip(
-            source.__code__.co_varnames, signature.parameters, hints, strict=False
-        ):
-            frame.variables[0, name] = _receive(frame, kind, hint)
+        given = zip(source.__code__.co_varnames, signature.parameters, hints, strict=False)
+        for position, (name, kind, hint) in enumerate(given):
+            own = hint and changed(hint, sites=frozenset([Parameter(position)]))
+            frame.variables[0, name] = _receive(frame, kind, own)
         frame.walker = Walker(
             frame,
             source,
@@ -232,11 +234,10 @@ def _give_back(frame: Frame, kind: NativeType, out: Op, value: Value) -> None:
         )
     if kind == VOID and value != NONE and not isinstance(value, Either):
         frame.refuse(f"this returns {value}, but is declared to return None. Annotate its result.")
-    if sites_of(value) and not isinstance(kind, Copied) and kind.pointers:
-        name = getattr(value, "target", kind).name
-        frame.refuse(
-            f"this returns a local by reference, and it ends here. Return ByValue[{name}]."
-        )
+    if kind.pointers and not isinstance(kind, Copied):
+        if any(isinstance(each, Text) and each.sites for each in within(value)):
+            frame.refuse("this returns text that is copied from an inline field. Return a CStr.")
+        escape(frame, value, Escape.RETURNED)
     is_old = FALSE
     if (
         isinstance(value, Ref) and value.is_old and not kind.is_aggregate

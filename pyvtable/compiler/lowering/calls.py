@@ -10,18 +10,20 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.lowering import marshal, views
 from pyvtable.compiler.lowering.constants import lift, read_name
+from pyvtable.compiler.lowering.escapes import escape, sites_for
 from pyvtable.compiler.lowering.frame import FUEL, Case, Frame
 from pyvtable.compiler.lowering.joins import shape_of
-from pyvtable.compiler.lowering.unit import CODE, Body, Effects
+from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape
 from pyvtable.compiler.lowering.values import (
+    New,
     Ref,
     Span,
     Value,
     changed,
     registers,
-    sites_of,
     struct_in,
 )
+from pyvtable.core import lib
 from pyvtable.errors import CompileError, UnboundError
 from pyvtable.functions.callbacks import callback_for
 from pyvtable.functions.declarations import name_of
@@ -145,23 +147,36 @@ def run_compiled(
     body, kind = body_for(frame, definition, signature, given), signature.result
     made = frame.local(kind.target) if isinstance(kind, Copied) else None
     out = made.address if made else frame.reserve(kind.size + 8)
-    run_body(frame, body, given, out, list(arguments.values()))
+    values = list(arguments.values())
+    for position, how in body.effects.escapes.items():
+        if how is not Escape.RETURNED:
+            escape(frame, values[position], how)
+    run_body(frame, body, given, out, values)
     if kind.never_returns:
         frame.end()
     if made:
         return made
-    result = _result(frame, kind, marshal.load_raw(frame, kind, out), arguments)
+    returned = [
+        value
+        for position, value in enumerate(values)
+        if position in body.effects.escapes or given[position].hint is None
+    ]
+    result = _result(frame, kind, marshal.load_raw(frame, kind, out), returned)
+    if body.effects.returns_new and isinstance(result, Ref):
+        site = frame.position, "result"
+        is_kept = frame.escaped.get(site, Escape.RETURNED) > Escape.RETURNED
+        result = result if is_kept else changed(result, sites=result.sites | {New(site)})
     may_be_old = body.effects.moves_views or any(each.hint and each.hint.is_old for each in given)
     if isinstance(result, Ref) and may_be_old:  # see body.py
         return changed(result, is_old=frame.compare("ne", frame.load("B", out, 8), 0))
     return result
 
 
-def _result(frame: Frame, kind: NativeType, raws: list[Op], arguments: Arguments) -> Value:
+def _result(frame: Frame, kind: NativeType, raws: list[Op], arguments: list[Value]) -> Value:
     result = marshal.from_raw(frame, kind, raws)
     if kind.is_aggregate or not hasattr(result, "sites"):
         return result
-    return changed(result, sites=sites_of(*arguments.values()))  # it may point into any of them
+    return changed(result, sites=sites_for(getattr(kind, "target", None), arguments))
 
 
 # To code that we cannot see into. It may call Python, which may raise, or rebind a name.
@@ -202,23 +217,35 @@ def _guarded(frame: Frame, address: Op, signature: Signature) -> Op:
 
 
 def run_native(
-    frame: Frame, name: str, address: Op, signature: Signature, arguments: Arguments
+    frame: Frame,
+    name: str,
+    address: Op,
+    signature: Signature,
+    arguments: Arguments,
+    may_be_c: bool = True,
 ) -> Value:
     each = _each(frame, name, signature, arguments)
     raws = [raw for one in each for raw in marshal.to_raw(frame, *one)]
     writable = [value for kind, value, _ in each if not getattr(kind, "const", True)]
     checks = [views.watch_for_writes(frame, value) for value in writable]
     frame.effects.calls_unknown = True
+    frame.effects.calls_c |= may_be_c
+    for own, value, _ in each:
+        if not own.is_aggregate:
+            escape(frame, value, Escape.LENT)
     frame.check_depth()
     kind = signature.result
     if kind.never_returns:  # Python knows whether it may be called here
         relay = _relay_for(name, signature)
         raws, signature = [address, *raws], relay.signature
         address = frame.pointer(relay.address, relay)
-    address = _guarded(frame, address, signature)
+    callee, address = address, _guarded(frame, address, signature)
     failures, visits = frame.counter("pv_failures"), frame.counter("pv_visits")
     with views.shown(frame, Effects(calls_unknown=True), list(arguments.values())):
+        frame.store("P", callee, in_call := frame.thread_list(lib.pv_callee_offset))
         result = call_native(frame, address, signature, raws)
+        frame.store("P", NULL, in_call)
+        frame.emit("fence", NOTHING)  # a mark pass that sees the callee relies on the look below
     has_failed = frame.compare("ne", frame.counter("pv_failures"), failures)
     with frame.when(
         frame.either(has_failed, frame.compare("ne", frame.counter("pv_visits"), visits)),
@@ -237,15 +264,20 @@ def run_native(
             f"{name}, result: expected {kind.name}, got NULL. Annotate it `{kind.name} | None`."
         )
         frame.fail_if(frame.compare("eq", result[0], NULL), TypeError, message)
-    return _result(frame, kind, result, arguments)
+    return _result(frame, kind, result, list(arguments.values()))
 
 
 def run_pointer(
-    frame: Frame, name: str, address: Op, signature: Signature, arguments: Arguments
+    frame: Frame,
+    name: str,
+    address: Op,
+    signature: Signature,
+    arguments: Arguments,
+    may_be_c: bool = True,
 ) -> Value:
     message = f"{name} is NULL. Give it a function before calling it."
     frame.fail_if(frame.compare("eq", address, NULL), UnboundError, message)
-    return run_native(frame, name, address, signature, arguments)
+    return run_native(frame, name, address, signature, arguments, may_be_c)
 
 
 def run_python(
@@ -253,7 +285,7 @@ def run_python(
 ) -> Value:
     callback = callback_for(function, signature, 0)
     return run_native(
-        frame, callback.name, frame.pointer(callback.address, callback), signature, arguments
+        frame, callback.name, frame.pointer(callback.address, callback), signature, arguments, False
     )
 
 
@@ -301,13 +333,25 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
         is_held = frame.compare("eq", held, marshal.address_of(frame, own))
         cases.append(Case(is_held, functools.partial(run_method, frame, own, given)))
     other = functools.partial(
-        run_pointer, frame, f"the slot of {method.name}", held, signature, arguments
+        run_pointer,
+        frame,
+        f"the slot of {method.name}",
+        held,
+        signature,
+        arguments,
+        _may_be_c(method),
     )
     if not cases:
         return other()
     *first, (is_last, last, _) = cases
     assert is_last is not None
     return frame.cases(*first, Case(frame.negate(is_last), other, is_rare=True), Case(None, last))
+
+
+def _may_be_c(method: Method) -> bool:
+    """As far as the classes tell. C may also make objects of its own."""
+    sources = (kind.methods[method.slot.name].source for kind in method.kind.family())
+    return any(hasattr(declared_by(source), "library") for source in sources)
 
 
 def _can_inline(method: Method) -> bool:

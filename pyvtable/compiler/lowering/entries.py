@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, Op
@@ -71,9 +72,12 @@ def is_out_of_date(frame: Frame) -> Op:
     return known.parameters[0]
 
 
-def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[Op, Op, Op], None]:
+def begin_running(
+    frame: Frame, roots: Sequence[Op], result: Op | None = None
+) -> Callable[[Op, Op, Op], None]:
     """Shows the mark pass what this call may hold, and readies it to catch. What it gives undoes
-    that, and if a flag is set, first reports an error as a function's."""
+    that, and if a flag is set, first reports an error as a function's. `result` is where a
+    pointer will be returned."""
     effects = frame.unit.effects
     outer = guard = None
     if effects.holds_pointers or effects.calls_unknown or effects.is_long:
@@ -85,7 +89,9 @@ def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[Op, Op, Op], N
         for index, root in enumerate(roots):
             frame.store("P", root, listed, 8 * index)
         top = frame.emit("frame_top", POINTER)
-        outer = frame.routine("pv_enter", INT, frame.thread(), top, len(roots), listed)
+        callee = frame.load("P", frame.thread_list(lib.pv_callee_offset))
+        enter = "pv_enter_to_store" if effects.stores_pointers else "pv_enter"
+        outer = frame.routine(enter, INT, frame.thread(), top, len(roots), listed)
     if effects.catches and (effects.calls_unknown or effects.is_long):
         frame.routine("pv_begin_catching", NOTHING, guard := frame.reserve(ffi.sizeof("pv_guard")))
 
@@ -94,8 +100,13 @@ def begin_running(frame: Frame, roots: Sequence[Op]) -> Callable[[Op, Op, Op], N
             frame.routine("pv_end_catching", NOTHING, guard)
         with frame.when(has_failed, is_rare=True):  # while its code cannot be let go
             frame.routine("pv_report", NOTHING, frame.link(CODE), error, identity)
+        if outer and result:
+            with frame.when(frame.negate(has_failed)):
+                address = frame.load("P", result)
+                frame.routine("pv_hold_result", NOTHING, frame.thread(), outer, address)
         if outer:
             frame.routine("pv_leave", NOTHING, frame.thread(), outer)
+            frame.store("P", callee, frame.thread_list(lib.pv_callee_offset))
 
     return end
 
@@ -128,9 +139,19 @@ def define(unit: Unit, key: EntryKey) -> None:
         for each in zip(signature.parameters, raws, argument_names(definition), strict=False)
     ]
     out = frame.reserve(signature.result.size + 8, signature.result.align)
-    calls.run_body(frame, calls.body_for(frame, definition, signature, given), given, out)
+    calls.run_body(frame, body := calls.body_for(frame, definition, signature, given), given, out)
+    if body.effects.returns_new:
+        _check_kept(frame, key, first, out)
     frame.jump(frame.finish, NULL)
     unit.finishers.append(lambda: _enclose(frame, key, first, start, raws, out))
+
+
+def _check_kept(frame: Frame, key: EntryKey, first: ir.Block, out: Op) -> None:
+    with frame.at_start_of(first):
+        callee = frame.load("P", frame.thread_list(lib.pv_callee_offset))
+    identity = frame.link(frame.unit.link(0, key=("identity", key)))
+    is_lost = frame.routine("pv_would_be_lost", FLAG, callee, identity, frame.load("P", out))
+    frame.fail_if(is_lost, TypeError, str(refusals.temporary(name_of(key[0].source))))
 
 
 def _enclose(
@@ -160,7 +181,7 @@ def _enclose(
         for pair in zip(signature.parameters, raws, strict=True)
         for root in _roots_in(frame, *pair)
     ]
-    end_running = begin_running(frame, roots)
+    end_running = begin_running(frame, roots, out if isinstance(result, Pointer) else None)
     frame.jump(start)
 
     frame.block, (error,) = frame.finish, frame.finish.parameters

@@ -12,7 +12,7 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import FALSE, INT, NOTHING, NULL, POINTER, REAL, TRUE, Exit, Op, Operand
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering.joins import BLANK, join, join_alike, options_of, shape_of
-from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Unit
+from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape, Unit
 from pyvtable.compiler.lowering.values import (
     NONE,
     UNBOUND,
@@ -22,6 +22,7 @@ from pyvtable.compiler.lowering.values import (
     Flag,
     Int,
     Mixed,
+    New,
     Real,
     Ref,
     Span,
@@ -45,6 +46,7 @@ FUEL = 1 << 16  # loop iterations between two looks for Ctrl-C
 LARGEST_LOCAL = 1 << 16
 MOST_OPTIONS = 32
 HANDLING = (0, "$handling")  # the variable for the exception that is being handled
+NO_MEMORY = "compiled code ran out of memory."
 
 TOO_WIDE = deferred(
     OverflowError,
@@ -88,7 +90,8 @@ class Frame(ir.Builder, abc.ABC):
         self.stack: list[Value] = []
         self.operands: list[Value] = []  # that the present instruction has taken off the stack
         self.carried: dict[Hashable, State] = {}  # by each loop, as earlier passes have found
-        self.is_settled = True  # no loop has brought back a wider type
+        self.escaped: dict[Hashable, Escape] = {}  # likewise, by site: see escapes.py
+        self.is_settled = True  # no loop has brought back a wider type, and nothing more escapes
         self.is_ours = False  # the code being walked, whose names never change
         self.finish = self.new_block(POINTER)  # every way out leads here, with the error or NULL
         self.on_error: Callable[[ir.Block], None] | None = None  # gives a handler an arrival
@@ -321,10 +324,12 @@ class Frame(ir.Builder, abc.ABC):
     def local(self, kind: NativeType) -> Ref:
         """Room for a new object. A loop comes by here again, perhaps with earlier ones still in
         use, so there is a place for each variable that may hold one, and one more."""
-        if kind.size > LARGEST_LOCAL:
-            self.refuse(f"a local {kind.name} is over 64 KiB. Make it in Python and pass it in.")
         self._locals_made += 1
         site = (self.position, self._locals_made)
+        how = Escape.STORED if kind.size > LARGEST_LOCAL else self.escaped.get(site)
+        if how is not None:
+            own = frozenset([New(site)] * (how is Escape.RETURNED))
+            return Ref(self.allocate(kind), kind, exact=True, is_whole=True, sites=own)
         parts = [*self.held_values(), *(part for each in self.operands for part in within(each))]
         views = [part for part in parts if isinstance(part, Ref | Span | Text)]
         in_use = {
@@ -342,6 +347,25 @@ class Frame(ir.Builder, abc.ABC):
             address = self.select(taken, place, address)
         sites = frozenset([site])
         return Ref(address, kind, exact=True, is_whole=True, is_private=True, sites=sites)
+
+    def note_store(self) -> None:
+        self.effects.stores_pointers = self.effects.holds_pointers = True
+
+    def allocate(self, kind: NativeType, size: Operand | None = None) -> Op:
+        """Heap memory for one or more of `kind`. Fill it before anything that may call out."""
+        size, element = kind.size if size is None else size, kind.allocated_as
+        if hasattr(getattr(element, "cls", None), "__del__"):
+            self.refuse(f"{element.name} has a __del__, which would not run. Make it in Python.")
+        self.note_store()
+        self.effects.is_long = True
+        self.unit.made.add(element)
+        layout = self.pointer(id(element) + lib.pv_layout_offset, element)
+        address = self.routine("pv_new_native", POINTER, self.thread(), layout, size, kind.align)
+        self.check_memory(address)
+        return address
+
+    def check_memory(self, address: Op) -> None:
+        self.fail_if(self.compare("eq", address, NULL), MemoryError, NO_MEMORY)
 
     def lies_in(self, address: Op, start: Op, size: int) -> Op:
         return self.emit("lies_in", ir.FLAG, address, start, detail=size)

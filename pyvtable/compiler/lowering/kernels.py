@@ -23,6 +23,8 @@ def hindrance_in(unit: Unit, shape: JobShape) -> str:
     """Why what one argument writes may be reached another way."""
     if unit.effects.calls_unknown:
         return shape.entangled or "it calls through a pointer or into C"
+    if unit.effects.stores_pointers:
+        return shape.entangled or "it makes objects or stores pointers"
     if unit.effects.uses_addresses:
         return shape.entangled or "it works with raw addresses"
     has_pointers = any(view._pv_elements[0].held for view in unit.global_views())

@@ -4,7 +4,7 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, NULL, POINTER, Op
-from pyvtable.compiler.lowering import classes, marshal, views
+from pyvtable.compiler.lowering import classes, heap, marshal, views
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
@@ -61,10 +61,6 @@ def write_at(
             f"{what} is read-only here: it is reached through a Const, a @const method or a "
             "module's constant. Take it as a writable parameter, or write to copy.copy of it."
         )
-    if kind.held:
-        frame.refuse(
-            f"{what} holds a pointer, which compiled code can only read. Set it from Python."
-        )
     _store(frame, kind, address, value, what, parent)
 
 
@@ -77,6 +73,9 @@ def _store(
     parent: Ref | Span | None = None,
 ) -> None:
     """With no `parent`, nothing can be viewing what was there."""
+    if kind.held and not kind.is_aggregate:
+        heap.store_pointer(frame, parent, kind, address, value, what)
+        return
     if not kind.is_aggregate:
         views.check_in_place(frame, value)
         raws = marshal.to_raw(frame, kind, value, what)
@@ -88,7 +87,10 @@ def _store(
     views.check_in_place(frame, parent or NONE)
     if parent is not None and not isinstance(kind, InlineText):
         views.before_replacing(frame, parent, kind, address, source.address)
-    views.copy(frame, address, source.address, kind)
+    if kind.held:
+        heap.copy_with_pointers(frame, kind, address, source.address)
+    else:
+        views.copy(frame, address, source.address, kind)
 
 
 def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Op:
@@ -119,6 +121,8 @@ def _constant_bytes(frame: Frame, kind: NativeType, constant: object) -> Op:
         kind.store(holder, 0, constant)
     except BAD_VALUE as error:
         frame.refuse(str(error))
+    if kind.held:  # the copy will point where this does
+        frame.note_store()
     return frame.pointer(holder._pv_address, holder)
 
 
@@ -151,26 +155,31 @@ def native_field(frame: Frame, owner: Ref, name: str) -> tuple[NativeType, Op] |
 
 
 def new_struct(frame: Frame, kind: StructType) -> Ref:
-    """A local with its defaults and slots."""
+    """An object with its defaults and slots."""
     struct = _room_for(frame, kind)
     marshal.clear(frame, struct.address, kind)
     _fill_defaults(frame, kind, struct.address)
     for offset, method in kind.slot_methods():
-        if method.slot.place.entry >= 0:
-            frame.refuse(
-                f"{method.kind.name} has a table of functions, so it cannot be a local. "
-                "Make it in Python."
-            )
-        frame.store(
-            "P",
-            marshal.address_of(frame, method),
-            struct.address,
-            offset + method.slot.place.offset,
-        )
+        is_in_table = method.slot.place.entry >= 0
+        word = _table_of(frame, method.kind) if is_in_table else marshal.address_of(frame, method)
+        frame.store("P", word, struct.address, offset + method.slot.place.offset)
     return struct
 
 
+def _table_of(frame: Frame, kind: StructType) -> Op:
+    """Its functions may be in this very unit."""
+    index = frame.unit.link(0, kind, key=("table", kind))
+    frame.unit.late_links[index] = lambda: kind.table_address
+    return frame.link(index)
+
+
 def _room_for(frame: Frame, kind: StructType) -> Ref:
+    kind.complete()
+    if kind.python_fields:
+        frame.refuse(
+            f"{kind.name}.{kind.python_fields[0].name} is Py[...], so only Python can make a "
+            f"{kind.name}. Make it a native field, or pass the object in."
+        )
     try:
         kind.check_storable()
     except BAD_VALUE as error:
@@ -199,7 +208,7 @@ def _fill_defaults(frame: Frame, kind: StructType, address: Op) -> None:
 def set_fields(
     frame: Frame, struct: Ref, arguments: tuple[Value, ...], named: dict[str, Value]
 ) -> None:
-    """`Struct.__init__`. A new struct is the one place where compiled code sets a pointer."""
+    """`Struct.__init__`."""
     kind: Any = struct.target
     given = dict(zip(kind.positional, arguments, strict=False))
     if len(arguments) > len(given) or given.keys() & named.keys():
@@ -208,12 +217,10 @@ def set_fields(
         found, what = native_field(frame, struct, name), f"{kind.name}.{name}"
         if found is None:
             frame.refuse(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
-        if not (struct.is_private and struct.is_whole):
-            write_at(frame, struct, *found, value, what)
-        elif sites_of(value) and not found[0].is_aggregate:
-            frame.refuse(f"{what} would point to a local, which might not last as long. Embed it.")
-        else:
+        if struct.is_whole and (struct.is_private or heap.is_new(struct.address)):
             _store(frame, *found, value, what)
+        else:
+            write_at(frame, struct, *found, value, what)
 
 
 def plain_copy(frame: Frame, struct: Ref) -> Value:
@@ -239,7 +246,7 @@ def plain_copy(frame: Frame, struct: Ref) -> Value:
 def new_cell(frame: Frame, alias: Any, value: Value = NONE) -> Value:
     """`Ptr[i32](0)`."""
     kind, _ = type_argument(frame, Static(alias.__args__[0]))
-    if kind.is_aggregate or sites_of(value):
+    if kind.is_aggregate:
         frame.refuse("Ptr[T](...) makes an out-parameter for a number or a pointer.")
     cell = frame.local(kind)
     marshal.clear(frame, cell.address, kind)

@@ -1,6 +1,7 @@
 """A unit is one piece of machine code: some functions that C can call, and all that they inline."""
 
 import dataclasses
+import enum
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -18,21 +19,44 @@ EntryKey = tuple[Compiled, Signature, int]  # with its error value
 CODE, SLOTS = 0, 1  # the first links: the unit's `pv_code`, and its names' slots
 
 
+class Escape(enum.IntEnum):
+    """How an object may outlive a call: see escapes.py."""
+
+    RETURNED = 1
+    LENT = 2  # to code that we cannot see into
+    STORED = 3
+
+
 @dataclasses.dataclass
 class Effects:
     """What a function may do, with all that it calls."""
 
     replaces: set[NativeType] = dataclasses.field(default_factory=set)
     calls_unknown: bool = False  # C or Python, which may do anything
+    calls_c: bool = False  # as far as is known
+    stores_pointers: bool = False  # or makes objects, so it must not run during a mark pass
     holds_pointers: bool = False  # that nothing else may keep alive, so the mark pass must see it
     is_long: bool = False  # it loops, recurses or takes the GIL
     uses_addresses: bool = False  # as numbers
     catches: bool = False
     waits: bool = False  # in a loop with no count, perhaps for a change by another
+    # These two are its own, and not its callers':
+    escapes: dict[int, Escape] = dataclasses.field(default_factory=dict)  # by parameter
+    returns_new: bool = False  # an object that nothing else holds
 
     def include(self, other: "Effects") -> None:
         self.replaces |= other.replaces
-        vars(self).update({name: True for name, value in vars(other).items() if value is True})
+        passed_on = [name for name, value in vars(other).items() if value is True]
+        vars(self).update({name: True for name in passed_on if name != "returns_new"})
+
+    def exceeds(self, guess: "Effects") -> bool:
+        """Whether a caller that went by `guess` is wrong."""
+        escapes_more = any(how > guess.escapes.get(at, 0) for at, how in self.escapes.items())
+        return bool(
+            self.replaces - guess.replaces
+            or self.calls_unknown > guess.calls_unknown
+            or escapes_more
+        )
 
     @property
     def moves_views(self) -> bool:
@@ -85,6 +109,9 @@ class Unit:
         self.views: list[View] = []  # whose addresses are in the code itself
         self.trusted_methods: set[Method] = set()  # called with no look at their slots
         self.asks_classes = False
+        self.never_pointed_to: set[tuple[NativeType, bool]] = set()  # see escapes.py
+        self.made: set[NativeType] = set()  # on the heap
+        self.late_links: dict[int, Callable[[], int]] = {}  # known only once it has its addresses
         self.finishers: list[Callable[[], None]] = []  # for what only the whole unit can tell
         self._links: dict[Hashable, int] = {}
         self._sites: dict[Hashable, int] = {}

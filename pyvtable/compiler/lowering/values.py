@@ -21,6 +21,20 @@ LARGEST_CONSTANT = 1 << 128
 
 
 @dataclass(frozen=True)
+class Parameter:
+    """Among sites, for what a caller has made."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class New:
+    """Among sites, for an object that is on the heap only because it is returned."""
+
+    site: Hashable
+
+
+@dataclass(frozen=True)
 class Value:
     def __str__(self) -> str:
         return "this value"

@@ -49,7 +49,7 @@ def check_in_place(frame: Frame, value: Value) -> None:
         )
 
 
-def _aggregates_in(kind: NativeType) -> list[NativeType]:
+def aggregates_in(kind: NativeType) -> list[NativeType]:
     found = [kind]
     for each in found:
         inner = [each.element] if isinstance(each, InlineArray) else []
@@ -60,8 +60,8 @@ def _aggregates_in(kind: NativeType) -> list[NativeType]:
 
 def _may_lie_in(view: View, kind: NativeType) -> bool:
     if isinstance(view, Span):
-        return any(getattr(each, "element", None) == view.target for each in _aggregates_in(kind))
-    return not view.is_whole and any(map(view.target.accepts, _aggregates_in(kind)))
+        return any(getattr(each, "element", None) == view.target for each in aggregates_in(kind))
+    return not view.is_whole and any(map(view.target.accepts, aggregates_in(kind)))
 
 
 def _held(frame: Frame) -> list[View]:
@@ -124,7 +124,7 @@ def before_replacing(frame: Frame, parent: View, kind: NativeType, address: Op, 
 def _move_others(frame: Frame, kind: NativeType, address: Op, changes: Op) -> None:
     frame.effects.replaces.add(kind)
     is_viewed = frame.compare("ne", frame.load("P", frame.thread_list(lib.pv_views_offset)), NULL)
-    for each in dict.fromkeys(getattr(part, "element", part) for part in _aggregates_in(kind)):
+    for each in dict.fromkeys(getattr(part, "element", part) for part in aggregates_in(kind)):
         count = frame.emit(
             "load_slot", INT, frame.pointer(each._viewed_at, each), bounds=(0, ALL_ONES)
         )
@@ -193,5 +193,5 @@ def may_be_seen_as_less(kind: NativeType) -> bool:
     """Whether it or a part has a base, so that a pointer to it may not tell its class."""
     return any(
         isinstance(each, StructType) and each.base and each.base.base
-        for each in _aggregates_in(kind)
+        for each in aggregates_in(kind)
     )

@@ -1,0 +1,108 @@
+#include "natives.h"
+
+#include "gate.h"
+#include "pages.h"
+
+enum { LEAST_FREE_PART = 8 }; /* of a page, for it to be worth a search */
+
+bool pv_has_new_natives;
+
+/* Both by slot size, under the heap's lock. */
+static pv_page *with_room[PV_SLOT_SIZES], *anyones[PV_SLOT_SIZES];
+
+/* The host may be reading the page, and clearing `is_filed`. So that is written last. */
+PV_UNCHECKED_READS PV_INLINE char *take_slot(pv_page *page, const pv_layout *layout, size_t size) {
+    if (PV_UNLIKELY(!page)) return NULL;
+    uint32_t index = page->cursor, touched = page->touched;
+    while (index < touched && page->owners[index].is_filed) index++;
+    if (PV_UNLIKELY(index == page->capacity)) return page->cursor = index, NULL;
+    pv_owner *owner = &page->owners[index];
+    pv_owner fresh = {.layout = layout, .size = size, .is_small = true, .is_filed = true, .is_shared = true, .is_native = true,
+                      .shared_at = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED)};
+    const size_t flags = offsetof(pv_owner, group) + sizeof owner->group, rest = offsetof(pv_owner, mark);
+    memcpy(owner, &fresh, flags);
+    memcpy((char *)owner + rest, (char *)&fresh + rest, sizeof fresh - rest);
+    PV_ORDER_WRITES();
+    memcpy((char *)owner + flags, (char *)&fresh + flags, rest - flags);
+    PV_ORDER_WRITES();
+    page->cursor = index + 1;
+    if (index == touched) page->touched = index + 1;
+    char *start = page->slots + (size_t)index * page->slot_size;
+    PV_UNPOISON(start, size);
+    return start;
+}
+
+static char *take_page_and_slot(pv_page **own, size_t slot_size, const pv_layout *layout, size_t size) {
+    pv_page *page = with_room[slot_size / 16];
+    if (page) with_room[slot_size / 16] = page->next;
+    else if (!(page = pv_add_page((uint32_t)slot_size, true))) return NULL;
+    pv_grow((ptrdiff_t)((page->capacity - page->used) * (slot_size + sizeof(pv_owner))));
+    return take_slot(*own = page, layout, size);
+}
+
+char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align) {
+    size_t slot_size = pv_slot_size(layout, size, &align);
+    __atomic_store_n(&pv_has_new_natives, true, __ATOMIC_RELAXED);
+    if (!slot_size) return pv_allocate_large_native(layout, size, align, true);
+    pv_heap_lock();
+    char *start = take_slot(anyones[slot_size / 16], layout, size);
+    if (!start) start = take_page_and_slot(&anyones[slot_size / 16], slot_size, layout, size);
+    if (start) memset(start, 0, size);
+    pv_heap_unlock();
+    return start;
+}
+
+static char *new_from_heap(pv_thread *thread, const pv_layout *layout, size_t size, size_t align) {
+    size_t slot_size = pv_slot_size(layout, size, &align);
+    __atomic_store_n(&pv_has_new_natives, true, __ATOMIC_RELAXED);
+    if (!slot_size) return pv_allocate_large_native(layout, size, align, false);
+    pv_heap_lock();
+    char *start = take_page_and_slot(&thread->pages[slot_size / 16], slot_size, layout, size);
+    pv_heap_unlock();
+    if (__atomic_load_n(&pv_growth_allowed, __ATOMIC_RELAXED) < 0) thread->pages[slot_size / 16] = NULL; /* at every chance */
+    return start;
+}
+
+PV_NOINLINE static char *new_slowly(pv_thread *thread, const pv_layout *layout, size_t size, size_t align) {
+    if (pv_is_collection_due()) pv_scrub_stack(), pv_gate_collect(false), pv_scrub_stack();
+    else if (pv_should_pause()) pv_scrub_stack(), pv_gate_pause();
+    char *start = new_from_heap(thread, layout, size, align);
+    if (start || size >> PV_ADDRESS_BITS) return start;
+    pv_scrub_stack(), pv_gate_collect(true), pv_scrub_stack();
+    return new_from_heap(thread, layout, size, align);
+}
+
+PV_UNCHECKED_READS char *pv_new_native(pv_thread *thread, const pv_layout *layout, size_t size, size_t align) {
+    char *start = take_slot(thread->pages[pv_slot_size(layout, size, &align) / 16], layout, size);
+    return PV_LIKELY(start) ? start : new_slowly(thread, layout, size, align);
+}
+
+typedef struct {
+    uint32_t mark;
+    pv_census kept;
+} sweep;
+
+static void sweep_page(pv_page *page, void *context) {
+    sweep *sweep = context;
+    if (!page->is_native) return;
+    uint32_t used = 0, known = 0, end = page->is_known || page->marked_in == sweep->mark ? page->touched : 0;
+    for (pv_owner *owner = page->owners; owner < page->owners + end; owner++) {
+        if (!owner->is_filed) continue;
+        if (owner->group || owner->mark == sweep->mark) used++, known += !!owner->group;
+        else owner->is_filed = false, PV_POISON(pv_start(owner), page->slot_size);
+    }
+    if (!used) return pv_remove_page(page);
+    sweep->kept.count += used - known, sweep->kept.bytes += (size_t)(used - known) * page->slot_size;
+    page->used = used, page->is_known = known, page->cursor = 0;
+    if ((page->capacity - used) * LEAST_FREE_PART < page->capacity) return;
+    page->next = with_room[page->slot_size / 16], with_room[page->slot_size / 16] = page;
+}
+
+pv_census pv_sweep_natives(uint32_t mark) {
+    sweep sweep = {.mark = mark};
+    memset(with_room, 0, sizeof with_room), memset(anyones, 0, sizeof anyones);
+    for (pv_thread *thread = __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE); thread; thread = thread->next)
+        memset(thread->pages, 0, sizeof thread->pages);
+    pv_each_page(sweep_page, &sweep);
+    return sweep.kept;
+}

@@ -1,0 +1,35 @@
+/* *Natives* are the owners that are made without the host's lock, mostly by compiled code.
+ *
+ * They are shared from birth, and all in one group. Small ones have pages of their own. A thread takes
+ * a whole page, fills its free slots in order, and gives it up at the next mark pass, which frees what
+ * it has not marked. Most never meet the host, and a page of those with no mark is freed at once.
+ */
+#ifndef PV_NATIVES_H
+#define PV_NATIVES_H
+
+#include "frames.h"
+
+/* cdef: begin */
+struct pv_layout;
+
+/* For code under pv_enter_to_store. It may pause for a mark pass first. The memory is not zeroed, so
+ * fill it before anything else that may pause. NULL if there is none. */
+char *pv_new_native(struct pv_thread *thread, const struct pv_layout *layout, size_t size, size_t align);
+/* cdef: end */
+
+/* The same for any code, and zeroed. It takes a lock, and never pauses. */
+char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align);
+
+extern bool pv_has_new_natives; /* the host resets it */
+
+/* Whether pv_sweep_natives deals with it, and not the host. */
+static inline bool pv_is_plain_native(const pv_owner *owner) { return owner->is_native && owner->is_small && !owner->group; }
+
+typedef struct {
+    size_t count, bytes;
+} pv_census;
+
+/* In a mark pass: frees the plain ones that lack its mark, and counts the rest. */
+pv_census pv_sweep_natives(uint32_t mark);
+
+#endif

@@ -1,0 +1,143 @@
+"""Storing pointers. The mark pass finds them in the bytes, so most stores need nothing more."""
+
+from typing import Any
+
+from pyvtable import refusals
+from pyvtable.compiler import ir
+from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
+from pyvtable.compiler.lowering import marshal, views
+from pyvtable.compiler.lowering.escapes import escape
+from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Code,
+    Int,
+    Ref,
+    Span,
+    Static,
+    Text,
+    Value,
+    deferred,
+    struct_in,
+)
+from pyvtable.core import lib
+from pyvtable.memory.views import SINGLE
+from pyvtable.structs.slices import Slice
+from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import CSTR
+from pyvtable.types.pointers import Pointer
+
+_LOCAL = (
+    "this is a local of a compiled caller, which had no way to know that it would be kept. Store "
+    "copy.copy of it."
+)
+
+
+def is_new(address: Op) -> bool:
+    """Whether it is known to lie in an object that this function has made."""
+    while address.name in ("offset", "element"):
+        address = address.operands[0]
+    return address.name == "local" or _is_on_heap(address)
+
+
+def _is_on_heap(address: Op) -> bool:
+    return address.name == "routine" and address.detail.name == "pv_new_native"
+
+
+def to_stored(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
+    """Raw values that may be kept in memory of ours."""
+    raws = _to_lasting(frame, kind, value, what)
+    if isinstance(kind, Pointer | Slice) and raws[0] is not NULL and not is_new(raws[0]):
+        _check_link(frame, NULL, raws[0], what)
+    return raws
+
+
+def _to_lasting(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
+    views.check_in_place(frame, value)
+    raws = marshal.to_raw(frame, kind, value, what)
+    if not kind.pointers:
+        return raws
+    frame.note_store()
+    escape(frame, value)
+    if kind != CSTR or isinstance(value, Static):
+        return raws
+
+    def copy() -> Value:
+        text = frame.routine("pv_copy_text", POINTER, frame.thread(), raws[0])
+        frame.check_memory(text)
+        return Text(text)
+
+    is_none = Case(frame.compare("eq", raws[0], NULL), lambda: Text(NULL))
+    return [frame.cases(is_none, Case(None, copy)).address]  # type: ignore[attr-defined]
+
+
+def _check_link(frame: Frame, location: Op, target: Op, what: str) -> Op:
+    """Gives whether Python must make the store."""
+    verdict = frame.routine("pv_check_link", INT, frame.thread(), location, target, memory="own")
+    with frame.when(frame.compare("ne", verdict, lib.PV_PLAIN_LINK), is_rare=True):
+        movable = f"{what}: {refusals.movable('a pointer')}"
+        frame.fail_if(frame.compare("eq", verdict, lib.PV_TO_MOVABLE), TypeError, movable)
+        frame.fail_if(frame.compare("eq", verdict, lib.PV_TO_LOCAL), TypeError, f"{what}: {_LOCAL}")
+    return frame.compare("eq", verdict, lib.PV_FROM_C)
+
+
+def store_pointer(
+    frame: Frame, parent: Value | None, kind: NativeType, address: Op, value: Value, what: str
+) -> None:
+    raws = _to_lasting(frame, kind, value, what)
+    views.check_in_place(frame, parent or NONE)
+
+    def store() -> Value:
+        if isinstance(kind, Slice):  # another thread must not pair its address with another length
+            frame.emit("store_pair", NOTHING, *raws, address)
+        else:
+            frame.store("P", raws[0], address)
+        return NONE
+
+    if is_new(address) and (raws[0] is NULL or is_new(raws[0]) or isinstance(value, Code)):
+        store()
+        return
+    is_cs = _check_link(frame, NULL if is_new(address) else address, raws[0], what)
+    if is_new(address):
+        store()
+        return
+    is_out_parameter = isinstance(parent, Ref) and not struct_in(parent)
+    seen = marshal.from_raw(frame, kind, raws)
+    if isinstance(seen, Code):
+        seen = Int(views.to_address(frame, seen.address))
+    in_python = _storer(frame, kind, address, seen, is_out_parameter)
+    frame.cases(Case(is_cs, in_python, is_rare=True), Case(None, store))
+
+
+def copy_with_pointers(frame: Frame, kind: NativeType, address: Op, source: Op) -> None:
+    frame.note_store()
+
+    def copy() -> Value:
+        views.copy(frame, address, source, kind)
+        return NONE
+
+    if is_new(address):
+        copy()
+        return
+    is_cs = frame.routine("pv_is_in_cs_memory", FLAG, frame.thread(), address, memory="own")
+    length = getattr(kind, "length", None)
+    seen = Span(source, ir.constant(length), kind.element) if length else Ref(source, kind)  # type: ignore[attr-defined]
+    frame.cases(Case(is_cs, _storer(frame, kind, address, seen), is_rare=True), Case(None, copy))
+
+
+def _storer(frame: Frame, kind: Any, address: Op, value: Value, is_out: bool = False) -> Any:
+    """The mark pass cannot read C's memory, so Python must note what is stored there."""
+
+    def store_in_python(location: int, stored: Any) -> None:
+        element = getattr(kind, "element", kind) if kind.is_aggregate else kind
+        holder = element.at(location, SINGLE if is_out else getattr(kind, "length", 1), False, None)
+        if isinstance(stored, int) and hasattr(kind, "function_at"):
+            stored = kind.handle._holding(kind.function_at(stored))
+        kind.store(holder, 0, stored)
+
+    def lower() -> Value:
+        call = deferred(store_in_python, Int(views.to_address(frame, address)), value)
+        frame.propagate(frame.run_in_python(call)[0])
+        return NONE
+
+    return lower
