@@ -67,6 +67,22 @@ bool pv_replacing(char *address, void *type);
 /* A copy that the mark pass frees, or NULL. */
 char *pv_copy_to_heap(char *address, void *declared);
 
+/* A PolyArray that has been lent. A walk notes the lengths of its runs, and then asks for the elements
+ * that lie side by side from an index on. */
+typedef struct {
+    char *address; /* of the one at `first` */
+    int64_t first, end, stride;
+    void *type;
+} pv_stretch;
+
+extern const size_t pv_polyarray_length_offset;
+char *pv_anchor_of(void *array); /* its root, for pv_enter */
+int64_t pv_count_runs(void *array, int64_t *lengths, int64_t room); /* gives their sum */
+void pv_find_stretch(void *array, const int64_t *lengths, int64_t index, pv_stretch *found);
+
+/* Takes the GIL only where there is no room, or to raise. */
+pv_error *pv_append_element(void *array, void *type, const char *bytes, char **place);
+
 /* Before `target`, which may be NULL, is stored at `location`. That may be NULL for memory of ours. */
 typedef enum { PV_PLAIN_LINK, PV_TO_MOVABLE, PV_TO_LOCAL, PV_FROM_C /* Python must store it */ } pv_link_verdict;
 int64_t pv_check_link(struct pv_thread *thread, const char *location, const char *target);

@@ -88,6 +88,7 @@ typedef struct pv_thread {
     pv_shown *locals;   /* on the stack, whose classes no owner knows */
     struct pv_error *errors; /* its records that may hold addresses: see raised.h */
     struct pv_recent { uintptr_t start, size; } recent[PV_RECENT_ARRAYS]; /* see python/stores.c */
+    struct { uintptr_t start, size; void *type; uint64_t as_of; } walked; /* see python/polyarray.h */
     uintptr_t stack_floor; /* or 0 until it is known: see watchdog.h */
     unsigned descents;
     unsigned broadcasts; /* in progress */

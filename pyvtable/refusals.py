@@ -255,9 +255,20 @@ def not_an_element(kind: Any) -> Exception:
 
 def in_use(kind: Any) -> Exception:
     return BufferError(
-        f"cannot add or remove a {kind.name} while a NumPy view, a job or a C call is using "
+        f"cannot add or remove a {kind.name} while a NumPy view, a job or a native call is using "
         "them. Delete the view, or wait until the call returns."
     )
+
+
+def in_pieces(kind: Any) -> Exception:
+    return BufferError(
+        f"the elements of {kind.name} are not side by side until the call or job that added to "
+        "them has returned. Loop over the PolyArray."
+    )
+
+
+def read_only_polyarray() -> Exception:
+    return TypeError("this PolyArray is read-only, as a Const. Annotate it without that.")
 
 
 def changed_size() -> Exception:

@@ -89,6 +89,7 @@ typedef struct {
     bool is_begun, may_store;
     size_t count;
     pv_owner **owners;
+    pv_list walked; /* the roots of a PolyArray's pieces */
 } InUse;
 
 static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
@@ -106,7 +107,9 @@ static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *key
         self->is_begun |= view->type->layout.pointer_count || view->owner->layout->pointer_count;
         self->owners[self->count++] = view->owner, view->owner->pins++;
         Py_INCREF(view->owner->object);
+        if (view->owner->kind == PV_MOVABLE && view->flags & PV_IS_SLICE) pv_list_add(&self->walked, view->owner->object);
     }
+    for (size_t i = 0; i < self->walked.count; i++) ((Array *)self->walked.items[i])->walkers++;
     self->may_store = may_store;
     if (!self->is_begun) return (PyObject *)self;
     self->call.may_link = may_link;
@@ -129,6 +132,7 @@ static PyObject *end_use(InUse *self, PyObject *results) {
     if (self->is_begun && self->call.may_link) pv_note_links(self->owners, self->count);
     if (self->is_begun) pv_end_native_call(&self->call);
     self->is_begun = false;
+    while (self->walked.count) ((Array *)self->walked.items[--self->walked.count])->walkers--;
     while (self->count) {
         pv_owner *owner = self->owners[--self->count];
         owner->pins--;
@@ -141,7 +145,7 @@ static PyObject *end_use(InUse *self, PyObject *results) {
 
 static void dealloc_use(InUse *self) {
     Py_DECREF(end_use(self, NULL));
-    PyMem_Free(self->owners);
+    PyMem_Free(self->owners), free(self->walked.items);
     Py_TYPE(self)->tp_free(self);
 }
 

@@ -133,7 +133,9 @@ PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_ori
 
 PV_INLINE size_t count_stores(void) { return PV_UNLIKELY(pv_has_storing_code) ? pv_this_thread()->stores : 0; }
 
-static bool holds_pointers(PyObject *value) { return pv_is_view(value) && pv_holds_pointers((View *)value); }
+static bool holds_pointers(PyObject *value) {
+    return pv_is_view(value) ? pv_holds_pointers((View *)value) : PyObject_TypeCheck(value, &pv_polyarray_class);
+}
 
 /* For a call that is shown pointers, which it may keep for its length, and may store if it `may_link`. */
 PV_INLINE void begin_linking(pv_native_call *call, Function *function, pv_owner **owners, size_t count, bool may_link, char *top) {

@@ -1,4 +1,5 @@
 #include "function.h"
+#include "polyarray.h"
 
 enum { FAILED = -1, UNUSUAL, DONE };
 
@@ -200,6 +201,10 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
     case PV_CODE: return take_function(type, value, was_coerced, raw, mode);
     case PV_COPY: return take_copy(type, value, raw, mode);
     case PV_TUPLE: return take_tuple(type, value, raw);
+    case PV_POLYARRAY:
+        if (!PyObject_TypeCheck(value, &pv_polyarray_class) || !((PolyArray *)value)->base || !pv_is_a(((PolyArray *)value)->base, type->target))
+            return UNUSUAL;
+        return pv_lend_polyarray((PolyArray *)value, !type->is_const, raw, mode) ? FAILED : DONE;
     case PV_NO_RETURN: return UNUSUAL;
     case PV_VOID: return DONE;
     case PV_UNANNOTATED: return value == Py_None ? DONE : UNUSUAL;
@@ -284,6 +289,7 @@ PyObject *pv_from_c(Type *type, const void *value, const void *length, bool is_c
     case PV_CODE: return pv_handle_at(type, address);
     case PV_COPY: return pv_struct_from_c(type->target, value);
     case PV_TUPLE: return tuple_from_c(type, value);
+    case PV_POLYARRAY: return pv_polyarray_at((PolyArray *)pv_read_pointer(value), type);
     case PV_VOID: case PV_UNANNOTATED: Py_RETURN_NONE;
     default: return pv_number_from_c(type, value);
     }

@@ -1,6 +1,7 @@
 /* What compiled code asks about objects: their real classes, and who views what it replaces.
  * A Type never changes once it is ready, so all of this reads it without the GIL. */
 #include "code.h"
+#include "polyarray.h"
 
 #include "../natives.h"
 
@@ -19,6 +20,8 @@ Type *pv_type_of_local(char *address, Type *declared) {
 
 void *pv_type_at(char *address, void *declared) {
     Type *real = pv_is_in_page(address) ? NULL : pv_type_of_local(address, declared);
+    Type *element = real || pv_is_in_page(address) ? NULL : pv_type_of_walked(pv_this_thread(), address);
+    if (element) real = pv_find_part(element, ((uintptr_t)address - pv_local.thread->walked.start) % element->layout.size, declared);
     pv_owner *owner = real ? NULL : pv_find_on_any_thread(address, ((Type *)declared)->layout.size);
     if (owner) real = pv_type_in(owner, (size_t)(address - pv_start(owner)), declared);
     return real ? real : declared;

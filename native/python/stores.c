@@ -2,6 +2,7 @@
  * nothing. The rest are those that Python too would refuse, or would have to note. */
 #include "code.h"
 #include "collector.h"
+#include "polyarray.h"
 
 #include "../natives.h"
 #include "../task.h"
@@ -18,6 +19,7 @@ static bool is_on_stack(pv_thread *thread, const char *address) {
 PV_NOINLINE static whereabouts search_for(pv_thread *thread, const char *address) {
     for (size_t i = 0; i < PV_RECENT_ARRAYS; i++)
         if ((uintptr_t)address - thread->recent[i].start < thread->recent[i].size) return TRACED;
+    if (pv_type_of_walked(thread, address)) return MOVABLE;
     if (is_on_stack(thread, address)) return LOCAL;
     pv_owner *owner = pv_find_on_any_thread(address, 1);
     if (!owner || owner->kind == PV_MOVABLE) return owner ? MOVABLE : ELSEWHERE;
@@ -65,7 +67,7 @@ void pv_note_stored(pv_owner **owners, size_t count) {
         bool may_be_target = owner->kind == PV_FUNCTION || (owner->kind != PV_MOVABLE && pv_may_be_typed_target(pv_type_of_layout(owner->layout), is_array));
         if (may_be_target && !owner->is_shared && pv_has_resources(owner)) pv_hasten_collection(1);
         if (may_be_target) pv_share_if_alive(owner);
-        if (may_be_target || owner->layout->pointer_count) pv_join_natives(owner);
+        if (may_be_target || owner->layout->pointer_count || pv_is_anchor(owner)) pv_join_natives(owner);
     }
 }
 

@@ -10,7 +10,7 @@ typedef enum {
     PV_INTEGER, PV_ENUM, PV_BOOLEAN, PV_REAL,              /* numbers */
     PV_POINTER, PV_SLICE, PV_TEXT, PV_ADDRESS, PV_CODE,    /* pointers */
     PV_STRUCT, PV_ARRAY, PV_CHARS,                         /* held in place */
-    PV_COPY, PV_TUPLE, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
+    PV_COPY, PV_TUPLE, PV_POLYARRAY, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
 } pv_form;
 
 enum { PV_FIRST_MEMBERS = 64 };

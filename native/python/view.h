@@ -56,6 +56,7 @@ typedef struct Array {
     View view;
     Py_ssize_t length, stride;
     uint64_t version;     /* of a PolyArray's run: the root's is the current one */
+    size_t walkers;       /* of that root: the jobs that have a slice of it */
     struct Array *before; /* see slices.c */
 } Array;
 
@@ -133,7 +134,7 @@ PV_INLINE View *pv_blank_view(Type *type, Py_ssize_t length) {
     if (is_array) {
         Array *array = (Array *)view;
         view->flags = PV_IS_ARRAY;
-        array->length = length, array->stride = (Py_ssize_t)type->layout.size, array->version = 0, array->before = NULL;
+        array->length = length, array->stride = (Py_ssize_t)type->layout.size, array->version = array->walkers = 0, array->before = NULL;
     }
     return view;
 }

@@ -27,7 +27,7 @@ class Site(NamedTuple):
 
 def can_box(value: Value) -> bool:
     functions = values.Code | values.Bound | values.Closure
-    return not isinstance(value, functions | values.Inherited | values.Generator)
+    return not isinstance(value, functions | values.Inherited | values.Generator | values.Poly)
 
 
 def evaluate(sites: Sequence[Site], index: int, words: Any) -> Any:

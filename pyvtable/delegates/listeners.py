@@ -18,6 +18,7 @@ from pyvtable.functions.signature import Signature, misfit
 from pyvtable.functions.targets import NativeTarget, native_target
 from pyvtable.memory.views import is_foreign, is_movable, refuse_if_movable
 from pyvtable.structs.columns import Column, Use, shared
+from pyvtable.structs.polyarray import LentPolyArray
 
 _COLUMNS = ffi.typeof("pyvtable_column[]")
 
@@ -105,6 +106,11 @@ class Listener(core.Listener):
         for kind, name, value in zip(kinds[end:], target.names[end:], values, strict=True):
             try:
                 refuse_if_movable(value, "a native listener")
+                if isinstance(kind, LentPolyArray):
+                    raise TypeError(
+                        "a native listener cannot keep a PolyArray. Make it an argument of the "
+                        "delegate."
+                    )
                 lowered, uses = shared(kind, value, name, kept)
             except BAD_VALUE as error:
                 located(error, f"{function.name}, payload {name}")

@@ -34,6 +34,7 @@ class Signature(core.Signature):
             self.key += ("never",)
             lib.pv_jumps_are_declared = True
         self._hash = hash(self.key)
+        result.check_returnable()
         if result.c_parameters != 1:
             raise LayoutError(
                 f"{result.name} is two C values, so it cannot be a result. Return a pointer, and "

@@ -15,6 +15,7 @@ from pyvtable.header.names import class_name, free_name, is_usable, member_names
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct import StructMeta
 from pyvtable.structs.struct_type import StructType
@@ -163,7 +164,7 @@ class _Writer:
                 return self.declare(kind.target, f"*{qualifier}{inner}", kind.const)
             case Slice():
                 return f"struct {{ {self.declare(kind.parts[0], 'data')}; size_t length; }} {inner}"
-            case AnyPointer():
+            case AnyPointer() | LentPolyArray():
                 return f"{'const ' * kind.const}void *{qualifier}{inner}"
             case CodePointer():
                 return self.function(

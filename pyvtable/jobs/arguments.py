@@ -9,7 +9,7 @@ from pyvtable.memory.buffers import as_buffer, borrow
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.columns import Column, Use
-from pyvtable.structs.polyarray import PolyArray
+from pyvtable.structs.polyarray import LentPolyArray, PolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
@@ -47,6 +47,8 @@ def infer_type(argument: object) -> NativeType | None:
         if isinstance(items, PolyArray):
             return Pointer(items._base, nullable=False)
         return I64 if isinstance(items, range) else _passing(items._pv_elements[0], items)
+    if isinstance(argument, PolyArray):
+        return LentPolyArray(argument._base, const=False)
     if isinstance(argument, Array):
         return Slice(argument._pv_elements[0], argument._pv_const)
     if isinstance(argument, View):

@@ -1,6 +1,7 @@
 """A job with its arguments checked and laid out for the C loop."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from pyvtable.lazy import lazy
 from pyvtable.memory.views import is_movable, span_of, word_at
 from pyvtable.refusals import not_one_row
 from pyvtable.structs.columns import Column, Use, shared
-from pyvtable.structs.polyarray import PolyArray
+from pyvtable.structs.polyarray import LentPolyArray, PolyArray
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer
@@ -31,6 +32,20 @@ class Walked(NamedTuple):
     first_index: int  # its first element's place in the job
 
 
+class Lent(NamedTuple):
+    """A PolyArray that all of a job's elements share, as it was when that was planned."""
+
+    array: PolyArray[Any]
+    writes: bool
+    version: int
+    roots: list[Any]
+
+    def is_current(self) -> bool:
+        roots = self.array._roots(self.writes)
+        is_same = len(roots) == len(self.roots) and all(map(operator.is_, roots, self.roots))
+        return is_same and self.array._version == self.version
+
+
 class Part:
     """Elements that lie at even steps: all of a job's, or those of one class in a PolyArray."""
 
@@ -44,6 +59,7 @@ class Part:
         self.function = function
         self.columns: list[Column] = []
         self.uses: list[Use] = []
+        self.lent: list[Lent] = []
         self.code: Any = None  # of its kernel, if that is compiled
         self.raw_addresses: list[
             tuple[str, bool]
@@ -58,6 +74,10 @@ class Part:
                 else:
                     refuse_forgotten_each(kind, argument)
                     columns, uses = shared(kind, argument, name, lowered)
+                    if isinstance(kind, LentPolyArray) and isinstance(argument, PolyArray):
+                        roots = argument._roots(not kind.const)
+                        uses += [Use(name, each, not kind.const, False) for each in roots]
+                        self.lent.append(Lent(argument, not kind.const, argument._version, roots))
             except BAD_VALUE as error:
                 located(error, f"{function.name}, argument {name}")
                 raise
@@ -150,6 +170,7 @@ class Plan:
         self.may_move = any(map(is_movable, self.views))
         self.immutable = tuple(each for each in self.lowered if each.original)
         self.passes_functions = any(isinstance(each.holding, Function) for each in self.lowered)
+        self._lent = [each for part in self.parts for each in part.lent]
         self._places = [(use.view, use.view._pv_address) for use in self.uses]
         self._version = self.mixed._version if self.mixed is not None else 0
         self._slots = [
@@ -162,6 +183,8 @@ class Plan:
 
     def is_current(self) -> bool:
         """Whether its addresses still stand."""
+        if self._lent and not all(each.is_current() for each in self._lent):
+            return False
         for view, address in self._places:
             if view._pv_address != address or view._pv_expiry:
                 return False
@@ -239,7 +262,7 @@ def _polyarray_among(
     found = None
     for kind, name, argument in zip(function.signature.parameters, names, arguments, strict=True):
         where = f"{function.name}, argument {name}"
-        if isinstance(argument, PolyArray):
+        if isinstance(argument, PolyArray) and not isinstance(kind, LentPolyArray):
             raise located(
                 mismatch(kind.name, argument, "Wrap it in each(...) to walk its elements."), where
             )

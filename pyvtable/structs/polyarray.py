@@ -12,9 +12,17 @@ from pyvtable.memory.views import is_movable
 from pyvtable.structs.array import Array
 from pyvtable.structs.pickling import waits_for
 from pyvtable.structs.struct_type import StructType
-from pyvtable.types.annotations import target_type
+from pyvtable.types.annotations import generic_types, target_type
+from pyvtable.types.base import NativeType
 from pyvtable.types.scalars import BOOL, scalar_of_buffer
-from pyvtable.types.specs import VERSION, check_version, named_in_pickles, no_longer_fits
+from pyvtable.types.specs import (
+    VERSION,
+    check_version,
+    kind_of,
+    named_in_pickles,
+    no_longer_fits,
+    readers,
+)
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -106,6 +114,54 @@ class PolyArray(core.PolyArray, Generic[T]):
 
         def append(self, item: S, /) -> S: ...
         def __iter__(self) -> Iterator[T]: ...
+
+
+class LentPolyArray(NativeType):
+    """`PolyArray[T]` as a parameter. To C it is an opaque pointer, valid until the call returns."""
+
+    size = align = 8
+    abi = ("Q",)
+
+    def __init__(self, target: NativeType, const: bool) -> None:
+        if not isinstance(target, StructType):
+            raise LayoutError(f"a PolyArray holds Structs, not {target.name}. Use an Array.")
+        self.target, self.const, self.key = target, const, ("poly", target.key, const)
+        self.name = f"Const[PolyArray[{target.name}]]" if const else f"PolyArray[{target.name}]"
+        self._describe("polyarray", self.size, self.align, target=target, const=const)
+
+    @property
+    def spec(self) -> Any:
+        return "PolyArray", self.target.spec, self.const
+
+    def remedy(self, value: object) -> str:
+        return f"Pass PolyArray({self.target.name}, items)."
+
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        raise mismatch(self.name, value, self.remedy(value))
+
+    def check_storable(self) -> None:
+        raise LayoutError(f"{self.name} is only for a parameter. Make a field of it Py[...].")
+
+    def check_returnable(self) -> None:
+        raise LayoutError(f"{self.name} cannot be a result. Take it as a parameter, and fill it.")
+
+    def accepts(self, passed: NativeType) -> bool:
+        """Of any subclass too, since `append` checks the array's own base."""
+        return (
+            isinstance(passed, LentPolyArray)
+            and self.target.accepts(passed.target)
+            and self.const >= passed.const
+        )
+
+    def as_const(self) -> NativeType:
+        return LentPolyArray(self.target, const=True)
+
+    def as_optional(self) -> NativeType:
+        raise LayoutError(f"{self.name} cannot be None. Pass an empty one.")
+
+
+generic_types[PolyArray] = lambda arguments, scope: LentPolyArray(*target_type(arguments[0], scope))
+readers["PolyArray"] = lambda target, const: LentPolyArray(kind_of(target), const)
 
 
 def _marks_in(marks: Any) -> bytes:

@@ -102,6 +102,9 @@ class NativeType(core.Type):
     def check_storable(self) -> None:
         """Raises if a field or an array cannot hold this type."""
 
+    def check_returnable(self) -> None:
+        """Raises if it cannot be a result."""
+
     def check_element(self) -> None:
         self.check_storable()
         if not self.size:

@@ -22,6 +22,8 @@ Question = Callable[[StructType], Any]
 
 
 def real_class(frame: Frame, struct: Ref) -> Op:
+    if known := frame.known_classes.get(struct.address):
+        return known
     frame.unit.asks_classes = frame.effects.is_long = True
     declared = frame.object(struct.target)
     return frame.routine("pv_type_at", POINTER, struct.address, declared, memory="read")

@@ -17,6 +17,7 @@ from pyvtable.compiler.lowering.values import Ref, changed
 from pyvtable.core import View, ffi, lib
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import parameter_names
+from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Pointer
@@ -206,4 +207,9 @@ def _enclose(
 def _roots_in(frame: Frame, kind: NativeType, raws: list[Op]) -> list[Op]:
     if kind.is_aggregate:
         return [frame.load("P", raws[0], offset) for offset, _ in kind.pointers]
-    return [raw for raw in raws if raw.type is POINTER]
+    return [root_for(frame, kind, raw) for raw in raws if raw.type is POINTER]
+
+
+def root_for(frame: Frame, kind: NativeType, raw: Op) -> Op:
+    is_object = isinstance(kind, LentPolyArray)
+    return frame.routine("pv_anchor_of", POINTER, raw, memory="read") if is_object else raw

@@ -99,6 +99,7 @@ class Frame(ir.Builder, abc.ABC):
         self.is_in_loop = False
         self.checks_depth = False  # once, as it starts
         self.locals: list[tuple[Op, NativeType]] = []
+        self.known_classes: dict[Op, Op] = {}  # the real ones, by address
         self.error_cells: dict[Hashable, Op] = {}
         self._edge: tuple[State, ir.Block] | None = None
         self._locals_made = self._splits = 0

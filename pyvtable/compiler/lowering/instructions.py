@@ -12,6 +12,7 @@ from pyvtable.compiler.lowering import (
     instances,
     members,
     operators,
+    polyarrays,
     sequences,
     text,
 )
@@ -309,7 +310,7 @@ class Instructions:
         self._call([callee, *self._spread(arguments), *named.arguments.items], named.names)
 
     def do_iterate(self, _: object) -> None:
-        (items,) = self.take(1)
+        items = polyarrays.walked(self.frame, *self.take(1))
         self.push(
             items
             if isinstance(items, Cursor)

@@ -12,6 +12,7 @@ from pyvtable.compiler.lowering.unit import CODE, Unit
 from pyvtable.compiler.passes.lanes import RUN_BITS
 from pyvtable.core import ffi, lib
 from pyvtable.functions.function import JobShape
+from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.types.base import VOID
 from pyvtable.types.pointers import Pointer
@@ -36,6 +37,7 @@ def traits_of(step: Step, is_isolated: bool) -> list[str]:
     traits = []
     for op, column, kind in zip(step.function.parameters, step.columns, step.kinds, strict=True):
         is_private = kind == VOID or not (column.stride or kind.pointers or kind.is_aggregate)
+        is_private &= not isinstance(kind, LentPolyArray)
         is_alone = op.type is POINTER and (is_private or is_isolated)
         is_shared = is_alone and column.size and not column.stride
         is_written = is_shared and isinstance(kind, Pointer) and not kind.const
@@ -105,7 +107,9 @@ def define(
     if is_isolated:
         with frame.when(_overlaps_a_global(frame, step, origins, count), is_rare=True):
             frame.emit("return", NOTHING, 0)
-    end_running = entries.begin_running(frame, [each for each in origins if each.type is POINTER])
+    pairs = zip(step.kinds, origins, strict=True)
+    roots = [entries.root_for(frame, kind, each) for kind, each in pairs if each.type is POINTER]
+    end_running = entries.begin_running(frame, roots)
     frame.store("P", NULL, failure := frame.reserve(8))
     top, end = frame.new_block(INT), frame.new_block(INT)
     frame.jump(top, 0)

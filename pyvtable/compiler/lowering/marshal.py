@@ -22,6 +22,7 @@ from pyvtable.compiler.lowering.values import (
     Group,
     Int,
     Mixed,
+    Poly,
     Real,
     Ref,
     Span,
@@ -41,6 +42,7 @@ from pyvtable.functions.pointer import CodePointer, resolve
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method
@@ -98,6 +100,10 @@ def from_raw(frame: Frame, kind: NativeType, raws: list[Op], const: bool = False
             return Ref(raw, kind.target, const=const or kind.const, nullable=kind.nullable)
         case Slice():
             return Span(raw, raws[1], kind.target, const=const or kind.const)
+        case LentPolyArray():
+            is_null = frame.compare("eq", raw, NULL)
+            frame.fail_if(is_null, TypeError, f"expected {kind.name}, got NULL.")
+            return Poly(raw, kind.target, kind.const)
         case AnyPointer():
             return Int(views.to_address(frame, raw))
         case CodePointer():
@@ -213,6 +219,8 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         case AnyPointer(), Ref() | Span() if kind.const >= known.const:
             frame.effects.uses_addresses = True
             return [dense(frame, known).address]
+        case LentPolyArray(), Poly() if kind.accepts(LentPolyArray(known.target, known.const)):
+            return [known.address]
         case AnyPointer(), Int():
             address = narrow(frame, known.reg, (0, ALL_ONES), _refusal(scalars.USIZE, what))
             return [frame.emit("to_pointer", POINTER, address)]

@@ -7,7 +7,16 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, NULL, TRUE, Op
-from pyvtable.compiler.lowering import calls, classes, enums, marshal, sequences, structs, text
+from pyvtable.compiler.lowering import (
+    calls,
+    classes,
+    enums,
+    marshal,
+    polyarrays,
+    sequences,
+    structs,
+    text,
+)
 from pyvtable.compiler.lowering.arithmetic import as_real, in_64_bits, whole
 from pyvtable.compiler.lowering.constants import definer_of, lift, read_name, watch_member
 from pyvtable.compiler.lowering.frame import Case, Frame
@@ -25,6 +34,7 @@ from pyvtable.compiler.lowering.values import (
     Int,
     Iterated,
     Mixed,
+    Poly,
     Range,
     Real,
     Ref,
@@ -80,6 +90,8 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             ModuleType() | type() | enum.Enum() | tuple() | str() | int() | float() as constant
         ):
             return _of_constant(frame, constant, name)
+        case Poly():
+            return polyarrays.method(frame, value, name)
         case Span():
             frame.refuse(f"cannot read .{name} of {value}. Use len, sum, min, max or a loop.")
     frame.refuse(f"cannot read .{name} of {value}. {_ONLY_CONSTANTS}")
@@ -327,7 +339,7 @@ def truth(frame: Frame, value: Value) -> Op:
             return frame.compare("ne", value.reg, 0)
         case Real() | Mixed():
             return frame.compare("ne", as_real(frame, value), 0)
-        case Span() | Range():
+        case Span() | Range() | Poly():
             return frame.compare("ne", sequences.count_of(frame, value), 0)
         case Code(is_delegate=False):
             return frame.compare("ne", value.address, NULL)

@@ -32,6 +32,7 @@ from pyvtable.compiler.lowering.values import (
     Int,
     Iterated,
     Mixed,
+    Poly,
     Range,
     Real,
     Ref,
@@ -313,6 +314,8 @@ def _equal(frame: Frame, left: Value, right: Value) -> Op:
             )
         case Closure(), Closure():
             frame.refuse("nested functions cannot be compared. Keep a flag that says which it is.")
+        case Poly(), Poly():
+            return _identical(frame, a, b)
         case Code(), Code():
             return frame.compare("eq", a.address, b.address)
         case (Deferred() | Range() | Caught(), _) | (_, Deferred() | Range() | Caught()):
@@ -385,6 +388,8 @@ def _identical(frame: Frame, left: Value, right: Value) -> Op:
                 if are_related
                 else frame.both(is_same, frame.compare("eq", one.address, NULL))
             )
+        case Poly(), Poly():
+            return frame.compare("eq", one.address, other.address)
         case Caught(), Caught():
             return frame.compare("eq", one.error, other.error)
         case (Flag(), Flag()) | (Int(), Int()) if (

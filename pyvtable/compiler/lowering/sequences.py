@@ -5,16 +5,18 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, LONGEST, POINTER, TRUE, Op
-from pyvtable.compiler.lowering import structs
+from pyvtable.compiler.lowering import polyarrays, structs
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.constants import fixed, lift
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
     Either,
+    Elements,
     Group,
     Int,
     Iterated,
+    Poly,
     Range,
     Real,
     Span,
@@ -44,6 +46,8 @@ def count_of(frame: Frame, value: Value) -> Op:
             return own.length
         case Range() | Iterated():
             return own.count
+        case Poly():
+            return polyarrays.length(frame, own)
         case Group():
             return ir.constant(len(own.items))
         case Either():
@@ -68,6 +72,10 @@ def item_at(frame: Frame, value: Value, index: Op) -> Value:
             )
         case Range():
             return Int(_range_item(frame, own, index))
+        case Poly():
+            frame.refuse("a PolyArray has no indices, and no reverse. Walk it with `for`.")
+        case Elements():
+            return polyarrays.element_at(frame, own, index)
         case Iterated("enumerate", (inner, Int(start))):
             return Group((Int(frame.arithmetic("add", start, index)), item_at(frame, inner, index)))
         case Iterated("reversed", (inner,)):
@@ -109,7 +117,9 @@ def _item_of_group(frame: Frame, items: tuple[Value, ...], index: Op) -> Value:
 
 def finish(frame: Frame, value: Value) -> None:
     """When a walk has run out."""
-    if isinstance(value, Iterated):
+    if isinstance(value, Elements):
+        polyarrays.check_unchanged(frame, value)
+    elif isinstance(value, Iterated):
         for part in value.parts:
             finish(frame, part)
             if value.how == "strict":
@@ -248,7 +258,7 @@ def slice_of(
 
 
 def make_enumerate(frame: Frame, iterable: Value, start: Value | None = None) -> Value:
-    first = Int(whole(frame, start or Static(0)))
+    first, iterable = Int(whole(frame, start or Static(0))), polyarrays.walked(frame, iterable)
     return Iterated("enumerate", (iterable, first), count_of(frame, iterable))
 
 
@@ -256,9 +266,10 @@ def make_zip(frame: Frame, first: Value, /, *others: Value, strict: Value | None
     strict = fixed(strict or Static(False))
     if not isinstance(strict, Static):
         frame.refuse("zip's `strict` must be the constant True or False.")
-    counts = [count_of(frame, each) for each in (first, *others)]
+    parts = tuple(polyarrays.walked(frame, each) for each in (first, *others))
+    counts = [count_of(frame, each) for each in parts]
     count = functools.reduce(functools.partial(frame.exactly, "min"), counts)
-    return Iterated("strict" if strict.value else "zip", (first, *others), count)
+    return Iterated("strict" if strict.value else "zip", parts, count)
 
 
 def make_reversed(frame: Frame, items: Value, /) -> Value:

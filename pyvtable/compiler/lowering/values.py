@@ -248,6 +248,24 @@ class Iterated(Value):
 
 
 @dataclass(frozen=True)
+class Poly(Value):
+    address: Op
+    target: NativeType
+    const: bool
+
+    def __str__(self) -> str:
+        return f"a {'read-only ' * self.const}PolyArray[{self.target.name}]"
+
+
+@dataclass(frozen=True)
+class Elements(Iterated):
+    """A walk over the PolyArray in `parts`: see polyarrays.py."""
+
+    lengths: Op
+    stretch: Op
+
+
+@dataclass(frozen=True)
 class Cursor(Value):
     """A `for` in progress. Its index is a variable: see walker.py."""
 

@@ -1,0 +1,121 @@
+/* A PolyArray as an argument, and what compiled code does with it. polyarray.h has the rules. */
+#include "polyarray.h"
+
+#include "code.h"
+
+enum { MOST_SPINS = 1000 };
+
+/* A lock holds this number, so that a forked child can tell one that its parent's thread had. */
+static unsigned generation = 1;
+static void begin_generation(void) { generation++; }
+PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, begin_generation); }
+
+void pv_lock_polyarray(PolyArray *self) {
+    for (int spins = 0; __atomic_exchange_n(&self->lock, generation, __ATOMIC_ACQUIRE) == generation; spins++)
+        if (spins > MOST_SPINS) pv_sleep_us(1);
+}
+
+PV_UNCHECKED_READS bool pv_is_watched_run(Run *run) {
+    PV_EACH_PIECE(piece, run)
+        if (piece->array->view.owner->exports || piece->array->walkers) return true;
+    return false;
+}
+
+/* To C and back. */
+
+static int lend_runs(PolyArray *self, bool writes, unsigned mode) {
+    PV_EACH_RUN(run, self) {
+        if (writes && !(mode & PV_NO_WAIT) && pv_wait_for_run(run)) return -1;
+        PV_EACH_PIECE(piece, run) {
+            if (pv_lend(&piece->array->view, writes, mode)) return -1;
+            if (run->type->layout.pointer_count) pv_link(self->anchor->owner, piece->array->view.owner);
+        }
+    }
+    return 0;
+}
+
+int pv_lend_polyarray(PolyArray *self, bool writes, Raw *raw, unsigned mode) {
+    if (self->whole && writes) return pv_refuse("read_only_polyarray", "()");
+    if (self->whole) self = self->whole;
+    raw->words[0] = (uintptr_t)self, raw->writes = writes;
+    if (mode & PV_IS_FOR_PYTHON) return 0;
+    pv_begin_atomic();
+    if (!self->anchor) self->anchor = pv_new(pv_byte_type, 1, PV_MOVABLE);
+    pv_end_atomic();
+    if (!self->anchor || (!(mode & PV_NO_WAIT) && pv_settle_polyarray(self, writes))) return -1;
+    pv_pin_for_c(raw->owner = self->anchor->owner);
+    raw->object = (PyObject *)self->anchor;
+    return lend_runs(self, writes, mode) ? pv_release(raw), -1 : 0;
+}
+
+PyObject *pv_polyarray_at(PolyArray *self, Type *type) {
+    if (!self) return PV_REFUSE_NULL("null", "(O)", type);
+    if (!type->is_const) return Py_NewRef(self);
+    PolyArray *twin = (PolyArray *)Py_TYPE(self)->tp_alloc(Py_TYPE(self), 0);
+    if (twin) twin->whole = (PolyArray *)Py_NewRef(self), twin->base = (Type *)Py_NewRef(self->base);
+    return (PyObject *)twin;
+}
+
+/* For compiled code. */
+
+const size_t pv_polyarray_length_offset = offsetof(PolyArray, length);
+
+char *pv_anchor_of(void *array) { return array ? ((PolyArray *)array)->anchor->address : NULL; }
+
+int64_t pv_count_runs(void *array, int64_t *lengths, int64_t room) {
+    int64_t total = 0, *end = lengths + room;
+    PV_EACH_RUN(run, (PolyArray *)array)
+        if (lengths < end) total += *lengths++ = PV_READ(run->length);
+    return total;
+}
+
+void pv_find_stretch(void *array, const int64_t *lengths, int64_t index, pv_stretch *found) {
+    Run *run = PV_READ(((PolyArray *)array)->runs);
+    int64_t first = 0;
+    for (; index >= first + *lengths; run = PV_READ(run->next)) first += *lengths++;
+    int64_t end = first + *lengths;
+    PV_EACH_PIECE(piece, run) {
+        int64_t after = first + PV_READ(piece->array->length);
+        if (index >= after) {
+            first = after;
+            continue;
+        }
+        *found = (pv_stretch){piece->array->view.address, first, after < end ? after : end, piece->array->stride, run->type};
+        pv_thread *thread = pv_this_thread();
+        thread->walked.start = (uintptr_t)found->address, thread->walked.size = (uintptr_t)((found->end - first) * found->stride);
+        thread->walked.type = run->type, thread->walked.as_of = PV_READ(pv_pieces_ended);
+        return;
+    }
+}
+
+typedef struct {
+    PolyArray *array;
+    Type *type;
+    const char *bytes;
+    char **place;
+    pv_error *error;
+} addition;
+
+static void add_in_python(void *context) {
+    addition *added = context;
+    if (!(*added->place = pv_add_bytes(added->array, added->type, added->bytes))) added->error = pv_new_error(pv_take_exception(), false);
+}
+
+pv_error *pv_append_element(void *array, void *type, const char *bytes, char **place) {
+    PolyArray *self = array;
+    Run *run = PV_READ(self->runs);
+    while (run && run->type != type) run = PV_READ(run->next);
+    if (run) {
+        pv_lock_polyarray(self);
+        bool fits = pv_room_in(run) && !pv_is_watched_run(run);
+        if (fits) {
+            Array *last = run->last->array;
+            memcpy(*place = pv_place_in(last, last->length), bytes, (size_t)last->stride);
+            pv_change_length(self, run, 1);
+        }
+        pv_unlock_polyarray(self);
+        if (fits) return NULL;
+    }
+    addition added = {self, type, bytes, place, NULL};
+    return pv_visit(add_in_python, &added) ? added.error : pv_new_error(NULL, true);
+}

@@ -1,0 +1,112 @@
+"""A PolyArray that has been lent. Its elements stay where they are, and it can only grow.
+
+A walk notes how long each class's run is, and keeps the stretch of neighbours that it has come to.
+"""
+
+from typing import Any
+
+from pyvtable import refusals
+from pyvtable.compiler.ir import HIGHEST, INT, LONGEST, LOWEST, NOTHING, POINTER, Op
+from pyvtable.compiler.lowering import classes, marshal
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.values import (
+    Bound,
+    Either,
+    Elements,
+    Poly,
+    Ref,
+    Static,
+    Value,
+    struct_in,
+)
+from pyvtable.core import ffi, lib
+from pyvtable.structs.polyarray import PolyArray
+
+APPEND = PolyArray.append
+
+_COUNT = (0, LONGEST)
+_STRETCH = {"address": "P", "first": "q", "end": "q", "stride": "q", "type": "P"}
+_AT = {name: ffi.offsetof("pv_stretch", name) for name in _STRETCH}
+
+
+def length(frame: Frame, array: Poly) -> Op:
+    return frame.load("q", array.address, lib.pv_polyarray_length_offset, _COUNT)
+
+
+def walked(frame: Frame, value: Value, how: str = "elements") -> Value:
+    """A PolyArray as a walk that starts now, and anything else as it is."""
+    if isinstance(value, Either) and any(isinstance(each, Poly) for each in value.options):
+        return frame.split(value, lambda own: walked(frame, own, how))
+    if not isinstance(value, Poly):
+        return value
+    frame.effects.holds_pointers = True
+    room = 1 + len(classes.answers_of(frame, Ref(value.address, value.target), "class", id).others)
+    lengths, stretch = frame.reserve(8 * room), frame.reserve(ffi.sizeof("pv_stretch"))
+    count = frame.routine("pv_count_runs", INT, value.address, lengths, room, bounds=_COUNT)
+    frame.store("q", 0, stretch, _AT["end"])
+    return Elements(how, (value,), count, lengths, stretch)
+
+
+def snapshot(frame: Frame, value: Value, /) -> Value:
+    """`list(array)`, to be walked: it leaves out what is appended meanwhile."""
+    if not isinstance(value, Poly):
+        frame.refuse("list cannot be called from compiled code. Use an Array or a tuple.")
+    return walked(frame, value, "snapshot")
+
+
+def check_unchanged(frame: Frame, walk: Any) -> None:
+    if walk.how != "snapshot":
+        has_grown = frame.compare("ne", length(frame, walk.parts[0]), walk.count)
+        frame.fail_if(has_grown, refusals.changed_size, cls=RuntimeError)
+
+
+def element_at(frame: Frame, walk: Any, index: Op) -> Ref:
+    """The indices come in order."""
+    array: Poly = walk.parts[0]
+
+    def read(name: str, stretch: Op = walk.stretch) -> Op:
+        code = _STRETCH[name]
+        return frame.load(code, stretch, _AT[name], bounds=_COUNT if code == "q" else None)
+
+    check_unchanged(frame, walk)
+    with frame.when(frame.compare("ge", index, read("end")), is_rare=True):
+        found = frame.reserve(ffi.sizeof("pv_stretch"))  # apart, so that ours stays in registers
+        frame.routine("pv_find_stretch", NOTHING, array.address, walk.lengths, index, found)
+        for name, code in _STRETCH.items():
+            frame.store(code, read(name, found), walk.stretch, _AT[name])
+    distance = frame.exactly("mul", frame.exactly("sub", index, read("first")), read("stride"))
+    distance = frame.emit("wrap", INT, distance, detail=(LOWEST, HIGHEST))
+    address = frame.emit("element", POINTER, read("address"), distance, detail=1)
+    frame.known_classes[address] = read("type")
+    return Ref(address, array.target, const=array.const)
+
+
+def method(frame: Frame, array: Poly, name: str) -> Value:
+    if name != "append":
+        frame.refuse(
+            f"a PolyArray's .{name} does not compile. Walk it, append to it, or do that in Python."
+        )
+    return Bound(name, array, Static(APPEND))
+
+
+def append(frame: Frame, array: Any, item: Value, /) -> Value:
+    if array.const:
+        frame.refuse(f"cannot append to {array}. Annotate it without Const.")
+    if not (isinstance(item, Ref) and struct_in(item)):
+        frame.wrong_type(item, f"{array} takes a {array.target.name}, not {item}.")
+
+    def add(own: Ref) -> Value:
+        if not item.exact:
+            name = own.target.name
+            message = f"this {name} is C's, and really some subclass, which a copy would slice."
+            marshal.check_own_slots(frame, own, message)
+        if own.target.held:
+            frame.note_store()
+        kind, place = frame.object(own.target), frame.reserve(8)
+        frame.propagate(
+            frame.routine("pv_append_element", POINTER, array.address, kind, own.address, place)
+        )
+        return Ref(frame.load("P", place), own.target, exact=True)
+
+    frame.effects.is_long = frame.effects.holds_pointers = True
+    return classes.by_exact_class(frame, marshal.present(frame, item, "append"), add)
