@@ -20,6 +20,7 @@ HEADERS = [
     "compiled.h",
     "delegate.h",
     "job.h",
+    "totals.h",
     "task.h",
     "pool.h",
 ]  # each after those that it needs

@@ -13,7 +13,21 @@ import numpy as np
 
 from benchmarks.compiler import MILLION, LifeSteal, Player, Spell, afresh
 from benchmarks.harness import Result, benchmark, build, race, repeated, resident_bytes
-from pyvtable import Array, Const, Job, Library, PolyArray, Ptr, compiled, each, f64, i32, i64, u8
+from pyvtable import (
+    Array,
+    Const,
+    Job,
+    Library,
+    PolyArray,
+    Ptr,
+    accumulate,
+    compiled,
+    each,
+    f64,
+    i32,
+    i64,
+    u8,
+)
 
 
 class Fireball(Spell):
@@ -104,6 +118,37 @@ def two_cores() -> Iterator[Result]:
             functools.partial(numba_all, steps, results),
         )
         yield Result(work, "Numba `prange`", race(job.run, peer, seconds=3), within=1.1)
+
+
+@compiled
+def count_orbit(bins: Array[i64], index: i64) -> None:
+    x = 0.1 + index % 1000 / 2000
+    for _ in range(200):
+        x = 3.9 * x * (1 - x)
+    bins[int(x * len(bins))] += 1
+
+
+@compiled
+def add_to(total: Ptr[f64], x: f64) -> None:
+    total.value += x
+
+
+@benchmark
+def totals() -> Iterator[Result]:
+    def jobs(function: Any, total: Any, items: Any) -> list[Job[None]]:
+        return [Job(function, accumulate(total), each(items), parallel=x) for x in (True, False)]
+
+    ours, peer = jobs(count_orbit, np.zeros(256, np.int64), range(100_000))
+    times = race(ours.run, peer.run, seconds=3)
+    yield Result("A compute-bound histogram on two cores", "one core", times, faster=1.7)
+    for count, limit in (MILLION, 1.1), (10 * MILLION, 1):
+        ours, peer = jobs(LifeSteal().cast, caster := Player(), Array(Player, count))
+        times = race(afresh(ours, caster), afresh(peer, caster), count)
+        work = f"Life steal on {count:,} with `accumulate`, on two cores"
+        yield Result(work, "one core", times, within=limit)
+    ours, peer = jobs(add_to, Ptr[f64](0), np.ones(10 * MILLION))
+    times = race(ours.run, peer.run, 10 * MILLION)
+    yield Result("A float total with no other work, on two cores", "one core", times, within=1.2)
 
 
 @compiled

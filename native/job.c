@@ -104,14 +104,16 @@ static size_t run_for_kernel(const pv_job *job, size_t first, size_t count) {
 }
 
 static pv_outcome walk_all(const pv_job *job, pv_walk *walk) {
-    while (job->kernel && walk->next < walk->end) {
-        size_t run = run_for_kernel(job, walk->next, walk->end - walk->next);
+    pyvtable_kernel kernel = walk->only_kernel ? walk->only_kernel : job->kernel;
+    while (kernel && walk->next < walk->end) {
+        size_t run = walk->only_kernel ? walk->end - walk->next : run_for_kernel(job, walk->next, walk->end - walk->next);
         pyvtable_batch batch = {walk->next, run, job->columns, next_result(job, walk),
                                 &walk->guard->failure};
-        size_t done = run ? job->kernel(&batch) : 0;
+        size_t done = run ? kernel(&batch) : 0;
         walk->next += done;
         if (pv_may_jump()) pv_take_exit(job, false);
         if (walk->guard->failure) return PV_RAISED;
+        if (walk->only_kernel) return PV_FINE;
         if (!done) break;
     }
     return call_one_by_one(job, walk);

@@ -13,6 +13,8 @@
 #include "guard.h"
 
 /* cdef: begin */
+struct pv_folding;
+
 typedef struct pv_job {
     const pv_signature *signature;
     void *function;         /* with a slot: the function that `kernel` stands for */
@@ -21,9 +23,17 @@ typedef struct pv_job {
     bool kernel_reads_slot; /* so it may be given any elements, and stops at one that differs */
     pyvtable_column *columns;
     size_t count;
+    pyvtable_kernel noting_kernel; /* these two are for totals.h; the kernel reads the slot */
+    size_t (*fold)(struct pv_folding *);
 } pv_job;
 
-typedef enum { PV_FINE, PV_RAISED, PV_EMPTY_SLOT, PV_NULL_ELEMENT } pv_outcome;
+typedef enum {
+    PV_FINE,
+    PV_RAISED,
+    PV_EMPTY_SLOT,
+    PV_NULL_ELEMENT,
+    PV_OVERTAKEN, /* by another thread's failure */
+} pv_outcome;
 /* cdef: end */
 
 /* One thread's way through some of a job's elements. */
@@ -32,6 +42,7 @@ typedef struct pv_walk {
     size_t end;
     char *results;   /* the job's first; NULL for `void` */
     pv_guard *guard; /* the thread's innermost */
+    pyvtable_kernel only_kernel; /* or NULL: it takes the job's place, and the walk ends where it stops */
 } pv_walk;
 
 pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk);

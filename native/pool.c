@@ -82,7 +82,7 @@ static void call_notifier(void) {
 static void finish(pv_task *task) {
     dequeue(task);
     for (push(&pool.finished, task); task; task = task->pool.later) {
-        task->has_failed = task->done < task->count || is_cancelled(task);
+        task->has_failed |= task->done < task->count || is_cancelled(task);
         for (pv_edge *edge = task->pool.followers; edge; edge = edge->next) {
             pv_task *follower = edge->follower;
             if (task->has_failed && edge->is_vital) stop(follower);

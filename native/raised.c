@@ -56,9 +56,15 @@ pv_error *pv_retain_error(pv_error *error) {
     return error;
 }
 
+void pv_detach_error(pv_error *error) {
+    if (!error->link) return;
+    if ((*error->link = error->next)) error->next->link = error->link;
+    error->link = NULL;
+}
+
 static void let_go(pv_error *error, pv_error **dead) {
     if (!error || error == &no_memory || --error->references) return;
-    if (error->link && (*error->link = error->next)) error->next->link = error->link;
+    pv_detach_error(error);
     free(error->frames);
     error->frames = (uint32_t *)*dead, *dead = error; /* a list, as a chain may be too long for the stack */
 }

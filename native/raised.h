@@ -2,7 +2,7 @@
  * needs, and the lines that it has passed. It becomes a Python exception only if Python must see it.
  *
  * A compiled function returns NULL, or a record that its caller then owns. A *site* is a place in
- * one unit of code, by number, and a record never leaves its unit or its thread.
+ * one unit of code, by number, and a record never leaves its unit or, unless detached, its thread.
  */
 #ifndef PV_RAISED_H
 #define PV_RAISED_H
@@ -43,6 +43,7 @@ void pv_set_cause(pv_error *error, pv_error *cause);
 void pv_set_context(pv_error *error, pv_error *handled);
 /* cdef: end */
 
+void pv_detach_error(pv_error *error); /* from its thread, if its words are only numbers */
 pv_error *pv_new_error_at(uint64_t site); /* with no frame yet */
 pv_error *pv_new_error(void *object, bool is_reported); /* takes over the reference to `object` */
 

@@ -8,6 +8,7 @@ enum {
     LINE = 64,
     LARGEST_GENERAL_BATCH = 2048, /* bounds the wait for Ctrl-C when elements turn slow */
     BATCHES_PER_THREAD = 64,      /* at least, in case the slow elements lie together */
+    BRIEF_NS = 150 * 1000,        /* less work than this is not worth moving to another core's cache */
 };
 
 static _Thread_local pv_task *current;
@@ -30,23 +31,34 @@ bool pv_task_is_cancelled_here(void) {
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
+static bool has_totals(const pv_task *task) { return task->totals && task->share_count > 1; }
+
 /* Runs the elements from `first` to `end`, which may belong to several jobs. */
 static void run_elements(pv_task *task, pv_share *share, size_t first, size_t end) {
     size_t start = 0, result_size = task->jobs->signature->cif.rtype->size;
     for (const pv_job *job = task->jobs; first < end && !share->outcome; start += job++->count) {
         if (first >= start + job->count) continue;
         char *results = task->results ? task->results + start * result_size : NULL;
-        pv_walk walk = {first - start, smaller(end - start, job->count), results, &share->guard};
-        share->outcome = pv_job_walk(job, &walk);
+        pv_walk walk = {first - start, smaller(end - start, job->count), results, &share->guard, NULL};
+        share->outcome = has_totals(task) ? pv_totals_walk(task, share, job, &walk, start) : pv_job_walk(job, &walk);
         __atomic_fetch_add(&task->done, start + walk.next - first, __ATOMIC_RELAXED);
         share->failed_at = first = start + walk.next;
     }
 }
 
+/* Whether the thread that came first had better do the rest alone. */
+static bool is_nearly_done(pv_task *task) {
+    int64_t began = 0, now = pv_now_ns();
+    if (__atomic_compare_exchange_n(&task->began, &began, now, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return false;
+    while (now - began < BATCH_NS) now = pv_now_ns();
+    size_t taken = smaller(__atomic_load_n(&task->next, __ATOMIC_RELAXED), task->count);
+    return (double)(now - began) * (double)(task->count - taken) < (double)BRIEF_NS * (double)taken;
+}
+
 void pv_task_work(pv_task *task, pv_share *share) {
-    if (!task->count) return;
+    if (!task->count || (task->is_steady && task->share_count > 1 && is_nearly_done(task))) return;
     size_t batch = 1, largest = task->jobs->kernel ? task->count : LARGEST_GENERAL_BATCH;
-    if (task->share_count > 1)
+    if (task->share_count > 1 && !task->is_steady)
         largest = smaller(largest, task->count / task->share_count / BATCHES_PER_THREAD + 1);
     pv_task *outer = current;
     current = outer ? outer : task;
@@ -58,6 +70,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
     pv_guard_open(&share->guard);
     int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before;
     while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
+        if (has_totals(task) && pv_totals_rest(task, share)) before = pv_now_ns();
         /* So that the next one starts where a cache line does. */
         if (batch > 2 * LINE) batch -= (__atomic_load_n(&task->next, __ATOMIC_RELAXED) + batch) % LINE;
         size_t first = __atomic_fetch_add(&task->next, batch, __ATOMIC_RELAXED);
@@ -74,6 +87,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
             if (pv_poll()) share->outcome = PV_RAISED;
         }
     }
+    if (has_totals(task)) pv_totals_leave(task->totals);
     pv_guard_close(&share->guard);
     pv_forget_results(pv_local.thread);
     if (share->outcome) __atomic_store_n(&task->is_stopped, true, __ATOMIC_RELAXED);

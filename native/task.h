@@ -7,7 +7,7 @@
 #ifndef PV_TASK_H
 #define PV_TASK_H
 
-#include "job.h"
+#include "totals.h"
 
 /* cdef: begin */
 /* What one thread brings back from a task. */
@@ -28,7 +28,9 @@ typedef struct pv_task {
     pv_share *shares;
     unsigned share_count; /* 1 for a serial task */
     bool is_the_callers;  /* one share is kept for the thread that waits for it */
+    bool is_steady;       /* its elements all take about as long, as in vector code */
     uintptr_t snapshot;   /* of the caller's context, or 0 to use the thread's: see python/context.c */
+    pv_totals *totals;    /* zeroed, if its elements add to shared memory; or NULL */
 
     /* The rest starts zeroed. Any thread may read these two. */
     size_t done;
@@ -38,6 +40,7 @@ typedef struct pv_task {
     bool has_failed, is_cancelled;
 
     size_t next;
+    int64_t began;
     bool is_stopped;
     struct pv_queueing { /* the pool's, under its lock */
         struct pv_edge *followers;

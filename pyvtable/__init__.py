@@ -21,7 +21,7 @@ from pyvtable.functions.lifetime import give, release
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
 from pyvtable.header.check import check_header
 from pyvtable.header.export import c_header
-from pyvtable.jobs.arguments import each
+from pyvtable.jobs.arguments import accumulate, each
 from pyvtable.jobs.handle import JobHandle
 from pyvtable.jobs.job import Job
 from pyvtable.random import Random
@@ -96,6 +96,7 @@ __all__ = [
     "Struct",
     "UnboundError",
     "VoidPtr",
+    "accumulate",
     "addressof",
     "alignof",
     "c_char",

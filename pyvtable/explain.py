@@ -1,5 +1,6 @@
 """`explain`: what is native about a class, a function, a pointer or a job."""
 
+import itertools
 from types import MethodType
 from typing import Any
 
@@ -116,6 +117,8 @@ def _job(job: Job[Any], forms: list[str]) -> list[str]:
     lines = [
         f"{plan.function.name} over {plan.count:,} elements{', in parallel' * plan.is_parallel}"
     ]
+    if plan.totals and plan.totals.obstacle:
+        lines.append(f"accumulates on one thread, as {plan.totals.obstacle}")
     if plan.reach().extent.is_visible:
         lines.append(
             "schedule() finishes it before returning, as a NumPy view or another tool can see its "
@@ -123,7 +126,8 @@ def _job(job: Job[Any], forms: list[str]) -> list[str]:
         )
     else:
         lines.append("schedule() runs it in the background")
-    for part in plan.parts:
+    noting = plan.totals.kernels if plan.totals and plan.is_parallel else []
+    for part, noter in itertools.zip_longest(plan.parts, noting):
         callee = part.callee()
         if callee is None:
             lines.append("runs the general loop, as the slot holds no function that we know")
@@ -135,4 +139,6 @@ def _job(job: Job[Any], forms: list[str]) -> list[str]:
             f"runs {kernel.summary}",
             *_listings(kernel, forms),
         ]
+        if noter:
+            lines += [f"accumulates with {noter.summary}", *_listings(noter, forms)]
     return lines

@@ -15,6 +15,8 @@ from pyvtable.compiler.lowering.unit import Effects, EntryKey, Unit
 from pyvtable.compiler.passes.lanes import Unsuitable
 from pyvtable.compiler.passes.pipeline import optimise
 from pyvtable.compiler.passes.vectorise import loops_in, vectorise, vectorise_loops
+from pyvtable.compiler.totals import notes
+from pyvtable.compiler.totals.survey import Findings
 from pyvtable.errors import CompileError
 from pyvtable.functions.function import JobShape, Kernel
 from pyvtable.lazy import building
@@ -26,6 +28,8 @@ class Lowered(NamedTuple):
     unit: Unit
     kernel: ir.Function | None = None
     summary: str = ""
+    fold: ir.Function | None = None  # these two are of a kernel that notes
+    findings: Findings | None = None
 
 
 def build_entry(key: EntryKey, changed: set[Hashable]) -> None:
@@ -34,8 +38,7 @@ def build_entry(key: EntryKey, changed: set[Hashable]) -> None:
 
 
 def build_kernel(function: CompiledFunction, shape: JobShape) -> Kernel:
-    code, address, summary = _load(functools.partial(_lower_kernel, function, shape))
-    return Kernel(address, summary, reads_slot=True, code=code)
+    return _load(functools.partial(_lower_kernel, function, shape))
 
 
 def _lower(changed: set[Hashable], begin: Callable[[Unit], object]) -> tuple[Unit, object]:
@@ -72,6 +75,15 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
         if not (unit.effects.calls_unknown and unit.trusted_methods):
             break
     assert isinstance(step, Step)
+    findings = fold = None
+    if shape.noting:
+        _optimised([step.function])
+        shared = {step.given[at].regs[0]: name for at, name in shape.noting.names}
+        findings, step.function, fold = notes.rewrite(
+            unit, step.function, shared, shape.noting.totals
+        )
+        if fold is None:
+            return Lowered(unit, findings=findings)
     hindrance = kernels.hindrance_in(unit, shape)
     loop = kernels.scalar_loop(
         step, kernels.traits_of(step, is_isolated=not (hindrance or unit.effects.waits))
@@ -85,14 +97,15 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
             (over_elements,) = loops_in(loop)
             vectorise(loop, over_elements, machine.VECTOR_BYTES, owns_elements=True)
             outcome = "vectorised"
+            if fold:
+                notes.repeat_after_vector(loop)
         except Unsuitable as reason:
             outcome = f"not vectorised, as {reason}"
             loop.is_short = (
                 sum(len(list(each.ops())) for each in _with_callees([loop])) < SHORT_KERNEL
             )
-    return Lowered(
-        unit, kernels.define(function, step, loop, not hindrance), f"a compiled kernel, {outcome}"
-    )
+    kernel = kernels.define(function, step, loop, not hindrance)
+    return Lowered(unit, kernel, f"a compiled kernel, {outcome}", fold, findings)
 
 
 def _with_callees(roots: list[ir.Function]) -> list[ir.Function]:
@@ -114,7 +127,7 @@ def _optimised(roots: list[ir.Function]) -> list[ir.Function]:
 
 
 def _functions_of(lowered: Lowered) -> list[ir.Function]:
-    roots = [*filter(None, [lowered.kernel]), *lowered.unit.entries.values()]
+    roots = [*filter(None, [lowered.kernel, lowered.fold]), *lowered.unit.entries.values()]
     for function in _optimised(roots):
         if function.role == "body":
             vectorise_loops(function, machine.VECTOR_BYTES)
@@ -136,10 +149,12 @@ def _listing(lower: Callable[[], Lowered], form: str) -> str:
         )
 
 
-def _load(lower: Callable[[], Lowered]) -> tuple[Code, int, str]:
-    unit, kernel, summary = lowered = lower()
+def _load(lower: Callable[[], Lowered]) -> Kernel:
+    unit, kernel, summary, fold, findings = lowered = lower()
     functions = _functions_of(lowered)
     loaded, symbols = machine.Loaded(_text_of(unit, functions)), symbols_for(functions)
     addresses = {key: loaded.address(symbols[entry]) for key, entry in unit.entries.items()}
     code = Code(unit, loaded, addresses, functools.partial(_listing, lower))
-    return code, loaded.address(symbols[kernel]) if kernel else 0, summary
+    address, folding = (loaded.address(symbols[each]) if each else 0 for each in (kernel, fold))
+    is_vectorised = summary.endswith(", vectorised")
+    return Kernel(address, summary, True, code, is_vectorised, folding, findings)

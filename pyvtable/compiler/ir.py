@@ -20,6 +20,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     prefetch                       what lies some way past its operand
     offset element lies_in         and `to_address`, `to_pointer`
     check propagate                leave by the exit if a flag is set, or if an error is not NULL
+    note next_element              in place of an addition to a total: see totals/
     call routine native            to the IR, to the C core or libm, and to any C function
     jump branch return             and `give_back`, which returns as a C function; `unreachable`
 """
@@ -56,7 +57,7 @@ class Exit(NamedTuple):
 
 class Op:
     __slots__ = (
-        *("name", "type", "operands", "detail", "exit", "bounds"),
+        *("name", "type", "operands", "detail", "exit", "bounds", "location"),
         *("low", "high", "demand", "is_wide", "is_checked"),
     )
 
@@ -66,6 +67,7 @@ class Op:
         self.name, self.type, self.operands, self.detail = name, type, operands, detail
         self.exit: Exit | None = None
         self.bounds: Bounds | None = None  # of an INT from outside; or all that a sum may hold
+        self.location: Any = None
         self.low: Any = 1  # these five are for the passes, and start as no range at all
         self.high: Any = 0
         self.demand: float = 0  # how many of its low bits matter
@@ -116,6 +118,12 @@ class Routine(NamedTuple):
     memory: str = "any"  # that it touches: "any", "none", "read", or "own", which we never see
 
 
+class Note(NamedTuple):
+    number: int
+    sign: int = 0  # if its values are an address, and an integer to add or take away
+    size: int = 0  # of what is there, and negative if that is signed
+
+
 class Plan(NamedTuple):
     """What a vector function does in one turn."""
 
@@ -140,6 +148,7 @@ class Function:
     is_inlined: bool = False  # always
     is_optimised: bool = False
     is_short: bool = False  # a kernel's loop that is worth unrolling
+    finish: Block | None = None  # where an error goes that nothing catches
 
     @property
     def parameters(self) -> list[Op]:
@@ -185,6 +194,8 @@ def type_of(code: str) -> Type:
 
 
 class Builder:
+    location: Any = None
+
     def __init__(self, function: Function) -> None:
         self.function = function
         self.block = self.new_block()
@@ -208,7 +219,7 @@ class Builder:
         bounds: Bounds | None = None,
     ) -> Op:
         op = Op(name, type, [each if isinstance(each, Op) else constant(each) for each in operands])
-        op.detail, op.exit, op.bounds = detail, exit, bounds
+        op.detail, op.exit, op.bounds, op.location = detail, exit, bounds, self.location
         self.block.ops.append(op)
         return op
 

@@ -29,6 +29,15 @@ class SlotPlace(NamedTuple):
 NO_SLOT = SlotPlace(-1)
 
 
+class Noting(NamedTuple):
+    """For a kernel that notes what it would add to some arguments: see native/totals.h."""
+
+    names: tuple[tuple[int, str], ...]  # of all that are shared and writable, by position
+    totals: frozenset[str]  # those of them that are marked. The rest must only be read.
+    methods: frozenset[Any]  # of all the objects that the job reaches
+    overrides: tuple["Function", ...]  # what else the job's slot may hold
+
+
 class JobShape(NamedTuple):
     """How a job calls its function: all that a kernel may be made for."""
 
@@ -36,6 +45,7 @@ class JobShape(NamedTuple):
     known: tuple[NativeType | None, ...]  # for each parameter, the real class of its objects
     slot: SlotPlace | None
     entangled: str  # why arguments may reach each other's memory, if they may
+    noting: Noting | None = None
 
 
 class Kernel(NamedTuple):
@@ -43,6 +53,9 @@ class Kernel(NamedTuple):
     summary: str
     reads_slot: bool = False
     code: Any = None  # if it is compiled: what keeps it loaded, and knows if it is out of date
+    is_vectorised: bool = False
+    fold: int = 0  # these two are of one that notes
+    findings: Any = None
 
 
 class Footprint(NamedTuple):

@@ -1,4 +1,4 @@
-"""`each`, and how a job's arguments become the columns that the C loop reads."""
+"""`each` and `accumulate`, and how a job's arguments become the columns that the C loop reads."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -40,8 +40,33 @@ def each(items: Iterable[T]) -> T:
     return Each(borrow(buffer, element, len(buffer)))  # type: ignore[return-value]
 
 
+class Accumulated:
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return accumulate, (self.value,)
+
+
+def accumulate(total: T) -> T:
+    """Marks a shared argument of a parallel job that its function only adds to: a struct, a `Ptr`
+    or an array. It ends as the plain loop would leave it."""
+    if not isinstance(total, View) and as_buffer(total) is None:
+        remedy = "Keep a number in a cell, such as Ptr[f64](0)."
+        raise mismatch("a struct, a Ptr or an array to add to", total, remedy)
+    return Accumulated(total)  # type: ignore[return-value]
+
+
+accumulate.__module__ = "pyvtable"  # where pickles find it
+
+
+def unmarked(argument: object) -> object:
+    return argument.value if isinstance(argument, Accumulated) else argument
+
+
 def infer_type(argument: object) -> NativeType | None:
     """The type of a parameter that a Python function leaves unannotated."""
+    argument = unmarked(argument)
     if isinstance(argument, Each):
         items = argument.items
         if isinstance(items, PolyArray):

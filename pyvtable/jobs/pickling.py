@@ -5,7 +5,7 @@ from typing import Any
 
 from pyvtable import core
 from pyvtable.core import View
-from pyvtable.jobs.arguments import Each
+from pyvtable.jobs.arguments import Accumulated, Each, unmarked
 from pyvtable.memory.views import is_movable, span_of
 from pyvtable.structs.pickling import aliased
 from pyvtable.structs.sending import with_its_names
@@ -18,7 +18,7 @@ def reduce_job(
     receiver = getattr(function, "__self__", None)
     if isinstance(receiver, core.Struct) and getattr(receiver, function.__name__) == function:
         function, given = getattr(type(receiver), function.__name__), [receiver, *given]
-    values = [each.items if isinstance(each, Each) else each for each in given]
+    values = [each.items if isinstance(each, Each) else unmarked(each) for each in given]
     views = [each for each in values if isinstance(each, View)]
     if any(isinstance(each, core.PolyArray) for each in values) and any(map(is_movable, views)):
         raise TypeError(
@@ -26,6 +26,10 @@ def reduce_job(
             "Pass a copy."
         )
     values = [_with_its_aliases(each, views) if isinstance(each, View) else each for each in values]
+    values = [
+        Accumulated(value) if isinstance(each, Accumulated) else value
+        for each, value in zip(given, values, strict=True)
+    ]
     arguments = [(isinstance(each, Each), value) for each, value in zip(given, values, strict=True)]
     return restore_job, (VERSION, cls, with_its_names(function), arguments, parallel)
 

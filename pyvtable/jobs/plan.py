@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyvtable.core import Argument, Extent, ffi
-from pyvtable.errors import BAD_VALUE, SignatureError, located, mismatch
+from pyvtable.errors import BAD_VALUE, RaceError, SignatureError, located, mismatch
 from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_at
-from pyvtable.jobs.arguments import Each, refuse_forgotten_each, walked
+from pyvtable.jobs.arguments import Accumulated, Each, refuse_forgotten_each, unmarked, walked
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
+from pyvtable.jobs.totals import Run, Totals
 from pyvtable.lazy import lazy
 from pyvtable.memory.views import is_movable, span_of, word_at
 from pyvtable.refusals import not_one_row
@@ -61,6 +62,7 @@ class Part:
         self.uses: list[Use] = []
         self.lent: list[Lent] = []
         self.code: Any = None  # of its kernel, if that is compiled
+        self.is_steady = False
         self.raw_addresses: list[
             tuple[str, bool]
         ] = []  # each parameter, and whether it is writable
@@ -125,7 +127,7 @@ class Part:
             job.function = ffi.cast(_VOID_POINTER, callee.address)
             if self.count > 1:
                 kernel = callee.choose_kernel(self.shape)
-                self.code = kernel.code
+                self.code, self.is_steady = kernel.code, kernel.is_vectorised
                 job.kernel, job.kernel_reads_slot = (
                     ffi.cast(_KERNEL, kernel.address),
                     kernel.reads_slot,
@@ -143,6 +145,8 @@ class Plan:
     ) -> None:
         self.function, self.is_parallel = function, is_parallel
         self.lowered: list[Argument] = []
+        marked = [names[at] for at, each in enumerate(arguments) if isinstance(each, Accumulated)]
+        arguments = [unmarked(each) for each in arguments] if marked else arguments
         self.mixed = _polyarray_among(function, names, arguments)
         variants = (
             [arguments]
@@ -154,6 +158,11 @@ class Plan:
         )
         self.parts = [Part(function, names, each, self.lowered) for each in variants]
         self.count, self.element = sum(part.count for part in self.parts), _result_element(function)
+        for part in self.parts if marked else ():
+            part.uses = [
+                use._replace(accumulates=use.writes and use.parameter in marked)
+                for use in part.uses
+            ]
         self.uses = [use for part in self.parts for use in part.uses]
         firsts = itertools.accumulate((part.count for part in self.parts), initial=0)
         self.written: Sequence[Walked] = [
@@ -178,8 +187,19 @@ class Plan:
         ]
         self._native: Any = None
         self._reach: Reach | None = None
+        self.totals: Totals | None = None
         if is_parallel:
             self.reach()
+        if marked and is_parallel and self.count > 1:
+            self._plan_totals(names)
+
+    def _plan_totals(self, names: Sequence[str]) -> None:
+        if totals := frozenset(use.parameter for use in self.uses if use.accumulates):
+            written = [use.parameter for use in self.uses if use.writes and not use.walks]
+            shared = {names.index(name): name for name in written}
+            runs = [Run(part.callee(), part.shape) if part.count else None for part in self.parts]
+            self.totals = Totals(self.function, shared, totals, runs, self.reach())
+            self.is_parallel = not self.totals.obstacle
 
     def is_current(self) -> bool:
         """Whether its addresses still stand."""
@@ -193,13 +213,25 @@ class Plan:
         for part in self.parts:
             if part.code is not None and not part.code.is_current():
                 return False
-        return all(part.first_slot() == held for part, held in self._slots)
+        if not all(part.first_slot() == held for part, held in self._slots):
+            return False
+        try:
+            return self.totals is None or self.totals.suits(self.reach())
+        except RaceError:  # the ledger asks again, and knows if a job is moving pointers
+            return True
 
     def native(self) -> Any:
         """Its `pv_job[]`. Kernels are compiled here, on the first run."""
         if self._native is None:
             jobs = ffi.new(_JOBS, len(self.parts))
             self._callees = [part.describe_to_c(jobs + i) for i, part in enumerate(self.parts)]
+            # With a slot, the kernel may be the first element's alone.
+            is_one_class = self.function.slot is None or not any(
+                x.columns[0].stored for x in self.parts
+            )
+            self.is_steady = is_one_class and all(x.is_steady or not x.count for x in self.parts)
+            if self.totals:
+                self.totals.describe_to_c(jobs)
             self._native = jobs
         return self._native
 
@@ -207,7 +239,7 @@ class Plan:
     def kept_for_c(self) -> object:
         """What its `pv_job[]` points to, besides the memory of its `views`."""
         jobs, parts = self.native(), [(part.native_columns, part.code) for part in self.parts]
-        return jobs, self.function, *self._callees, *parts, *self.lowered
+        return jobs, self.function, self.totals, *self._callees, *parts, *self.lowered
 
     def functions(self) -> list[Function]:
         given = [each.holding for each in self.lowered if isinstance(each.holding, Function)]

@@ -1,5 +1,6 @@
 """Refuses a parallel job in which two elements could reach the same writable memory."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -9,7 +10,21 @@ from pyvtable.jobs.reach import Reach
 from pyvtable.memory.views import span_of
 from pyvtable.structs.columns import Use
 
-_OR_SERIAL = "or leave out parallel=True."
+
+def _refusal(name: str, problem: str, remedy: str) -> RaceError:
+    return RaceError(
+        f"{name} cannot run in parallel: {problem}. {remedy}, or leave out parallel=True."
+    )
+
+
+def shared_write(name: str, parameter: str) -> RaceError:
+    mark = "the method @const" if parameter == "self" else "it Const[...]"
+    return _refusal(
+        name,
+        f"every element may write {parameter}",
+        f"Mark {mark} if it is only read, give each element its own with each(...), "
+        "pass accumulate(...) if it is only added to",
+    )
 
 
 def check_parallel(
@@ -18,22 +33,29 @@ def check_parallel(
     raw_addresses: Sequence[tuple[str, bool]],
     reach: Reach,
 ) -> None:
-    def refuse(problem: str, remedy: str) -> RaceError:
-        return RaceError(f"{name} cannot run in parallel: {problem}. {remedy}, {_OR_SERIAL}")
-
-    uses = [use for part in parts for use in part]
+    refuse = functools.partial(_refusal, name)
+    if any(use.accumulates for use in parts[0]):  # totals.py sees that the others are only read
+        parts = [
+            [
+                use
+                if use.walks or use.accumulates or not use.writes
+                else use._replace(writes=False)
+                for use in part
+            ]
+            for part in parts
+        ]
+    uses = [use for part in parts for use in part if part is parts[0] or not use.accumulates]
     shared = [
-        use.parameter for use in uses if use.writes and not (use.walks and use.view._pv_elements[2])
+        use.parameter
+        for use in uses
+        if use.writes and not (use.accumulates or (use.walks and use.view._pv_elements[2]))
     ]
     for parameter in shared + [parameter for parameter, writes in raw_addresses if writes]:
-        mark = "the method @const" if parameter == "self" else "it Const[...]"
-        raise refuse(
-            f"every element may write {parameter}",
-            f"Mark {mark} if it is only read, give each element its own with each(...), "
-            "return values and add them up",
-        )
+        raise shared_write(name, parameter)
     starts = [*uses, *(use for use in reach.bound if not use.view._pv_expiry)]
-    race = first_race([(u.view, u.writes, u.writes or u.writes_through, u.walks) for u in starts])
+    race = first_race(
+        [(u.view, u.writes, u.writes or u.writes_through, u.walks or u.accumulates) for u in starts]
+    )
     culprits = [starts[position].parameter for position in race or ()]
     for parameter in [use.parameter for use in reach.bound if use.writes] + culprits * (
         len(culprits) == 1
@@ -42,6 +64,11 @@ def check_parallel(
             f"several elements may write the same target through {parameter}",
             "Declare its pointers to Const[...]",
         )
+    for total in (use for use in uses if use.accumulates):
+        for other in (use for use in uses if use is not total and _overlap(total, use)):
+            raise refuse(
+                f"{other.parameter} overlaps accumulate({total.parameter})", "Keep the total apart"
+            )
     for part in parts:
         for one, other in itertools.combinations(part, 2):
             if (one.writes or other.writes) and one.walks and other.walks and _cross(one, other):
@@ -56,10 +83,14 @@ def check_parallel(
         )
 
 
+def _overlap(one: Use, other: Use) -> bool:
+    a, b = span_of(one.view), span_of(other.view)
+    return bool(a and b) and a.start < b.stop and b.start < a.stop
+
+
 def _cross(one: Use, other: Use) -> bool:
     """Whether an element of one overlaps an element of the other that has another index."""
-    a, b = span_of(one.view), span_of(other.view)
-    if a.stop <= b.start or b.stop <= a.start:
+    if not _overlap(one, other):
         return False
     (kind, length, stride), (other_kind, _, other_stride) = (
         one.view._pv_elements,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pyvtable.core import Extent, link_version
 from pyvtable.functions.function import Function, functions_at
 from pyvtable.structs.columns import Use
+from pyvtable.structs.virtuals import Method
 
 
 class Reach:
@@ -17,6 +18,8 @@ class Reach:
         self.extent.is_opaque = is_opaque
         self.bound: list[Use] = []  # memory that all elements reach, with no argument for it
         self._version, self.has_delegates = link_version(), False
+        self.methods: frozenset[Method] = frozenset()
+        self.runs_python = False
         self._compiled: list[Function] = []
         self._seen: set[object] = set()
         self._pending = list(uses)
@@ -40,9 +43,10 @@ class Reach:
         kinds, addresses = self.extent.follow(use.view, use.writes or use.writes_through)
         for kind in kinds - self._seen:
             self._seen.add(kind)
-            for _, method in kind.slot_methods():
-                if method.is_implemented:
-                    self._add_function(method.function, f"what {method.name} reads")
+            methods = [method for _, method in kind.slot_methods() if method.is_implemented]
+            self.methods = self.methods.union(methods)
+            for method in methods:
+                self._add_function(method.function, f"what {method.name} reads")
         for address in addresses:
             for function in functions_at(address):
                 self._add_function(function, use.parameter)
@@ -56,6 +60,7 @@ class Reach:
             function.refresh()
         footprint = function.footprint()
         self.extent.is_opaque |= footprint.runs_python
+        self.runs_python |= footprint.runs_python
         self.has_delegates |= function.language == "delegate"
         bound = [Use(parameter, view, writes, False) for view, writes in footprint.views]
         self.bound += bound

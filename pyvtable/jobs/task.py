@@ -11,9 +11,11 @@ from pyvtable.core import Extent, InUse, address_of, ffi, lib, snapshot_context,
 from pyvtable.errors import UnboundError, foremost
 from pyvtable.jobs.cpus import thread_count
 from pyvtable.jobs.plan import Plan
+from pyvtable.jobs.totals import Totals
 from pyvtable.structs.inline import InlineArray
 
 _TASK, _SHARES, _CHARS = map(ffi.typeof, ("pv_task *", "pv_share[]", "char *"))
+_NO_FAILURE = lib.PV_FINE, lib.PV_OVERTAKEN
 _ids = itertools.count(1)
 _failures: "weakref.WeakValueDictionary[int, Failure]" = weakref.WeakValueDictionary()
 
@@ -61,6 +63,8 @@ class Task:
     claimed_until = math.inf  # by `order`
     is_barrier = is_abandoned = is_interrupted = is_nested = False
     _snapshot: object = None
+    _totals: Totals | None = None
+    _overflow: BaseException | None = None  # of a total
 
     def __init__(self, plan: Plan, is_the_callers: bool) -> None:
         self.plan: Plan | None = plan  # until it is submitted, as it may then wait long
@@ -85,6 +89,10 @@ class Task:
         if plan.is_parallel or not is_the_callers:
             self._snapshot = snapshot_context()
             native.snapshot = id(self._snapshot)
+        native.is_steady = plan.is_steady
+        if plan.totals and self.is_parallel:
+            self._totals = plan.totals
+            native.totals = self._native_totals = ffi.new("pv_totals *")
         if self.results is not None:
             native.results = ffi.cast(_CHARS, self.results._pv_address)
         if self.results is not None and plan.mixed is not None:
@@ -105,7 +113,7 @@ class Task:
         """C that runs first may make its pointers lead to anything that C reaches. Its elements
         stay apart only if that C walks the same ones in parallel."""
         self.extent.include_spans(other.extent)
-        if not (other.is_parallel and other.walks == self.walks):
+        if self._totals or not (other.is_parallel and other.walks == self.walks):
             self.native.share_count, self.is_parallel = 1, False
 
     def become_part_of_another(self) -> None:
@@ -130,15 +138,20 @@ class Task:
                 argument.check_unchanged()
             except (TypeError, ReferenceError) as error:
                 self.failure = self.failure or Failure(error)
-        unneeded = self._kept, self._immutable, self.written, self.earlier, self.plan
+        unneeded = self._kept, self._immutable, self.written, self.earlier, self.plan, self._totals
         snapshot, self._snapshot = self._snapshot, None
-        self._kept = self.plan = self.edges = None
+        self._kept = self.plan = self.edges = self._totals = None
         self._immutable, self.written, self.earlier, self.is_concluded = (), (), Task.earlier, True
         return unneeded, snapshot
 
     def _own_failure(self) -> Failure | None:
         found = []
-        shares = sorted((each for each in self._shares if each.outcome), key=lambda s: s.failed_at)
+        if self._totals and self._native_totals.error:
+            self._overflow = self._totals.take_failure(self.native)
+        if self._overflow:
+            found.append((self._native_totals.failed_at, [self._overflow]))
+        failed = (each for each in self._shares if each.outcome not in _NO_FAILURE)
+        shares = sorted(failed, key=lambda share: share.failed_at)
         guards = [address_of(ffi.addressof(share, "guard")) for share in shares]
         taken = vars(self).setdefault("_errors", [])
         taken += map(take_failures, guards)  # in one step, as C gives them only once
@@ -156,7 +169,7 @@ class Task:
             return None
         # The plain loop would not have reached the later ones, but Ctrl-C counts wherever it lands.
         interrupted = (each for each in found if isinstance(each[1][0], KeyboardInterrupt))
-        index, errors = next(interrupted, found[0])
+        index, errors = next(interrupted, min(found, key=lambda each: each[0]))
         error = foremost(errors)
         error.add_note(f"at element {index} of the job that runs {self.name}")
         is_turned_away = isinstance(error, SystemExit) and not error.__traceback__  # by the gate

@@ -27,6 +27,7 @@ class Use(NamedTuple):
     writes: bool
     walks: bool
     writes_through: bool = False  # it is only read, but what its pointers reach may be written
+    accumulates: bool = False
 
     @property
     def is_exact(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Block, Function, Op
+from pyvtable.compiler.llvm import notes
 from pyvtable.compiler.llvm.abi import Convention
 from pyvtable.compiler.llvm.integers import width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
@@ -189,6 +190,12 @@ class ScalarWriter(Operations):
 
     def on_clear(self, op: Op) -> None:
         self.clear(self.value(op.operands[0]), op.detail.size)
+
+    def on_note(self, op: Op) -> None:
+        notes.note(self, op)
+
+    def on_next_element(self, op: Op) -> None:
+        notes.next_element(self)
 
     def on_frame_top(self, op: Op) -> Reg:
         return self.external("ptr", "llvm.addressofreturnaddress.p0", [])

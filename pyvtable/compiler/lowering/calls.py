@@ -322,6 +322,17 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
         if receiver.exact
         else _overrides_in_use(frame, method)
     )
+    other = functools.partial(
+        run_pointer,
+        frame,
+        f"the slot of {method.name}",
+        held,
+        signature,
+        arguments,
+        _may_be_c(method),
+    )
+    if frame.unit.methods_met is not None:
+        likely, other = _for_noting(frame, method, receiver, held, other)
     cases = []
     for own in likely:
         narrowed = (
@@ -332,15 +343,6 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
         given = {**arguments, next(iter(arguments)): narrowed}
         is_held = frame.compare("eq", held, marshal.address_of(frame, own))
         cases.append(Case(is_held, functools.partial(run_method, frame, own, given)))
-    other = functools.partial(
-        run_pointer,
-        frame,
-        f"the slot of {method.name}",
-        held,
-        signature,
-        arguments,
-        _may_be_c(method),
-    )
     if not cases:
         return other()
     *first, (is_last, last, _) = cases
@@ -352,6 +354,28 @@ def _may_be_c(method: Method) -> bool:
     """As far as the classes tell. C may also make objects of its own."""
     sources = (kind.methods[method.slot.name].source for kind in method.kind.family())
     return any(hasattr(declared_by(source), "library") for source in sources)
+
+
+def _for_noting(
+    frame: Frame, method: Method, receiver: Ref, held: Op, call: Callable[[], Value]
+) -> tuple[list[Method], Any]:
+    """All the overrides that the job may meet. Any other must wait until it can add for itself."""
+    met = [
+        each
+        for each in frame.unit.methods_met or ()
+        if each.slot is method.slot and receiver.target.accepts(each.kind)
+    ]
+    met = [method] if receiver.exact else sorted({x.definer for x in met}, key=lambda x: x.name)
+    inline = [x for x in met if _can_inline(x) and not declared_by(x.source).on_error]  # type: ignore[union-attr]
+
+    def in_turn() -> Value:
+        turn = frame.routine("pv_take_turn", ir.FLAG)
+        others = [x.function for x in met if x not in inline and x.is_implemented]
+        frame.unit.slot_calls[held] = turn, others
+        frame.fail_if(frame.negate(turn), RuntimeError, "an earlier element has failed.")
+        return call()
+
+    return inline, in_turn
 
 
 def _can_inline(method: Method) -> bool:

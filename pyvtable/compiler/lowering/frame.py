@@ -82,6 +82,7 @@ class Case(NamedTuple):
 
 class Frame(ir.Builder, abc.ABC):
     fuel: Op
+    location: Location
 
     def __init__(self, unit: Unit, function: ir.Function, location: Location) -> None:
         super().__init__(function)
@@ -94,6 +95,7 @@ class Frame(ir.Builder, abc.ABC):
         self.is_settled = True  # no loop has brought back a wider type, and nothing more escapes
         self.is_ours = False  # the code being walked, whose names never change
         self.finish = self.new_block(POINTER)  # every way out leads here, with the error or NULL
+        function.finish = self.finish
         self.on_error: Callable[[ir.Block], None] | None = None  # gives a handler an arrival
         self.position: tuple[Hashable, ...] = ()
         self.is_in_loop = False

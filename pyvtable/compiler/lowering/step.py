@@ -4,7 +4,7 @@ It first trusts that objects of known classes hold their classes' functions, and
 each element. That holds only if the body calls nothing unknown, which might rewrite a slot.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import CompiledFunction
@@ -39,12 +39,14 @@ class Step:
         self.columns: list[Column] = []
         self.kinds: list[NativeType] = []  # of the parameter that each column is for
         self._columns, self._structs = iter(shape.columns), list[Ref]()
+        unit.methods_met = shape.noting and shape.noting.methods
         signature, names = function.signature, entries.argument_names(function.definition)
         frame.store("q", FUEL, frame.fuel)  # so that short loops in the body fold away
         given = [
             self._argument(*each, is_trusting)
             for each in zip(signature.parameters, shape.known, names, strict=False)
         ]
+        self.given = given
         body = calls.body_for(frame, function.definition, signature, given)
         for struct in self._structs:
             for start, method in struct.target.slot_methods():  # type: ignore[attr-defined]
@@ -53,12 +55,19 @@ class Step:
                         frame, frame.offset(struct.address, start), method.slot.place
                     )
                     self._stop_if(frame.compare("ne", held, marshal.address_of(frame, method)))
+        result = signature.result
+        out, done = frame.reserve(result.size + 8, result.align), None
         if shape.slot is not None:
             held = marshal.read_slot(frame, given[0].regs[0], shape.slot)
+            for other in shape.noting.overrides if shape.noting else ():
+                with frame.when(frame.compare("eq", held, frame.pointer(other.address, other))):
+                    self._run_override(other, names[0], out)
+                    frame.jump(done := done or frame.new_block())
             self._stop_if(frame.compare("ne", held, frame.pointer(function.address)))
-        result = signature.result
-        out = frame.reserve(result.size + 8, result.align)
         calls.run_body(frame, body, given, out)
+        if done:
+            frame.jump(done)
+            frame.block = done
         if result != VOID:
             self.columns.append(Column(result.size, result.size))
             self.kinds.append(VOID)
@@ -68,6 +77,13 @@ class Step:
         frame.jump(frame.finish, NULL)
         frame.block = frame.finish
         frame.emit("return", NOTHING, frame.finish.parameters[0])
+
+    def _run_override(self, function: Any, what: str, out: Op) -> None:
+        frame, (first, *rest), signature = self.frame, self.given, function.signature
+        given = [entries.passed_by_c(frame, signature.parameters[0], first.regs, what), *rest]
+        calls.run_body(
+            frame, calls.body_for(frame, function.definition, signature, given), given, out
+        )
 
     def _stop_if(self, flag: Op) -> None:
         with self.frame.when(flag, is_rare=True):

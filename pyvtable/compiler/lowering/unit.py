@@ -10,6 +10,7 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.names import SLOT_SIZE, Name, look_up
 from pyvtable.compiler.sites import Site
 from pyvtable.core import View
+from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method
@@ -112,6 +113,9 @@ class Unit:
         self.never_pointed_to: set[tuple[NativeType, bool]] = set()  # see escapes.py
         self.made: set[NativeType] = set()  # on the heap
         self.late_links: dict[int, Callable[[], int]] = {}  # known only once it has its addresses
+        self.methods_met: frozenset[Method] | None = None  # by its job, if it notes: see totals/
+        # Then, by each slot's word: the wait for the turn, and the overrides that are not inline.
+        self.slot_calls: dict[ir.Op, tuple[ir.Op, list[Function]]] = {}
         self.finishers: list[Callable[[], None]] = []  # for what only the whole unit can tell
         self._links: dict[Hashable, int] = {}
         self._sites: dict[Hashable, int] = {}

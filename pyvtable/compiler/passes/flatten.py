@@ -134,7 +134,9 @@ class Flattener(Lanes):
         match op.name:
             case "constant":
                 return self.imported(op)
-            case "same" | "prefetch":
+            case "note":
+                return self.declare_step(op.detail, operands, mask)
+            case "same" | "prefetch" | "next_element":
                 return first
             case "offset" if isinstance(first, Place):
                 return Place(first.memory, first.offset + op.detail)

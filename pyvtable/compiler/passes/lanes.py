@@ -26,6 +26,7 @@ from pyvtable.compiler.ir import (
     Function,
     Op,
 )
+from pyvtable.core import lib
 
 RUN_BITS = 16  # a vector function does at most 2 ** RUN_BITS elements
 _VARYING = ("column", "counter", "gather", "set_column", "total")
@@ -87,6 +88,7 @@ class Lanes(ir.Builder):
         self.tables: list[tuple[Op, Op]] = []  # the address and bytes of what is read by index
         self.varying: set[Op] = set()
         self._totals, self._starts = totals, dict[Place, Op]()
+        self.steps = 0
         self._uniform: dict[Hashable, Op] = {}
 
     def emit(self, name: str, type: ir.Type, *operands: ir.Operand, **details: Any) -> Op:
@@ -266,6 +268,16 @@ class Lanes(ir.Builder):
         self.give_up_if(
             self.either(self.compare("gt", change, above), self.compare("lt", change, below)), mask
         )
+
+    def declare_step(self, note: ir.Note, values: list[Any], mask: Op) -> None:
+        """A note that is the same for each element is written once."""
+        given = [*map(self.plain, values), self.emit("from_flag", INT, mask)]
+        if not note.sign or not self.varying.isdisjoint(given) or self.steps == lib.PV_MOST_STEPS:
+            raise Unsuitable("its elements do not all add the same integers")
+        address, value, is_made = given
+        operands = self.steps, note.number, address, value, note.sign, note.size, is_made
+        self.routine("pv_declare_step", NOTHING, *operands, memory="own")
+        self.steps += 1
 
     # The end.
 

@@ -87,6 +87,8 @@ def vectorise(
     shared_locals.update(carried.values())
     # A first run only finds what is written.
     trial = _flatten(Flattener(function.name, {}, shared_locals), loop, start, carried)
+    if trial.steps and not owns_elements:
+        raise Unsuitable("it writes notes")
     if not (trial.has_checks or owns_elements):
         raise Unsuitable("LLVM can do it")
     totals = {at: frozenset(each.written) for at, each in enumerate(trial.memories.values())}
