@@ -27,6 +27,7 @@ from pyvtable import (
     i32,
     i64,
     u8,
+    usize,
 )
 
 
@@ -57,6 +58,8 @@ def mixed_classes() -> Iterator[Result]:
     @peer.function
     def cast_through_pointers(caster: Player, target: Player) -> None: ...
     @peer.function
+    def breed_through_pointers(count: usize) -> usize: ...
+    @peer.function
     def cast_collection(caster: Player, target: Player) -> None: ...
 
     classes, models = (
@@ -65,7 +68,8 @@ def mixed_classes() -> Iterator[Result]:
     )
     make_spells(classes)
     ours, theirs = Array(Player, 2), Array(Player, 2)
-    job = Job(Spell.cast, each(PolyArray(Spell, (models[each] for each in classes))), *ours)
+    spells = PolyArray(Spell, (models[each] for each in classes))
+    job = Job(Spell.cast, each(spells), *ours)
     job.run()
     cast_collection(*theirs)
     assert ours == theirs
@@ -86,6 +90,27 @@ def mixed_classes() -> Iterator[Result]:
         within=1.4,
         headline="1,000,000 mixed spells, beside Boost.PolyCollection",
     )
+
+    @compiled
+    def cast_all(spells: PolyArray[Spell], caster: Player, target: Player) -> None:
+        for spell in spells:
+            spell.cast(caster, target)
+
+    @compiled
+    def breed(born: PolyArray[Spell], count: i64) -> None:
+        for index in range(count):
+            born.append(Fireball() if index % 2 else Heal())
+
+    times = race(
+        lambda: cast_all(spells, *Array(Player, 2)),
+        functools.partial(cast_through_pointers, *theirs),
+        MILLION,
+    )
+    yield Result("The same, in a compiled `for`", "C++ `vector<unique_ptr>`", times, faster=3)
+    times = race(
+        lambda: breed(PolyArray(Spell), MILLION), lambda: breed_through_pointers(MILLION), MILLION
+    )
+    yield Result("Appending them in compiled code", "C++ `vector<unique_ptr>`", times, faster=1)
 
 
 def settle(steps: i64) -> f64:

@@ -13,6 +13,11 @@ class Vec(Struct):
     x: f64
     y: f64 = 0
 
+class Tree(Struct):
+    depth: i64
+    left: "Ptr[Tree]" = None
+    right: "Ptr[Tree]" = None
+
 class Holder(Struct):
     call: FunctionPointer[[i64], i64]
 
@@ -126,6 +131,74 @@ PROGRAMS = {
             late = 1
         return f()
     """,
+    "recursion": """
+        def fib(k: i64) -> i64:
+            return k if k < 2 else fib(k - 1) + fib(k - 2)
+        def halves(k, x):
+            return x if k == 0 else halves(k - 1, x / 2 if k % 2 else int(x)) + points[k % 4].x
+        return fib(n * 3) + halves(n, 100)
+    """,
+    "mutual recursion that assigns": """
+        best, visits = None, 0
+        def even(k):
+            nonlocal visits
+            visits += 1
+            return k == 0 or odd(k - 1)
+        def odd(k):
+            nonlocal best, visits
+            if k < 4 and (best is None or points[k].y > best.y):
+                best = points[k]
+            visits += 0.5
+            return k != 0 and even(k - 1)
+        found = even(n) + 2 * even(n + 3)
+        best.y = 77
+        return found + 10 * visits
+    """,
+    "recursion that raises keeps what it assigned": """
+        def dive(k):
+            nonlocal n
+            n += k
+            try:
+                dive(k + 1 + int(points[k].y))
+            finally:
+                n *= 2
+        try:
+            dive(0)
+        except IndexError:
+            return n
+    """,
+    "recursion over new objects, slices and tuples": """
+        def build(depth):
+            return Tree(depth, build(depth - 1), build(depth - 2)) if depth > 0 else None
+        def fold(tree, f):
+            if tree is None:
+                return 0, Vec(0)
+            (a, u), (b, v) = fold(tree.left, f), fold(tree.right, f)
+            return a + b + 1, Vec(f(u.x + v.x), tree.depth)
+        def total(items):
+            half = len(items) // 2
+            return total(items[:half]) + total(items[half:]) if half else items[0].x
+        count, top = fold(build(n * 2), lambda x: x + n)
+        return count + top.x * top.y + total(points) + total(points[::-2])
+    """,
+    "recursion keeps a local that it is passed": """
+        def chain(k, last):
+            return last if k == 0 else chain(k - 1, Tree(k, last, root))
+        root = Tree(100)
+        top = chain(n, Tree(9))
+        points[0].x = chain(3, top).left.left.left.left.depth
+        return top.left.right.depth
+    """,
+    "recursion that replaces what is viewed": """
+        first = points[0]
+        def shift(k):
+            own = points[k]
+            if k < 3:
+                shift(k + 1)
+            points[(k + 1) % 4] = own
+            return own
+        return shift(0).x + first.x * 10
+    """,
     "one that another returns": """
         def scaled(k):
             return lambda x, k=k: x * k + n
@@ -164,6 +237,8 @@ def test_nested_functions_do_what_python_does(name):
         ("return (lambda a: a)()", "missing a required argument: 'a'"),
         ("def g():\n    yield 1", "`yield`"),
         ("return (lambda items: sum(items))(p.x for p in points)", "iterator"),
+        ("f = lambda t: f((t, 1)) if n else 0\nreturn f(0)", "new types each time"),
+        ("f = lambda k: (f(k - 1), 1) if k else 0\nf(n)", "new types each time"),
         ("f = lambda: 1\nreturn f == f", "cannot be compared"),
         ("@compiled\ndef g() -> i64:\n    return 1", "needs no decorator"),
     ],
@@ -181,7 +256,10 @@ def test_a_traceback_shows_the_nested_lines():
             finally:
                 y = 0
 
-        return max(x, 1.0, key=lambda y: inverse(y))
+        def deep(y, k):
+            return deep(y, k - 1) if k else inverse(y)
+
+        return max(x, 1.0, key=lambda y: deep(y, 3))
 
     def frames(function):
         with pytest.raises(ZeroDivisionError) as caught:
@@ -189,6 +267,13 @@ def test_a_traceback_shows_the_nested_lines():
         return [(each.name, each.lineno) for each in traceback.extract_tb(caught.tb)[1:]]
 
     assert frames(compiled(outer)) == frames(outer)
+
+
+def test_recursion_has_limits_that_raise():
+    with pytest.raises(RecursionError):
+        run("f = lambda k: f(k + 1) + 1\nreturn f(0)")
+    with pytest.raises(OverflowError, match="with a u64"):
+        run("f = lambda k, x: f(k - 1, x * 2 % 2**64) if k else x\nreturn f(63, 1)")
 
 
 def test_a_variable_of_the_python_around_it_is_live():

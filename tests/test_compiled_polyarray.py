@@ -213,6 +213,17 @@ def test_numpy_and_slices_are_respected_as_in_python():
         run[0]
     assert total(cells) == 4
 
+    @compiled
+    def twice(cells: PolyArray[Cell], call: FunctionPointer[[], None]) -> None:
+        for _ in range(2):
+            cells.append(Cell(1))
+            call()
+
+    views = []
+    with pytest.raises(BufferError, match="NumPy"):
+        twice(cells, lambda: views.append(np.asarray(cells.of(Cell))))
+    assert total(cells) == 5
+
 
 def test_a_new_elements_pointers_keep_their_targets_and_none_points_to_it():
     @compiled

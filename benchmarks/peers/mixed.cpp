@@ -20,6 +20,14 @@ void make_spells(const uint8_t *classes, size_t count) {
         classes[i] == 0 ? add<Fireball>() : classes[i] == 1 ? add<LifeSteal>() : add<Heal>();
 }
 
+size_t breed_through_pointers(size_t count) {
+    std::vector<std::unique_ptr<Spell>> born;
+    for (size_t i = 0; i < count; i++)
+        i % 2 ? born.push_back(std::make_unique<Fireball>()) : born.push_back(std::make_unique<Heal>());
+    asm volatile("" : : "r"(born.data()) : "memory");
+    return born.size();
+}
+
 void cast_through_pointers(Player *caster, Player *target) {
     for (const auto &spell : pointers) spell->cast(*caster, *target);
 }

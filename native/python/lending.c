@@ -26,6 +26,7 @@ PV_UNCHECKED_READS bool pv_is_watched_run(Run *run) {
 static int lend_runs(PolyArray *self, bool writes, unsigned mode) {
     PV_EACH_RUN(run, self) {
         if (writes && !(mode & PV_NO_WAIT) && pv_wait_for_run(run)) return -1;
+        PV_PUBLISH(run->unviewed_at, 0);
         PV_EACH_PIECE(piece, run) {
             if (pv_lend(&piece->array->view, writes, mode)) return -1;
             if (run->type->layout.pointer_count) pv_link(self->anchor->owner, piece->array->view.owner);
@@ -101,13 +102,22 @@ static void add_in_python(void *context) {
     if (!(*added->place = pv_add_bytes(added->array, added->type, added->bytes))) added->error = pv_new_error(pv_take_exception(), false);
 }
 
+/* False if one forbids that. A caller makes no new one until it lends the array again, or Python is visited. */
+PV_INLINE bool end_views(Run *run) {
+    uint64_t now = __atomic_load_n(&pv_visits, __ATOMIC_RELAXED) + 1;
+    if (PV_LIKELY(PV_READ(run->unviewed_at) == now)) return true;
+    if (pv_is_watched_run(run)) return false;
+    pv_expire_slices(run);
+    return PV_PUBLISH(run->unviewed_at, now), true;
+}
+
 pv_error *pv_append_element(void *array, void *type, const char *bytes, char **place) {
     PolyArray *self = array;
     Run *run = PV_READ(self->runs);
     while (run && run->type != type) run = PV_READ(run->next);
     if (run) {
         pv_lock_polyarray(self);
-        bool fits = pv_room_in(run) && !pv_is_watched_run(run);
+        bool fits = pv_room_in(run) && end_views(run);
         if (fits) {
             Array *last = run->last->array;
             memcpy(*place = pv_place_in(last, last->length), bytes, (size_t)last->stride);

@@ -128,6 +128,7 @@ static void shorten(PolyArray *self, Run *run, Py_ssize_t length) {
         PV_EACH_POINTER(pointer, location, &run->type->layout, pv_place_in(array, length), (size_t)(run->length - length), array->stride)
             if (pv_keep(&array->view, location, NULL)) PyErr_Clear();
     }
+    pv_expire_slices(run);
     pv_change_length(self, run, length - run->length);
     if (length < run->first.capacity / 4 - SMALLEST_CAPACITY && reallocate(run, length + length / 2 + SMALLEST_CAPACITY)) PyErr_Clear();
 }
@@ -159,7 +160,7 @@ static int add(PolyArray *self, addition *all, Py_ssize_t count) {
         if (!more) continue;
         Run *run = all[i].run;
         if (lent) pv_unlock_polyarray(self);
-        if (lent ? add_piece(self, run, more + spare_for(run)) : reallocate(run, run->length + more + spare_for(run))) return -1;
+        if (lent ? add_piece(self, run, more + 2 * spare_for(run)) : reallocate(run, run->length + more + spare_for(run))) return -1;
         if (lent) pv_lock_polyarray(self);
         i = -1;
     }
@@ -170,6 +171,7 @@ static int add(PolyArray *self, addition *all, Py_ssize_t count) {
         own->place = pv_place_in(last, last->length), own->owner = last->view.owner;
         const char *bytes = own->source ? own->source->address : own->bytes;
         status = pv_copy(&last->view, own->place, last->stride, own->source, bytes, own->stride, own->run->type, own->count);
+        pv_expire_slices(own->run);
         pv_change_length(self, own->run, own->count);
     }
     if (lent) pv_unlock_polyarray(self);

@@ -24,6 +24,7 @@ typedef struct Run {
     Type *type;
     Py_ssize_t length;
     Piece first, *last;
+    uint64_t unviewed_at; /* see lending.c */
 } Run;
 
 typedef struct PolyArray {
@@ -46,9 +47,12 @@ typedef struct PolyArray {
 static inline char *pv_place_in(const Array *array, Py_ssize_t index) { return array->view.address + index * array->stride; }
 static inline Py_ssize_t pv_room_in(const Run *run) { return run->last->capacity - run->last->array->length; }
 
-/* A run has gained or lost elements at its end. Its slices expire. */
-static inline void pv_change_length(PolyArray *self, Run *run, Py_ssize_t change) {
+static inline void pv_expire_slices(Run *run) {
     PV_EACH_PIECE(piece, run) PV_PUBLISH(piece->array->version, piece->array->version + 1);
+}
+
+/* A run has gained or lost elements at its end. */
+static inline void pv_change_length(PolyArray *self, Run *run, Py_ssize_t change) {
     PV_PUBLISH(self->version, self->version + 1);
     PV_PUBLISH(run->last->array->length, run->last->array->length + change);
     PV_PUBLISH(run->length, run->length + change);

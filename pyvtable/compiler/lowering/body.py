@@ -16,6 +16,7 @@ from pyvtable.compiler.lowering import (
     members,
     operators,
     prelude,
+    recursion,
     sequences,
     views,
 )
@@ -59,14 +60,12 @@ class Lowering(Frame):
         return callables.call(self, callee, arguments, named)
 
     def call_nested(self, closure: Closure, arguments: Sequence[Value]) -> Value:
-        parts = (part for each in arguments for part in within(each))
-        call = closure.code, {each.code for each in parts if isinstance(each, Closure)}
-        if call in self.nested_calls:
-            self.refuse(
-                f"{name_of(closure.function)} is nested and calls itself, which does not compile. "
-                "Make it a @compiled function of the module."
-            )
-        self.nested_calls = (*self.nested_calls, call)
+        if _nested_call(closure, arguments) in self.nested_calls:
+            return recursion.call(self, closure, arguments)
+        return self.walk_nested(closure, arguments)
+
+    def walk_nested(self, closure: Closure, arguments: Sequence[Value]) -> Value:
+        self.nested_calls = (*self.nested_calls, _nested_call(closure, arguments))
         try:
             result = self._in_place(closure.function, closure.code, arguments, closure=closure)
         finally:
@@ -155,14 +154,29 @@ class Lowering(Frame):
 
     def body_of(self, definition: Compiled, signature: Signature, hints: tuple[Any, ...]) -> Body:
         """A function's code, made for what its caller knows about the arguments."""
-        unit, key = self.unit, (definition, signature, hints)
+        walk = functools.partial(_walk_compiled, definition.body, signature, hints)
+        return self._body((definition, signature, hints), definition.body, walk)
+
+    def nested_body(self, key: Any, closure: Closure, walk: Callable[[Frame, Op], None]) -> Body:
+        deepest, outer = max((each[0] for each in key.variables), default=0), self.walker
+        while outer and outer.depth > deepest:
+            outer = outer.caller  # type: ignore[assignment]
+
+        def walk_under(frame: Lowering, out: Op) -> None:
+            frame.walker, frame.location = outer, Location(closure.function, 0)
+            walk(frame, out)
+
+        return self._body(key, closure.function, walk_under)
+
+    def _body(self, key: Hashable, source: Any, walk: "Walk") -> Body:
+        unit = self.unit
         if key in unit.bodies:
             return unit.bodies[key]
         guess = unit.guesses.get(key, Effects())
-        body = unit.bodies[key] = Body(ir.Function(name_of(definition.source), "body"), guess)
+        body = unit.bodies[key] = Body(ir.Function(name_of(source), "body"), guess)
         known = len(unit.bodies)
         try:
-            body.effects = _lower(unit, body.function, definition.body, signature, hints)
+            body.effects = _lower(unit, body.function, source, walk)
         except BaseException:
             for each in list(unit.bodies)[known - 1 :]:  # those that may call it
                 del unit.bodies[each]
@@ -177,6 +191,11 @@ class Lowering(Frame):
         return body
 
 
+def _nested_call(closure: Closure, arguments: Sequence[Value]) -> object:
+    parts = (part for each in arguments for part in within(each))
+    return closure.code, {each.code for each in parts if isinstance(each, Closure)}
+
+
 def _outlasts(key: Any, depth: int, height: int) -> bool:
     return bool(key[1] < height if key[0] == "index" else key[0] < depth)
 
@@ -186,9 +205,10 @@ def _outline(value: Value) -> tuple[type, object]:
     return type(value), getattr(value, "target", None)
 
 
-def _lower(
-    unit: Unit, function: ir.Function, source: Any, signature: Signature, hints: tuple[Any, ...]
-) -> Effects:
+Walk = Callable[[Lowering, Op], None]  # takes the parameters, and stores the result at that place
+
+
+def _lower(unit: Unit, function: ir.Function, source: Any, walk: Walk) -> Effects:
     """It becomes `error(result, fuel, arguments...)`."""
     carried: dict[Hashable, Any] = {}
     escaped: dict[Hashable, Escape] = {}
@@ -200,21 +220,27 @@ def _lower(
         function.traits = {out: "noalias", frame.fuel: "noalias"}
         frame.block = start = frame.new_block()
         frame.variables = {HANDLING: NONE}
-        given = zip(source.__code__.co_varnames, signature.parameters, hints, strict=False)
-        for position, (name, kind, hint) in enumerate(given):
-            own = hint and changed(hint, sites=frozenset([Parameter(position)]))
-            frame.variables[0, name] = _receive(frame, kind, own)
-        frame.walker = Walker(
-            frame,
-            source,
-            source.__code__,
-            None,
-            functools.partial(_give_back, frame, signature.result, out),
-        )
-        frame.walker.walk(())
+        walk(frame, out)
         if frame.is_settled:
             _enclose(frame, first, start, Location.of(source))
             return frame.effects
+
+
+def _walk_compiled(
+    source: Any, signature: Signature, hints: tuple[Any, ...], frame: Lowering, out: Op
+) -> None:
+    given = zip(source.__code__.co_varnames, signature.parameters, hints, strict=False)
+    for position, (name, kind, hint) in enumerate(given):
+        own = hint and changed(hint, sites=frozenset([Parameter(position)]))
+        frame.variables[0, name] = _receive(frame, kind, own)
+    frame.walker = Walker(
+        frame,
+        source,
+        source.__code__,
+        None,
+        functools.partial(_give_back, frame, signature.result, out),
+    )
+    frame.walker.walk(())
 
 
 def _receive(frame: Frame, kind: NativeType, hint: Ref | Span | None) -> Value:

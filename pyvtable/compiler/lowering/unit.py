@@ -92,9 +92,9 @@ class Assumption(NamedTuple):
 
 
 class Unit:
-    def __init__(self, changed: set[Hashable], guesses: dict[Hashable, Effects]) -> None:
+    def __init__(self, changed: set[Hashable], guesses: dict[Hashable, Any]) -> None:
         self.changed = changed  # the names that have been rebound under earlier code
-        self.guesses = guesses  # at the effects of recursive functions, from an earlier attempt
+        self.guesses = guesses  # at recursive functions' effects and types, from an earlier attempt
         self.has_guessed_wrong = False
         self.fixes_numbers = False  # so that `if DEBUG:` can hide what does not compile
         self.bodies: dict[Hashable, Body] = {}
