@@ -41,7 +41,7 @@ pv_error *pv_check_in(pv_code *code);
 /* After a call that has changed pv_failures from `failures`, or has changed pv_visits: */
 pv_error *pv_after_call(pv_code *code, uint64_t failures);
 
-/* For a function that may recurse. At the end of the stack it raises the site's error. */
+/* For a function that may recurse, when its own pv_may_descend says no. At the end of the stack it raises the site's error. */
 pv_error *pv_check_depth(struct pv_thread *thread, uint64_t site);
 
 /* Runs a site's Python with the GIL, and stores its number, if any, in `result`. */
@@ -96,6 +96,10 @@ bool pv_would_be_lost(const void *compiled_callee, const void *function, const c
 
 /* Places in the thread record and in a type, as offsets. */
 extern const size_t pv_views_offset, pv_locals_offset, pv_callee_offset, pv_session_offset, pv_layout_offset;
+extern const size_t pv_runs_offset, pv_recent_offset, pv_stack_floor_offset, pv_descents_offset;
+
+/* For a look in the page map, as in owner.h. */
+extern const uintptr_t pv_page_map_address, pv_empty_leaf_address;
 struct pv_thread *pv_thread_record(void);
 /* cdef: end */
 

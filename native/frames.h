@@ -18,6 +18,7 @@
 
 /* cdef: begin */
 struct pv_thread;
+struct pv_layout;
 
 /* `top` is above the caller's frame, and `roots` are the addresses from which it finds all others:
  * at least one, if only NULL, to show that it is there. Give the result to pv_leave.
@@ -31,6 +32,13 @@ void pv_hold_result(struct pv_thread *thread, size_t outer, char *address);
 
 extern uint64_t pv_visits; /* changes when Python has run under native code, and for a mark pass */
 extern bool pv_has_storing_code;
+
+/* Slots that a thread has ready for objects of one layout. */
+#define PV_RUNS 64
+typedef struct {
+    char *next, *end;
+    const struct pv_layout *layout;
+} pv_run;
 
 /* On any thread, paused or not. Code that starts after this reads today's pointers. */
 bool pv_compiled_code_is_running(void);
@@ -89,13 +97,14 @@ typedef struct pv_thread {
     struct pv_error *errors; /* its records that may hold addresses: see raised.h */
     struct pv_recent { uintptr_t start, size; } recent[PV_RECENT_ARRAYS]; /* see python/stores.c */
     struct { uintptr_t start, size; void *type; uint64_t as_of; } walked; /* see python/polyarray.h */
-    uintptr_t stack_floor; /* or 0 until it is known: see watchdog.h */
-    unsigned descents;
+    uintptr_t stack_floor; /* these two are for watchdog.h. It is 0 until the first descent. */
+    unsigned descents;     /* that are left until the next poll */
     unsigned broadcasts; /* in progress */
     size_t result_count;
     char *results[PV_MOST_RESULTS]; /* the last that were returned to it, which nothing else may keep */
     char *roots[PV_MOST_ROOTS];
-    pv_page *pages[PV_SLOT_SIZES]; /* see natives.h */
+    pv_page *pages[PV_SLOT_SIZES]; /* these two are for natives.h */
+    pv_run runs[PV_RUNS];
 } pv_thread;
 
 extern pv_thread *pv_threads; /* records are reused, and never freed */

@@ -27,6 +27,7 @@ void pv_begin_marking(pv_pass *pass, void (*share)(pv_owner *)) {
     *pass = (pv_pass){.mark = pv_new_mark(), .share = share};
     pv_stop_threads();
     pv_heap_lock();
+    pv_take_back_runs();
     pv_rewind_clock();
 }
 

@@ -3,33 +3,46 @@
 #include "gate.h"
 #include "pages.h"
 
-enum { LEAST_FREE_PART = 8 }; /* of a page, for it to be worth a search */
+enum {
+    LEAST_FREE_PART = 8, /* of a page, for it to be worth a search */
+    LONGEST_RUN = 128,
+};
 
 bool pv_has_new_natives;
 
 /* Both by slot size, under the heap's lock. */
 static pv_page *with_room[PV_SLOT_SIZES], *anyones[PV_SLOT_SIZES];
 
-/* The host may be reading the page, and clearing `is_filed`. So that is written last. */
-PV_UNCHECKED_READS PV_INLINE char *take_slot(pv_page *page, const pv_layout *layout, size_t size) {
+/* Takes free slots that lie in a row: at least one, or it gives NULL, and at most `*count`.
+ * The host may be reading the page, and clearing `is_filed`. So that is written last. */
+PV_UNCHECKED_READS PV_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
     if (PV_UNLIKELY(!page)) return NULL;
-    uint32_t index = page->cursor, touched = page->touched;
-    while (index < touched && page->owners[index].is_filed) index++;
-    if (PV_UNLIKELY(index == page->capacity)) return page->cursor = index, NULL;
-    pv_owner *owner = &page->owners[index];
-    pv_owner fresh = {.layout = layout, .size = size, .is_small = true, .is_filed = true, .is_shared = true, .is_native = true,
-                      .shared_at = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED)};
-    const size_t flags = offsetof(pv_owner, group) + sizeof owner->group, rest = offsetof(pv_owner, mark);
-    memcpy(owner, &fresh, flags);
-    memcpy((char *)owner + rest, (char *)&fresh + rest, sizeof fresh - rest);
-    PV_ORDER_WRITES();
-    memcpy((char *)owner + flags, (char *)&fresh + flags, rest - flags);
-    PV_ORDER_WRITES();
-    page->cursor = index + 1;
-    if (index == touched) page->touched = index + 1;
-    char *start = page->slots + (size_t)index * page->slot_size;
-    PV_UNPOISON(start, size);
+    uint32_t first = page->cursor, touched = page->touched;
+    while (first < touched && page->owners[first].is_filed) first++;
+    if (PV_UNLIKELY(first == page->capacity)) return page->cursor = first, NULL;
+    uint32_t index = first, end = page->capacity - first < *count ? page->capacity : first + *count;
+    const size_t flags = offsetof(pv_owner, group) + sizeof(pv_group *), rest = offsetof(pv_owner, mark);
+    const pv_owner fresh = {.layout = layout, .size = size, .is_small = true, .is_filed = true, .is_shared = true, .is_native = true,
+                            .shared_at = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED)};
+    for (; index < end && index < touched && !page->owners[index].is_filed; index++) {
+        char *owner = (char *)&page->owners[index];
+        memcpy(owner, &fresh, flags), memcpy(owner + rest, (char *)&fresh + rest, sizeof fresh - rest);
+        PV_ORDER_WRITES();
+        memcpy(owner + flags, (char *)&fresh + flags, rest - flags);
+    }
+    if (index >= touched) {
+        for (; index < end; index++) page->owners[index] = fresh;
+        PV_ORDER_WRITES();
+        page->touched = index;
+    }
+    page->cursor = index, *count = index - first;
+    char *start = page->slots + (size_t)first * page->slot_size;
+    PV_UNPOISON(start, (*count - 1) * page->slot_size + size);
     return start;
+}
+
+PV_UNCHECKED_READS PV_INLINE char *take_slot(pv_page *page, const pv_layout *layout, size_t size) {
+    return take_slots(page, layout, size, &(uint32_t){1});
 }
 
 static char *take_page_and_slot(pv_page **own, size_t slot_size, const pv_layout *layout, size_t size) {
@@ -75,6 +88,27 @@ PV_NOINLINE static char *new_slowly(pv_thread *thread, const pv_layout *layout, 
 PV_UNCHECKED_READS char *pv_new_native(pv_thread *thread, const pv_layout *layout, size_t size, size_t align) {
     char *start = take_slot(thread->pages[pv_slot_size(layout, size, &align) / 16], layout, size);
     return PV_LIKELY(start) ? start : new_slowly(thread, layout, size, align);
+}
+
+size_t pv_step_in_run(size_t size, size_t align) { return pv_slot_size(&(pv_layout){.size = size}, size, &align); }
+
+static void give_up(pv_run *run) {
+    for (; run->next < run->end; run->next += pv_page_of(run->next)->slot_size) pv_find_in_page(run->next)->is_filed = false;
+    *run = (pv_run){0};
+}
+
+PV_UNCHECKED_READS char *pv_new_with_run(pv_thread *thread, const pv_layout *layout, size_t align, pv_run *run) {
+    size_t step = pv_step_in_run(layout->size, align);
+    uint32_t count = run->next < run->end ? 1 : LONGEST_RUN; /* another layout's stays, or the two would take turns */
+    char *start = take_slots(thread->pages[step / 16], layout, layout->size, &count);
+    if (!start) return new_slowly(thread, layout, layout->size, align);
+    if (count > 1) *run = (pv_run){start + step, start + count * step, layout};
+    return start;
+}
+
+void pv_take_back_runs(void) {
+    for (pv_thread *thread = __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE); thread; thread = thread->next)
+        for (size_t i = 0; i < PV_RUNS && (!thread->is_late || thread->is_waiting); i++) give_up(&thread->runs[i]);
 }
 
 typedef struct {

@@ -10,11 +10,14 @@
 #include "frames.h"
 
 /* cdef: begin */
-struct pv_layout;
-
 /* For code under pv_enter_to_store. It may pause for a mark pass first. The memory is not zeroed, so
  * fill it before anything else that may pause. NULL if there is none. */
 char *pv_new_native(struct pv_thread *thread, const struct pv_layout *layout, size_t size, size_t align);
+
+/* Compiled code takes a single object from one of its thread's runs by itself, and calls this when
+ * that is empty or for another layout. */
+char *pv_new_with_run(struct pv_thread *thread, const struct pv_layout *layout, size_t align, pv_run *run);
+size_t pv_step_in_run(size_t size, size_t align); /* or 0, for an object that is too large for one */
 /* cdef: end */
 
 /* The same for any code, and zeroed. It takes a lock, and never pauses. */
@@ -28,6 +31,9 @@ static inline bool pv_is_plain_native(const pv_owner *owner) { return owner->is_
 typedef struct {
     size_t count, bytes;
 } pv_census;
+
+/* As a mark pass begins: frees what is left of the runs. */
+void pv_take_back_runs(void);
 
 /* In a mark pass: frees the plain ones that lack its mark, and counts the rest. */
 pv_census pv_sweep_natives(uint32_t mark);

@@ -34,7 +34,8 @@ typedef struct heap {
     large *all_large;
 } heap;
 
-bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
+uintptr_t pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
+bool pv_empty_leaf[1 << PV_LEAF_BITS];
 ptrdiff_t pv_growth, pv_growth_allowed = PV_LEAST_GROWTH;
 
 static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
@@ -55,10 +56,12 @@ PV_AT_LOAD static void survive_fork(void) { pv_at_fork(lock_both, unlock_both, u
 
 static bool set_mapped(const pv_page *page, bool is_mapped) {
     uintptr_t number = (uintptr_t)page >> PV_PAGE_BITS;
-    bool **leaf = &pv_page_map[number >> PV_LEAF_BITS];
-    if (!*leaf) __atomic_store_n(leaf, calloc(1 << PV_LEAF_BITS, sizeof **leaf), __ATOMIC_RELEASE);
-    if (*leaf) __atomic_store_n(&(*leaf)[number & ((1 << PV_LEAF_BITS) - 1)], is_mapped, __ATOMIC_RELEASE);
-    return *leaf;
+    uintptr_t *distance = &pv_page_map[number >> PV_LEAF_BITS];
+    bool *leaf = *distance ? (bool *)((uintptr_t)pv_empty_leaf + *distance) : calloc(1 << PV_LEAF_BITS, sizeof *leaf);
+    if (!leaf) return false;
+    __atomic_store_n(distance, (uintptr_t)leaf - (uintptr_t)pv_empty_leaf, __ATOMIC_RELEASE);
+    __atomic_store_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], is_mapped, __ATOMIC_RELEASE);
+    return true;
 }
 
 static chunk *chunk_with_room(void) {

@@ -141,7 +141,9 @@ typedef struct pv_page {
     pv_owner owners[];
 } pv_page;
 
-extern bool *pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
+/* A leaf has a byte for each page of 4 GiB. The map gives its distance from one that is all zeros. */
+extern uintptr_t pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
+extern bool pv_empty_leaf[1 << PV_LEAF_BITS];
 
 static inline pv_page *pv_page_of(const void *address) {
     return (pv_page *)((uintptr_t)address & -(uintptr_t)PV_PAGE_SIZE);
@@ -150,8 +152,8 @@ static inline pv_page *pv_page_of(const void *address) {
 PV_INLINE bool pv_is_in_page(const void *address) {
     uintptr_t number = (uintptr_t)address >> PV_PAGE_BITS;
     if (number >> (PV_ADDRESS_BITS - PV_PAGE_BITS)) return false;
-    bool *leaf = __atomic_load_n(&pv_page_map[number >> PV_LEAF_BITS], __ATOMIC_ACQUIRE);
-    return leaf && __atomic_load_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], __ATOMIC_ACQUIRE);
+    bool *leaf = (bool *)((uintptr_t)pv_empty_leaf + __atomic_load_n(&pv_page_map[number >> PV_LEAF_BITS], __ATOMIC_ACQUIRE));
+    return __atomic_load_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], __ATOMIC_ACQUIRE);
 }
 
 PV_INLINE pv_owner *pv_find_in_page(const char *address) {

@@ -15,9 +15,12 @@ PV_NOINLINE static uintptr_t find_stack_floor(void) {
 }
 
 pv_descent pv_descend_slowly(pv_thread *thread) {
-    if (!thread->stack_floor) thread->stack_floor = find_stack_floor();
-    if ((uintptr_t)PV_FRAME_ADDRESS() - thread->stack_floor < PV_STACK_MARGIN) return PV_TOO_FAR_DOWN;
-    return thread->descents % PV_DESCENTS_PER_POLL == 0 && pv_poll() ? PV_STOPPED : PV_GO_ON;
+    bool is_due = thread->descents > PV_DESCENTS_PER_POLL && thread->stack_floor;
+    if (thread->descents > PV_DESCENTS_PER_POLL) thread->descents = PV_DESCENTS_PER_POLL;
+    if (!thread->stack_floor) thread->stack_floor = find_stack_floor() + PV_STACK_MARGIN;
+    /* Further down than the margin is some other stack, such as a coroutine's. */
+    if (thread->stack_floor - (uintptr_t)PV_FRAME_ADDRESS() - 1 < PV_STACK_MARGIN) return PV_TOO_FAR_DOWN;
+    return is_due && pv_poll() ? PV_STOPPED : PV_GO_ON;
 }
 
 bool pv_poll(void) {

@@ -15,8 +15,7 @@ typedef enum { PV_GO_ON, PV_STOPPED, PV_TOO_FAR_DOWN } pv_descent;
 pv_descent pv_descend_slowly(pv_thread *thread);
 
 PV_INLINE bool pv_may_descend(pv_thread *thread) {
-    bool has_room = thread->stack_floor && (uintptr_t)PV_FRAME_ADDRESS() - thread->stack_floor >= PV_STACK_MARGIN;
-    return PV_LIKELY(++thread->descents % PV_DESCENTS_PER_POLL && has_room);
+    return PV_LIKELY(thread->descents-- && (uintptr_t)PV_FRAME_ADDRESS() >= thread->stack_floor);
 }
 
 PV_INLINE pv_descent pv_descend(pv_thread *thread) { return pv_may_descend(thread) ? PV_GO_ON : pv_descend_slowly(thread); }

@@ -234,7 +234,7 @@ def test_what_does_not_escape_is_not_allocated():
         return Vec(node.weight()).x
 
     assert work(Node(3), Array(Vec, 1)) == 3
-    assert "pv_new_native" not in explain(work, ir=True)
+    assert "pv_new_" not in explain(work, ir=True)
 
 
 def test_a_local_escapes_through_any_route():

@@ -99,14 +99,12 @@ pv_error *pv_check_in(pv_code *code) {
     return recheck(code);
 }
 
-PV_NOINLINE static pv_error *check_depth_slowly(pv_thread *thread, uint64_t site) {
+pv_error *pv_check_depth(pv_thread *thread, uint64_t site) {
     uint64_t before = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
     pv_descent verdict = pv_descend_slowly(thread);
     if (PV_LIKELY(verdict == PV_GO_ON)) return NULL;
     return verdict == PV_STOPPED ? failure_since(before) : pv_new_error_at(site);
 }
-
-pv_error *pv_check_depth(pv_thread *thread, uint64_t site) { return pv_may_descend(thread) ? NULL : check_depth_slowly(thread, site); }
 
 void pv_begin_catching(pv_guard *guard) {
     pv_guard_open(guard);

@@ -7,6 +7,9 @@
 
 const size_t pv_views_offset = offsetof(pv_thread, views), pv_locals_offset = offsetof(pv_thread, locals);
 const size_t pv_callee_offset = offsetof(pv_thread, callee), pv_session_offset = offsetof(pv_thread, session);
+const size_t pv_runs_offset = offsetof(pv_thread, runs), pv_recent_offset = offsetof(pv_thread, recent);
+const size_t pv_stack_floor_offset = offsetof(pv_thread, stack_floor), pv_descents_offset = offsetof(pv_thread, descents);
+const uintptr_t pv_page_map_address = (uintptr_t)pv_page_map, pv_empty_leaf_address = (uintptr_t)pv_empty_leaf;
 const size_t pv_layout_offset = offsetof(Type, layout);
 
 pv_thread *pv_thread_record(void) { return pv_this_thread(); }

@@ -17,8 +17,10 @@ static bool is_on_stack(pv_thread *thread, const char *address) {
 
 /* Programs work through a few large arrays, so the last ones are remembered. */
 PV_NOINLINE static whereabouts search_for(pv_thread *thread, const char *address) {
-    for (size_t i = 0; i < PV_RECENT_ARRAYS; i++)
-        if ((uintptr_t)address - thread->recent[i].start < thread->recent[i].size) return TRACED;
+    for (struct pv_recent *each = thread->recent; each < thread->recent + PV_RECENT_ARRAYS; each++) {
+        struct pv_recent found = *each;
+        if ((uintptr_t)address - found.start < found.size) return *each = thread->recent[0], thread->recent[0] = found, TRACED;
+    }
     if (pv_type_of_walked(thread, address)) return MOVABLE;
     if (is_on_stack(thread, address)) return LOCAL;
     pv_owner *owner = pv_find_on_any_thread(address, 1);

@@ -1,5 +1,6 @@
 """Runs the stages, for a function or for a job's kernel."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from pyvtable.compiler.llvm import machine
 from pyvtable.compiler.llvm.module import module_text, symbols_for
 from pyvtable.compiler.lowering import entries, kernels
 from pyvtable.compiler.lowering.step import Step
-from pyvtable.compiler.lowering.unit import Effects, EntryKey, Unit
+from pyvtable.compiler.lowering.unit import EntryKey, Lessons, Unit
 from pyvtable.compiler.passes.lanes import Unsuitable
 from pyvtable.compiler.passes.pipeline import optimise
 from pyvtable.compiler.passes.vectorise import loops_in, vectorise, vectorise_loops
@@ -42,24 +43,54 @@ def build_kernel(function: CompiledFunction, shape: JobShape) -> Kernel:
 
 
 def _lower(changed: set[Hashable], begin: Callable[[Unit], object]) -> tuple[Unit, object]:
-    guesses: dict[Hashable, Effects] = {}
+    """An override that is only hoped for must cost the unit nothing: neither a refusal, nor a claim
+    on a module's memory."""
+    unit, begun = _settle(changed, begin, lessons := Lessons())
+    hoped_for = {key for key, is_hoped_for in unit.missed.items() if is_hoped_for}
+    if hoped_for:
+        with contextlib.suppress(CompileError):
+            lessons.entries |= hoped_for
+            fuller = _settle(changed, begin, lessons)
+            if len(fuller[0].global_views()) == len(unit.global_views()):
+                unit, begun = fuller
+    for finish in unit.finishers:
+        finish()
+    return unit, begun
+
+
+def _settle(
+    changed: set[Hashable], begin: Callable[[Unit], object], lessons: Lessons
+) -> tuple[Unit, object]:
     refusal = None
     while True:
-        unit = Unit(changed, guesses)
+        unit = Unit(changed, lessons)
         unit.fixes_numbers = refusal is not None
         try:
             begun = begin(unit)
-            while pending := [key for key, entry in unit.entries.items() if not entry.blocks]:
-                entries.define(unit, pending[0])
+            _lower_the_rest(unit)
         except CompileError as error:
             if refusal is not None or not unit.slot_bytes:
                 raise error.with_traceback(None) from None
             refusal = error
             continue
-        if not unit.has_guessed_wrong:
-            for finish in unit.finishers:
-                finish()
+        made_later = unit.missed.keys() & unit.entries.keys()
+        lessons.entries |= made_later
+        holds = all(
+            each.holds_for(each.kind) for each in unit.assumptions.values() if not each.is_vital
+        )
+        if holds and not (made_later or unit.has_guessed_wrong):
             return unit, begun
+
+
+def _lower_the_rest(unit: Unit) -> None:
+    while True:
+        pending = [key for key, entry in unit.entries.items() if not entry.blocks]
+        if unit.waiting:
+            unit.waiting.pop()()
+        elif pending:
+            entries.define(unit, pending[0])
+        else:
+            return
 
 
 def _lower_entry(key: EntryKey, changed: set[Hashable]) -> Lowered:
@@ -112,9 +143,11 @@ def _with_callees(roots: list[ir.Function]) -> list[ir.Function]:
     found = dict.fromkeys(pending := list(roots))
     for function in pending:
         for op in function.ops():
-            if op.name == "call" and op.detail not in found:
-                found[op.detail] = None
-                pending.append(op.detail)
+            callees = (
+                (op.detail,) if op.name == "call" else op.detail if op.name == "call_one_of" else ()
+            )
+            pending += [each for each in dict.fromkeys(callees) if each not in found]
+            found.update(dict.fromkeys(callees))
     return pending
 
 

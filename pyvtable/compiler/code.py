@@ -101,7 +101,7 @@ class Code(core.Code):
             _lending.add(self)
         self._names, self._assumptions = list(unit.names.values()), list(unit.assumptions.values())
         self._sites, self._kept, self._views = unit.sites, unit.kept, unit.views
-        self._cause = "its code was replaced"
+        self._cause, self._may_finish = "its code was replaced", True  # a call in progress
         self._slots, self.native = loaded.address("slots"), ffi.new("pv_code *")
         self.native.classes = classes = ffi.new(
             "void *[]", [ffi.cast("void *", id(each.cls) * bool(each.cls)) for each in unit.sites]
@@ -167,15 +167,23 @@ class Code(core.Code):
         """Whether it may run, once its slots have caught up with their names."""
         if not lib.pv_is_out_of_date(self.native):
             return True
+        return (
+            self.native.state == lib.PV_CURRENT
+            and self._catch_up()
+            and self.native.state == lib.PV_CURRENT
+        )
+
+    def _catch_up(self) -> bool:
+        """Whether a call in progress may go on."""
         with building:
-            if self.native.state != lib.PV_CURRENT:
+            if not self._may_finish:
                 return False
             values = [look_up(name.holder, name.key) for name in self._names]
             for name, value in zip(self._names, values, strict=True):
                 if not name.accepts(value):
                     self.changed.add(name.identity)
                     self._retire(f"{name.key} was rebound")
-            if self.native.state != lib.PV_CURRENT:
+            if not self._may_finish:
                 return False
             watched = [name.value for name in self._names]  # until C no longer expects them
             for name, value in zip(self._names, values, strict=True):
@@ -193,17 +201,21 @@ class Code(core.Code):
         return True
 
     def class_changed(self, kind: StructType) -> None:
-        if not all(each.holds_for(kind) for each in self._assumptions):
-            self._retire(f"the class {kind.name} was defined or changed")
+        broken = [each for each in self._assumptions if not each.holds_for(kind)]
+        if broken:
+            cause = f"the class {kind.name} was defined or changed"
+            self._retire(cause, may_finish=not any(each.is_vital for each in broken))
 
     def _check_lent_locals(self) -> None:
         for kind, is_element in self._never_pointed_to:
             if kind.may_be_pointed_to(is_element):
                 self._retire(f"a pointer to {kind.name} was declared")
 
-    def _retire(self, cause: str) -> None:
+    def _retire(self, cause: str, may_finish: bool = False) -> None:
+        if self._may_finish:
+            self._cause, self._may_finish = cause, may_finish
         if self.native.state == lib.PV_CURRENT:
-            self.native.state, self._cause = lib.PV_STALE, cause
+            self.native.state = lib.PV_STALE
             _retired.append(self)
             change_link_version()
 
@@ -223,7 +235,7 @@ class Code(core.Code):
         return False
 
     def _check_while_running(self) -> None:
-        if not self.is_current():
+        if not self._catch_up():
             raise RuntimeError(
                 f"{self._cause} while compiled code that relies on it was running. Make the change "
                 "between calls, or keep what changes in a struct's field."

@@ -22,6 +22,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     check propagate                leave by the exit if a flag is set, or if an error is not NULL
     note next_element              in place of an addition to a total: see totals/
     call routine native            to the IR, to the C core or libm, and to any C function
+    call_one_of                    the function of its detail that its first operand picks
     jump branch return             and `give_back`, which returns as a C function; `unreachable`
 """
 
@@ -340,6 +341,8 @@ def _lines(function: Function) -> Iterator[str]:
             return names.get(thing) or ("undefined" if thing.detail is None else repr(thing.detail))
         if isinstance(thing, Branch):
             return f"{names[thing.then]}{' (rare)' * thing.is_rare} else {names[thing.otherwise]}"
+        if type(thing) is tuple:
+            return f"({', '.join(map(name, thing))})"
         if isinstance(thing, Block):
             return names[thing]
         return str(getattr(thing, "name", thing))

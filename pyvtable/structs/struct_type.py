@@ -47,6 +47,7 @@ class StructType(NativeType):
         self.fields: dict[str, core.Field] = {}  # their descriptors
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
+        self.is_held_by_value = False  # anywhere, so far
         self._prototypes: list[View] = []  # one, unless threads have raced
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()  # code made for its family
         # What it takes to define the class again in another process: see sending.py.
@@ -275,6 +276,9 @@ class StructType(NativeType):
                 f"{self.name}.{self.python_fields[0].name} is Py[...], with no native storage, "
                 f"so a {self.name} cannot be held by value. Use Ptr[{self.name}]."
             )
+        if not self.is_held_by_value:
+            self.is_held_by_value = True
+            self.announce_change()
 
     def check_exact(self, value: object) -> View:
         """`value`, if copying `size` bytes of it copies all of it."""

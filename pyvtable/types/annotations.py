@@ -45,6 +45,7 @@ class Qualifier(enum.Enum):
     BORROWED = "Borrowed"
     PYTHON = "Py"
     OPTIONAL = "| None"
+    REFERENCE = "Ref"
 
 
 class Tag:
@@ -89,6 +90,7 @@ VoidPtr = Annotated[Any, Marker(VOID_POINTER)]
 Const = Annotated[T, Qualifier.CONST]
 ByValue = Annotated[T, Qualifier.BY_VALUE]
 Borrowed = Annotated[T, Qualifier.BORROWED]
+Ref = Annotated[T, Qualifier.REFERENCE]
 Py = Annotated[T, Qualifier.PYTHON]
 
 for _each in list(globals().values()):
@@ -336,7 +338,9 @@ def target_type(annotation: object, scope: Scope | None) -> tuple[NativeType, bo
     kind = _with_tags(_core_type(core, scope), qualifiers)
     if kind == VOID or isinstance(kind, NumberTuple):
         kind.check_storable()
-    if Qualifier.OPTIONAL in qualifiers:
+    if Qualifier.REFERENCE in qualifiers and not hasattr(kind, "methods"):
+        raise LayoutError(f"Ref[...] is for a Struct. Use Ptr[{kind.name}].")
+    if qualifiers & {Qualifier.OPTIONAL, Qualifier.REFERENCE}:
         kind = kind.as_optional()
     return kind, Qualifier.CONST in qualifiers
 

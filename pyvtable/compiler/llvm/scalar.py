@@ -205,6 +205,17 @@ class ScalarWriter(Operations):
             op, self.call(TYPES[op.type], f"@{self.symbols[op.detail]}", self.operands(op)), "q"
         )
 
+    def on_call_one_of(self, op: Op) -> Reg:
+        position, *arguments = self.operands(op)
+        listed = [self.symbols[each] for each in op.detail]
+        name = "choices." + ".".join(listed)
+        table = f"[{len(listed)} x ptr] [{', '.join(f'ptr @{each}' for each in listed)}]"
+        self.declarations.setdefault(name, f"@{name} = private constant {table}")
+        callee = self.assign(
+            "ptr", f"load ptr, {self.element(Reg('ptr', '@' + name), position, 8, True)}"
+        )
+        return self.call("ptr", callee.text, arguments)
+
     def on_native(self, op: Op) -> None:
         callee, *arguments = op.operands
         codes = "".join(kind.raw_codes for kind in op.detail.parameters)

@@ -152,10 +152,17 @@ class Lowering(Frame):
         self.restore(state)
         return result
 
-    def body_of(self, definition: Compiled, signature: Signature, hints: tuple[Any, ...]) -> Body:
-        """A function's code, made for what its caller knows about the arguments."""
+    def body_of(
+        self,
+        definition: Compiled,
+        signature: Signature,
+        hints: tuple[Any, ...],
+        can_wait: bool = False,
+    ) -> Body:
+        """A function's code, made for what its caller knows about the arguments. One that waits is
+        lowered after its caller, or many overrides that call each other would nest too deeply."""
         walk = functools.partial(_walk_compiled, definition.body, signature, hints)
-        return self._body((definition, signature, hints), definition.body, walk)
+        return self._body((definition, signature, hints), definition.body, walk, can_wait)
 
     def nested_body(self, key: Any, closure: Closure, walk: Callable[[Frame, Op], None]) -> Body:
         deepest, outer = max((each[0] for each in key.variables), default=0), self.walker
@@ -168,27 +175,30 @@ class Lowering(Frame):
 
         return self._body(key, closure.function, walk_under)
 
-    def _body(self, key: Hashable, source: Any, walk: "Walk") -> Body:
+    def _body(self, key: Hashable, source: Any, walk: "Walk", can_wait: bool = False) -> Body:
         unit = self.unit
-        if key in unit.bodies:
-            return unit.bodies[key]
-        guess = unit.guesses.get(key, Effects())
-        body = unit.bodies[key] = Body(ir.Function(name_of(source), "body"), guess)
-        known = len(unit.bodies)
-        try:
-            body.effects = _lower(unit, body.function, source, walk)
-        except BaseException:
-            for each in list(unit.bodies)[known - 1 :]:  # those that may call it
-                del unit.bodies[each]
-            raise
-        body.is_lowered = True
-        unit.effects.include(body.effects)
-        if body.was_guessed and body.effects.exceeds(guess):
-            body.effects.include(guess)
-            for position, how in guess.escapes.items():
-                body.effects.escapes[position] = max(how, body.effects.escapes.get(position, how))
-            unit.guesses[key], unit.has_guessed_wrong = body.effects, True
-        return body
+        if key not in unit.bodies:
+            guess = unit.lessons.guesses.get(key, Effects(calls_unknown=can_wait))
+            body = unit.bodies[key] = Body(ir.Function(name_of(source), "body"), guess)
+            fill = functools.partial(_fill, unit, key, body, source, walk)
+            unit.waiting.append(fill) if can_wait else fill()
+        return unit.bodies[key]
+
+
+def _fill(unit: Unit, key: Hashable, body: Body, source: Any, walk: "Walk") -> None:
+    guess, known = body.effects, len(unit.bodies)
+    try:
+        body.effects = _lower(unit, body.function, source, walk)
+    except BaseException:
+        for each in {key, *list(unit.bodies)[known:]}:  # those that may call it
+            unit.bodies.pop(each, None)
+        raise
+    body.is_lowered = True
+    unit.effects.include(body.effects)
+    if body.was_guessed and body.effects.exceeds(guess):
+        body.effects.include(guess)
+        body.effects.include_escapes(guess)
+        unit.lessons.guesses[key], unit.has_guessed_wrong = body.effects, True
 
 
 def _nested_call(closure: Closure, arguments: Sequence[Value]) -> object:

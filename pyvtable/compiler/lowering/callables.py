@@ -16,6 +16,7 @@ from pyvtable.compiler.lowering import (
     calls,
     classes,
     closures,
+    dispatch,
     enums,
     errors,
     instances,
@@ -88,7 +89,7 @@ def call(
             return calls.run_pointer(frame, "this function pointer", address, signature, numbered)
         case Bound(name, Ref() as receiver, None):
             method = receiver.target.methods[name]  # type: ignore[attr-defined]
-            return calls.run_virtual(
+            return dispatch.run_virtual(
                 frame,
                 method,
                 receiver,
@@ -206,7 +207,7 @@ def _call_declared(
     except BAD_VALUE as error:
         frame.refuse(str(error))
     if isinstance(declared, Method):
-        return calls.run_method(frame, declared, bound)
+        return dispatch.run_method(frame, declared, bound)
     if isinstance(declared, Compiled):
         return calls.run_compiled(frame, declared, signature, bound)
     native = declared.implement(signature, 0)

@@ -1,6 +1,5 @@
-"""Calls: to compiled code, which LLVM may inline, and through a slot or a pointer."""
+"""Calls: to compiled code, which LLVM may inline, and to code that we cannot see into."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.lowering import marshal, views
 from pyvtable.compiler.lowering.constants import lift, read_name
 from pyvtable.compiler.lowering.escapes import escape, sites_for
-from pyvtable.compiler.lowering.frame import FUEL, Case, Frame
+from pyvtable.compiler.lowering.frame import FUEL, Frame
 from pyvtable.compiler.lowering.joins import shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape
 from pyvtable.compiler.lowering.values import (
@@ -31,14 +30,11 @@ from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
-from pyvtable.structs.virtuals import Method
 from pyvtable.types.base import MUST_NOT_RETURN, VOID, NativeType
 from pyvtable.types.opaque import VOID_POINTER
 from pyvtable.types.pointers import Pointer
 
 FUEL_FOR_A_CALL = FUEL // 256  # to code that may be slow
-MOST_INLINED_OVERRIDES = 6
-DEEPEST_INLINING = 8  # each unit keeps the classes that it inlines, so reruns of a cell could chain
 
 Arguments = Mapping[str, Value]
 
@@ -99,6 +95,8 @@ def passed(frame: Frame, kind: NativeType, value: Value, what: str) -> Passed:
         copies=nothing,
     )
     if isinstance(hint, Ref) and (own := struct_in(hint)):
+        if not views.may_be_part(frame, changed(hint, target=kind.target, exact=False)):  # type: ignore[attr-defined]
+            hint = changed(hint, is_whole=False)  # which then tells nothing
         if not hint.exact:
             hint = changed(hint, target=kind.target)  # type: ignore[attr-defined]
         elif not (own.pointers or own.base.base or len(own.family()) > 1):  # type: ignore[union-attr]
@@ -125,41 +123,88 @@ def body_for(
 
 
 def run_body(
-    frame: Frame, body: Body, given: Sequence[Passed], out: Op, lent: Sequence[Value] = ()
+    frame: Frame,
+    body: Body,
+    given: Sequence[Passed],
+    out: Op,
+    lent: Sequence[Value] = (),
+    position: Op | None = None,
 ) -> None:
+    """With a `position`, `body` stands for several."""
     if not body.is_lowered:
         body.was_guessed = True
         frame.check_depth()
     frame.effects.include(body.effects)
-    regs = [reg for each in given for reg in each.regs]
+    regs = [out, frame.fuel, *(reg for each in given for reg in each.regs)]
     with views.shown(frame, body.effects, lent):
-        error = frame.emit("call", POINTER, out, frame.fuel, *regs, detail=body.function)
+        if position is None:
+            error = frame.emit("call", POINTER, *regs, detail=body.function)
+        else:
+            error = frame.emit("call_one_of", POINTER, position, *regs, detail=body.choices)
     frame.propagate(error)
+
+
+def _all_passed(
+    frame: Frame, definition: Compiled, signature: Signature, arguments: Arguments
+) -> list[Passed]:
+    each = _each(frame, name_of(definition.source), signature, arguments)
+    return [passed(frame, *one) for one in each]
+
+
+def run_one_of(
+    frame: Frame, choices: Sequence[tuple[Compiled, Signature, Arguments]], position: Op
+) -> Value:
+    """The override at a position. They take the same registers, so the first's serve for all."""
+    definition, signature, arguments = choices[0]
+    given, bodies, effects = _all_passed(frame, definition, signature, arguments), [], Effects()
+    for definition, own, _ in choices:
+        hints = tuple(map(_hint_for, own.parameters, given))
+        bodies.append(body := frame.body_of(definition, own, hints, can_wait=True))
+        body.was_guessed |= not body.is_lowered
+        effects.include(body.effects)
+        effects.include_escapes(body.effects)
+    whole = Body(bodies[0].function, effects, choices=tuple(each.function for each in bodies))
+    return _run(frame, whole, signature, given, arguments, position)
+
+
+def _hint_for(kind: NativeType, given: Passed) -> Ref | Span | None:
+    hint: Any = given.hint and changed(given.hint, const=given.hint.const or kind.const)  # type: ignore[attr-defined]
+    if not isinstance(hint, Ref):
+        return hint  # type: ignore[no-any-return]
+    return changed(hint, target=kind.target, exact=False, trusted=False, is_whole=False)  # type: ignore[attr-defined]
 
 
 def run_compiled(
     frame: Frame, definition: Compiled, signature: Signature, arguments: Arguments
 ) -> Value:
-    given = [
-        passed(frame, *each)
-        for each in _each(frame, name_of(definition.source), signature, arguments)
-    ]
-    body, kind = body_for(frame, definition, signature, given), signature.result
+    given = _all_passed(frame, definition, signature, arguments)
+    return _run(frame, body_for(frame, definition, signature, given), signature, given, arguments)
+
+
+def _run(
+    frame: Frame,
+    body: Body,
+    signature: Signature,
+    given: Sequence[Passed],
+    arguments: Arguments,
+    position: Op | None = None,
+) -> Value:
+    kind = signature.result
     made = frame.local(kind.target) if isinstance(kind, Copied) else None
     out = made.address if made else frame.reserve(kind.size + 8)
     values = list(arguments.values())
-    for position, how in body.effects.escapes.items():
+    for index, how in body.effects.escapes.items():
         if how is not Escape.RETURNED:
-            escape(frame, values[position], how)
-    run_body(frame, body, given, out, values)
+            escape(frame, values[index], how)
+    run_body(frame, body, given, out, values, position)
     if kind.never_returns:
         frame.end()
     if made:
         return made
     returned = [
         value
-        for position, value in enumerate(values)
-        if position in body.effects.escapes or given[position].hint is None
+        for index, value in enumerate(values)
+        if index in body.effects.escapes or given[index].hint is None
     ]
     result = _result(frame, kind, marshal.load_raw(frame, kind, out), returned)
     if body.effects.returns_new and isinstance(result, Ref):
@@ -167,7 +212,7 @@ def run_compiled(
         is_kept = frame.escaped.get(site, Escape.RETURNED) > Escape.RETURNED
         result = result if is_kept else changed(result, sites=result.sites | {New(site)})
     may_be_old = body.effects.moves_views or any(each.hint and each.hint.is_old for each in given)
-    if isinstance(result, Ref) and may_be_old:  # see body.py
+    if isinstance(result, Ref) and may_be_old and views.may_be_part(frame, result):  # see body.py
         return changed(result, is_old=frame.compare("ne", frame.load("B", out, 8), 0))
     return result
 
@@ -287,122 +332,3 @@ def run_python(
     return run_native(
         frame, callback.name, frame.pointer(callback.address, callback), signature, arguments, False
     )
-
-
-# To a virtual method.
-
-
-def run_method(frame: Frame, method: Method, arguments: Arguments) -> Value:
-    """One class's function for a slot, whatever the slot holds."""
-    method.kind.complete()
-    definition, signature = declared_by(method.source), method.definer.own_signature
-    if isinstance(definition, Compiled):
-        return run_compiled(frame, definition, signature, arguments)
-    address = frame.pointer(method.body.address, method.body)
-    return run_native(frame, method.name, address, signature, arguments)
-
-
-def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Arguments) -> Value:
-    """Through the slot, with the code inline for the functions that it is likely to hold."""
-    signature = method.signature()
-    if (
-        receiver.const
-        and receiver.exact
-        and getattr(method.definer.own_signature.parameters[0], "const", False)
-    ):
-        signature = Signature(
-            [signature.parameters[0].as_const(), *signature.parameters[1:]], signature.result
-        )
-    if receiver.trusted and _can_inline(method):
-        frame.unit.trusted_methods.add(method)
-        return run_method(frame, method, arguments)
-    held = marshal.read_slot(frame, receiver.address, method.slot.place)
-    likely = (
-        ([method] if _can_inline(method) else [])
-        if receiver.exact
-        else _overrides_in_use(frame, method)
-    )
-    other = functools.partial(
-        run_pointer,
-        frame,
-        f"the slot of {method.name}",
-        held,
-        signature,
-        arguments,
-        _may_be_c(method),
-    )
-    if frame.unit.methods_met is not None:
-        likely, other = _for_noting(frame, method, receiver, held, other)
-    cases = []
-    for own in likely:
-        narrowed = (
-            receiver
-            if receiver.target is own.kind or own.kind.accepts(receiver.target)
-            else changed(receiver, target=own.kind)
-        )
-        given = {**arguments, next(iter(arguments)): narrowed}
-        is_held = frame.compare("eq", held, marshal.address_of(frame, own))
-        cases.append(Case(is_held, functools.partial(run_method, frame, own, given)))
-    if not cases:
-        return other()
-    *first, (is_last, last, _) = cases
-    assert is_last is not None
-    return frame.cases(*first, Case(frame.negate(is_last), other, is_rare=True), Case(None, last))
-
-
-def _may_be_c(method: Method) -> bool:
-    """As far as the classes tell. C may also make objects of its own."""
-    sources = (kind.methods[method.slot.name].source for kind in method.kind.family())
-    return any(hasattr(declared_by(source), "library") for source in sources)
-
-
-def _for_noting(
-    frame: Frame, method: Method, receiver: Ref, held: Op, call: Callable[[], Value]
-) -> tuple[list[Method], Any]:
-    """All the overrides that the job may meet. Any other must wait until it can add for itself."""
-    met = [
-        each
-        for each in frame.unit.methods_met or ()
-        if each.slot is method.slot and receiver.target.accepts(each.kind)
-    ]
-    met = [method] if receiver.exact else sorted({x.definer for x in met}, key=lambda x: x.name)
-    inline = [x for x in met if _can_inline(x) and not declared_by(x.source).on_error]  # type: ignore[union-attr]
-
-    def in_turn() -> Value:
-        turn = frame.routine("pv_take_turn", ir.FLAG)
-        others = [x.function for x in met if x not in inline and x.is_implemented]
-        frame.unit.slot_calls[held] = turn, others
-        frame.fail_if(frame.negate(turn), RuntimeError, "an earlier element has failed.")
-        return call()
-
-    return inline, in_turn
-
-
-def _can_inline(method: Method) -> bool:
-    is_plain = method.is_implemented and not method.slot.options.destructor
-    return is_plain and isinstance(declared_by(method.source), Compiled)
-
-
-def _overrides_in_use(frame: Frame, method: Method) -> list[Method]:
-    """Those that have been compiled, and read no module's memory that a job would then claim."""
-    family = sorted(method.kind.family(), key=lambda kind: kind.cls._pv_serial)
-    newest = {repr(kind.cls): kind for kind in family}.values()
-    found, depth = [], 0
-    for own in dict.fromkeys(kind.methods[method.slot.name].definer for kind in newest):
-        definition: Any = declared_by(own.source)
-        if not _can_inline(own) or definition.on_error:
-            continue
-        built = definition.built.get((own.own_signature, own.error))
-        if built is None:
-            found += [own] * ((definition, own.own_signature, own.error) in frame.unit.entries)
-        elif (
-            not built.is_bound
-            and built.code.inlining_depth < DEEPEST_INLINING
-            and built.code.is_current()
-        ):
-            found.append(own)
-            depth = max(depth, built.code.inlining_depth + 1)
-    if len(found) > MOST_INLINED_OVERRIDES:
-        return []
-    frame.unit.inlining_depth = max(frame.unit.inlining_depth, depth)
-    return found

@@ -11,6 +11,7 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import FALSE, INT, NOTHING, NULL, POINTER, REAL, TRUE, Exit, Op, Operand
 from pyvtable.compiler.location import Location
+from pyvtable.compiler.lowering import allocation
 from pyvtable.compiler.lowering.joins import BLANK, join, join_alike, options_of, shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape, Unit
 from pyvtable.compiler.lowering.values import (
@@ -102,6 +103,7 @@ class Frame(ir.Builder, abc.ABC):
         self.checks_depth = False  # once, as it starts
         self.locals: list[tuple[Op, NativeType]] = []
         self.known_classes: dict[Op, Op] = {}  # the real ones, by address
+        self.made: set[Op] = set()  # the addresses of what it has put on the heap
         self.error_cells: dict[Hashable, Op] = {}
         self._edge: tuple[State, ir.Block] | None = None
         self._locals_made = self._splits = 0
@@ -152,7 +154,11 @@ class Frame(ir.Builder, abc.ABC):
 
     @abc.abstractmethod
     def body_of(
-        self, definition: Compiled, signature: Signature, hints: tuple[Any, ...]
+        self,
+        definition: Compiled,
+        signature: Signature,
+        hints: tuple[Any, ...],
+        can_wait: bool = False,
     ) -> Body: ...
 
     # Failing, now or when it runs.
@@ -305,7 +311,13 @@ class Frame(ir.Builder, abc.ABC):
             return
         error = deferred(RecursionError, "maximum recursion depth exceeded in compiled code")
         site = self.unit.site(Site(self.location, error, RecursionError), "depth")
-        self.propagate(self.routine("pv_check_depth", POINTER, self.thread(), site, memory="own"))
+        floor = self.load("Q", self.thread_list(lib.pv_stack_floor_offset))
+        here = self.emit("to_address", INT, self.reserve(8), bounds=(0, ir.ALL_ONES))
+        descents = self.load("I", count := self.thread_list(lib.pv_descents_offset))
+        self.store("I", self.exactly("and", self.exactly("sub", descents, 1), 0xFFFF_FFFF), count)
+        is_due = self.either(self.compare("lt", here, floor), self.compare("eq", descents, 0))
+        with self.when(is_due, is_rare=True):
+            self.propagate(self.routine("pv_check_depth", POINTER, self.thread(), site))
 
     # Numbers.
 
@@ -362,15 +374,13 @@ class Frame(ir.Builder, abc.ABC):
 
     def allocate(self, kind: NativeType, size: Operand | None = None) -> Op:
         """Heap memory for one or more of `kind`. Fill it before anything that may call out."""
-        size, element = kind.size if size is None else size, kind.allocated_as
+        element = kind.allocated_as
         if hasattr(getattr(element, "cls", None), "__del__"):
             self.refuse(f"{element.name} has a __del__, which would not run. Make it in Python.")
         self.note_store()
         self.effects.is_long = True
         self.unit.made.add(element)
-        layout = self.pointer(id(element) + lib.pv_layout_offset, element)
-        address = self.routine("pv_new_native", POINTER, self.thread(), layout, size, kind.align)
-        self.check_memory(address)
+        self.made.add(address := allocation.take(self, kind, size))
         return address
 
     def check_memory(self, address: Op) -> None:

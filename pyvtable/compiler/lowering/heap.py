@@ -4,8 +4,8 @@ from typing import Any
 
 from pyvtable import refusals
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
-from pyvtable.compiler.lowering import marshal, views
+from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, Op
+from pyvtable.compiler.lowering import allocation, marshal, views
 from pyvtable.compiler.lowering.escapes import escape
 from pyvtable.compiler.lowering.frame import Case, Frame
 from pyvtable.compiler.lowering.values import (
@@ -33,21 +33,30 @@ _LOCAL = (
 )
 
 
-def is_new(address: Op) -> bool:
+def is_new(frame: Frame, address: Op) -> bool:
     """Whether it is known to lie in an object that this function has made."""
     while address.name in ("offset", "element"):
         address = address.operands[0]
-    return address.name == "local" or _is_on_heap(address)
+    return address.name == "local" or address in frame.made
 
 
-def _is_on_heap(address: Op) -> bool:
-    return address.name == "routine" and address.detail.name == "pv_new_native"
+def _is_lasting(frame: Frame, target: Op) -> bool:
+    """Known not to move or end. What was read from a pointer has been checked already."""
+    return target is NULL or target.name == "part" or _was_loaded(target) or is_new(frame, target)
+
+
+def _was_loaded(target: Op) -> bool:
+    """A call's result and an argument also pass through memory, but that is on the stack."""
+    source = target.operands[0] if target.name == "load" else None
+    while source is not None and source.name in ("offset", "element"):
+        source = source.operands[0]
+    return source is not None and source.name != "local"
 
 
 def to_stored(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
     """Raw values that may be kept in memory of ours."""
     raws = _to_lasting(frame, kind, value, what)
-    if isinstance(kind, Pointer | Slice) and raws[0] is not NULL and not is_new(raws[0]):
+    if isinstance(kind, Pointer | Slice):
         _check_link(frame, NULL, raws[0], what)
     return raws
 
@@ -72,13 +81,27 @@ def _to_lasting(frame: Frame, kind: NativeType, value: Value, what: str) -> list
 
 
 def _check_link(frame: Frame, location: Op, target: Op, what: str) -> Op:
-    """Gives whether Python must make the store."""
-    verdict = frame.routine("pv_check_link", INT, frame.thread(), location, target, memory="own")
-    with frame.when(frame.compare("ne", verdict, lib.PV_PLAIN_LINK), is_rare=True):
-        movable = f"{what}: {refusals.movable('a pointer')}"
-        frame.fail_if(frame.compare("eq", verdict, lib.PV_TO_MOVABLE), TypeError, movable)
-        frame.fail_if(frame.compare("eq", verdict, lib.PV_TO_LOCAL), TypeError, f"{what}: {_LOCAL}")
-    return frame.compare("eq", verdict, lib.PV_FROM_C)
+    """Gives whether Python must make the store. A `location` of NULL is known to be ours."""
+    doubts = [location] * (location is not NULL) + [target] * (not _is_lasting(frame, target))
+    if not doubts:
+        return FALSE
+    slowly, done = frame.new_block(), frame.new_block(FLAG)
+    for address in doubts:
+        with frame.when(frame.negate(allocation.is_in_page(frame, address)), is_rare=True):
+            is_fine = allocation.is_in_recent_array(frame, address)
+            if address is target:
+                is_fine = frame.either(is_fine, frame.compare("eq", target, NULL))
+            with frame.when(frame.negate(is_fine), is_rare=True):
+                frame.jump(slowly)
+    frame.jump(done, FALSE)
+    frame.block = slowly
+    verdict = frame.routine("pv_check_link", INT, frame.thread(), location, target)
+    movable = f"{what}: {refusals.movable('a pointer')}"
+    frame.fail_if(frame.compare("eq", verdict, lib.PV_TO_MOVABLE), TypeError, movable)
+    frame.fail_if(frame.compare("eq", verdict, lib.PV_TO_LOCAL), TypeError, f"{what}: {_LOCAL}")
+    frame.jump(done, frame.compare("eq", verdict, lib.PV_FROM_C))
+    frame.block = done
+    return done.parameters[0]
 
 
 def store_pointer(
@@ -94,11 +117,8 @@ def store_pointer(
             frame.store("P", raws[0], address)
         return NONE
 
-    if is_new(address) and (raws[0] is NULL or is_new(raws[0]) or isinstance(value, Code)):
-        store()
-        return
-    is_cs = _check_link(frame, NULL if is_new(address) else address, raws[0], what)
-    if is_new(address):
+    is_cs = _check_link(frame, NULL if is_new(frame, address) else address, raws[0], what)
+    if is_new(frame, address):
         store()
         return
     is_out_parameter = isinstance(parent, Ref) and not struct_in(parent)
@@ -116,10 +136,10 @@ def copy_with_pointers(frame: Frame, kind: NativeType, address: Op, source: Op) 
         views.copy(frame, address, source, kind)
         return NONE
 
-    if is_new(address):
+    if is_new(frame, address):
         copy()
         return
-    is_cs = frame.routine("pv_is_in_cs_memory", FLAG, frame.thread(), address, memory="own")
+    is_cs = frame.routine("pv_is_in_cs_memory", FLAG, frame.thread(), address)
     length = getattr(kind, "length", None)
     seen = Span(source, ir.constant(length), kind.element) if length else Ref(source, kind)  # type: ignore[attr-defined]
     frame.cases(Case(is_cs, _storer(frame, kind, address, seen), is_rare=True), Case(None, copy))

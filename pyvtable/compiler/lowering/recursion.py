@@ -77,7 +77,7 @@ def call(frame: Frame, closure: Closure, arguments: Sequence[Value]) -> Value:
     assigned = tuple(dict.fromkeys(key for each in closures for key in _assigned_by(each)))
     key = Call(_for_another(given), tuple(variables), assigned, _home_of(closures))
     before = Group(tuple(given.items[len(arguments) + 1 + variables.index(k)] for k in assigned))
-    outcome = frame.unit.guesses.setdefault((key, "outcome"), Outcome(_for_another(before)))
+    outcome = frame.unit.lessons.guesses.setdefault((key, "outcome"), Outcome(_for_another(before)))
     unfinished = (own for own, body in frame.unit.bodies.items() if not body.is_lowered)
     if sum(isinstance(own, Call) for own in unfinished) > MOST_BODIES:
         frame.refuse(

@@ -181,7 +181,7 @@ def _room_for(frame: Frame, kind: StructType) -> Ref:
             f"{kind.name}. Make it a native field, or pass the object in."
         )
     try:
-        kind.check_storable()
+        kind.check_concrete()
     except BAD_VALUE as error:
         frame.refuse(str(error))
     return frame.local(kind)
@@ -217,7 +217,7 @@ def set_fields(
         found, what = native_field(frame, struct, name), f"{kind.name}.{name}"
         if found is None:
             frame.refuse(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
-        if struct.is_whole and (struct.is_private or heap.is_new(struct.address)):
+        if struct.is_whole and (struct.is_private or heap.is_new(frame, struct.address)):
             _store(frame, *found, value, what)
         else:
             write_at(frame, struct, *found, value, what)

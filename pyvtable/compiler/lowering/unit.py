@@ -50,6 +50,10 @@ class Effects:
         passed_on = [name for name, value in vars(other).items() if value is True]
         vars(self).update({name: True for name in passed_on if name != "returns_new"})
 
+    def include_escapes(self, other: "Effects") -> None:
+        for position, how in other.escapes.items():
+            self.escapes[position] = max(how, self.escapes.get(position, how))
+
     def exceeds(self, guess: "Effects") -> bool:
         """Whether a caller that went by `guess` is wrong."""
         escapes_more = any(how > guess.escapes.get(at, 0) for at, how in self.escapes.items())
@@ -70,6 +74,15 @@ class Body:
     effects: Effects  # while it is being lowered, a guess
     is_lowered: bool = False
     was_guessed: bool = False
+    choices: tuple[ir.Function, ...] = ()  # if it stands for any of several
+
+
+@dataclasses.dataclass
+class Lessons:
+    """What one attempt at a unit leaves for the next."""
+
+    guesses: dict[Hashable, Any] = dataclasses.field(default_factory=dict)  # for recursion
+    entries: set[EntryKey] = dataclasses.field(default_factory=set)  # for virtual calls to expect
 
 
 class Assumption(NamedTuple):
@@ -80,6 +93,7 @@ class Assumption(NamedTuple):
     ask: Callable[[StructType], Any]
     usual: Any
     others: dict[StructType, Any]
+    is_vital: bool = True  # for code that is running already
 
     def holds_for(self, changed: StructType) -> bool:
         if not (changed.accepts(self.kind) or self.kind.accepts(changed)):
@@ -92,14 +106,16 @@ class Assumption(NamedTuple):
 
 
 class Unit:
-    def __init__(self, changed: set[Hashable], guesses: dict[Hashable, Any]) -> None:
+    def __init__(self, changed: set[Hashable], lessons: Lessons) -> None:
         self.changed = changed  # the names that have been rebound under earlier code
-        self.guesses = guesses  # at recursive functions' effects and types, from an earlier attempt
+        self.lessons = lessons
+        self.missed: dict[EntryKey, bool] = {}  # by virtual calls, and whether each is hoped for
+        self.waiting: list[Callable[[], object]] = []  # bodies that are still to be lowered
         self.has_guessed_wrong = False
         self.fixes_numbers = False  # so that `if DEBUG:` can hide what does not compile
         self.bodies: dict[Hashable, Body] = {}
         self.effects = Effects()  # of all of them
-        self.inlining_depth = 0  # see calls.py
+        self.inlining_depth = 0  # see dispatch.py
         self.entries: dict[EntryKey, ir.Function] = {}
         self.sites: list[Site] = []
         self.links: list[int] = [0, 0]

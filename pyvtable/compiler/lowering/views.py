@@ -11,7 +11,7 @@ from typing import Any
 
 from pyvtable.compiler.ir import ALL_ONES, FALSE, FLAG, INT, NOTHING, NULL, POINTER, Bytes, Op
 from pyvtable.compiler.lowering.frame import LARGEST_LOCAL, Case, Frame
-from pyvtable.compiler.lowering.unit import Effects
+from pyvtable.compiler.lowering.unit import Assumption, Effects
 from pyvtable.compiler.lowering.values import NONE, Ref, Span, Value, changed, rebuild, sites_of
 from pyvtable.core import lib
 from pyvtable.refusals import REPLACED
@@ -56,6 +56,22 @@ def aggregates_in(kind: NativeType) -> list[NativeType]:
         inner += [own for _, own, _ in each.children()] if isinstance(each, StructType) else []
         found += [own for own in dict.fromkeys(inner) if own.is_aggregate and own not in found]
     return found
+
+
+def may_be_part(frame: Frame, view: Ref) -> bool:
+    """Whether it may be an element or a field. Objects of most classes only ever stand alone."""
+    kind = view.target
+    if view.is_whole or not isinstance(kind, StructType):
+        return kind.is_aggregate and not view.is_whole
+    key = kind, view.exact, "by value"
+    if any(map(_is_held_by_value, [kind] if view.exact else kind.family())):
+        return True
+    frame.unit.assumptions[key] = Assumption(kind, view.exact, _is_held_by_value, False, {}, False)
+    return False
+
+
+def _is_held_by_value(kind: StructType) -> bool:
+    return kind.is_held_by_value
 
 
 def _may_lie_in(view: View, kind: NativeType) -> bool:
@@ -141,9 +157,7 @@ def shown(frame: Frame, effects: Effects, arguments: Sequence[Value]) -> Iterato
     lent = sites_of(*arguments)
 
     def is_at_risk(view: View) -> bool:
-        is_part = (
-            view.whole if isinstance(view, Span) else view.target.is_aggregate and not view.is_whole
-        )
+        is_part = view.whole if isinstance(view, Span) else may_be_part(frame, view)
         if not is_part or (view.is_private and not view.sites & lent):
             return False
         return effects.calls_unknown or any(_may_lie_in(view, each) for each in effects.replaces)
