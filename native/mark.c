@@ -48,18 +48,54 @@ void pv_mark(pv_pass *pass, pv_owner *owner) {
     pv_mark_targets(pass, owner);
 }
 
+/* Shares, links and marks a target. True if its own pointers are still to be followed. */
+PV_INLINE bool reach(pv_pass *pass, pv_owner *holder, pv_owner *target, bool *has_joined_natives) {
+    if (PV_UNLIKELY(!target->is_native || !*has_joined_natives)) {
+        if (!target->is_shared) pass->share(target);
+        pv_link(holder, target);
+        *has_joined_natives |= target->is_native;
+    }
+    if (target->mark == pass->mark) return false;
+    set_mark(target, pass->mark);
+    return target->layout->pointer_count;
+}
+
+PV_INLINE bool is_small_struct(const pv_owner *owner) { return owner->is_small && owner->size == owner->layout->size; }
+
+/* Most owners are one small struct. The last that each leads to is next. */
+PV_INLINE void mark_from_struct(pv_pass *pass, pv_owner *owner, char *start) {
+    for (size_t work = 0;;) {
+        const pv_layout *layout = owner->layout;
+        bool has_joined_natives = owner->is_native;
+        pv_owner *next = NULL;
+        char *next_start = NULL;
+        work += layout->pointer_count ? layout->size : 0;
+        for (const struct pv_pointer *pointer = layout->pointers, *end = pointer + layout->pointer_count; pointer < end; pointer++) {
+            pv_owner *target = pv_target_of(pointer, start + pointer->offset);
+            if (!target || !reach(pass, owner, target, &has_joined_natives)) continue;
+            if (next) pv_list_add(&pass->pending, next);
+            next = NULL;
+            if (is_small_struct(target)) next = target, next_start = pv_start(target);
+            else pv_list_add(&pass->pending, target);
+        }
+        if (!next) return (void)(pass->work += work);
+        owner = next, start = next_start;
+    }
+}
+
 void pv_mark_targets(pv_pass *pass, pv_owner *owner) {
-    const uint32_t mark = pass->mark;
     for (;; owner = pass->pending.items[--pass->pending.count]) {
-        if (owner->layout->pointer_count) pass->work += owner->size;
-        PV_EACH_POINTER_OF(pointer, location, owner) {
-            pv_owner *target = pv_target_of(pointer, location);
-            if (!target) continue;
-            if (!target->is_shared) pass->share(target);
-            if (!(owner->is_native && target->is_native)) pv_link(owner, target);
-            if (target->mark == mark) continue;
-            set_mark(target, mark);
-            if (target->layout->pointer_count) pv_list_add(&pass->pending, target);
+        if (is_small_struct(owner)) {
+            mark_from_struct(pass, owner, pv_start(owner));
+        } else {
+            bool has_joined_natives = owner->is_native;
+            if (owner->layout->pointer_count) pass->work += owner->size;
+            PV_EACH_POINTER_OF(pointer, location, owner) {
+                pv_owner *target = pv_target_of(pointer, location);
+                if (!target || !reach(pass, owner, target, &has_joined_natives)) continue;
+                if (is_small_struct(target)) mark_from_struct(pass, target, pv_start(target));
+                else pv_list_add(&pass->pending, target);
+            }
         }
         if (!pass->pending.count) return;
     }

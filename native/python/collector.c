@@ -17,6 +17,7 @@
 #include "../natives.h"
 
 enum {
+    MOST_EXTRA_GROWTH = 12 << 20,
     MOST_GROWTH_FOR_WAITING = 32 << 20,
     GROWTH_PER_NS = 8,               /* that compiled code has waited for the GIL */
     LEAST_FOR_CYCLES = 16 << 20,     /* of shared memory, before we ask for a full collection */
@@ -137,6 +138,8 @@ static outcome mark_and_sweep(void) {
     size_t freed = free_garbage(&collection.garbage);
     /* So each pass is paid for by the allocations before it, or else by what it frees. */
     size_t work = collection.pass.work + collection.owners * OVERHEAD / 2 + collection.shared_bytes / 4;
+    size_t for_natives = natives.bytes + natives.count * sizeof(pv_owner); /* they are made so fast that passes must be rarer */
+    work += 4 * for_natives < MOST_EXTRA_GROWTH ? 4 * for_natives : MOST_EXTRA_GROWTH;
     allow(is_eager ? -1 : (ptrdiff_t)(PV_LEAST_GROWTH + work));
     /* A program that builds and drops by turns would otherwise pay for fresh pages each time. */
     spare_bytes = work + spare_bytes / 2;
