@@ -24,6 +24,7 @@ from pyvtable import (
     Ptr,
     RaceError,
     Struct,
+    accumulate,
     c_header,
     compiled,
     each,
@@ -261,6 +262,12 @@ def test_jobs_share_one_in_order():
         Job(Cell.divide, each(cells), cells).run()
     with pytest.raises(RaceError, match="every element may write cells"):
         Job(Cell.divide, each(cells), births, parallel=True)
+
+
+def test_accumulated_births_come_in_the_plain_loops_order():
+    seed(cells := PolyArray(Cell), 0, 5000)
+    Job(Cell.divide, each(cells), accumulate(births := PolyArray(Cell)), parallel=True).run()
+    assert [cell.size for cell in births] == [1 - cell.size for cell in cells]
 
 
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, interpreting])
