@@ -8,6 +8,7 @@ from benchmarks import (  # noqa: F401
     core,
     delegates,
     interfaces,
+    matrices,
     objects,
     scheduling,
 )

@@ -30,6 +30,7 @@ from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.cell import Ptr
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.layout import field
+from pyvtable.structs.matrix import Array2D, Array3D
 from pyvtable.structs.placement import emplace
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.queries import alignof, offsetof, sizeof
@@ -73,6 +74,8 @@ from pyvtable.types.wrapping import wrap
 
 __all__ = [
     "Array",
+    "Array2D",
+    "Array3D",
     "Borrowed",
     "ByValue",
     "CStr",

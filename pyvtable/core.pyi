@@ -127,6 +127,12 @@ def borrow(
 ) -> Any:
     """The root view of memory that `source` keeps valid. A `length` of -1 is for one value."""
 
+def start_of(buffer: memoryview, /) -> int:
+    """The address of its first element."""
+
+def strided_at(kind: Type, /, *words: Any) -> Any:
+    """The view of what C passes as these words: see strided.c."""
+
 def place(struct: View, address: int, /) -> Any:
     """Copies a struct into C's memory, and gives the root view of the copy."""
 
@@ -194,7 +200,7 @@ def set_pair(address: int, first: int, second: int, /) -> None: ...
 def change_link_version() -> None: ...
 
 class Argument:
-    words: tuple[int, int]
+    words: tuple[int, ...]  # one for each C parameter
     place: int  # of the value itself
     holding: Any  # a root view, a Function or None
     original: bytes | None

@@ -306,9 +306,14 @@ def bad_arguments(entry: Any, count: int, keywords: Sequence[str] | None) -> Exc
 
 
 def not_one_row(kind: Any, rank: int) -> Exception:
-    return TypeError(
-        f"expected {kind.name}, got {rank} dimensions. Pass one row, or all with reshape(-1)."
-    )
+    return other_rank(kind.name, 1, rank)
+
+
+def other_rank(name: str, wanted: int, rank: int) -> Exception:
+    remedy = "Pass one row, or all with reshape(-1)" if wanted == 1 else "Reshape it"
+    if rank <= 3:
+        remedy += f", or annotate it Array{f'{rank}D' * (rank > 1)}[...]"
+    return TypeError(f"expected {name}, got {rank} dimension{'s' * (rank > 1)}. {remedy}.")
 
 
 def code_was_freed() -> Exception:

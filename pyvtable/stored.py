@@ -20,6 +20,7 @@ need the same versions of Python and of this package.
 from pyvtable.functions.pointer import restore_pointer
 from pyvtable.jobs.pickling import restore_job
 from pyvtable.structs.graphs import fill_first, fill_next
+from pyvtable.structs.matrix import restore_matrix
 from pyvtable.structs.pickling import fill, restore_alias, restore_view
 from pyvtable.structs.polyarray import fill_polyarray, restore_polyarray
 
@@ -30,6 +31,7 @@ __all__ = [
     "fill_polyarray",
     "restore_alias",
     "restore_job",
+    "restore_matrix",
     "restore_pointer",
     "restore_polyarray",
     "restore_view",

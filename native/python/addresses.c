@@ -115,3 +115,15 @@ PyObject *pv_array_at(char *address, Type *element, Py_ssize_t length, bool is_c
     Py_DECREF(root);
     return (PyObject *)array;
 }
+
+Array *pv_bytes_at(char *address, size_t size, bool is_const, pv_owner *owner, pv_origin *origin) {
+    size_t offset;
+    if (!owner && size && (owner = data_owner(address, size, &offset))) {
+        /* Borrowed buffers may overlap, so this may be another's. */
+        if (offset + size > owner->size || (owner->is_read_only && !is_const)) owner = NULL;
+    }
+    View *root = owner || (owner = foreign_owner(origin)) ? pv_root_of(owner) : NULL;
+    Array *bytes = root ? pv_slice(owner, address, pv_byte_type, (Py_ssize_t)size, 1, is_const ? PV_CONST : 0) : NULL;
+    Py_XDECREF(root);
+    return bytes;
+}

@@ -31,7 +31,13 @@ static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
 
 static PyObject *get_words(Argument *self, void *unused) {
     (void)unused;
-    return Py_BuildValue("(KK)", (unsigned long long)self->raw.words[0], (unsigned long long)self->raw.words[1]);
+    PyObject *words = PyTuple_New(pv_word_count(self->type));
+    for (Py_ssize_t i = 0; words && i < PyTuple_GET_SIZE(words); i++) {
+        PyObject *word = PyLong_FromUnsignedLongLong(self->raw.words[i]);
+        if (word) PyTuple_SET_ITEM(words, i, word);
+        else Py_CLEAR(words);
+    }
+    return words;
 }
 
 static PyObject *get_place(Argument *self, void *unused) { return (void)unused, PyLong_FromVoidPtr(self->raw.value); }

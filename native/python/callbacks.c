@@ -80,6 +80,12 @@ PV_INLINE int give_result(Type *type, PyObject *name, pv_results *results, View 
     return status ? pv_locate("result_of", "(O)", name) : 0;
 }
 
+PV_NOINLINE static PyObject *strided_argument(Type *type, void **places, pv_origin *origin) {
+    uint64_t words[PV_MOST_WORDS];
+    for (Py_ssize_t i = 0; i < pv_word_count(type); i++) words[i] = (uintptr_t)pv_read_pointer(places[i]);
+    return pv_strided_from_c(type, words, NULL, origin);
+}
+
 int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, pv_results *results,
                    void *result, void **arguments) {
     Py_ssize_t count = pv_parameter_count(signature), taken = 0;
@@ -91,6 +97,7 @@ int pv_call_python(pv_python_target target, void *context, Signature *signature,
         char *address = type->form == PV_POINTER ? pv_read_pointer(first) : NULL;
         values[taken] = address ? pv_view_at_inline(address, type->target, type->is_const, &origin)
                         : pv_is_number(type) ? pv_number_from_c(type, first)
+                        : type->form == PV_STRIDED ? strided_argument(type, (arguments += 2 * type->length) - pv_word_count(type), &origin)
                                              : pv_from_c(type, first, type->form == PV_SLICE ? *arguments++ : NULL, false, &origin);
         if (!values[taken]) break;
     }

@@ -6,12 +6,9 @@ static int locate_argument(PyObject *name, PyObject *names, Py_ssize_t index) {
 }
 
 /* C takes a matrix as its elements in a row, but a body in Python would have seen its rows. */
-static int check_rank(Function *function, Type *type, PyObject *value) {
-    Py_buffer buffer;
-    if (!function || !function->takes_rows || type->form != PV_SLICE || pv_is_view(value) || !PyObject_CheckBuffer(value)) return 0;
-    if (PyObject_GetBuffer(value, &buffer, PyBUF_STRIDES)) return PyErr_Clear(), 0;
-    int rank = buffer.ndim;
-    PyBuffer_Release(&buffer);
+static int check_rank(Function *function, Type *type, PyObject *value, bool *has_gaps) {
+    *has_gaps = false;
+    int rank = function && function->takes_rows && type->form == PV_SLICE ? pv_rank_of(value, has_gaps) : 1;
     return rank > 1 ? pv_refuse("not_one_row", "(Oi)", type, rank) : 0;
 }
 
@@ -24,11 +21,19 @@ static PyObject *round_trip_as_const(Type *type, PyObject *value) {
     return seen;
 }
 
+static bool is_read_only(Type *type, PyObject *value) {
+    if (pv_is_view(value)) return ((View *)value)->flags & PV_CONST;
+    PyObject *answer = type->form == PV_STRIDED ? PyObject_GetAttrString(value, "_pv_const") : NULL;
+    if (type->form == PV_STRIDED && !answer) PyErr_Clear();
+    Py_XDECREF(answer);
+    return answer == Py_True;
+}
+
 int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen,
                       bool takes_read_only) {
     for (Py_ssize_t i = 0; i < pv_parameter_count(signature); i++) {
         Type *type = pv_parameter(signature, i);
-        bool stays_const = takes_read_only && !type->is_const && pv_is_view(arguments[i]) && ((View *)arguments[i])->flags & PV_CONST;
+        bool stays_const = takes_read_only && !type->is_const && is_read_only(type, arguments[i]);
         if ((seen[i] = stays_const ? round_trip_as_const(type, arguments[i]) : pv_round_trip(type, arguments[i], PV_IS_FOR_PYTHON))) continue;
         locate_argument(name, names, i);
         while (i--) Py_DECREF(seen[i]);
@@ -49,8 +54,9 @@ PV_NOINLINE static PyObject *invoke_python(Function *function, Signature *signat
                                PyObject *const *arguments) {
     Py_ssize_t count = pv_parameter_count(signature);
     PyObject *stack[count + 1], **seen = stack + 1, *result = NULL;
+    bool has_gaps;
     for (Py_ssize_t i = 0; function->takes_rows && i < count; i++)
-        if (check_rank(function, pv_parameter(signature, i), arguments[i])) return locate_argument(name, names, i), NULL;
+        if (check_rank(function, pv_parameter(signature, i), arguments[i], &has_gaps)) return locate_argument(name, names, i), NULL;
     /* An interpreted body takes a read-only view anywhere, as it does from other compiled code. */
     if (pv_round_trip_all(signature, name, names, arguments, seen, function->takes_rows)) return NULL;
     int status = 0;
@@ -166,8 +172,16 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
     Py_ssize_t count = pv_parameter_count(signature), taken = 0;
     Raw raws[count + 1];
     pv_owner *owners[count + 1];
-    void *values[2 * count + 1], **next = values;
-    bool sees_pointers = false, passes_functions = false;
+    void *values[PV_MAX_PARAMETERS + 1], **next = values;
+    bool sees_pointers = false, passes_functions = false, has_gaps;
+    for (Py_ssize_t i = 0; function && function->takes_rows && i < count; i++) {
+        if (check_rank(function, pv_parameter(signature, i), arguments[i], &has_gaps)) return locate_argument(name, names, i), NULL;
+        if (!has_gaps) continue;
+        Function *twin = (Function *)PyObject_GetAttrString((PyObject *)function, "with_strides");
+        PyObject *value = twin && twin != function ? pv_invoke(twin, twin->address, twin->signature, name, names, arguments) : NULL;
+        Py_XDECREF(twin);
+        if (twin != function) return value;
+    }
     for (Py_ssize_t i = 0; i < count; i++)
         sees_pointers |= !pv_is_number(pv_parameter(signature, i)) && holds_pointers(arguments[i]);
     bool may_store = pv_has_storing_code && function && function->code && !function->stores_no_pointers;
@@ -175,12 +189,12 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
     int status = 0;
     for (; taken < count; taken++) {
         Type *type = pv_parameter(signature, taken);
-        if ((status = check_rank(function, type, arguments[taken]) || pv_to_c(type, arguments[taken], &raws[taken], mode))) {
+        if ((status = pv_to_c(type, arguments[taken], &raws[taken], mode))) {
             locate_argument(name, names, taken);
             break;
         }
         *next++ = raws[taken].value;
-        if (type->form == PV_SLICE) *next++ = &raws[taken].words[1];
+        for (Py_ssize_t word = 1; word < pv_word_count(type); word++) *next++ = &raws[taken].words[word];
         passes_functions |= type->form == PV_CODE;
     }
     for (Py_ssize_t i = 0; passes_functions && !status && i < count; i++)

@@ -180,6 +180,20 @@ static int take_copy(Type *type, PyObject *value, Raw *raw, unsigned mode) {
     return DONE;
 }
 
+/* A matrix comes from `coerce` as a view of its bytes, and then its words with an offset for the address. */
+PV_NOINLINE static int take_strided(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsigned mode) {
+    bool is_matrix = was_coerced && PyTuple_Check(value);
+    View *view = (View *)(is_matrix ? PyTuple_GET_ITEM(value, 0) : value);
+    if (value == Py_None && type->length == 1) return raw->words[2] = 0, DONE;
+    if (!is_matrix && !pv_is_view(value)) return !(mode & PV_NEEDS_OWNER) && pv_take_strided_buffer(type, value, raw) ? DONE : UNUSUAL;
+    if (!is_matrix && (type->length > 1 || !(view->flags & PV_IS_ARRAY) || !pv_same_type(view->type, type->target))) return UNUSUAL;
+    if (pv_admit(view, 0, 0, !type->is_const) || take_view(view, !type->is_const, false, raw, mode) == FAILED) return FAILED;
+    raw->words[2] = (uint64_t)pv_stride(view);
+    for (Py_ssize_t i = 0; is_matrix && i < pv_word_count(type); i++)
+        raw->words[i] = (i ? 0 : raw->words[0]) + PyLong_AsUnsignedLongLongMask(PyTuple_GET_ITEM(value, 1 + i));
+    return DONE;
+}
+
 PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsigned mode) {
     View *view = (View *)value;
     if (value == Py_None && pv_is_pointer(type)) {
@@ -196,6 +210,7 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
         if (!pv_is_view(value)) return take_buffer(value, type->target, !type->is_const, raw, mode);
         if (!(view->flags & PV_IS_ARRAY) || !pv_is_dense(view) || !pv_same_type(view->type, type->target)) return UNUSUAL;
         return take_view(view, !type->is_const, false, raw, mode);
+    case PV_STRIDED: return take_strided(type, value, was_coerced, raw, mode);
     case PV_TEXT: return take_text(value, raw, mode);
     case PV_ADDRESS: return take_address(type, value, was_coerced, raw, mode);
     case PV_CODE: return take_function(type, value, was_coerced, raw, mode);
@@ -295,13 +310,23 @@ PyObject *pv_from_c(Type *type, const void *value, const void *length, bool is_c
     }
 }
 
+/* Python has no need of C's contiguous elements. */
+static PyObject *round_trip_with_stride(Type *type, PyObject *value, unsigned mode) {
+    PyObject *twin = PyObject_CallMethod((PyObject *)type, "with_stride", NULL);
+    PyObject *seen = twin ? pv_round_trip((Type *)twin, value, mode) : NULL;
+    Py_XDECREF(twin);
+    return seen;
+}
+
 PyObject *pv_round_trip(Type *type, PyObject *value, unsigned mode) {
     Raw raw;
+    bool has_gaps;
     if (pv_is_number(type)) {
         if (pv_number_to_c(type, value, raw.words)) return NULL;
         bool is_same = type->form == PV_INTEGER ? PyLong_CheckExact(value) : PyFloat_CheckExact(value) && type->layout.size == 8;
         return is_same ? Py_NewRef(value) : pv_number_from_c(type, raw.words);
     }
+    if (type->form == PV_SLICE && mode & PV_IS_FOR_PYTHON && pv_rank_of(value, &has_gaps) && has_gaps) return round_trip_with_stride(type, value, mode);
     if (pv_to_c(type, value, &raw, mode | (type->form == PV_TEXT ? 0 : PV_NEEDS_OWNER))) return NULL;
     View *view = (View *)value;
     PyObject *seen;
@@ -312,7 +337,8 @@ PyObject *pv_round_trip(Type *type, PyObject *value, unsigned mode) {
         seen = pv_new_handle(type, (Function *)raw.object);
     } else {
         pv_origin origin = pv_origin_of(raw.owner);
-        seen = pv_from_c(type, raw.value, raw.words + 1, false, &origin);
+        seen = type->form == PV_STRIDED ? pv_strided_from_c(type, raw.words, raw.owner, &origin)
+                                        : pv_from_c(type, raw.value, raw.words + 1, false, &origin);
     }
     pv_release(&raw);
     return seen;

@@ -74,7 +74,7 @@ enum {
     PV_IS_FOR_PYTHON = 16, /* whose own writes are checked, and which follows no pointer by itself */
 };
 
-enum { PV_SHORT_TEXT = 96 };
+enum { PV_SHORT_TEXT = 96, PV_MOST_WORDS = 7 };
 
 /* Copies ASCII or bytes into `room`, if they fit after what is `used`. */
 PV_INLINE bool pv_plain_text(PyObject *value, char room[PV_SHORT_TEXT], size_t *used, uint64_t *word) {
@@ -121,7 +121,7 @@ static inline void pv_pin_for_c(pv_owner *owner) {
 
 /* A value as C takes it, and what keeps that valid until pv_release. */
 typedef struct {
-    uint64_t words[2];
+    uint64_t words[PV_MOST_WORDS];
     void *value;        /* `words`, or a struct's bytes */
     pv_owner *owner;    /* pinned, or NULL */
     PyObject *object;   /* the owner's, or a Function */
@@ -141,6 +141,15 @@ int pv_check_unchanged(Raw *raw); /* and restores it if C has written it */
 PyObject *pv_from_c(Type *type, const void *value, const void *length, bool is_const, pv_origin *origin);
 
 PyObject *pv_struct_from_c(Type *type, const char *bytes);
+
+/* How many parameters it is to C. */
+static inline Py_ssize_t pv_word_count(const Type *type) { return type->form == PV_STRIDED ? 1 + 2 * type->length : 1 + (type->form == PV_SLICE); }
+
+/* strided.c */
+
+bool pv_take_strided_buffer(Type *type, PyObject *value, Raw *raw); /* false for one that Python must look at */
+PyObject *pv_strided_from_c(Type *type, const uint64_t *words, pv_owner *owner, pv_origin *origin); /* `owner` if known */
+int pv_rank_of(PyObject *value, bool *has_gaps); /* of what is passed for an Array[T] */
 
 /* The value that C would see. Calls from Python to Python never pass through C, but look as if they had. */
 PyObject *pv_round_trip(Type *type, PyObject *value, unsigned mode);

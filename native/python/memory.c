@@ -84,6 +84,16 @@ static PyObject *borrow(PyObject *module, PyObject *arguments) {
     return (PyObject *)pv_borrow(source, type, (char *)(uintptr_t)address, length, stride, is_read_only);
 }
 
+static PyObject *start_of(PyObject *module, PyObject *buffer) { return (void)module, PyLong_FromVoidPtr(PyMemoryView_GET_BUFFER(buffer)->buf); }
+
+static PyObject *strided_at(PyObject *module, PyObject *arguments) {
+    Type *type;
+    unsigned long long w[PV_MOST_WORDS] = {0};
+    if ((void)module, !PyArg_ParseTuple(arguments, "O!KKK|KKKK", TYPE(type), w, w + 1, w + 2, w + 3, w + 4, w + 5, w + 6)) return NULL;
+    pv_origin origin = pv_origin_of(NULL);
+    return pv_strided_from_c(type, (uint64_t[]){w[0], w[1], w[2], w[3], w[4], w[5], w[6]}, NULL, &origin);
+}
+
 static PyObject *place(PyObject *module, PyObject *arguments) {
     View *source;
     unsigned long long at;
@@ -160,6 +170,8 @@ PyMethodDef pv_memory_functions[] = {
     {"pinned_to_place", pinned_to_place, METH_O, NULL},
     {"root_at", root_at, METH_VARARGS, NULL},
     {"borrow", borrow, METH_VARARGS, NULL},
+    {"start_of", start_of, METH_O, NULL},
+    {"strided_at", strided_at, METH_VARARGS, NULL},
     {"place", place, METH_VARARGS, NULL},
     {"abandon", abandon, METH_O, NULL},
     {"word_in", word_in, METH_VARARGS, NULL},

@@ -148,6 +148,10 @@ PyObject *pv_watch_name(Code *code, PyObject *arguments) {
                            .slot = (uint64_t *)(uintptr_t)slot, .low = low, .high = high, .location = IN_WORD};
     if (PyCell_Check(holder)) {
         own.value.place = (uintptr_t *)&((PyCellObject *)holder)->ob_ref;
+    } else if (PyTuple_Check(holder)) { /* three words of a NumPy array, each a place and what it holds */
+        unsigned long long w[6];
+        if (!PyArg_ParseTuple(holder, "(KK)(KK)(KK)", w, w + 1, w + 2, w + 3, w + 4, w + 5)) return NULL;
+        own.keys = (pv_word){(uintptr_t *)w[0], w[1]}, own.key = (pv_word){(uintptr_t *)w[2], w[3]}, own.value = (pv_word){(uintptr_t *)w[4], w[5]};
     } else if (pv_is_view(holder)) { /* which moves when its element is replaced */
         own.value = (pv_word){(uintptr_t *)&((View *)holder)->address, (uintptr_t)PyLong_AsVoidPtr(expected)};
     } else {
@@ -157,6 +161,7 @@ PyObject *pv_watch_name(Code *code, PyObject *arguments) {
     struct pv_watch *watch = &code->native->watches[index];
     pv_lock(&lock);
     if (!watch->name) *watch = own;
+    if (PyTuple_Check(holder)) PEEK(watch->keys) = own.keys, PEEK(watch->key) = own.key;
     if (!own.dict) PEEK(watch->value.place) = own.value.place;
     PEEK(watch->value.expected) = own.value.expected, watch->number_type = Py_TYPE(expected), watch->name = name;
     uint64_t word; /* another thread may have followed the name since its slot was filled */

@@ -5,7 +5,7 @@ static PyObject *type_attribute;
 
 static const char *const FORMS[] = {"",     "integer", "enum",  "boolean", "real", "pointer", "slice", "text", "address",
                                     "code", "struct",  "array", "chars",   "copy", "tuple",   "polyarray",
-                                    "never", "void", "unannotated"};
+                                    "strided", "never", "void", "unannotated"};
 
 bool pv_compare_types(const Type *one, const Type *other) {
     if (one->form != other->form) return false;

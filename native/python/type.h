@@ -10,7 +10,7 @@ typedef enum {
     PV_INTEGER, PV_ENUM, PV_BOOLEAN, PV_REAL,              /* numbers */
     PV_POINTER, PV_SLICE, PV_TEXT, PV_ADDRESS, PV_CODE,    /* pointers */
     PV_STRUCT, PV_ARRAY, PV_CHARS,                         /* held in place */
-    PV_COPY, PV_TUPLE, PV_POLYARRAY, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
+    PV_COPY, PV_TUPLE, PV_POLYARRAY, PV_STRIDED, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
 } pv_form;
 
 enum { PV_FIRST_MEMBERS = 64 };
@@ -35,7 +35,7 @@ typedef struct Type {
     size_t viewed;       /* how many listed parts are of this type */
     int depth;           /* how deeply structs and arrays nest in it */
     size_t align;
-    Py_ssize_t length;   /* of an inline array */
+    Py_ssize_t length;   /* of an inline array; or how many axes a strided one has */
     Py_ssize_t userdata; /* or -1: the offset of the field by which a moved struct is found */
     int64_t lowest;
     uint64_t highest;

@@ -218,6 +218,7 @@ PV_INLINE PyObject *pv_view_at_inline(char *address, Type *type, bool is_const, 
 }
 
 PyObject *pv_array_at(char *address, Type *element, Py_ssize_t length, bool is_const, pv_origin *origin);
+Array *pv_bytes_at(char *address, size_t size, bool is_const, pv_owner *owner, pv_origin *origin); /* `owner` if known */
 Type *pv_real_type(const View *view); /* the most derived that the object is known to have */
 
 /* Ends a callback's views of C's memory. Raises, as `name`'s fault, if NumPy still has one. */

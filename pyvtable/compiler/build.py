@@ -125,6 +125,8 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
         try:
             if any(each.size and each.stride not in (0, each.size) for each in step.columns):
                 raise Unsuitable("its elements are not side by side")
+            if any(each.is_row for each in step.columns):
+                raise Unsuitable("its elements are rows, though loops over those may be")
             (over_elements,) = loops_in(loop)
             vectorise(loop, over_elements, machine.VECTOR_BYTES, owns_elements=True)
             outcome = "vectorised"

@@ -20,7 +20,6 @@ from pyvtable.compiler.llvm.machine import Loaded
 from pyvtable.compiler.lowering.unit import CODE, EntryKey, Unit
 from pyvtable.compiler.names import look_up
 from pyvtable.core import (
-    View,
     address_of,
     change_link_version,
     ffi,
@@ -145,8 +144,8 @@ class Code(core.Code):
                 note_storable(function)
 
     def footprint(self) -> Footprint:
-        named = (name.value for name in self._names if name.slot is not None)
-        views = [*self._views, *(each for each in named if isinstance(each, View))]
+        named = (name.view for name in self._names if name.slot is not None)
+        views = [*self._views, *(each for each in named if each is not None)]
         return Footprint(
             [(view, False) for view in views],
             [each for each in self._kept if isinstance(each, Function)],
@@ -188,7 +187,9 @@ class Code(core.Code):
             watched = [name.value for name in self._names]  # until C no longer expects them
             for name, value in zip(self._names, values, strict=True):
                 if name.kept is not None and (
-                    value is not name.value or name.kept._pv_address != value._pv_address
+                    value is not name.value
+                    or name.numpy
+                    or name.kept._pv_address != value._pv_address
                 ):
                     _retired.append((name.value, name.kept))
                     change_link_version()

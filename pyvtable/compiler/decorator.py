@@ -13,7 +13,7 @@ from pyvtable.functions.declarations import name_of
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Footprint, Function, JobShape, Kernel, declared_by, is_def
 from pyvtable.functions.signature import Signature
-from pyvtable.lazy import building
+from pyvtable.lazy import building, lazy
 from pyvtable.structs.slots import receiver_of
 from pyvtable.types.annotations import Scope
 
@@ -147,6 +147,10 @@ class CompiledFunction(Function):
     def footprint(self) -> Footprint:
         footprint: Footprint = self.code.footprint()
         return footprint
+
+    @lazy
+    def with_strides(self) -> Function:  # type: ignore[override]
+        return self.definition.with_signature(self.signature.with_strides(), self.error)
 
     def refresh(self) -> None:
         if self.code.is_current():

@@ -19,6 +19,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     store_pair fence               two words at once; what LLVM moves no access across
     prefetch                       what lies some way past its operand
     offset element lies_in         and `to_address`, `to_pointer`
+    strided                        an `element`, with a third operand for the bytes between them
     check propagate                leave by the exit if a flag is set, or if an error is not NULL
     note next_element              in place of an addition to a total: see totals/
     call routine native            to the IR, to the C core or libm, and to any C function
@@ -132,6 +133,7 @@ class Plan(NamedTuple):
     blocks: int = 1
     spacing: int = 1  # if it works on a field where that lies, the lanes in an element
     stores_whole: bool = False  # elements, and not only the fields that it has written
+    may_repeat: bool = False  # some elements, so that its last turn ends with the last one
 
     @property
     def elements(self) -> int:

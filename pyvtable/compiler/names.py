@@ -14,6 +14,7 @@ from types import CellType
 from typing import Any
 
 from pyvtable.compiler.ir import ALL_ONES, HIGHEST, LOWEST, Bounds
+from pyvtable.compiler.numpy_arrays import WATCHES, Description, is_described
 from pyvtable.core import View, lend, pinned_to_place, real_type, set_pair
 from pyvtable.errors import BAD_VALUE
 from pyvtable.memory.views import is_ours, refuse_if_movable, require_dense
@@ -59,6 +60,13 @@ def address_for_code(view: View) -> int:
     return lend(view)
 
 
+def describe(array: Any) -> Description:
+    description = Description(array)
+    refuse_if_movable(description.view, "compiled code")
+    lend(description.view)
+    return description
+
+
 @dataclasses.dataclass(eq=False)
 class Name:
     holder: Any  # a dict, a class or a cell
@@ -69,11 +77,19 @@ class Name:
     is_fixed: bool = True
     bounds: Bounds = (0, 0)
     kept: Any = None  # the place that a view had
+    numpy: Description | None = None  # of an array with a shape and strides
     form_in_c: int | None = None  # once C reads a name as one type of number, it always does
 
     @property
     def identity(self) -> Hashable:
         return id(self.holder), self.key
+
+    @property
+    def view(self) -> View | None:
+        """The memory that it stands for."""
+        if self.numpy is not None:
+            return self.numpy.view
+        return self.value if isinstance(self.value, View) else None
 
     def take_slot(self, offset: int) -> None:
         self.slot, self.is_fixed = offset, False
@@ -83,6 +99,12 @@ class Name:
 
     def accepts(self, value: Any) -> bool:
         """Whether the code stays right with `value` in place of the one that it was made for."""
+        if self.numpy is not None or (value is not self.value and is_described(value)):
+            try:
+                is_alike = self.numpy is not None and is_described(value)
+                return is_alike and describe(value).form == self.numpy.form  # type: ignore[union-attr]
+            except BAD_VALUE:
+                return False
         form = form_of(self.value)
         if value is self.value or form is None or form != form_of(value):
             return value is self.value or _is_same_constant(value, self.value)
@@ -106,7 +128,10 @@ class Name:
             is_read_by_c = not self.is_fixed and self.bounds[1] <= HIGHEST
             self.form_in_c = _form_in_c(value) if is_read_by_c else _OBJECT
         form = self.form_in_c
-        if self.slot is not None and isinstance(value, View):
+        if self.numpy is not None:
+            self.kept = self.numpy = describe(value)
+            set_pair(slot, self.numpy.address, 0)
+        elif self.slot is not None and isinstance(value, View):
             self.kept = pinned_to_place(value)
             set_pair(slot, value._pv_address, value._pv_elements[1])
         elif self.slot is not None:
@@ -117,12 +142,15 @@ class Name:
             set_pair(slot, bits & ALL_ONES, 0)
         low, high = self.bounds[0], min(self.bounds[1], HIGHEST)
         self.key = watch(self.holder, self.key, value is not ABSENT, value, form, slot, low, high)
-        if isinstance(value, View):
+        if self.numpy is not None:
+            for words in self.numpy.watched[:3], self.numpy.watched[3:]:
+                watch(tuple(words), self.key, True, None, _OBJECT, 0, 0, 0)
+        elif isinstance(value, View):
             watch(value, self.key, True, value._pv_address, _OBJECT, 0, 0, 0)
 
     @property
     def watch_count(self) -> int:
-        return 1 + isinstance(self.value, View)
+        return 1 + (WATCHES if self.numpy is not None else isinstance(self.value, View))
 
 
 def _form_in_c(value: object) -> int:

@@ -12,9 +12,10 @@ from pyvtable.compiler.ir import INT, REAL, Op
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import values
 from pyvtable.compiler.lowering.values import Value
-from pyvtable.core import address_of, ffi, immortalise, lib, object_at
+from pyvtable.core import address_of, ffi, immortalise, lib, object_at, strided_at
 from pyvtable.errors import without_our_frames
 from pyvtable.memory.views import SINGLE, is_foreign
+from pyvtable.structs.strided import Strided
 from pyvtable.types.base import NativeType
 
 
@@ -82,11 +83,13 @@ def _box_view(value: Any) -> Any:
     if isinstance(value, values.Iterated):
         return "<iterator>"
     element, address = getattr(value.target, "element", value.target), value.address
-    if isinstance(value, values.Span):
-        count, step = value.length, value.step or 1
-        reach = (count - 1) * step if count else 0  # type: ignore[operator]
-        first = address + min(reach, 0) * element.size
-        view = element.at(first, abs(reach) + bool(count), value.const, None)[::step]
+    if isinstance(value, values.Grid):
+        axes: Any = [each.reg for each in (*value.shape.items, *value.strides.items)]  # type: ignore[attr-defined]
+        return strided_at(Strided(element, len(axes) // 2, value.const), address, *axes)
+    if isinstance(value, values.Span) and value.stride is not None:
+        view = strided_at(Strided(element, 1, value.const), address, value.length, value.stride)
+    elif isinstance(value, values.Span):
+        view = element.at(address, value.length, value.const, None)
     else:
         length = getattr(value.target, "length", SINGLE)
         view = element.at(address, length, value.const, None) if address else None

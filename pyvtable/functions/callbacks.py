@@ -7,7 +7,7 @@ from typing import Any
 
 from pyvtable.core import View
 from pyvtable.functions.declarations import name_of
-from pyvtable.functions.function import Closure, Footprint
+from pyvtable.functions.function import Closure, Footprint, Function
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.given import key_of
 from pyvtable.types.base import UNANNOTATED
@@ -27,6 +27,12 @@ class Callback(Closure):
     @property
     def target(self) -> Any:
         return self.callable
+
+    @property
+    def with_strides(self) -> Function:
+        twin = Callback(self.callable, self.signature.with_strides(), self.error)
+        twin.takes_rows = self.takes_rows
+        return twin
 
     def footprint(self) -> Footprint:
         owner = getattr(self.target, "__self__", None)

@@ -97,6 +97,11 @@ class Function(core.Function):
     def refresh(self) -> None:
         """Makes its code and its footprint agree with what Python's names mean now."""
 
+    @property
+    def with_strides(self) -> "Function":
+        """Its twin whose `Array` parameters have strides; or itself, if it can have none."""
+        return self
+
     def choose_kernel(self, shape: JobShape) -> Kernel:
         if not self.kernel:
             return Kernel(0, f"the general loop, as this {self.language} function ships no kernel")

@@ -37,7 +37,7 @@ class Signature(core.Signature):
         result.check_returnable()
         if result.c_parameters != 1:
             raise LayoutError(
-                f"{result.name} is two C values, so it cannot be a result. Return a pointer, and "
+                f"{result.name} is several C values, so it cannot be a result. Return a pointer, and "
                 "wrap it with Array.at."
             )
         if sum(each.c_parameters for each in self.parameters) > lib.PV_MAX_PARAMETERS:
@@ -71,6 +71,9 @@ class Signature(core.Signature):
 
     def unwind_for(self, name: str, function: int, arguments: Sequence[object]) -> NoReturn:
         LastCall(name, self, function, arguments).unwind()
+
+    def with_strides(self) -> "Signature":
+        return Signature([kind.with_stride() for kind in self.parameters], self.result)
 
     def fits(self, wanted: "Signature") -> bool:
         """Whether a function with this signature may be called as a `wanted`."""

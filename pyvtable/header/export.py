@@ -181,10 +181,9 @@ class _Writer:
             signature.parameters, names or [""] * len(signature.parameters), strict=True
         ):
             name = name if is_usable(name) else ""
-            parameters.append(
-                self.declare(kind.parts[0] if isinstance(kind, Slice) else kind, name).rstrip()
-            )
-            parameters += ["size_t"] * isinstance(kind, Slice)
+            first, *rest = getattr(kind, "parts", [kind])
+            parameters.append(self.declare(first, name).rstrip())
+            parameters += [self.declare(part, "").rstrip() for part in rest]
         return self.declare(signature.result, f"{inner}({', '.join(parameters) or 'void'})")
 
     def define(self, kind: StructType) -> None:

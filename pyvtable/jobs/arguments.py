@@ -5,12 +5,15 @@ from typing import Any, TypeVar
 
 from pyvtable.core import View, check
 from pyvtable.errors import mismatch
-from pyvtable.memory.buffers import as_buffer, borrow
+from pyvtable.jobs.rows import row_type, walked_rows
+from pyvtable.memory.buffers import as_buffer
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.columns import Column, Use
+from pyvtable.structs.matrix import MOST_AXES, Matrix, view_with_strides
 from pyvtable.structs.polyarray import LentPolyArray, PolyArray
 from pyvtable.structs.slices import Slice
+from pyvtable.structs.strided import Strided
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer
@@ -20,24 +23,24 @@ T = TypeVar("T")
 
 
 class Each:
-    def __init__(self, items: Array[Any] | PolyArray[Any] | range) -> None:
+    def __init__(self, items: Array[Any] | PolyArray[Any] | range | Matrix) -> None:
         self.items = items
 
 
 def each(items: Iterable[T]) -> T:
     """Marks the argument that a job walks: an `Array`, a `PolyArray`, a `range`, or a
-    one-dimensional buffer."""
-    if isinstance(items, Array | PolyArray | range):
+    buffer. Of two or three dimensions, it walks the first."""
+    if isinstance(items, Array | PolyArray | range | Matrix):
         return Each(items)  # type: ignore[return-value]
     buffer = None if isinstance(items, View) else as_buffer(items)
-    element = None if buffer is None or buffer.ndim != 1 else scalar_of_buffer(buffer)
-    if buffer is None or element is None:
-        expected = "an Array, a range or a one-dimensional buffer of numbers"
-        remedy = "Make one with Array(T, items) or Array.from_buffer."
-        if buffer is not None and buffer.ndim != 1:
+    element = None if buffer is None else scalar_of_buffer(buffer)
+    if buffer is None or element is None or not 0 < buffer.ndim <= MOST_AXES:
+        expected = "an Array, a range or a buffer of numbers with up to three dimensions"
+        remedy = "Make one with Array(T, items), Array.from_buffer or Array2D.from_buffer."
+        if buffer is not None and element is not None:
             remedy = f"Its shape is {buffer.shape}: flatten it with reshape(-1)."
         raise mismatch(expected, items, remedy)
-    return Each(borrow(buffer, element, len(buffer)))  # type: ignore[return-value]
+    return Each(view_with_strides(buffer, element, buffer.ndim))  # type: ignore[return-value]
 
 
 class Accumulated:
@@ -71,11 +74,15 @@ def infer_type(argument: object) -> NativeType | None:
         items = argument.items
         if isinstance(items, PolyArray):
             return Pointer(items._base, nullable=False)
+        if isinstance(items, Matrix):
+            return row_type(items)
         return I64 if isinstance(items, range) else _passing(items._pv_elements[0], items)
     if isinstance(argument, PolyArray):
         return LentPolyArray(argument._base, const=False)
     if isinstance(argument, Array):
         return Slice(argument._pv_elements[0], argument._pv_const)
+    if isinstance(argument, Matrix):
+        return Strided(argument._pv_element, argument.ndim, argument._pv_const)
     if isinstance(argument, View):
         return Pointer(argument._pv_type, const=argument._pv_const, nullable=False)
     known = ((bool, BOOL), (int, I64), (float, F64), (str, CSTR))
@@ -88,8 +95,10 @@ def _passing(element: NativeType, items: Array[Any]) -> NativeType:
 
 
 def walked(
-    kind: NativeType, items: Array[Any] | range, name: str
+    kind: NativeType, items: Array[Any] | range | Matrix, name: str
 ) -> tuple[list[Column], list[Use]]:
+    if isinstance(items, Matrix):
+        return walked_rows(kind, items, name)
     if isinstance(items, range):
         if not isinstance(kind, Integer):
             raise mismatch(

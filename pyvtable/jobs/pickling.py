@@ -7,6 +7,7 @@ from pyvtable import core
 from pyvtable.core import View
 from pyvtable.jobs.arguments import Accumulated, Each, unmarked
 from pyvtable.memory.views import is_movable, span_of
+from pyvtable.structs.matrix import Matrix, bytes_of
 from pyvtable.structs.pickling import aliased
 from pyvtable.structs.sending import with_its_names
 from pyvtable.types.specs import VERSION, check_version, named_in_pickles
@@ -25,6 +26,9 @@ def reduce_job(
             "cannot pickle a job over a PolyArray and a handle, which would come apart. "
             "Pass a copy."
         )
+    matrices = [bytes_of(each) for each in values if isinstance(each, Matrix)]
+    if any(_overlapping(each, [*views, *matrices]) for each in matrices):
+        raise TypeError("cannot pickle a job whose matrix overlaps another argument. Pass a copy.")
     values = [_with_its_aliases(each, views) if isinstance(each, View) else each for each in values]
     values = [
         Accumulated(value) if isinstance(each, Accumulated) else value
@@ -34,15 +38,19 @@ def reduce_job(
     return restore_job, (VERSION, cls, with_its_names(function), arguments, parallel)
 
 
-def _with_its_aliases(view: View, all_views: list[View]) -> object:
+def _overlapping(view: View, all_views: list[View]) -> list[View]:
     span = span_of(view)
-    overlapping = [
+    return [
         other
         for other in all_views
         if other is not view
         and span.start < span_of(other).stop
         and span_of(other).start < span.stop
     ]
+
+
+def _with_its_aliases(view: View, all_views: list[View]) -> object:
+    span, overlapping = span_of(view), _overlapping(view, all_views)
     if any(other._pv_root is not view._pv_root for other in overlapping):
         raise TypeError(
             "cannot pickle a job whose buffers overlap. Take them as slices of one Array."

@@ -5,14 +5,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pyvtable.core import Argument, Extent, ffi
+from pyvtable.core import Argument, Extent, check, ffi
 from pyvtable.errors import BAD_VALUE, RaceError, SignatureError, located, mismatch
 from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_at
 from pyvtable.jobs.arguments import Accumulated, Each, refuse_forgotten_each, unmarked, walked
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.totals import Run, Totals
+from pyvtable.jobs.rows import fitted_to_strides
 from pyvtable.lazy import lazy
+from pyvtable.memory.rows import Rows
 from pyvtable.memory.views import is_movable, span_of, word_at
 from pyvtable.refusals import not_one_row
 from pyvtable.structs.columns import Column, Use, shared
@@ -30,6 +32,7 @@ class Walked(NamedTuple):
     """An array that a job writes."""
 
     view: Any
+    rows: Rows
     first_index: int  # its first element's place in the job
 
 
@@ -143,6 +146,13 @@ class Plan:
         arguments: Sequence[object],
         is_parallel: bool,
     ) -> None:
+        given = [
+            (each.items, True) if isinstance(each, Each) else (unmarked(each), False) for each in arguments
+        ]
+        slot, function = function.slot, fitted_to_strides(function, given)
+        self._resolved: Any = None  # a slot, its object and its function, whose twin this runs
+        if slot is not None and function.slot is None:
+            self._resolved = slot, given[0][0], slot.read(check(given[0][0]))
         self.function, self.is_parallel = function, is_parallel
         self.lowered: list[Argument] = []
         marked = [names[at] for at, each in enumerate(arguments) if isinstance(each, Accumulated)]
@@ -166,7 +176,7 @@ class Plan:
         self.uses = [use for part in self.parts for use in part.uses]
         firsts = itertools.accumulate((part.count for part in self.parts), initial=0)
         self.written: Sequence[Walked] = [
-            Walked(use.view, first)
+            Walked(use.view, use.rows, first)
             for part, first in zip(self.parts, firsts, strict=False)
             for use in part.uses
             if use.walks and use.writes
@@ -210,6 +220,10 @@ class Plan:
                 return False
         if self.mixed is not None and self.mixed._version != self._version:
             return False
+        if self._resolved is not None:
+            slot, receiver, held = self._resolved
+            if slot.read(receiver._pv_address) != held:
+                return False
         for part in self.parts:
             if part.code is not None and not part.code.is_current():
                 return False
@@ -315,7 +329,7 @@ def _refuse_matrices(part: Part, names: Sequence[str], arguments: Sequence[objec
     for kind, name, argument in zip(
         part.function.signature.parameters, names, arguments, strict=True
     ):
-        rank = getattr(argument, "ndim", 1) if kind.c_parameters > 1 else 1
+        rank = getattr(argument, "ndim", 1) if kind.c_parameters == 2 else 1
         if rank > 1 and (callee := part.callee()) and callee.takes_rows:
             raise located(not_one_row(kind, rank), f"{part.function.name}, argument {name}")
 

@@ -48,10 +48,13 @@ def check_parallel(
     shared = [
         use.parameter
         for use in uses
-        if use.writes and not (use.accumulates or (use.walks and use.view._pv_elements[2]))
+        if use.writes and not (use.accumulates or (use.walks and (use.rows.stride or not use.rows.size)))
     ]
     for parameter in shared + [parameter for parameter, writes in raw_addresses if writes]:
         raise shared_write(name, parameter)
+    for use in uses:
+        if use.writes and use.walks and _cross(use, use):
+            raise refuse(f"the elements of {use.parameter} overlap", "Write to a separate array")
     starts = [*uses, *(use for use in reach.bound if not use.view._pv_expiry)]
     race = first_race(
         [(u.view, u.writes, u.writes or u.writes_through, u.walks or u.accumulates) for u in starts]
@@ -90,17 +93,4 @@ def _overlap(one: Use, other: Use) -> bool:
 
 def _cross(one: Use, other: Use) -> bool:
     """Whether an element of one overlaps an element of the other that has another index."""
-    if not _overlap(one, other):
-        return False
-    (kind, length, stride), (other_kind, _, other_stride) = (
-        one.view._pv_elements,
-        other.view._pv_elements,
-    )
-    if stride != other_stride:
-        return length > 1
-    distance = other.view._pv_address - one.view._pv_address
-    nearest = -distance // stride
-    shifts = {
-        max(1 - length, min(shift, length - 1)) for shift in range(nearest - 1, nearest + 3)
-    } - {0}
-    return any(-other_kind.size < distance + shift * stride < kind.size for shift in shifts)
+    return _overlap(one, other) and one.rows.may_cross(other.rows)

@@ -235,16 +235,9 @@ def _is_this_threads(task: Task, start: int, end: int, writes: bool) -> bool:
         if (span := span_of(each.view)).start < end and start < span.stop
     ]
     first, stop = current_batch()
-    for view, first_index in walked:
-        element, _, stride = view._pv_elements
-        places = (
-            divmod(at - view._pv_address - (element.size - 1) * (stride < 0), stride)
-            for at in (start, end - 1)
-        )
-        if all(
-            first <= first_index + index < stop and abs(rest) < element.size
-            for index, rest in places
-        ):
+    for _, rows, first_index in walked:
+        indices = rows.index_at(start), rows.index_at(end - 1)
+        if all(index is not None and first <= first_index + index < stop for index in indices):
             return True
     return not walked  # it is reached through pointers, which were checked to be apart
 

@@ -68,6 +68,21 @@ class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
         return kind.at(address, kind.checked_length(length), const, source)
 
     @property
+    def shape(self) -> tuple[int]:
+        """As NumPy has it, so that a matrix's row is like the matrix."""
+        return (len(self),)
+
+    @property
+    def size(self) -> int:
+        """Its length."""
+        return len(self)
+
+    @property
+    def ndim(self) -> int:
+        """Always 1."""
+        return 1
+
+    @property
     def _pv_type(self) -> InlineArray:
         return InlineArray(*self._pv_elements[:2])
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, overload
 
-from pyvtable.core import View, check, real_type, with_shortcut
+from pyvtable.core import View, check, real_type, start_of, with_shortcut
 from pyvtable.errors import CastError, describe, mismatch
-from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous, start_of
+from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous
 from pyvtable.memory.views import SINGLE, is_ours, require_dense, seen_as
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType

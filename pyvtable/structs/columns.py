@@ -3,8 +3,11 @@
 from typing import Any, NamedTuple
 
 from pyvtable.core import Argument, View
+from pyvtable.memory.rows import Rows
 from pyvtable.memory.views import is_foreign, whole
 from pyvtable.structs.by_value import Copied
+from pyvtable.structs.matrix import Matrix, bytes_of, view_with_strides
+from pyvtable.structs.strided import Strided
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.scalars import Scalar
@@ -28,6 +31,12 @@ class Use(NamedTuple):
     walks: bool
     writes_through: bool = False  # it is only read, but what its pointers reach may be written
     accumulates: bool = False
+    own_rows: Rows | None = None  # of a matrix that is walked, whose bytes are the view
+
+    @property
+    def rows(self) -> Rows:
+        element, length, stride = self.view._pv_elements
+        return self.own_rows or Rows(self.view._pv_address, element.size, length, stride)
 
     @property
     def is_exact(self) -> bool:
@@ -38,13 +47,15 @@ class Use(NamedTuple):
 def shared(
     kind: NativeType, value: Any, name: str, kept: list[Argument]
 ) -> tuple[list[Column], list[Use]]:
+    if isinstance(kind, Strided) and not (value is None or isinstance(value, list | tuple | range)):
+        value = view_with_strides(value, kind.target, kind.rank)
     kept.append(argument := Argument(kind, value))
     if isinstance(kind, Copied):  # each call copies it as it is then, as in the plain loop
         use = Use(name, value, False, False, writes_through=True)
         return [Column(argument.place, stored=True)], [use]
     if isinstance(kind, Scalar) or kind.is_aggregate:
         return [Column(argument.place, stored=True)], []
-    view = value if isinstance(value, View) else argument.holding
+    view = bytes_of(value) if isinstance(value, View | Matrix) else argument.holding
     writes = not getattr(kind, "const", kind == CSTR)
     uses = [Use(name, whole(view), writes, walks=False)] if isinstance(view, View) else []
-    return [Column(word) for word in argument.words[: kind.c_parameters]], uses
+    return [Column(word) for word in argument.words], uses

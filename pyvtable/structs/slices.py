@@ -2,23 +2,27 @@
 
 from typing import Any
 
-from pyvtable.core import View, array_of, word_in
+from pyvtable.core import View, word_in
 from pyvtable.errors import mismatch
+from pyvtable.lazy import lazy
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.views import require_dense
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.matrix import holds, remedy_for
+from pyvtable.structs.strided import Strided, items_as_array
 from pyvtable.types.annotations import Scope, generic_types, target_type
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Pointer, Word
-from pyvtable.types.scalars import USIZE, buffer_holds
+from pyvtable.types.scalars import USIZE
 from pyvtable.types.specs import kind_of, readers
 
 
 class Slice(Word):
     size = 16
     c_parameters = 2
+    rank = 1
     abi = ("Q", "Q")
     raw_codes = "Pq"
     format = "16x"
@@ -37,18 +41,13 @@ class Slice(Word):
         if isinstance(value, Array) and value._pv_elements[0] == self.target:
             require_dense(value)
         if isinstance(value, list | tuple | range):
-            if not (is_stored or self.const):
-                remedy = (
-                    f"Writes to a copy would be lost, so pass Array({self.target.name}, items)."
-                )
-                raise mismatch(self.name, value, remedy)
-            return array_of(self.target, value)
+            return items_as_array(self, value, is_stored)
         buffer = None if isinstance(value, View) else as_buffer(value)
-        if buffer is None or not buffer_holds(buffer, self.target):
+        if buffer is None or not holds(buffer, self.target):
             remedy = "Array.from_buffer reinterprets a buffer's bytes."
-            if hasattr(value, "astype"):
-                remedy = f"Its elements are {value.dtype}. Convert them with astype."
-            raise mismatch(self.name, value, remedy)
+            raise mismatch(
+                self.name, value, remedy_for(value) if hasattr(value, "dtype") else remedy
+            )
         return view_of_buffer(value, 0, self.filling)
 
     def show(self, parent: View, offset: int) -> str:
@@ -66,6 +65,13 @@ class Slice(Word):
             and self.target == passed.target
             and self.const >= passed.const
         )
+
+    def with_stride(self) -> NativeType:
+        return self._with_stride
+
+    @lazy
+    def _with_stride(self) -> NativeType:
+        return Strided(self.target, 1, self.const)
 
     def as_const(self) -> NativeType:
         return Slice(self.target, const=True)

@@ -154,6 +154,10 @@ class NativeType(core.Type):
     def with_error_value(self, error: object) -> "NativeType":
         raise LayoutError(f"error_value tags a Callable or a FunctionPointer, not {self.name}.")
 
+    def with_stride(self) -> "NativeType":
+        """What takes a column too, if this takes only contiguous elements."""
+        return self
+
     def as_parameter(self) -> "NativeType":
         return self
 

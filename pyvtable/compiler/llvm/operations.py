@@ -141,6 +141,10 @@ class Operations(Integers, abc.ABC):
         base, index = self.operands(op)
         return self.element(base, index, op.detail, not self.is_speculative)
 
+    def on_strided(self, op: Op) -> Reg:
+        distance = self.op("mul", *(self.number(each, 64) for each in op.operands[1:]))
+        return self.element(self.value(op.operands[0]), distance, 1, is_valid=False)
+
     def on_lies_in(self, op: Op) -> Reg:
         one, other = (self.cast("ptrtoint", each, "i64") for each in self.operands(op))
         return self.compare("ult", self.op("sub", one, other), op.detail)

@@ -51,7 +51,15 @@ class VectorWriter(Operations):
         self.start(top)
         self.index = self.load("i64", done)
         following = self.op("add nuw", self.index, self.plan.elements)
-        self.branch(self.compare("ugt", following, count), end, body)
+        last = self.new_label() if self.plan.may_repeat else end
+        self.branch(self.compare("ugt", following, count), last, body)
+        if self.plan.may_repeat:
+            self.start(last)
+            is_over = self.either(*(self.compare("eq", self.index, each) for each in (0, count)))
+            self.branch(is_over, end, again := self.new_label())
+            self.start(again)
+            self.store(self.op("sub", count, self.plan.elements), done)
+            self.jump(top)
         self.start(body)
         parts, uniform = [], self.values
         for part in range(self.plan.blocks):

@@ -30,6 +30,7 @@ from pyvtable.compiler.lowering.values import (
     Either,
     Flag,
     Generator,
+    Grid,
     Group,
     Parameter,
     Ref,
@@ -253,13 +254,16 @@ def _walk_compiled(
     frame.walker.walk(())
 
 
-def _receive(frame: Frame, kind: NativeType, hint: Ref | Span | None) -> Value:
+def _receive(frame: Frame, kind: NativeType, hint: Ref | Span | Grid | None) -> Value:
     if hint is None:
         return marshal.from_raw(frame, kind, marshal.raw_parameters(frame, kind))
+    if isinstance(hint, Grid):
+        grid = marshal.from_raw(frame, kind, marshal.raw_parameters(frame, kind))
+        return changed(grid, const=hint.const)
     regs = {"address": frame.parameter(POINTER)}
     if isinstance(hint, Span):
         regs["length"] = frame.parameter(INT, (0, LONGEST))
-        regs |= {"step": frame.parameter(INT, (-LONGEST, LONGEST))} if hint.step else {}
+        regs |= {"stride": frame.parameter(INT, (-LONGEST, LONGEST))} if hint.stride else {}
     return changed(hint, **regs, is_old=hint.is_old and frame.parameter(FLAG))
 
 

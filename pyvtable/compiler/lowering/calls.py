@@ -14,6 +14,7 @@ from pyvtable.compiler.lowering.frame import FUEL, Frame
 from pyvtable.compiler.lowering.joins import shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape
 from pyvtable.compiler.lowering.values import (
+    Grid,
     New,
     Ref,
     Span,
@@ -43,7 +44,7 @@ class Passed(NamedTuple):
     """An argument for a body. A view goes with all that is known of it; the rest goes raw."""
 
     regs: list[Op]
-    hint: Ref | Span | None = None
+    hint: Ref | Span | Grid | None = None
 
 
 def _default(frame: Frame, entry: Any, index: int) -> Value:
@@ -86,6 +87,8 @@ def passed(frame: Frame, kind: NativeType, value: Value, what: str) -> Passed:
     view = marshal.view_as(frame, kind, value, what, may_be_const=True)
     if view is None:
         return Passed(marshal.to_raw(frame, kind, value, what))
+    if isinstance(view, Grid):
+        return Passed(registers(view), changed(shape_of(view), const=view.const or kind.const))  # type: ignore[attr-defined]
     nothing: frozenset[Any] = frozenset()
     hint = changed(
         shape_of(view),

@@ -22,8 +22,10 @@ from pyvtable.compiler.lowering.values import (
     Span,
     Static,
     Value,
+    strided_array,
 )
-from pyvtable.compiler.names import ABSENT, Name, address_for_code, form_of, plain
+from pyvtable.compiler.names import ABSENT, Name, address_for_code, describe, form_of, plain
+from pyvtable.compiler.numpy_arrays import FIRST_WORD, Description, is_described
 from pyvtable.core import Field, View, pinned_to_place, real_type
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.function import is_def
@@ -45,6 +47,13 @@ def lift(frame: Frame, thing: Any) -> Value:
         function = thing._live()
         signature = thing._signature() if isinstance(thing, FunctionPointer) else None
         return Code(frame.pointer(function.address, function), signature, is_delegate=is_delegate)
+    if is_described(thing) and not (isinstance(thing, View) and thing._pv_elements[0].pointers):
+        description = _describe(frame, thing)
+        first = lift(frame, description.bytes)
+        assert isinstance(first, Span)
+        address = frame.offset(first.address, description.words[0] - description.bytes._pv_address)
+        frame.unit.kept.append(description)
+        return _described(description, address, list(map(ir.constant, description.words[1:])))
     if isinstance(thing, View):
         address = frame.link(frame.unit.link(_address_of(frame, thing), key=("view", id(thing))))
         if not any(each is thing for each in frame.unit.views):
@@ -52,7 +61,9 @@ def lift(frame: Frame, thing: Any) -> Value:
             frame.unit.kept.append(pinned_to_place(thing))
         frame.effects.holds_pointers = True
         return _view(thing, address, ir.constant(thing._pv_elements[1]))
-    if isinstance(thing, tuple) and any(isinstance(item, View | Handle) for item in thing):
+    if isinstance(thing, tuple) and any(
+        isinstance(item, View | Handle) or is_described(item) for item in thing
+    ):
         return Group(tuple(lift(frame, item) for item in thing))
     return Static(plain(thing))
 
@@ -70,7 +81,37 @@ def _view(view: View, address: Op, length: Op) -> Value:
     return Ref(address, real_type(view), const=True, exact=is_ours(view), is_whole=True)
 
 
+def _describe(frame: Frame, array: Any) -> Description:
+    try:
+        return describe(array)
+    except BAD_VALUE as error:
+        frame.refuse(str(error))
+
+
+def _described(description: Description, address: Op, numbers: list[Op]) -> Value:
+    rank, element = description.rank, description.element
+    if description.is_dense:
+        return Span(address, numbers[0], element, const=True)
+    axes = list(zip(numbers[:rank], numbers[rank:], strict=True))
+    return strided_array(address, axes, element, const=True)
+
+
+def _read_described(frame: Frame, name: Name) -> Value:
+    name.numpy = description = name.numpy or _describe(frame, name.value)
+    frame.effects.holds_pointers = True  # the name may be rebound while this runs
+    slot = frame.offset(frame.link(SLOTS), frame.unit.give_slot(name))
+    words = frame.offset(frame.emit("load_slot", POINTER, slot), FIRST_WORD)
+    bounds = [(low, ir.LONGEST) for low in (0, -ir.LONGEST) for _ in range(description.rank)]
+    numbers = [
+        frame.emit("load_slot", INT, frame.offset(words, 8 * at), bounds=own)
+        for at, own in enumerate(bounds, 1)
+    ]
+    return _described(description, frame.emit("load_slot", POINTER, words), numbers)
+
+
 def read_name(frame: Frame, name: Name) -> Value:
+    if is_described(name.value):
+        return _read_described(frame, name)
     form = form_of(name.value)
     if form is None or (frame.unit.fixes_numbers and not isinstance(name.value, View)):
         return lift(frame, name.value)

@@ -19,6 +19,7 @@ from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import parameter_names
 from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
+from pyvtable.structs.strided import Strided
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Pointer
 
@@ -33,7 +34,7 @@ def frame_for(unit: Unit, function: ir.Function, definition: Compiled) -> Frame:
 
 def passed_by_c(frame: Frame, kind: NativeType, raws: list[Op], what: str) -> calls.Passed:
     """C may pass NULL whatever we have declared."""
-    if not isinstance(kind, Pointer | Slice):
+    if not isinstance(kind, Pointer | Slice | Strided):
         return calls.Passed(raws)
     value = marshal.from_raw(frame, kind, raws)
     return calls.passed(
@@ -121,9 +122,11 @@ def global_views(frame: Frame) -> Iterator[tuple[Op, Op, View]]:
             view,
         )
     for name in frame.unit.names.values():
-        if name.slot is not None and isinstance(name.value, View):
+        if name.slot is not None and name.view is not None:
             slot = frame.offset(frame.link(SLOTS), name.slot)
-            yield *load_pair(frame, slot, is_slot=True), name.value
+            if name.numpy is not None:
+                slot = frame.emit("load_slot", POINTER, slot)
+            yield *load_pair(frame, slot, is_slot=True), name.view
 
 
 def define(unit: Unit, key: EntryKey) -> None:
@@ -190,7 +193,7 @@ def _enclose(
     with frame.when(has_failed, is_rare=True):
         with frame.when(frame.routine("pv_take_exit", FLAG, identity, int(result.never_returns))):
             frame.jump(turned_away)
-        if definition.on_error is None:
+        if definition.on_error is None or definition.on_error.signature.abi != signature.abi:
             frame.jump(turned_away)
         else:
             forward(frame.pointer(definition.on_error.address, definition.on_error))

@@ -21,6 +21,7 @@ from pyvtable.compiler.lowering.values import (
     Closure,
     Either,
     Flag,
+    Grid,
     Int,
     Mixed,
     New,
@@ -484,10 +485,13 @@ class Frame(ir.Builder, abc.ABC):
                 return changed(shape, address=address)
             case Ref() if isinstance(own, Static):
                 return changed(shape, address=NULL, is_old=shape.is_old and FALSE)
+            case Grid():
+                return changed(own, const=shape.const)  # type: ignore[no-any-return]
             case Ref() | Span():
                 own = changed(own, is_old=shape.is_old and (own.is_old or FALSE))
                 if isinstance(shape, Span):
-                    own = changed(own, step=shape.step and (own.step or ir.constant(1)))
+                    stride = own.stride or ir.constant(own.target.size)
+                    own = changed(own, stride=shape.stride and stride)
                 return with_registers(shape, registers(own))
         parts = {
             name: tuple(map(self.convert, part, vars(shape)[name]))

@@ -11,6 +11,7 @@ from pyvtable.compiler.lowering.values import (
     Deferred,
     Either,
     Flag,
+    Grid,
     Group,
     Int,
     Mixed,
@@ -28,6 +29,7 @@ from pyvtable.compiler.lowering.values import (
 )
 from pyvtable.structs.array import Array
 from pyvtable.structs.cell import Ptr
+from pyvtable.structs.matrix import CLASSES
 from pyvtable.structs.struct import StructMeta
 from pyvtable.types.scalars import BOOL
 
@@ -51,6 +53,8 @@ def type_of(frame: Frame, value: Value, /) -> Value:
             return frame.or_none(value, lambda own: type_of(frame, own))
         case Ref() if struct_in(value):
             return members.class_of(frame, value)
+        case Grid():
+            return Static(CLASSES[len(value.axes)])
         case Text():
             return frame.choose(
                 frame.compare("eq", value.address, NULL), Static(type(None)), Static(str)

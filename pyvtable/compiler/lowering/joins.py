@@ -9,6 +9,7 @@ from pyvtable.compiler.lowering.values import (
     Closure,
     Code,
     Either,
+    Grid,
     Int,
     Mixed,
     Real,
@@ -74,7 +75,9 @@ def _join(one: Value, other: Value) -> Value | None:
             return _join_refs(one, other)
         case Span(), Span() if one.target == other.target:
             whole = one.whole if one.whole is other.whole else None
-            return changed(_join_views(one, other), step=one.step or other.step, whole=whole)
+            return changed(_join_views(one, other), stride=one.stride or other.stride, whole=whole)
+        case Grid(), Grid() if (one.target, one.shape) == (other.target, other.shape):
+            return changed(one, const=one.const or other.const)
         case Code(), Code() if one.signature == other.signature:
             return (
                 one

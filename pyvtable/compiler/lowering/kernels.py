@@ -14,6 +14,7 @@ from pyvtable.core import ffi, lib
 from pyvtable.functions.function import JobShape
 from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
+from pyvtable.structs.strided import Strided
 from pyvtable.types.base import VOID
 from pyvtable.types.pointers import Pointer
 
@@ -178,7 +179,14 @@ def _overlaps_a_global(frame: Frame, step: Step, origins: list[Op], count: Op) -
             if origin.type is not POINTER or getattr(kind, "const", True):
                 continue
             first = views.to_address(frame, origin)
-            if isinstance(kind, Slice):
+            if isinstance(kind, Strided):
+                size = ir.constant(kind.target.size)
+                for axis in range(index + 1, index + 1 + kind.rank):
+                    most = frame.exactly("max", frame.exactly("sub", origins[axis], 1), 0)
+                    reach = frame.exactly("mul", most, origins[axis + kind.rank])
+                    first = frame.exactly("add", first, frame.exactly("min", reach, 0))
+                    size = frame.exactly("add", size, frame.exactly("abs", reach))
+            elif isinstance(kind, Slice):
                 size = frame.exactly("mul", origins[index + 1], kind.target.size)
             else:
                 size = ir.constant(column.size or kind.target.size)  # type: ignore[attr-defined]

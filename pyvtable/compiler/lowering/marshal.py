@@ -19,6 +19,7 @@ from pyvtable.compiler.lowering.values import (
     Code,
     Either,
     Flag,
+    Grid,
     Group,
     Int,
     Mixed,
@@ -33,6 +34,7 @@ from pyvtable.compiler.lowering.values import (
     concrete,
     is_number,
     registers,
+    strided_array,
     struct_in,
 )
 from pyvtable.errors import BAD_VALUE, defined_twice, located
@@ -44,6 +46,7 @@ from pyvtable.structs.by_value import Copied
 from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
+from pyvtable.structs.strided import Strided
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method
 from pyvtable.types import scalars
@@ -53,14 +56,19 @@ from pyvtable.types.pointers import Pointer
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
 
 
-def raw_bounds(kind: NativeType, code: str) -> ir.Bounds | None:
+def raw_bounds(kind: NativeType, code: str, position: int = 0) -> ir.Bounds | None:
     if ir.type_of(code) is not INT:
         return None
+    if isinstance(kind, Strided):
+        return -ir.LONGEST * (position > kind.rank), ir.LONGEST
     return (0, ir.LONGEST) if isinstance(kind, Slice) else ir.bounds_of(code)
 
 
 def raw_parameters(frame: Frame, kind: NativeType) -> list[Op]:
-    return [frame.parameter(ir.type_of(code), raw_bounds(kind, code)) for code in kind.raw_codes]
+    return [
+        frame.parameter(ir.type_of(code), raw_bounds(kind, code, at))
+        for at, code in enumerate(kind.raw_codes)
+    ]
 
 
 def load_raw(frame: Frame, kind: NativeType, address: Op) -> list[Op]:
@@ -104,6 +112,9 @@ def from_raw(frame: Frame, kind: NativeType, raws: list[Op], const: bool = False
             is_null = frame.compare("eq", raw, NULL)
             frame.fail_if(is_null, TypeError, f"expected {kind.name}, got NULL.")
             return Poly(raw, kind.target, kind.const)
+        case Strided():
+            axes = list(zip(raws[1 : 1 + kind.rank], raws[1 + kind.rank :], strict=True))
+            return strided_array(raw, axes, kind.target, const or kind.const)
         case AnyPointer():
             return Int(views.to_address(frame, raw))
         case CodePointer():
@@ -204,6 +215,10 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
     elif value == NONE and kind.pointers and getattr(kind, "nullable", not kind.is_aggregate):
         return [NULL, ir.constant(0)][: kind.c_parameters]
     if (view := view_as(frame, kind, value, what)) is not None:
+        if isinstance(view, Grid):
+            return registers(view)
+        if isinstance(view, Span) and isinstance(kind, Strided):
+            return [view.address, view.length, view.stride or ir.constant(kind.target.size)]
         return (
             [view.address, dense(frame, view).length] if isinstance(view, Span) else [view.address]
         )
@@ -252,15 +267,16 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
 
 def view_as(
     frame: Frame, kind: NativeType, value: Value, what: str, may_be_const: bool = False
-) -> Ref | Span | None:
+) -> Ref | Span | Grid | None:
     """A struct or an array, if it is the sort that `kind` points to."""
-    if not (isinstance(kind, Pointer | Slice) and isinstance(value, Ref | Span)):
+    if not (isinstance(kind, Pointer | Slice | Strided) and isinstance(value, Ref | Span | Grid)):
         return None
     if value.const and not (kind.const or may_be_const):
         return None
-    if isinstance(kind, Slice):
-        return value if isinstance(value, Span) and kind.target == value.target else None
-    if isinstance(value, Span):
+    if isinstance(kind, Slice | Strided):
+        rank = len(value.axes) if isinstance(value, Grid) else int(isinstance(value, Span))
+        return value if (kind.target, kind.rank) == (value.target, rank) else None
+    if not isinstance(value, Ref):
         return None
     value = value if kind.nullable else present(frame, value, what)
     wanted: list[Any] = [kind, *[kind.as_const()] * value.const]
@@ -277,9 +293,9 @@ def view_as(
 
 
 def dense(frame: Frame, view: Any) -> Any:
-    if getattr(view, "step", None):
+    if getattr(view, "stride", None):
         has_gaps = frame.both(
-            frame.compare("ne", view.step, 1), frame.compare("gt", view.length, 1)
+            frame.compare("ne", view.stride, view.target.size), frame.compare("gt", view.length, 1)
         )
         frame.fail_if(
             has_gaps, BufferError, "a slice with a step is not contiguous. Copy its elements."

@@ -13,6 +13,7 @@ from pyvtable.compiler.lowering import (
     enums,
     marshal,
     polyarrays,
+    matrices,
     sequences,
     structs,
     text,
@@ -29,6 +30,7 @@ from pyvtable.compiler.lowering.values import (
     Deferred,
     Either,
     Flag,
+    Grid,
     Group,
     Inherited,
     Int,
@@ -52,6 +54,7 @@ from pyvtable.errors import suggestion
 from pyvtable.functions.function import declared_by, is_def
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.slices import Slice
+from pyvtable.structs.strided import Strided
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import StaticSlot
@@ -92,7 +95,9 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             return _of_constant(frame, constant, name)
         case Poly():
             return polyarrays.method(frame, value, name)
-        case Span():
+        case Span() | Grid() if name in matrices.ATTRIBUTES[: 3 + isinstance(value, Grid)]:
+            return matrices.attribute(frame, value, name)
+        case Span() | Grid():
             frame.refuse(f"cannot read .{name} of {value}. Use len, sum, min, max or a loop.")
     frame.refuse(f"cannot read .{name} of {value}. {_ONLY_CONSTANTS}")
 
@@ -241,7 +246,10 @@ def _kind_of(frame: Frame, value: Value) -> NativeType:
         case Ref():
             return Pointer(own.target, const=own.const, nullable=own.nullable)
         case Span():
-            return Slice(own.target, own.const)
+            kind = Slice(own.target, own.const)
+            return kind.with_stride() if own.stride else kind
+        case Grid():
+            return Strided(own.target, len(own.axes), own.const)
         case Int():
             return Enumeration(own.enum) if own.enum else I64
         case Real():
@@ -339,7 +347,7 @@ def truth(frame: Frame, value: Value) -> Op:
             return frame.compare("ne", value.reg, 0)
         case Real() | Mixed():
             return frame.compare("ne", as_real(frame, value), 0)
-        case Span() | Range() | Poly():
+        case Span() | Range() | Poly() | Grid():
             return frame.compare("ne", sequences.count_of(frame, value), 0)
         case Code(is_delegate=False):
             return frame.compare("ne", value.address, NULL)

@@ -11,6 +11,7 @@ from pyvtable.compiler.lowering import (
     classes,
     enums,
     marshal,
+    matrices,
     prelude,
     sequences,
     structs,
@@ -28,6 +29,7 @@ from pyvtable.compiler.lowering.values import (
     Deferred,
     Either,
     Flag,
+    Grid,
     Group,
     Int,
     Iterated,
@@ -60,24 +62,16 @@ def set_of(*items: object) -> set[object]:
 # Indexing.
 
 
-def _slice_parts(index: Value) -> Sequence[Value]:
-    if isinstance(index, Static) and isinstance(index.value, slice):
-        return [Static(getattr(index.value, name)) for name in ("start", "stop", "step")]
-    return (
-        index.arguments.items
-        if isinstance(index, Deferred) and index.function == Static(slice)
-        else ()
-    )
-
-
 def get_item(frame: Frame, value: Value, index: Value) -> Value:
     if isinstance(value, Either):
         return frame.split(value, lambda own: get_item(frame, own, index))
+    if isinstance(value, Grid):
+        return matrices.get_item(frame, value, index)
     if folded := fold(operator.getitem, value, index):
         return lift(frame, folded.value)
     if text.is_text(value):
         return text.make(frame, operator.getitem, value, index)
-    items, parts = sequences.sequence(frame, value), _slice_parts(index)
+    items, parts = sequences.sequence(frame, value), sequences.slice_parts(index)
     if isinstance(items, Span) and parts:
         return sequences.slice_of(frame, items, *parts)
     if isinstance(items, Group):
@@ -106,7 +100,9 @@ def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
     def write(method: Value | None, own: Value) -> Value:
         if method is not None:
             frame.call(method, [index, value])
-        elif isinstance(own, Span) and not _slice_parts(index):
+        elif isinstance(own, Grid):
+            matrices.set_item(frame, own, index, value)
+        elif isinstance(own, Span) and not sequences.slice_parts(index):
             address = structs.element_address(
                 frame, own, sequences.checked_index(frame, own, index)
             )
@@ -312,6 +308,8 @@ def _equal(frame: Frame, left: Value, right: Value) -> Op:
                 if a.target == b.target
                 else FALSE
             )
+        case (Grid(), _) | (_, Grid()) if NONE not in (left, right):
+            frame.refuse(f"cannot compare {left} with {right}. Compare their elements.")
         case Closure(), Closure():
             frame.refuse("nested functions cannot be compared. Keep a flag that says which it is.")
         case Poly(), Poly():
@@ -417,6 +415,8 @@ def _contains(frame: Frame, container: Value, item: Value) -> Op:
     if text.is_text(container):
         return frame.truth(text.run(frame, deferred(operator.contains, container, item), BOOL))
     items = sequences.sequence(frame, container)
+    if isinstance(items, Grid):
+        return frame.truth(frame.inline(prelude.rows_hold, items, item))
     if isinstance(items, Range) and isinstance(concrete(item), Int | Flag):
         return sequences.range_holds(frame, items, arithmetic.whole(frame, item))
     if isinstance(items, Group):

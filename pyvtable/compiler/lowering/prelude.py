@@ -16,6 +16,15 @@ def holds(items: Iterable[Any], wanted: Any) -> bool:
     return any(item == wanted for item in items)
 
 
+def rows_hold(rows: Any, wanted: Any) -> bool:
+    return any(wanted in row for row in rows)
+
+
+def fill(items: Any, value: Any) -> None:
+    for i in range(len(items)):
+        items[i] = value
+
+
 def same_items(one: Any, other: Any) -> bool:
     return len(one) == len(other) and all(one[i] == other[i] for i in range(len(one)))
 

@@ -1,6 +1,7 @@
 """What can be walked, indexed or sliced. Each is a count and a way to the item at an index."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from pyvtable.compiler import ir
@@ -11,8 +12,10 @@ from pyvtable.compiler.lowering.constants import fixed, lift
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
+    Deferred,
     Either,
     Elements,
+    Grid,
     Group,
     Int,
     Iterated,
@@ -23,6 +26,7 @@ from pyvtable.compiler.lowering.values import (
     Static,
     Value,
     changed,
+    strided_array,
 )
 from pyvtable.core import array_of
 from pyvtable.types.scalars import F64, I32, I64, U8, U32, U64
@@ -44,6 +48,8 @@ def count_of(frame: Frame, value: Value) -> Op:
     match own := sequence(frame, value):
         case Span():
             return own.length
+        case Grid():
+            return own.axes[0][0]
         case Range() | Iterated():
             return own.count
         case Poly():
@@ -70,6 +76,11 @@ def item_at(frame: Frame, value: Value, index: Op) -> Value:
             return structs.read_at(
                 frame, own, own.target, structs.element_address(frame, own, index)
             )
+        case Grid():
+            (length, stride), *axes = own.axes
+            rows = Span(own.address, length, own.target, stride)
+            address = structs.element_address(frame, rows, index)
+            return strided_array(address, axes, own.target, own.const)
         case Range():
             return Int(_range_item(frame, own, index))
         case Poly():
@@ -219,6 +230,20 @@ def range_holds(frame: Frame, numbers: Range, number: Op) -> Op:
     )
 
 
+def slice_parts(index: Value) -> Sequence[Value]:
+    if isinstance(index, Static) and isinstance(index.value, slice):
+        return [Static(getattr(index.value, name)) for name in ("start", "stop", "step")]
+    return (
+        index.arguments.items
+        if isinstance(index, Deferred) and index.function == Static(slice)
+        else ()
+    )
+
+
+def _addressable(frame: Frame, distance: Op) -> Op:
+    return frame.exactly("min", frame.exactly("max", distance, -LONGEST), LONGEST)
+
+
 def slice_of(
     frame: Frame, array: Span, start: Value, stop: Value, given_step: Value = NONE
 ) -> Span:
@@ -239,17 +264,17 @@ def slice_of(
     first = clamped(start, frame.select(is_backward, high, low))
     last = clamped(stop, frame.select(is_backward, low, high))
     length = frame.exactly("min", _count(frame, first, last, step), array.length)
-    if step or array.step:
+    stride = array.stride
+    if step or stride:
         first = frame.select(frame.compare("gt", length, 0), first, 0)
-        product = (
-            frame.exactly("mul", step, array.step) if step and array.step else step or array.step
-        )
-        step = frame.exactly("min", frame.exactly("max", product, -LONGEST), LONGEST)  # type: ignore[arg-type]
+    if step:  # one that reaches past all memory leaves a single element
+        stride = frame.exactly("mul", _addressable(frame, step), stride or array.target.size)
+        stride = _addressable(frame, stride)
     return changed(
         array,
         address=structs.element_address(frame, array, first),
         length=length,
-        step=step,
+        stride=stride,
         whole=None,
     )
 

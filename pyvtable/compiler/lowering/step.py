@@ -26,6 +26,7 @@ class Column(NamedTuple):
 
     stride: int  # 0 if it is shared
     size: int = 0  # of what it points to, where that is one value
+    is_row: bool = False  # of a matrix
 
 
 class Step:
@@ -103,9 +104,10 @@ class Step:
             size = known.size if is_direct else 0  # type: ignore[union-attr]
             if stored:
                 size = kind.size if kind.is_aggregate else ir.SIZES[code]
-            self.columns.append(Column(stride, size))
+            is_row = bool(stride) and kind.c_parameters > 1 and not stored
+            self.columns.append(Column(stride, size, is_row))
             self.kinds.append(kind)
-            bounds = marshal.raw_bounds(kind, code)
+            bounds = marshal.raw_bounds(kind, code, len(raws))
             raw = frame.parameter(POINTER) if stored else frame.parameter(ir.type_of(code), bounds)
             raws.append(
                 frame.load(code, raw, bounds=bounds) if stored and not kind.is_aggregate else raw

@@ -127,10 +127,9 @@ def _constant_bytes(frame: Frame, kind: NativeType, constant: object) -> Op:
 
 
 def element_address(frame: Frame, array: Span, index: Op) -> Op:
-    if array.step:
-        index = frame.emit(
-            "wrap", ir.INT, frame.exactly("mul", index, array.step), detail=(ir.LOWEST, ir.HIGHEST)
-        )
+    if array.stride:
+        operands = array.address, index, array.stride
+        return frame.emit("strided", POINTER, *operands, detail=array.target.size)
     return frame.emit("element", POINTER, array.address, index, detail=array.target.size)
 
 

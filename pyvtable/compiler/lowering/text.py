@@ -10,6 +10,7 @@ from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,
     Deferred,
+    Grid,
     Ref,
     Span,
     Static,
@@ -42,7 +43,7 @@ def is_text(value: Value) -> bool:
 
 
 def may_change(value: Value) -> bool:
-    return any(isinstance(part, Ref | Span | Text) for part in within(value))
+    return any(isinstance(part, Ref | Span | Grid | Text) for part in within(value))
 
 
 def make(frame: Frame, function: Any, *arguments: Value, **named: Value) -> Value:

@@ -169,8 +169,8 @@ class Unit:
         return name.slot or 0
 
     def global_views(self) -> list[View]:
-        named = (name.value for name in self.names.values() if name.slot is not None)
-        return [*self.views, *(each for each in named if isinstance(each, View))]
+        named = (name.view for name in self.names.values() if name.slot is not None)
+        return [*self.views, *(each for each in named if each is not None)]
 
     def entry(self, key: EntryKey) -> ir.Function:
         if key not in self.entries:

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from pyvtable.compiler.ir import FALSE, TRUE, Op, constant, known
 from pyvtable.errors import describe
 from pyvtable.functions.signature import Signature
+from pyvtable.structs.matrix import name_for
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.base import NativeType
 
@@ -132,7 +133,7 @@ class Span(Value):
     address: Op
     length: Op
     target: NativeType
-    step: Op | None = None  # in elements, unless it is 1
+    stride: Op | None = None  # in bytes, unless it is known to have no gaps
     whole: NativeType | None = None  # the inline array that it is all of
     is_old: Op | None = None
     const: bool = False
@@ -142,6 +143,27 @@ class Span(Value):
 
     def __str__(self) -> str:
         return f"{'a read-only' if self.const else 'an'} Array[{self.target.name}]"
+
+
+@dataclass(frozen=True)
+class Grid(Value):
+    """An `Array2D` or an `Array3D`. It is never a local's memory, nor a field."""
+
+    address: Op
+    shape: "Group"
+    strides: "Group"  # in bytes
+    target: NativeType
+    const: bool = False
+    is_old = None
+
+    @property
+    def axes(self) -> list[tuple[Op, Op]]:
+        """The length and stride of each."""
+        return list(zip(registers(self.shape), registers(self.strides), strict=True))
+
+    def __str__(self) -> str:
+        name = name_for(self.target, len(self.shape.items))
+        return f"{'a read-only' if self.const else 'an'} {name}"
 
 
 @dataclass(frozen=True)
@@ -395,6 +417,15 @@ def group(items: Iterable[Value]) -> Value:
     items = tuple(items)
     constants = tuple(item.value for item in items if isinstance(item, Static))
     return Static(constants) if len(constants) == len(items) else Group(items)
+
+
+def strided_array(
+    address: Op, axes: Sequence[tuple[Op, Op]], target: NativeType, const: bool
+) -> Span | Grid:
+    if len(axes) == 1:
+        return Span(address, axes[0][0], target, axes[0][1], const=const)
+    shape, strides = (Group(tuple(map(Int, each))) for each in zip(*axes, strict=True))
+    return Grid(address, shape, strides, target, const)
 
 
 def struct_in(value: Value) -> StructType | None:

@@ -144,6 +144,8 @@ class Flattener(Lanes):
                 isinstance(first, Place) and ir.known(self.plain(operands[1])) is not None
             ):
                 return Place(first.memory, first.offset + op.detail * operands[1].detail)
+            case "strided" if isinstance(first, Place):
+                return self._shifted(op, *operands)
             case "load" | "load_pair" if not (op.name == "load_pair" and op.detail):
                 return self._load(op, first, mask)
             case "store":
@@ -204,7 +206,7 @@ class Flattener(Lanes):
 
     def _on_index(self, op: Op, a: Any, b: Any = None, end: Any = None) -> Any:
         """None unless it stays an index, or reaches a column."""
-        if op.name in ("add", "element") and isinstance(b, Index):
+        if op.name in ("add", "element", "strided") and isinstance(b, Index):
             a, b = b, a
         if not (
             isinstance(a, Index)
@@ -221,11 +223,22 @@ class Flattener(Lanes):
         if op.name in ("position", "outside"):
             self.keep_within(a, b if op.name == "outside" else None)
             return FALSE if op.name == "outside" else a
-        return (
-            self.column(b, a, op.detail)
-            if op.name == "element" and a.end and op.detail > 0
-            else None
-        )
+        if op.name not in ("element", "strided") or not a.end or op.detail <= 0:
+            return None
+        if op.name == "strided":  # on the chance that this axis has no gaps
+            if ir.known(end) not in (None, op.detail):
+                return None
+            self.give_up_if(self.compare("ne", end, op.detail))
+        return self.column(b, a, op.detail)
+
+    def _shifted(self, op: Op, place: Place, index: Any, stride: Any) -> Place:
+        """As in `a[i, j]` where `i` counts: the column that lies `j` along."""
+        memory, operands = place.memory, [self.plain(index), self.plain(stride)]
+        if memory.stride != op.detail or place.offset or not self.varying.isdisjoint(operands):
+            raise Unsuitable("it takes steps through an element or a local")
+        assert memory.origin is not None
+        origin = self.emit("strided", POINTER, memory.origin, *operands, detail=op.detail)
+        return self.column_at(origin, memory.stride)
 
     # Memory.
 

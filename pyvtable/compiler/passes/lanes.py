@@ -162,6 +162,9 @@ class Lanes(ir.Builder):
     def column(self, base: Op, index: Index, stride: int) -> Place:
         self.keep_within(index, index.end)
         origin = self.emit("element", POINTER, base, index.first, detail=stride)
+        return self.column_at(origin, stride)
+
+    def column_at(self, origin: Op, stride: int) -> Place:
         return Place(self.memories.setdefault((origin, stride), Memory(origin, stride)))
 
     def place_of(self, pointer: Any) -> Place | None:
@@ -310,7 +313,7 @@ class Lanes(ir.Builder):
         regions = [(start, size, False) for start, size in self.tables]
         for memory in self.memories.values():
             assert memory.origin is not None
-            if memory.stride:
+            if memory.stride and memory.values:
                 regions.append(
                     (
                         memory.origin,

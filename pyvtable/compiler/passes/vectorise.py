@@ -58,7 +58,9 @@ def loops_in(function: Function) -> list[Loop]:
 
 def vectorise_loops(function: Function, vector_bytes: int) -> None:
     for loop in loops_in(function):
-        if any(op.name in ("element", "call") for block in loop.body for op in block.ops):
+        if any(
+            op.name in ("element", "strided", "call") for block in loop.body for op in block.ops
+        ):
             with contextlib.suppress(Unsuitable):
                 vectorise(function, loop, vector_bytes)
 
@@ -184,6 +186,14 @@ def _plan_for(vector: Function, vector_bytes: int) -> ir.Plan:
         return ir.Plan(vector_bytes // size, period * max(4 // period, 1), stride // size)
     if any(own > 8 and 3 * sum(used[origin].values()) < own for origin, own in strides.items()):
         raise Unsuitable("it uses little of each element, so that one by one is as fast")
+    if any(op.name == "strided" for op in vector.ops()):  # rows are short, so their ends matter
+        read = {op.operands[-1] for op in work if op.name == "column"}
+        may_repeat = not any(
+            op.name == "total" or (op.name == "set_column" and op.operands[-1] in read)
+            for op in work
+        )
+        lanes = vector_bytes // max(min([size, *others]), 4)
+        return ir.Plan(lanes, may_repeat=may_repeat)
     smallest = 4 if stride >= 4 else 2
     return ir.Plan(vector_bytes // smallest, 2 if stride <= 8 and len(work) < 50 else 1)
 

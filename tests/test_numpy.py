@@ -1,0 +1,564 @@
+"""NumPy's arrays as they come: any strides, no copy, and NumPy's own answers."""
+
+import copy
+import ctypes
+import pickle
+import subprocess
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from support import c_library
+
+import pyvtable
+from pyvtable import (
+    Array,
+    Array2D,
+    Array3D,
+    CastError,
+    CompileError,
+    Const,
+    Delegate,
+    FunctionPointer,
+    Job,
+    LayoutError,
+    Ptr,
+    RaceError,
+    Struct,
+    c_header,
+    compiled,
+    const,
+    each,
+    f64,
+    i32,
+    i64,
+    virtual,
+)
+
+
+@pytest.fixture(params=["compiled", "interpreted"])
+def native(request, monkeypatch):
+    monkeypatch.setenv("PYVTABLE_INTERPRET", str(int(request.param == "interpreted")))
+    return pyvtable.compiled
+
+
+def numbers(*shape):
+    return np.arange(float(np.prod(shape))).reshape(shape) ** 1.5
+
+
+def layouts(rows, columns):
+    """Writable matrices of one shape."""
+    packed = np.zeros((rows, columns), [("tag", "i4"), ("x", "f8")])
+    packed["x"] = numbers(rows, columns)
+    return [
+        numbers(rows, columns),
+        np.asfortranarray(numbers(rows, columns)),
+        numbers(rows, columns)[::-1, ::-1],
+        numbers(2 * columns, 3 * rows).T[::3, ::-2],
+        packed["x"],
+        np.asarray(Array(f64, numbers(rows * columns))).reshape(rows, columns),
+    ]
+
+
+def weigh(a: Const[Array2D[f64]]) -> f64:
+    rows, columns = a.shape
+    total = a[0, 1] + 2 * a[-1][-2] + 3 * len(a) + 4 * a.size + 5 * a.ndim + 6 * a.T[1, 0]
+    for i, row in enumerate(a):
+        total += i * row[-1] + row.shape[0]
+    for value in a[:, 1]:
+        total = total * 0.5 + value
+    for row in reversed(a[1:, ::-2]):
+        total = total * 0.5 + row[0] + len(row)
+    first, *_ = a[rows - 1, columns // 2 :].shape
+    return total + first + a[::2][1, 0] + a[..., 2][1] + len(a[5:2]) + (a[1, 1] in a) + (-1 in a)
+
+
+def test_a_matrix_indexes_as_numpy_does(native):
+    function = native(weigh)
+    repeated = np.broadcast_to(numbers(5), (4, 5))
+    others = [repeated, sliding_window_view(numbers(8), 5), ((ctypes.c_double * 3) * 3)()]
+    for matrix in [*layouts(4, 5), *others]:
+        assert function(matrix) == weigh(np.asarray(matrix))
+
+
+def fold(a: Const[Array3D[f64]]) -> f64:
+    total = a[1, 2, 3] + 2 * a[-1][0][-1] + 3 * a[1][2, 0] + 4 * a[:, 1][0, 2] + a.T[3, 0, 1]
+    for plane in a[:, ::-1, 1:]:
+        for row in plane:
+            total = total * 0.5 + row[0] + plane.shape[1]
+    return total + a[:, 1, 2][1] + a.shape[2]
+
+
+def test_three_dimensions(native):
+    function = native(fold)
+    for block in numbers(2, 3, 4), numbers(4, 2, 3).transpose(1, 2, 0), numbers(4, 3, 2).T[::-1]:
+        assert function(block) == fold(block)
+
+
+def smooth(a: Const[Array2D[f64]], out: Array2D[f64]) -> None:
+    for i in range(1, a.shape[0] - 1):
+        for j in range(1, a.shape[1] - 1):
+            out[i, j] = (a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i][j + 1]) / 4
+
+
+def smooth_down(a: Const[Array2D[f64]], out: Array2D[f64]) -> None:
+    for j in range(a.shape[1] - 1):
+        for i in range(a.shape[0] - 1):  # the first turn reads the last element
+            out[i, j] = (a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1]) / 4
+
+
+@pytest.mark.parametrize("body", [smooth, smooth_down])
+def test_writes_reach_the_callers_array_even_where_it_is_also_read(body):
+    function = compiled(body)
+    for source, out, expected in zip(*(layouts(37, 41) for _ in range(3)), strict=True):
+        function(source, out), body(source, expected)
+        assert (out == expected).all()
+        function(out, out), body(expected, expected)
+        assert (out == expected).all()
+        function(out[1:, 1:], out[:-1, :-1]), body(expected[1:, 1:], expected[:-1, :-1])
+        assert (out == expected).all()
+        with pytest.raises(IndexError, match="index 30 is outside axis"):
+            function(source * 2, out[:30, :30])
+        with pytest.raises(IndexError):
+            body(source * 2, expected[:30, :30])
+        assert (out == expected).all()
+    assert "elements at once" in pyvtable.explain(function, ir=True)
+
+
+def assign(a: Array2D[f64], b: Const[Array2D[f64]]) -> None:
+    a[0] = 7
+    a[1:, ::2] = -1.5
+    a[2][1] += 3
+
+
+def test_assigning_to_parts(native):
+    function = native(assign)
+    for matrix, expected in zip(layouts(4, 5), layouts(4, 5), strict=True):
+        function(matrix, numbers(4, 5)), assign(expected, numbers(4, 5))
+        assert (matrix == expected).all()
+
+
+def test_mistakes_are_named(native):
+    @native
+    def put(a: Array2D[i32], i: i64, j: i64, value: i64) -> None:
+        a[i, j] = value
+
+    matrix = np.zeros((2, 3), np.int32)
+    for i, j, words in (2, 0, "2 is outside axis 0"), (0, -4, "-4 is outside axis 1"):
+        with pytest.raises(IndexError, match=words):
+            put(matrix, i, j, 1)
+    with pytest.raises(IndexError):
+        put(matrix[:, :0], 0, 0, 1)
+    with pytest.raises(OverflowError):
+        put(matrix, 0, 0, 2**31)
+    for wrong, words in [
+        (matrix[0], r"got 1 dimension\. .*Array\["),
+        (matrix[None], "got 3 dimensions.*Array3D"),
+        (matrix.astype(">i4"), "astype"),
+        (matrix.astype(float), "float64"),
+        (np.broadcast_to(matrix, (2, 3)), r"read-only.*Const\[Array2D\[i32\]\]"),
+        ([[1]], "expected Array2D"),
+        (None, "expected Array2D"),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            put(wrong, 0, 0, 1)
+    assert not matrix.any()
+
+
+def test_const_is_kept_through_helpers(native):
+    @native
+    def corner(a: Array2D[f64]) -> f64:
+        return a[0, 0]
+
+    @native
+    def outer(a: Const[Array2D[f64]]) -> f64:
+        return corner(a[1:, 1:])
+
+    @native
+    def spoil(a: Const[Array2D[f64]]) -> None:
+        a[0][0] = 1
+
+    assert outer(numbers(2, 2)) == numbers(2, 2)[1, 1]
+    with pytest.raises((CompileError, TypeError), match="read-only"):
+        spoil(numbers(2, 2))
+
+
+def test_a_matrix_is_only_a_parameter():
+    with pytest.raises(LayoutError, match="only for a parameter"):
+
+        class Holder(Struct):
+            grid: Array2D[f64]
+
+        Holder()
+    with pytest.raises(LayoutError, match="cannot be a result"):
+
+        @compiled
+        def same(a: Array2D[f64]) -> Array2D[f64]:
+            return a
+
+
+class Cell(Struct):
+    heat: f64
+    age: i32
+
+
+CELL = np.dtype([("heat", "f8"), ("age", "i4")], align=True)
+
+
+def test_records(native):
+    @native
+    def warm(cells: Array2D[Cell], line: Array[Cell]) -> None:
+        cells[0, 1].heat += 2
+        old = cells[0, 1]
+        cells[0, 1] = Cell(5, 6)
+        line[-1].heat = old.heat
+
+    cells = np.zeros((3, 2), CELL)
+    warm(cells.T, cells[:, 1])
+    warm(cells[:1], cells[0, :1])
+    assert cells.tolist() == [[(2, 0), (5, 6)], [(5, 6), (0, 0)], [(0, 0), (2, 0)]]
+    with pytest.raises(CastError, match="not Cell"):
+        warm(np.zeros((2, 2), [("age", "f8"), ("heat", "i8")]), cells[0])
+
+
+def test_swapping_and_printing_matrices(native, capsys):
+    @native
+    def steps(a: Array2D[f64], b: Array2D[f64], count: i64) -> None:
+        for _ in range(count):
+            b[0, 0] = a[0, 0] + 1
+            a, b = b, a
+        print(a, a[::-1, 0], isinstance(a, Array2D))
+
+    a, b = np.zeros((2, 2)), np.zeros((2, 2))
+    steps(a, b, 3)
+    assert (a[0, 0], b[0, 0]) == (2, 3)
+    assert capsys.readouterr().out == "<Array2D[f64] of shape (2, 2)> Array(f64, [0.0, 3.0]) True\n"
+
+
+def test_a_view_in_python():
+    matrix = numbers(3, 4)[::-1].T
+    view = Array2D.from_buffer(f64, matrix)
+    assert np.shares_memory(view, matrix) and (np.asarray(view) == matrix).all()
+    assert np.asarray(view[:0]).shape == (0, 3)
+    for twin in copy.copy(view), copy.deepcopy(view), pickle.loads(pickle.dumps(view)):
+        assert (np.asarray(twin) == matrix).all() and not np.shares_memory(twin, matrix)
+    expected = matrix.copy()
+    for own in view, expected:
+        own[1:] = own[:-1]
+        own[:2] = [1, 2, 3]
+        own[:, 0] = own[::-1, 0]
+    assert (matrix == expected).all()
+    with pytest.raises(ValueError, match=r"shape \(2,\) to one of \(3,\)"):
+        view[0] = [1, 2]
+    with pytest.raises(IndexError, match="too many"):
+        view[0, 0, 0]
+
+
+class Filter(Struct):
+    gain: f64 = 2
+
+    @virtual
+    @const
+    @compiled
+    def corner(self, a: Const[Array2D[f64]]) -> f64:
+        return self.gain * a[-1, 0]
+
+    @virtual
+    @const
+    @compiled
+    def last(self, line: Const[Array[f64]]) -> f64:
+        return self.gain * line[-1]
+
+
+class InPython(Filter):
+    def corner(self, a):
+        self.gain  # noqa: B018
+        return float(np.asarray(a).sum()) + a[0][1]
+
+    def last(self, line):
+        return line[-1]
+
+
+def test_methods_pointers_and_delegates_take_matrices():
+    @compiled
+    def ask(own: Const[Filter], a: Const[Array2D[f64]]) -> f64:
+        return own.corner(a.T)
+
+    for matrix in layouts(3, 4):
+        assert ask(Filter(), matrix) == Filter().corner(matrix.T) == 2 * matrix[0, -1]
+        assert ask(InPython(), matrix) == matrix.T.sum() + matrix[1, 0]
+        assert FunctionPointer[[Const[Array2D[f64]]], f64](weigh)(matrix) == weigh(matrix)
+        assert Delegate[[Const[Array2D[f64]]], f64](Filter().corner)(matrix) == 2 * matrix[-1, 0]
+        for own, gain in (Filter(), 2), (InPython(), 1):
+            assert own.last(matrix[:, 1]) == gain * matrix[-1, 1]
+            assert list(Job(own.last, each(matrix)).run()) == list(gain * matrix[:, -1])
+
+
+def test_c_gets_a_matrix_as_its_shape_and_strides(tmp_path):
+    library = c_library("""
+        #include <stddef.h>
+        double last(const char *a, size_t rows, size_t columns, ptrdiff_t down, ptrdiff_t across) {
+            return *(const double *)(a + (ptrdiff_t)(rows - 1) * down + (ptrdiff_t)(columns - 2) * across);
+        }
+        double second(const double *a, size_t length) { return length > 1 ? a[1] : 0; }""")
+
+    @library.function
+    def last(a: Const[Array2D[f64]]) -> f64: ...
+    @library.function
+    def second(a: Const[Array[f64]]) -> f64: ...
+
+    @compiled
+    def relay(a: Const[Array[f64]]) -> f64:
+        return second(a)
+
+    matrix = numbers(3, 4)
+    assert last(matrix.T[::-1]) == matrix[1, 0]
+    assert second(pd.Series([1.0, 2.0])) == relay(pd.Series([1.0, 2.0])) == 2
+    for call in second, relay, lambda column: Job(second, column).run():
+        with pytest.raises(BufferError, match="contiguous"):
+            call(matrix[:, 0])
+    with pytest.raises(BufferError, match="contiguous"):
+        Job(second, each(matrix.T))
+    (tmp_path / "filter.c").write_text(header := c_header(Filter))
+    assert "const double *a, size_t, size_t, intptr_t, intptr_t)" in header
+    subprocess.run(["cc", "-fsyntax-only", tmp_path / "filter.c"], check=True)
+
+
+# Columns.
+
+
+def add_into(total: Array[f64], part: Const[Array[f64]]) -> None:
+    for i in range(len(total)):
+        total[i] += part[i] + part[::-1][i]
+
+
+def test_columns_need_no_copy(native):
+    function = native(add_into)
+    for matrix, expected in zip(layouts(40, 3), layouts(40, 3), strict=True):
+        for own, call in (matrix, function), (expected, add_into):
+            call(own[:, 0], own[::-1, 1])
+            call(own[:, 2], np.broadcast_to(1.0, 40))
+            call(own[1:, 1], own[:-1, 1])
+        Job(function, matrix[:, 1], matrix[:, 0]).run(), add_into(expected[:, 1], expected[:, 0])
+        assert (matrix == expected).all()
+    own = Array(f64, 4)
+    function(own[::2], [1, 2])
+    assert list(own) == [3, 0, 3, 0]
+    with pytest.raises(TypeError, match="read-only"):
+        function(np.broadcast_to(1.0, 2), own)
+    with pytest.raises(TypeError, match="Array2D"):
+        function(own[::2], numbers(2, 2).T)
+
+
+class Link(Struct):
+    value: i64
+    next: Ptr["Link"]
+
+
+def test_a_slice_with_a_step_keeps_its_pointers(native):
+    @native
+    def onward(links: Array[Link]) -> i64:
+        return sum(link.next.value for link in links)
+
+    links = Array(Link, [Link(0, Link(value)) for value in range(5)])
+    assert onward(links[::2]) == Job(onward, links[::-2]).run()[0] == 6
+
+
+def test_pandas_columns(native):
+    @native
+    def address(column: Const[Array[f64]]) -> i64:
+        return pyvtable.addressof(column[1:][:1])
+
+    @native
+    def double(value: f64) -> f64:
+        return 2 * value
+
+    matrix = numbers(4, 3)
+    for frame in pd.DataFrame(matrix), pd.DataFrame(matrix, copy=False):
+        assert address(frame[1]) == frame[1].to_numpy()[1:].ctypes.data
+        assert list(Job(double, each(frame[2])).run()) == list(2 * matrix[:, 2])
+        assert native(weigh)(frame) == weigh(matrix)
+    with pytest.raises(BufferError, match="columns one by one"):
+        native(weigh)(pd.DataFrame({"a": [1.0, 2.0], "b": [1, 2]}))
+    with pytest.raises(TypeError, match="astype"):
+        address(pd.Series(["a", "b"]))
+
+
+# Arrays of the module.
+
+LINE, TABLE, BLOCK = numbers(4), numbers(2, 3), numbers(2, 2, 2)
+PAIR = (numbers(3)[::-1], numbers(2, 2).T)
+
+
+def look_up(i: i64) -> f64:
+    return LINE[i] + TABLE[i, -1] + BLOCK[1][i, 0] + TABLE.shape[0] + PAIR[0][i] + PAIR[1][0, i]
+
+
+def test_a_modules_arrays_are_read_in_place_and_their_names_stay_live(monkeypatch):
+    function = compiled(look_up)
+    pointer = FunctionPointer[[i64], f64](function)
+    from_c = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64)(pointer.address)
+    changes = [
+        ("LINE", numbers(9)),
+        ("LINE", numbers(9)[::-2]),
+        ("LINE", np.arange(3, dtype=np.int16)),
+        ("LINE", Array(f64, [4, 5, 6])),
+        ("LINE", Array(f64, [4, 5, 6])[::2]),
+        ("TABLE", numbers(5, 4).T),
+        ("TABLE", numbers(6, 2).copy()),
+    ]
+    for name, array in changes:
+        monkeypatch.setitem(globals(), name, array)
+        assert from_c(1) == function(1) == look_up(1)
+        array[1] += 1
+        assert from_c(1) == look_up(1)
+    TABLE.resize((3, 4), refcheck=False)  # a new shape for the same bytes
+    assert from_c(1) == look_up(1)
+
+
+def test_a_modules_array_is_read_only_and_plain():
+    dates = np.zeros(2, "M8[s]")
+
+    @compiled
+    def write() -> None:
+        TABLE[0, 0] = 1
+
+    @compiled
+    def read() -> i64:
+        return len(dates)
+
+    with pytest.raises(CompileError, match="read-only"):
+        write()
+    with pytest.raises(CompileError, match="datetime64"):
+        read()
+
+
+def test_a_job_that_writes_what_it_reads_by_name():
+    table = np.ones((300, 1))
+
+    @compiled
+    def grow(value: Ptr[f64]) -> None:
+        value.value += table[3, 0]
+
+    with pytest.raises(RaceError):
+        Job(grow, each(table[:, 0]), parallel=True)
+    Job(grow, each(table[:, 0])).run()
+    assert list(table[:, 0]) == [2] * 4 + [3] * 296
+    assert Job(grow, each(Array(f64, 1000))).schedule().done
+
+
+# Jobs.
+
+
+def normalise(row: Array[f64], weight: f64) -> f64:
+    total = row[0] + row[1] + row[2]
+    row[0], row[1], row[2] = row[0] / total, row[1] / total, row[2] * weight
+    return total
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_each_walks_rows(native, parallel):
+    function = native(normalise)
+    for matrix, expected in zip(layouts(70, 5), layouts(70, 5), strict=True):
+        job = Job(function, each(matrix[:, :3]), each(matrix[:, 4]), parallel=parallel)
+        handle = job.schedule()
+        assert handle.done
+        assert list(handle.complete()) == [normalise(row, row[4]) for row in expected]
+        assert (matrix == expected).all()
+    assert len(Job(function, each(np.zeros((0, 3))), 1, parallel=parallel).run()) == 0
+
+
+def test_each_walks_the_planes_of_a_block(native):
+    block, out = numbers(5, 4, 6), np.zeros((4, 5, 6)).transpose(1, 0, 2)
+    Job(native(smooth), each(block), each(out), parallel=True).run()
+    expected = np.zeros_like(block)
+    for pair in zip(block, expected, strict=True):
+        smooth(*pair)
+    assert (out == expected).all()
+
+
+def test_a_python_function_takes_its_rows_type_from_the_matrix():
+    def total(row) -> f64:
+        return sum(row)
+
+    for matrix in layouts(3, 2):
+        job = Job(total, each(matrix))
+        assert list(job.run()) == list(matrix.sum(axis=1))
+    job = pickle.loads(pickle.dumps(Job(Filter().last, each(matrix.T))))
+    assert list(job.run()) == list(2 * matrix[-1])
+
+
+def test_races_between_rows_are_refused():
+    function = compiled(add_into)
+
+    @compiled
+    def from_all(row: Array[f64], whole: Const[Array2D[f64]]) -> None:
+        row[0] = whole[0, 0]
+
+    @compiled
+    def into_all(i: i64, whole: Array2D[f64]) -> None:
+        whole[i, 0] = 1
+
+    other = numbers(4, 3)
+    for matrix in layouts(5, 3):
+        for job in [
+            (function, each(matrix[1:]), each(matrix[:-1])),
+            (function, each(matrix), each(matrix[::-1])),
+            (function, each(matrix[:3]), each(matrix[:3].T)),
+            (function, each(matrix), matrix[0]),
+            (from_all, each(matrix), matrix),
+            (into_all, each(range(5)), matrix),
+        ]:
+            with pytest.raises(RaceError):
+                Job(*job, parallel=True)
+        Job(function, each(matrix), each(matrix), parallel=True).run()
+    for strides in (8, 8), (0, 8), (16, 8), (-8, 16), (20, 8):
+        windows, expected = (as_strided(np.zeros(40)[20:], (4, 3), strides) for _ in range(2))
+        with pytest.raises(RaceError):
+            Job(function, each(windows), each(other), parallel=True)
+        Job(function, each(other.copy()), each(windows), parallel=True).run()
+        Job(function, each(windows), each(other)).run()
+        for pair in zip(expected, other, strict=True):
+            add_into(*pair)
+        assert windows.tobytes() == expected.tobytes()
+
+
+def test_no_accepted_parallel_job_has_rows_that_meet():
+    function, luck, memory = compiled(add_into), np.random.default_rng(0), np.zeros(400)
+    accepted = 0
+    for _ in range(1500):
+        step = int(luck.integers(-6, 7))
+        own = [(int(luck.integers(195, 205)), int(luck.integers(-14, 15))) for _ in range(2)]
+        views = [as_strided(memory[at:], (3, 3), (8 * step, 8 * across)) for at, across in own]
+        try:
+            Job(function, *map(each, views), parallel=True)
+        except RaceError:
+            continue
+        accepted += 1
+        written, read = (
+            [{at + i * step + j * across for j in range(3)} for i in range(3)] for at, across in own
+        )
+        assert not any(
+            written[i] & (written[k] | read[k]) for i in range(3) for k in {0, 1, 2} - {i}
+        )
+    assert accepted > 20
+
+
+def test_a_call_waits_for_a_job_on_its_matrix():
+    def slowly(row: Array[f64]) -> None:
+        time.sleep(0.01)
+        row[0] = 1
+
+    matrix = np.zeros((3, 3))
+    handle = Job(slowly, each(matrix)).schedule(background=True)
+    assert Filter().corner(matrix) == 2 and handle.done
+
+
+def test_a_failure_names_its_row():
+    matrix = np.ones((5, 3))
+    matrix[3] = 0
+    with pytest.raises(ZeroDivisionError) as caught:
+        Job(compiled(normalise), each(matrix), 1).run()
+    assert "3" in caught.value.__notes__[0]
