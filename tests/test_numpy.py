@@ -2,9 +2,11 @@
 
 import copy
 import ctypes
+import gc
 import pickle
 import subprocess
 import time
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -27,6 +29,7 @@ from pyvtable import (
     Ptr,
     RaceError,
     Struct,
+    accumulate,
     c_header,
     compiled,
     const,
@@ -274,7 +277,6 @@ class Filter(Struct):
 
 class InPython(Filter):
     def corner(self, a):
-        self.gain  # noqa: B018
         return float(np.asarray(a).sum()) + a[0][1]
 
     def last(self, line):
@@ -300,7 +302,8 @@ def test_c_gets_a_matrix_as_its_shape_and_strides(tmp_path):
     library = c_library("""
         #include <stddef.h>
         double last(const char *a, size_t rows, size_t columns, ptrdiff_t down, ptrdiff_t across) {
-            return *(const double *)(a + (ptrdiff_t)(rows - 1) * down + (ptrdiff_t)(columns - 2) * across);
+            a += (ptrdiff_t)(rows - 1) * down + (ptrdiff_t)(columns - 2) * across;
+            return *(const double *)a;
         }
         double second(const double *a, size_t length) { return length > 1 ? a[1] : 0; }""")
 
@@ -544,6 +547,44 @@ def test_no_accepted_parallel_job_has_rows_that_meet():
             written[i] & (written[k] | read[k]) for i in range(3) for k in {0, 1, 2} - {i}
         )
     assert accepted > 20
+
+
+def test_a_matrix_and_a_column_accumulate():
+    @compiled
+    def tally(point: Const[Array[i64]], counts: Array2D[f64], margin: Array[f64]) -> None:
+        counts[point[0], point[1]] += 0.1 * point[0]
+        margin[point[1]] += 0.3
+
+    @compiled
+    def peek(point: Const[Array[i64]], counts: Array2D[f64]) -> None:
+        counts[point[0], point[1]] += counts[0][0]
+
+    points = np.random.default_rng(0).integers(-3, 3, (2, 20_000)).T
+    for counts, expected in zip(layouts(3, 4), layouts(3, 4), strict=True):
+        margin, own = np.zeros(8)[::-2], np.zeros(4)
+        Job(tally, each(points), accumulate(counts), accumulate(margin), parallel=True).run()
+        Job(tally, each(points), expected, own).run()
+        assert (counts == expected).all() and (margin == own).all()
+    with pytest.raises(CompileError):
+        Job(peek, each(points), accumulate(counts), parallel=True).run()
+
+
+def test_a_row_lasts_while_a_field_points_to_it():
+    class Holder(Struct):
+        row: Array[f64]
+
+    @compiled
+    def keep(holder: Holder, a: Array2D[f64]) -> None:
+        holder.row = a[1]
+
+    matrix = numbers(2, 3).copy()
+    expected, watcher = list(matrix[1]), weakref.ref(matrix)
+    keep(holder := Holder(), matrix)
+    del matrix
+    gc.collect()
+    assert watcher() is not None and list(holder.row) == expected
+    with pytest.raises(BufferError, match="contiguous"):
+        keep(holder, numbers(2, 3).T)
 
 
 def test_a_call_waits_for_a_job_on_its_matrix():

@@ -149,7 +149,7 @@ class CompiledFunction(Function):
         return footprint
 
     @lazy
-    def with_strides(self) -> Function:  # type: ignore[override]
+    def with_strides(self) -> Function:
         return self.definition.with_signature(self.signature.with_strides(), self.error)
 
     def refresh(self) -> None:

@@ -39,10 +39,10 @@ def _view_of(array: Any) -> Any:
     buffer = as_buffer(array) if is_plain else None
     element = None if buffer is None else scalar_of_buffer(buffer)
     if element is None or array.ndim > MOST_AXES:
-        remedy = "Name Array.from_buffer or Array2D.from_buffer of it." * bool(array.dtype.names)
+        remedy = "Name Array.from_buffer of it." if array.dtype.names else "Convert it."
         raise TypeError(
-            f"compiled code reads plain NumPy arrays of numbers with up to three dimensions, not "
-            f"a {type(array).__name__} of {array.dtype} with {array.ndim}. {remedy or 'Convert it.'}"
+            "compiled code reads plain NumPy arrays of numbers with up to three dimensions, not "
+            f"a {type(array).__name__} of {array.dtype} with {array.ndim}. {remedy}"
         )
     return view_with_strides(buffer, element, array.ndim)
 

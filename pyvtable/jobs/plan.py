@@ -11,8 +11,8 @@ from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_a
 from pyvtable.jobs.arguments import Accumulated, Each, refuse_forgotten_each, unmarked, walked
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
-from pyvtable.jobs.totals import Run, Totals
 from pyvtable.jobs.rows import fitted_to_strides
+from pyvtable.jobs.totals import Run, Totals
 from pyvtable.lazy import lazy
 from pyvtable.memory.rows import Rows
 from pyvtable.memory.views import is_movable, span_of, word_at
@@ -146,8 +146,9 @@ class Plan:
         arguments: Sequence[object],
         is_parallel: bool,
     ) -> None:
-        given = [
-            (each.items, True) if isinstance(each, Each) else (unmarked(each), False) for each in arguments
+        given: list[tuple[Any, bool]] = [
+            (each.items, True) if isinstance(each, Each) else (unmarked(each), False)
+            for each in arguments
         ]
         slot, function = function.slot, fitted_to_strides(function, given)
         self._resolved: Any = None  # a slot, its object and its function, whose twin this runs

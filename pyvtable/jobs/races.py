@@ -48,7 +48,8 @@ def check_parallel(
     shared = [
         use.parameter
         for use in uses
-        if use.writes and not (use.accumulates or (use.walks and (use.rows.stride or not use.rows.size)))
+        if use.writes
+        and not (use.accumulates or (use.walks and (use.rows.stride or not use.rows.size)))
     ]
     for parameter in shared + [parameter for parameter, writes in raw_addresses if writes]:
         raise shared_write(name, parameter)

@@ -18,9 +18,8 @@ from pyvtable.types.scalars import ALL_BITS, I8, U8
 
 
 def row_type(matrix: Matrix) -> NativeType:
-    kind = Strided if matrix.ndim > 2 else Slice
-    rank: Any = [matrix.ndim - 1] * (kind is Strided)
-    return kind(matrix._pv_element, *rank, const=matrix._pv_const)  # type: ignore[misc]
+    element, const = matrix._pv_element, matrix._pv_const
+    return Strided(element, 2, const) if matrix.ndim > 2 else Slice(element, const)
 
 
 def walked_rows(kind: NativeType, matrix: Matrix, name: str) -> tuple[list[Column], list[Use]]:

@@ -111,7 +111,7 @@ class Matrix:
         return map(self.__getitem__, range(len(self)))
 
     def __reversed__(self) -> Iterator[Any]:
-        return iter(self[::-1])
+        return map(self.__getitem__, reversed(range(len(self))))
 
     def __contains__(self, item: object) -> bool:
         return any(item in row for row in self)
@@ -142,7 +142,7 @@ class Matrix:
 
 
 class Array2D(Matrix):
-    """A parameter that takes any buffer of two dimensions with no copy, and indexes as NumPy does."""
+    """Takes any buffer of two dimensions with no copy, and indexes as NumPy does."""
 
     __slots__ = ()
     ndim = 2
@@ -184,12 +184,16 @@ def _rows(array: Any) -> Iterator[Any]:
     return iter([array]) if array.ndim == 1 else (row for part in array for row in _rows(part))
 
 
+def _is_sequence(value: object) -> bool:
+    if isinstance(value, View):
+        return value._pv_is_array
+    return isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", 0))
+
+
 def _broadcast(value: Any, shape: Sequence[int]) -> list[Any]:
     """An element for each place: `value` is one, or has the shape of the last axes."""
     given, items = [], [value]
-    while items and isinstance(items[0], list | tuple | range | Array | Matrix) | bool(
-        items and getattr(items[0], "ndim", 0) and not isinstance(items[0], View)
-    ):
+    while items and _is_sequence(items[0]):
         if len(set(map(len, items))) > 1:
             raise ValueError("cannot assign rows of different lengths.")
         given.append(len(items[0]))

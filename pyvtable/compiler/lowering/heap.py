@@ -35,7 +35,7 @@ _LOCAL = (
 
 def is_new(frame: Frame, address: Op) -> bool:
     """Whether it is known to lie in an object that this function has made."""
-    while address.name in ("offset", "element"):
+    while address.name in ("offset", "element", "strided"):
         address = address.operands[0]
     return address.name == "local" or address in frame.made
 

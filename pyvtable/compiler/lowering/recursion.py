@@ -153,7 +153,7 @@ def _has_sites(value: Value) -> bool:
 def _bounds(shape: Value, reg: Op) -> ir.Bounds | None:
     if reg.type is not INT:
         return None
-    return (0, LONGEST) if isinstance(shape, Span) and not shape.step else _I64
+    return (0, LONGEST) if isinstance(shape, Span) and not shape.stride else _I64
 
 
 def _give(frame: Frame, value: Value, guess: Any, out: Op) -> Any:

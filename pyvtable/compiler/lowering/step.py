@@ -93,7 +93,7 @@ class Step:
     def _argument(
         self, kind: NativeType, known: NativeType | None, what: str, is_trusting: bool
     ) -> calls.Passed:
-        frame, raws, is_direct = self.frame, [], False
+        frame, raws, is_direct = self.frame, list[Op](), False
         for code, (stride, stored, required) in zip(kind.raw_codes, self._columns, strict=False):
             is_direct = (
                 isinstance(kind, Pointer)

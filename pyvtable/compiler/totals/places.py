@@ -155,6 +155,9 @@ class Tracer:
                     max(-(2**63), min(x, 2**63)) * op.detail for x in (index.low, index.high)
                 )
                 return Places(each.moved(ends[0], ends[1], op.detail) for each in visit.of(base))
+            case "strided":
+                far = 2**63 * op.detail
+                return Places(x.moved(-far, far, op.detail) for x in visit.of(op.operands[0]))
             case "load" | "part":
                 load = op if op.name == "load" else op.operands[0]
                 return NOWHERE.union(*map(self._loaded, visit.of(load.operands[0])))
