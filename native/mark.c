@@ -105,9 +105,26 @@ void pv_mark_targets(pv_pass *pass, pv_owner *owner) {
 static void mark_words(pv_pass *pass, const char *low, const char *high) {
     for (const char *place = low; place + sizeof(char *) <= high; place += sizeof(char *)) {
         uintptr_t word = (uintptr_t)pv_read_pointer(place);
+        if (!word) continue;
         pv_owner *owner = pv_find((char *)word, 1);
         if (owner || (owner = pv_find((char *)(word - 1), 1))) pv_mark(pass, owner);
     }
+}
+
+static pv_roots *root_ranges;
+
+void pv_add_roots(pv_roots *roots, const void *start, size_t size) {
+    pv_heap_lock();
+    *roots = (pv_roots){root_ranges, &root_ranges, start, size};
+    if (root_ranges) root_ranges->link = &roots->next;
+    root_ranges = roots;
+    pv_heap_unlock();
+}
+
+void pv_remove_roots(pv_roots *roots) {
+    pv_heap_lock();
+    if ((*roots->link = roots->next)) roots->next->link = roots->link;
+    pv_heap_unlock();
 }
 
 typedef struct {
@@ -178,6 +195,7 @@ void pv_mark_native_roots(pv_pass *pass) {
         for (size_t i = 0; i < holding.held.count; i++) pv_mark(pass, holding.held.items[i]);
         free(holding.held.items);
     }
+    for (pv_roots *roots = root_ranges; roots; roots = roots->next) mark_words(pass, roots->start, roots->start + roots->size);
     for (pv_thread *thread = threads; thread; thread = thread->next) {
         size_t results = __atomic_load_n(&thread->result_count, __ATOMIC_RELAXED);
         mark_words(pass, (char *)thread->results, (char *)&thread->results[results < PV_MOST_RESULTS ? results : PV_MOST_RESULTS]);

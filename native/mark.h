@@ -66,4 +66,14 @@ PV_INLINE pv_owner *pv_target_of(const struct pv_pointer *pointer, const char *l
 #define PV_EACH_POINTER_OF(pointer, location, owner) \
     PV_EACH_POINTER(pointer, location, (owner)->layout, pv_first_element(owner), pv_count(owner), (owner)->layout->size)
 
+/* Memory of any thread's in which each word may be an address. These wait for a pass to end. */
+typedef struct pv_roots {
+    struct pv_roots *next, **link;
+    const char *start;
+    size_t size;
+} pv_roots;
+
+void pv_add_roots(pv_roots *roots, const void *start, size_t size);
+void pv_remove_roots(pv_roots *roots);
+
 #endif

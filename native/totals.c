@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "mark.h"
 #include "raised.h"
 #include "task.h"
 #include "watchdog.h"
@@ -38,6 +39,7 @@ typedef struct pv_chunk {
         int64_t took;
     } piece;
     size_t repeats, first_repeated, step_count, word_count;
+    pv_roots roots;
     step steps[PV_MOST_STEPS];
     uint64_t words[CHUNK_WORDS + PV_LONGEST_NOTE];
 } chunk;
@@ -67,6 +69,13 @@ static void unlock(pv_totals *totals) { STORE(totals->is_locked, false); }
 
 /* Chunks. */
 
+/* All of its words count as roots, even stale ones, so that a pass need not know how far a fold has come. */
+static chunk *new_chunk(const pv_totals *totals) {
+    chunk *made = totals->holds_pointers ? calloc(1, sizeof *made) : malloc(sizeof *made);
+    if (made && totals->holds_pointers) pv_add_roots(&made->roots, made->words, sizeof made->words);
+    return made;
+}
+
 static chunk *take_chunk(pv_task *task) {
     pv_totals *totals = task->totals;
     lock(totals);
@@ -75,7 +84,7 @@ static chunk *take_chunk(pv_task *task) {
     if (found) totals->spare = found->next;
     totals->chunk_count += may_make;
     unlock(totals);
-    return may_make ? malloc(sizeof *found) : found;
+    return may_make ? new_chunk(totals) : found;
 }
 
 static void spare_chunks(pv_totals *totals, chunk *first) {
@@ -88,7 +97,10 @@ void pv_totals_leave(pv_totals *totals) {
     totals->spare = NULL;
     for (chunk *each = spare; each; each = each->next) totals->chunk_count--;
     unlock(totals);
-    for (chunk *next; spare; spare = next) next = spare->next, free(spare);
+    for (chunk *next; spare; spare = next) {
+        if (totals->holds_pointers) pv_remove_roots(&spare->roots);
+        next = spare->next, free(spare);
+    }
 }
 
 static void open_chunk(writer *writer, chunk *fresh) {

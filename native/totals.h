@@ -15,7 +15,7 @@
 /* cdef: begin */
 /* A note is a word with its element above its number, and then its values, a word each. */
 #define PV_NOTE_BITS 16
-#define PV_LONGEST_NOTE 16
+#define PV_LONGEST_NOTE 256
 #define PV_MOST_STEPS 16
 
 typedef struct pv_notes { uint64_t *at, *limit, element; } pv_notes;
@@ -26,6 +26,8 @@ typedef struct pv_folding { const uint64_t *at, *end; void *error; } pv_folding;
 struct pv_share;
 
 typedef struct pv_totals {
+    bool holds_pointers; /* so that the mark pass must search its chunks */
+
     /* Read these once the task has finished. */
     void *error; /* of a fold: a pv_error of the job's code, which the reader then owns */
     size_t failed_at;

@@ -580,6 +580,97 @@ def test_a_python_function_runs_serially():
     as_serial(halve_and_add, Ptr[f64](0), each(range(2000)), is_shared=False)
 
 
+# Appends.
+
+
+class Link(Struct):
+    value: i64 = 0
+    following: "Ptr[Link]" = None
+
+
+class Cell(Struct):
+    size: i32 = 0
+
+    @virtual
+    @compiled
+    def divide(self, births: "PolyArray[Cell]") -> None:
+        if noise(self.size) > 0:
+            births.append(Spore(self.size, 3, Link(self.size, Link(-self.size))))
+            births.append(self)
+        self.size = 100_000 // (15_000 - self.size)
+
+
+class Spore(Cell):
+    age: u8 = 0
+    chain: Ptr[Link] = None
+
+
+def described(cell):
+    return cell.size, isinstance(cell, Spore) and (
+        cell.age,
+        cell.chain.value,
+        cell.chain.following.value,
+    )
+
+
+@pytest.mark.parametrize("count", [15_000, COUNT])
+def test_births_are_appended_in_order_up_to_a_failure(count):
+    found = []
+    for is_parallel in True, False:
+        cells, births = PolyArray(Cell, map(Cell, range(count))), PolyArray(Cell)
+        for _ in range(2):  # the second time, the births hold pointers
+            job = Job(Cell.divide, each(cells), accumulate(births), parallel=is_parallel)
+            assert ("accumulates with" in explain(job)) == is_parallel
+            found.append((outcome(job), list(map(described, births))))
+            cells = PolyArray(Cell, map(Cell, range(count)))
+    assert found[:2] == found[2:] and len(found[0][1]) > 10_000
+    assert (found[0][0] is None) == (count == 15_000)
+
+
+@compiled
+def counts_births(births: PolyArray[Cell], index: i64) -> None:
+    births.append(Cell(len(births)))
+
+
+@compiled
+def changes_a_birth(births: PolyArray[Cell], index: i64) -> None:
+    births.append(Cell()).size = 3
+
+
+@compiled
+def walks_births(births: PolyArray[Cell], index: i64) -> i64:
+    births.append(Cell())
+    return sum(cell.size for cell in births)
+
+
+@pytest.mark.parametrize("function", [counts_births, changes_a_birth, walks_births])
+def test_what_grows_cannot_be_looked_at(function):
+    with pytest.raises(CompileError, match=r"accumulate\(births\), which may only be added"):
+        Job(function, accumulate(PolyArray(Cell)), each(range(9)), parallel=True)
+
+
+def test_objects_that_wait_to_be_appended_are_not_collected():
+    script = """
+        class Link(Struct):
+            value: i64 = 0
+
+        class Holder(Struct):
+            link: Ptr[Link] = None
+
+        @compiled
+        def make(index: i64, into: PolyArray[Holder], litter: Holder) -> None:
+            into.append(Holder(Link(index)))
+            for _ in range(300_000 if index % 500 == 0 else 20):
+                litter.link = Link(-1)
+
+        for _ in range(3):
+            into, litter = PolyArray(Holder), each(Array(Holder, 3000))
+            Job(make, each(range(3000)), accumulate(into), litter, parallel=True).run()
+            assert [holder.link.value for holder in into] == list(range(3000))
+    """
+    run_script(script, PYVTABLE_THREADS="4")
+
+
 # With the rest of the job system.
 
 

@@ -111,7 +111,7 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
         _optimised([step.function])
         shared = {step.given[at].regs[0]: name for at, name in shape.noting.names}
         findings, step.function, fold = notes.rewrite(
-            unit, step.function, shared, shape.noting.totals
+            unit, function.definition, step.function, shared, shape.noting.totals
         )
         if fold is None:
             return Lowered(unit, findings=findings)

@@ -151,6 +151,7 @@ class Function:
     is_inlined: bool = False  # always
     is_optimised: bool = False
     is_short: bool = False  # a kernel's loop that is worth unrolling
+    appends: bool = False  # to its first parameter, and does no more
     finish: Block | None = None  # where an error goes that nothing catches
 
     @property

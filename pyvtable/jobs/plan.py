@@ -81,7 +81,10 @@ class Part:
                     columns, uses = shared(kind, argument, name, lowered)
                     if isinstance(kind, LentPolyArray) and isinstance(argument, PolyArray):
                         roots = argument._roots(not kind.const)
-                        uses += [Use(name, each, not kind.const, False) for each in roots]
+                        uses += [
+                            Use(name, each, not kind.const, False, only_grows=True)
+                            for each in roots
+                        ]
                         self.lent.append(Lent(argument, not kind.const, argument._version, roots))
             except BAD_VALUE as error:
                 located(error, f"{function.name}, argument {name}")

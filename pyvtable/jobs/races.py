@@ -56,7 +56,8 @@ def check_parallel(
     for use in uses:
         if use.writes and use.walks and _cross(use, use):
             raise refuse(f"the elements of {use.parameter} overlap", "Write to a separate array")
-    starts = [*uses, *(use for use in reach.bound if not use.view._pv_expiry)]
+    followed = [use for use in uses if not (use.accumulates and use.only_grows)]
+    starts = [*followed, *(use for use in reach.bound if not use.view._pv_expiry)]
     race = first_race(
         [(u.view, u.writes, u.writes or u.writes_through, u.walks or u.accumulates) for u in starts]
     )
@@ -69,7 +70,9 @@ def check_parallel(
             "Declare its pointers to Const[...]",
         )
     for total in (use for use in uses if use.accumulates):
-        for other in (use for use in uses if use is not total and _overlap(total, use)):
+        for other in (
+            use for use in uses if use.parameter != total.parameter and _overlap(total, use)
+        ):
             raise refuse(
                 f"{other.parameter} overlaps accumulate({total.parameter})", "Keep the total apart"
             )

@@ -93,6 +93,7 @@ class Task:
         if plan.totals and self.is_parallel:
             self._totals = plan.totals
             native.totals = self._native_totals = ffi.new("pv_totals *")
+            native.totals.holds_pointers = plan.totals.holds_pointers
         if self.results is not None:
             native.results = ffi.cast(_CHARS, self.results._pv_address)
         if self.results is not None and plan.mixed is not None:

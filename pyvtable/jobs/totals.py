@@ -36,6 +36,7 @@ class Totals:
             own.refuse_reads(findings)
             for parameter in own.unmarked:
                 raise shared_write(function.name, parameter)
+        self.holds_pointers = any(own.holds_pointers for own in findings)
         for own in findings:
             self._admit(own.given_to)
             self.obstacle = self.obstacle or "".join(own.obstacles[:1])

@@ -31,6 +31,7 @@ class Use(NamedTuple):
     walks: bool
     writes_through: bool = False  # it is only read, but what its pointers reach may be written
     accumulates: bool = False
+    only_grows: bool = False  # if it accumulates: what it holds already is left alone
     own_rows: Rows | None = None  # of a matrix that is walked, whose bytes are the view
 
     @property

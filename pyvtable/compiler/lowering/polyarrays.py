@@ -7,7 +7,7 @@ from typing import Any
 
 from pyvtable import refusals
 from pyvtable.compiler.ir import HIGHEST, INT, LONGEST, LOWEST, NOTHING, POINTER, Op
-from pyvtable.compiler.lowering import classes, marshal
+from pyvtable.compiler.lowering import appends, classes, marshal, views
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     Bound,
@@ -102,11 +102,32 @@ def append(frame: Frame, array: Any, item: Value, /) -> Value:
             marshal.check_own_slots(frame, own, message)
         if own.target.held:
             frame.note_store()
-        kind, place = frame.object(own.target), frame.reserve(8)
-        frame.propagate(
-            frame.routine("pv_append_element", POINTER, array.address, kind, own.address, place)
-        )
+        place = frame.reserve(8)
+        way = _add_by_words if appends.may_be_put_off(frame) else _add
+        way(frame, array.address, place, own.target, own.address)
         return Ref(frame.load("P", place), own.target, exact=True)
 
     frame.effects.is_long = frame.effects.holds_pointers = True
     return classes.by_exact_class(frame, marshal.present(frame, item, "append"), add)
+
+
+def _add(frame: Frame, array: Op, place: Op, kind: Any, source: Op) -> None:
+    frame.propagate(
+        frame.routine("pv_append_element", POINTER, array, frame.object(kind), source, place)
+    )
+
+
+def _add_by_words(frame: Frame, array: Op, place: Op, kind: Any, source: Op) -> None:
+    """The element may have changed or ended by the time that it is added."""
+    offsets = range(0, kind.size, 8)
+    views.copy(frame, padded := frame.reserve(kind.size + 8), source, kind)
+
+    def lower(inner: Frame, given: list[Op]) -> None:
+        staged = inner.reserve(kind.size + 8, kind.align)
+        for offset, word in zip(offsets, given[2:], strict=True):
+            inner.store("q", word, staged, offset)
+        _add(inner, given[0], given[1], kind, staged)
+
+    frame.store("q", 0, padded, kind.size)  # so that no bit of the last word is undefined
+    words = [("q", frame.load("q", padded, offset)) for offset in offsets]
+    appends.apart(frame, [("P", array), ("P", place), *words], lower)

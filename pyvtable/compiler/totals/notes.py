@@ -5,7 +5,10 @@ import math
 from collections.abc import Callable
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, REAL, Block, Function, Op
+from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, REAL, Block, Function, Op
+from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.lowering import entries
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.unit import Unit
 from pyvtable.compiler.passes.prune import prune
 from pyvtable.compiler.passes.ranges import I64, U64, fits
@@ -22,7 +25,7 @@ def _is_fixed(op: Op) -> bool:
 
 
 def rewrite(
-    unit: Unit, step: Function, shared: dict[Op, str], totals: frozenset[str]
+    unit: Unit, definition: Compiled, step: Function, shared: dict[Op, str], totals: frozenset[str]
 ) -> tuple[Findings, Function, Function | None]:
     """Gives the step that notes, and its fold, unless the job must run on one thread."""
     survey = Survey(unit, step, shared, totals)
@@ -38,7 +41,12 @@ def rewrite(
         findings.obstacles.append(str(reason))
         return findings, step, None
     unit.effects.is_long = True  # it may wait
-    return findings, noter.step, noter.fold()
+    findings = findings._replace(holds_pointers=noter.has_appends and unit.effects.stores_pointers)
+    return (
+        findings,
+        noter.step,
+        noter.fold(entries.frame_for(unit, Function("fold", "kernel"), definition)),
+    )
 
 
 def repeat_after_vector(loop: Function) -> None:
@@ -79,8 +87,8 @@ class Copier:
 
 class Noter:
     def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._notes: dict[Op, tuple[ir.Note, list[Op]]] = {}  # by their stores
+        self._survey, self.has_appends = survey, any(survey.appends.values())
+        self._notes: dict[Op, tuple[ir.Note, list[Op]]] = {}  # by their stores and calls
         self._makers: list[tuple[Function, int]] = []  # each with its number of values
         self._functions = {visit: copy.copy(visit.function) for visit in survey.visits}
         for visit in survey.visits:
@@ -106,6 +114,14 @@ class Noter:
                 jump = copier.ops[branch]
                 jump.name, jump.operands, jump.detail = "jump", (), detour.join
                 copier.blocks[detour.join].parameters = []
+        for call in survey.appends[visit]:
+            note = copier.ops[call]
+            note.name, note.type, (note.detail, note.operands) = (
+                "note",
+                NOTHING,
+                self._note_for_append(call),
+            )
+            gone.update(copier.ops[op] for op in visit.function.ops() if call in op.operands)
         for block in function.blocks:
             block.ops = [op for op in block.ops if op not in gone]
         copier.connect(function, copier.blocks.__getitem__)
@@ -127,26 +143,39 @@ class Noter:
         if is_same(source, target) and (found := _plain_step(addition)):
             size = ir.SIZES[addition.store.detail] * (-1 if addition.store.detail.islower() else 1)
             note, values = ir.Note(note.number, found[0], size), [source, found[1]]
-        if any(
-            x.type is INT and not (fits(x.low, x.high, I64) or fits(x.low, x.high, U64))
-            for x in values
-        ):
+        return self._keep(addition.store, note, values, _maker(addition, values))
+
+    def _note_for_append(self, call: Op) -> tuple[ir.Note, list[Op]]:
+        if call in self._notes:
+            return self._notes[call]
+        values = [each for each in dict.fromkeys(call.operands) if not _is_fixed(each)]
+        builder, copier = _reading(values)
+        builder.block.ops.append(made := copier.op(call))
+        builder.emit("return", NOTHING, made)
+        copier.connect(builder.function, lambda handler: handler)
+        return self._keep(call, ir.Note(len(self._makers)), values, builder.function)
+
+    def _keep(
+        self, op: Op, note: ir.Note, values: list[Op], maker: Function
+    ) -> tuple[ir.Note, list[Op]]:
+        numbers = (each for each in values if each.type is INT)
+        if not all(fits(x.low, x.high, I64) or fits(x.low, x.high, U64) for x in numbers):
             raise Serial("it adds an integer of more than 64 bits")
         if len(values) >= lib.PV_LONGEST_NOTE or note.number >> lib.PV_NOTE_BITS:
-            raise Serial("its additions are too long")
-        self._makers.append((_maker(addition, values), len(values)))
-        return self._notes.setdefault(addition.store, (note, values))
+            raise Serial("what it adds is too large")
+        self._makers.append((maker, len(values)))
+        return self._notes.setdefault(op, (note, values))
 
-    def fold(self) -> Function:
+    def fold(self, builder: Frame) -> Function:
         """`size_t fold(pv_folding *)`."""
-        builder = ir.Builder(function := Function("fold", "kernel"))
         folding = builder.parameter(POINTER)
         at, end, error = (ffi.offsetof("pv_folding", name) for name in ("at", "end", "error"))
-        last = builder.load("P", folding, end)
+        end_running = entries.begin_running(builder, []) if self.has_appends else None
+        last, done = builder.load("P", folding, end), builder.new_block(INT)
         builder.jump(top := builder.new_block(POINTER), builder.load("P", folding, at))
         builder.block, (note,) = top, top.parameters
         with builder.when(builder.compare("eq", note, last)):
-            builder.emit("return", NOTHING, 0)
+            builder.jump(done, 0)
         number = builder.emit("and", INT, builder.load("Q", note), (1 << lib.PV_NOTE_BITS) - 1)
         for own, (maker, count) in enumerate(self._makers):
             with builder.when(builder.compare("eq", number, own)):
@@ -154,10 +183,14 @@ class Noter:
                 with builder.when(builder.compare("ne", raised, NULL), is_rare=True):
                     builder.store("P", note, folding, at)
                     builder.store("P", raised, folding, error)
-                    builder.emit("return", NOTHING, 1)
+                    builder.jump(done, 1)
                 builder.jump(top, builder.offset(note, 8 * (count + 1)))
         builder.emit("unreachable", NOTHING)
-        return function
+        builder.block = done
+        if end_running:
+            end_running(FALSE, NULL, NULL)
+        builder.emit("return", NOTHING, done.parameters[0])
+        return builder.function
 
 
 def _plain_step(addition: Addition) -> tuple[int, Op] | None:
@@ -176,11 +209,9 @@ def _plain_step(addition: Addition) -> tuple[int, Op] | None:
     )
 
 
-def _maker(addition: Addition, values: list[Op]) -> Function:
-    """`error(note)`, which makes one addition."""
-    builder = ir.Builder(
-        function := Function("addition", "body", is_inlined=True, is_optimised=True)
-    )
+def _reading(values: list[Op]) -> tuple[ir.Builder, Copier]:
+    """Starts `error(note)`, in which the note's words stand for these values."""
+    builder = ir.Builder(Function("addition", "body", is_inlined=True, is_optimised=True))
     note, copier = builder.parameter(POINTER), Copier()
     for index, value in enumerate(values, 1):
         if _is_fixed(value):
@@ -191,6 +222,12 @@ def _maker(addition: Addition, values: list[Op]) -> Function:
         loaded.low, loaded.high = (0, 1) if value.type is FLAG else (value.low, value.high)
         loaded.demand = math.inf
         copier.ops[value] = builder.compare("ne", loaded, 0) if value.type is FLAG else loaded
+    return builder, copier
+
+
+def _maker(addition: Addition, values: list[Op]) -> Function:
+    builder, copier = _reading(values)
+    function = builder.function
     copier.ops.setdefault(addition.store.operands[1], copier.ops[addition.load.operands[0]])
     for op in addition.ops:
         builder.block.ops.append(copier.op(op))

@@ -196,7 +196,7 @@ class Tracer:
 
     def _call(self, visit: Visit, op: Op) -> None:
         given = [visit.of(each) for each in op.operands]
-        if not any(self.shared_behind(NOWHERE.union(*given))):
+        if op.detail.appends or not any(self.shared_behind(NOWHERE.union(*given))):
             self._lend(visit, op)
         elif visit.callees.get(op) is not (callee := self._visit(op.detail, given)):
             visit.callees[op], self._has_grown = callee, True

@@ -18,6 +18,7 @@ from pyvtable.functions.function import functions_at
 
 _ONLY = "which may only be added to, with +=, -=, |=, append, `a = min(a, b)` or `a = max(a, b)`"
 _REMEDY = "or leave out parallel=True."
+_OF_ADDING, _OF_APPENDING = [OverflowError], [MemoryError, BufferError, TypeError]
 _LOOKS_AT_NO_FIELD = ("pv_type_at", "pv_replacing", "pv_check_link")
 
 
@@ -39,6 +40,7 @@ class Findings(NamedTuple):
     obstacles: list[str]  # to running on several threads
     unmarked: list[str]  # the shared arguments that it writes, and that are no totals
     calls_unknown: bool
+    holds_pointers: bool = False  # in its notes, to objects that nothing else may keep
 
     def refuse_reads(self, all_parts: Sequence["Findings"]) -> None:
         """One class's function may read what another's changes."""
@@ -68,6 +70,7 @@ class Survey:
         self._totals = totals
         self.unit, self.findings = unit, Findings([], [], [], [], [], unit.effects.calls_unknown)
         self.additions: dict[Visit, list[Addition]] = {}
+        self.appends: dict[Visit, list[Op]] = {}
         self.turns: dict[Visit, list[Op]] = {}  # that it must take, before calls through slots
         self.dropped: dict[Visit, list[Op]] = {}
         try:
@@ -90,7 +93,7 @@ class Survey:
         return self._touches(visit, store, store.operands[1], ir.SIZES[store.detail])
 
     def _sort(self, visit: Visit, finder: Additions) -> None:
-        self.turns[visit], self.dropped[visit] = [], []
+        self.turns[visit], self.dropped[visit], self.appends[visit] = [], [], []
         additions = self.additions[visit] = [
             addition
             for op in visit.function.ops()
@@ -109,18 +112,35 @@ class Survey:
         self.findings.unmarked.extend(unmarked)
         return [] if unmarked else places
 
+    def _surely_written(self, visit: Visit, op: Op, address: Op) -> list[Place]:
+        totals = self._written(visit, address)
+        if totals and len(totals) < len(visit.of(address)):
+            self.findings.obstacles.append(
+                f"line {op.location.line} of {op.location.function.__name__} writes either what "
+                "it accumulates or something else"
+            )
+            return []
+        return totals
+
+    def _append(self, visit: Visit, call: Op) -> None:
+        target, *values = call.operands
+        if not (totals := self._surely_written(visit, call, target)):
+            if any(map(visit.shared_at, values)):
+                self.findings.obstacles.append("it stores a pointer to a shared argument")
+            return
+        results = {each for each in values if each.name == "local"}
+        for op in visit.function.ops():
+            if op is not call and not results.isdisjoint(op.operands):
+                raise _misuse(call, totals[0], "uses what it has appended to")
+        self.appends[visit].append(call)
+        self.findings.changes.extend(self._touches(visit, call, target, math.inf))
+
     def _store(self, visit: Visit, finder: Additions, op: Op) -> Addition | None:
         value, address = op.operands[0], op.operands[-1]
         is_local = all(isinstance(each.origin, Op) for each in visit.of(address))
         if visit.shared_at(value) and not is_local:
             self.findings.obstacles.append("it stores a pointer to a shared argument")
-        if not (totals := self._written(visit, address)):
-            return None
-        if len(totals) < len(visit.of(address)):
-            self.findings.obstacles.append(
-                f"line {op.location.line} of {op.location.function.__name__} writes either what "
-                "it accumulates or something else"
-            )
+        if not (totals := self._surely_written(visit, op, address)):
             return None
         if op.name != "store" or not (addition := finder.ending_at(op)):
             raise _misuse(op, totals[0], "sets a part of")
@@ -143,6 +163,8 @@ class Survey:
                 self._copy(visit, op)
             case "words" | "check":
                 self._read_all(visit, op, op.operands, math.inf)
+            case "call" if op.detail.appends:
+                self._append(visit, op)
             case "native":
                 self._native(visit, op)
             case "routine" if op.detail.name in _LOOKS_AT_NO_FIELD or op.detail.memory == "none":
@@ -150,7 +172,11 @@ class Survey:
             case "routine" if op.detail.memory == "read":
                 self._read_all(visit, op, op.operands, math.inf)
             case "routine" | "to_address" if any(map(visit.shared_at, op.operands)):
-                self.findings.obstacles.append("it takes the address of a shared argument")
+                self._read_all(visit, op, op.operands if op.name == "routine" else (), 1)
+                self.findings.obstacles.append(
+                    f"line {op.location.line} of {op.location.function.__name__} uses a shared "
+                    "argument in a way that cannot be followed"
+                )
 
     def _copy(self, visit: Visit, op: Op) -> None:
         target, source = op.operands[0], op.operands[-1]
@@ -221,16 +247,20 @@ class Survey:
 
     def _check_handlers(self, visit: Visit) -> None:
         """The fold raises too late for the element to catch it."""
-        raising = [op for each in self.additions[visit] for op in each.all_ops()]
+        raising = [(op, _OF_ADDING) for each in self.additions[visit] for op in each.all_ops()]
         for op in visit.function.ops():
-            if op.name == "propagate" and (callee := visit.callees.get(op.operands[0])):
-                inner = (x for own in callee.reached() for x in self.additions[own])
-                raising += [op] * any(x.exit for each in inner for x in each.all_ops())
-        handlers = {op.exit.handler for op in raising if op.exit and op.exit.handler}
-        if not all(self._lets_overflow_pass(visit.function, each) for each in handlers):
-            self.findings.obstacles.append("it may catch the OverflowError of a total")
+            call = op.operands[0] if op.name == "propagate" else op
+            inner = visit.callees[call].reached() if call in visit.callees else []
+            if any(x.exit for own in inner for each in self.additions[own] for x in each.all_ops()):
+                raising.append((op, _OF_ADDING))
+            if call in self.appends[visit] or any(self.appends[own] for own in inner):
+                raising.append((op, _OF_APPENDING))
+        for op, errors in raising:
+            handler = op.exit and op.exit.handler
+            if handler and not self._lets_pass(visit.function, handler, errors):
+                self.findings.obstacles.append(f"it may catch the {errors[0].__name__} of a total")
 
-    def _lets_overflow_pass(self, function: Function, block: Block) -> bool:
+    def _lets_pass(self, function: Function, block: Block, errors: Sequence[type]) -> bool:
         """Whether a handler only asks for other classes."""
         while block is not function.finish:
             *ops, last = block.ops
@@ -240,17 +270,22 @@ class Survey:
                 last.detail is function.finish and NULL in last.operands
             ):
                 block = last.detail
-            elif last.name == "branch" and (answer := self._answer(last.operands[0])) is not None:
+            elif (
+                last.name == "branch"
+                and (answer := self._answer(last.operands[0], errors)) is not None
+            ):
                 block = last.detail.then if answer else last.detail.otherwise
             else:
                 return False
         return True
 
-    def _answer(self, flag: Op) -> bool | None:
+    def _answer(self, flag: Op, errors: Sequence[type]) -> bool | None:
         if flag.name == "routine" and flag.detail.name == "pv_error_is":
             cls: Any = object_at(self.unit.links[flag.operands[2].detail])
-            return None if issubclass(OverflowError, cls) else False
-        answers = [self._answer(each) for each in flag.operands if flag.name in ("not", "or")]
+            return None if any(issubclass(each, cls) for each in errors) else False
+        answers = [
+            self._answer(each, errors) for each in flag.operands if flag.name in ("not", "or")
+        ]
         return None if None in answers or not answers else any(answers) != (flag.name == "not")
 
 
