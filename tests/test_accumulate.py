@@ -1,6 +1,7 @@
 """`accumulate`: each parallel job is held to the same job on one thread."""
 
 import copy
+import ctypes
 import enum
 import math
 import pickle
@@ -20,6 +21,7 @@ from pyvtable import (
     RaceError,
     Struct,
     accumulate,
+    addressof,
     compiled,
     each,
     explain,
@@ -28,6 +30,7 @@ from pyvtable import (
     field,
     i32,
     i64,
+    offsetof,
     spells,
     u8,
     u64,
@@ -136,6 +139,33 @@ def test_every_kind_of_addition_gives_the_plain_loops_bits():
     for index in range(COUNT):
         total = total + noise(index) * 3 * 10.0 ** (index % 17) - 0.1
     assert stats.total == total
+
+
+@compiled
+def descend(stats: Stats, depth: i64) -> None:
+    stats.total += noise(depth) / 3
+    for _ in range(depth):
+        descend(stats, depth - 1)
+
+
+@compiled
+def in_other_words(stats: Stats, index: i64) -> None:
+    def add(amount):
+        stats.count += amount
+
+    bounds = stats.range
+    add(index)
+    add(index > 7)
+    bounds.low = bounds.low - 0.1 + index
+    bounds.high = max(bounds.high, 0)
+    stats.total += sum(noise(index + step) for step in range(2))
+    stats.bins[1 if index % 3 else 2] = min(stats.bins[1 if index % 3 else 2], -index)
+    descend(stats, index % 3)
+    stats.peak += 1 if index % 2 else 0.3
+
+
+def test_additions_in_closures_recursion_and_other_spellings():
+    as_serial(in_other_words, Stats(), each(range(COUNT)))
 
 
 @compiled
@@ -307,6 +337,9 @@ def test_a_vectorised_total_overflows_at_the_very_element():
     assert (np.asarray(targets)["health"][:4_700_001] == -5).all()
 
 
+SLOT = offsetof(Spell, "cast")
+
+
 def mixed(*classes):
     return [cls(index % 9) for index, cls in enumerate(random.Random(1).choices(classes, k=COUNT))]
 
@@ -359,6 +392,45 @@ def test_a_job_notices_an_override_that_arrives_later():
     )
     job.run()
     assert caster.health == (before + gained) // 2
+
+
+@compiled
+def invent(index: i64) -> Spell:
+    return Prayer(index) if index % 2 else Gamble(index)
+
+
+@compiled
+def cast_a_new_one(caster: Player, target: Player, index: i64) -> None:
+    invent(index).cast(caster, target)
+
+
+def test_the_overrides_of_objects_that_the_job_makes_are_checked_too():
+    with pytest.raises(CompileError, match="reads a total"):
+        Job(
+            cast_a_new_one,
+            accumulate(Player()),
+            each(Array(Player, 9)),
+            each(range(9)),
+            parallel=True,
+        )
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_an_element_whose_slot_c_has_rewritten_runs_in_its_turn(is_inner):
+    held, gamble, found = Array(Prayer, map(Prayer, range(COUNT))), Gamble(), []
+    for index in range(0, COUNT, 97):
+        ctypes.memmove(addressof(held[index]) + SLOT, addressof(gamble) + SLOT, 8)
+    held[0] = Prayer()
+    for is_parallel in True, False:
+        caster, targets = Player(), Array(Player, COUNT)
+        first = (
+            (cast_one, accumulate(caster), each(held))
+            if is_inner
+            else (Spell.cast, each(held), accumulate(caster))
+        )
+        Job(*first, each(targets), parallel=is_parallel).run()
+        found.append((bytes(caster), bytes(targets)))
+    assert found[0] == found[1] and any(found[0][1])
 
 
 def test_a_c_function_is_a_race():

@@ -108,6 +108,11 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
     assert isinstance(step, Step)
     findings = fold = None
     if shape.noting:
+        methods = shape.noting.methods.union(notes.methods_of_what_is_made(unit))
+        if methods != shape.noting.methods and unit.slot_calls:
+            return _lower_kernel(
+                function, shape._replace(noting=shape.noting._replace(methods=methods))
+            )
         _optimised([step.function])
         shared = {step.given[at].regs[0]: name for at, name in shape.noting.names}
         findings, step.function, fold = notes.rewrite(

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, REAL, Block, Function, Op
 from pyvtable.compiler.decorator import Compiled
+from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, REAL, Block, Function, Op
 from pyvtable.compiler.lowering import entries
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.unit import Unit
@@ -16,6 +16,8 @@ from pyvtable.compiler.totals.additions import Addition, is_same
 from pyvtable.compiler.totals.places import Serial, Visit
 from pyvtable.compiler.totals.survey import Findings, Survey
 from pyvtable.core import ffi, lib
+from pyvtable.structs.struct_type import StructType
+from pyvtable.structs.virtuals import Method
 
 _CODES = {REAL: "d", POINTER: "P", FLAG: "q"}
 
@@ -47,6 +49,14 @@ def rewrite(
         noter.step,
         noter.fold(entries.frame_for(unit, Function("fold", "kernel"), definition)),
     )
+
+
+def methods_of_what_is_made(unit: Unit) -> list[Method]:
+    """Which the job may meet, though it reaches no such object as it starts."""
+    structs = (each for each in unit.made if isinstance(each, StructType))
+    return [
+        method for kind in structs for _, method in kind.slot_methods() if method.is_implemented
+    ]
 
 
 def repeat_after_vector(loop: Function) -> None:

@@ -18,7 +18,8 @@ from pyvtable.functions.function import functions_at
 
 _ONLY = "which may only be added to, with +=, -=, |=, append, `a = min(a, b)` or `a = max(a, b)`"
 _REMEDY = "or leave out parallel=True."
-_OF_ADDING, _OF_APPENDING = [OverflowError], [MemoryError, BufferError, TypeError]
+_OF_ADDING: list[type] = [OverflowError]
+_OF_APPENDING: list[type] = [MemoryError, BufferError, TypeError]
 _LOOKS_AT_NO_FIELD = ("pv_type_at", "pv_replacing", "pv_check_link")
 
 
