@@ -20,6 +20,8 @@ _ONLY = "which may only be added to, with +=, -=, |=, append, `a = min(a, b)` or
 _REMEDY = "or leave out parallel=True."
 _OF_ADDING: list[type] = [OverflowError]
 _OF_APPENDING: list[type] = [MemoryError, BufferError, TypeError]
+_TRACED = {"offset", "element", "strided", "select", "same", "jump", "call", "store", "store_pair"}
+_TRACED |= {"compare", "lies_in", "prefetch"}
 _LOOKS_AT_NO_FIELD = ("pv_type_at", "pv_replacing", "pv_check_link")
 
 
@@ -172,7 +174,7 @@ class Survey:
                 pass
             case "routine" if op.detail.memory == "read":
                 self._read_all(visit, op, op.operands, math.inf)
-            case "routine" | "to_address" if any(map(visit.shared_at, op.operands)):
+            case name if name not in _TRACED and any(map(visit.shared_at, op.operands)):
                 self._read_all(visit, op, op.operands if op.name == "routine" else (), 1)
                 self.findings.obstacles.append(
                     f"line {op.location.line} of {op.location.function.__name__} uses a shared "
