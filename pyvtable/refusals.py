@@ -392,8 +392,8 @@ def print_overdue(failures: list[BaseException]) -> None:
 _UNNAMED = "a C function"
 _CANNOT_GO_ON = (  # by pv_stop_reason
     "{} jumped out of a callback, as longjmp or a C++ exception does, over frames that Python or "
-    "compiled code was running. In a callback, call only functions that return. Declare one that "
-    "always jumps as `-> NoReturn`, and it is called once those frames have ended.",
+    "compiled code was running. If it only sometimes jumps, use one that returns an error instead. "
+    "If it always does, declare it `-> NoReturn`.",
     "{} is annotated NoReturn, but no pyvtable call entered the C that called it, so it has "
     "nowhere to go. Call that C through a Library, on the same thread.",
     "{} returned, but is annotated NoReturn, and the callback that called it has ended. Use None.",

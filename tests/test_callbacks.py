@@ -484,3 +484,9 @@ def test_a_methods_text_lasts_until_the_next_call_on_that_object():
     release(placed)
     assert bytes_kept_by(lambda: [ask(each) for each in [owned, Named()] * 2000].clear()) < 5000
     assert bytes_kept_by(lambda: [ask(Named()) for _ in range(2000)].clear()) < 5000
+
+
+def test_a_plain_run_of_a_job_shares_errno_with_its_caller():
+    set_errno(1)
+    Job(add_to_errno, 0).run()
+    assert get_errno() == 7

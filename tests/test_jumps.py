@@ -366,3 +366,39 @@ def test_with_nowhere_to_go_it_stops_and_shows_the_exception():
             ctypes.CDLL({compile_library(PROBE)!r}).check(-4, FunctionPointer[[i32], None](give_up))
     """)
     assert status == 70 and "KeyError: -4" in errors and "give_up is annotated NoReturn" in errors
+
+
+give_up = FunctionPointer[[i32], NoReturn](fail)
+errors = CompiledErrors()
+
+
+@compiled
+def give_up_natively(value: i32) -> None:
+    give_up(value)
+
+
+@compiled
+def give_up_through_a_slot(value: i32) -> None:
+    CompiledErrors().fail()
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [
+        lambda value: give_up(value),
+        lambda value: errors.fail(),
+        lambda value: give_up_natively(value),
+        give_up_natively,
+        give_up_through_a_slot,
+    ],
+)
+def test_a_callback_leaves_c_by_calling_one_that_never_returns(callback):
+    @probe.function("check")
+    def check_softly(value: i32, warn: Callable[[i32], None]) -> None: ...
+
+    def outer(value):
+        check_softly(-1, callback)
+
+    with pytest.raises(KeyError):
+        check_softly(-1, outer)
+    assert progress() == 1  # only the outer call has gone on

@@ -644,3 +644,16 @@ if __name__ == "__main__":
 def test_the_joblib_example():
     command = [sys.executable, ROOT / "examples" / "processes" / "joblib_script.py"]
     assert subprocess.check_output(command, text=True, timeout=120) == "pi is about 3.14\n"
+
+
+def test_a_free_function_keeps_its_globals_when_it_is_loaded_where_it_was_sent_from():
+    script = """
+        import cloudpickle
+        @compiled
+        def grown(amount: f64) -> f64:
+            return amount * RATE
+        sent = [cloudpickle.dumps(grown) for RATE in (1.0, 2.0) if not globals().update(RATE=RATE)]
+        passed_on = [cloudpickle.dumps(cloudpickle.loads(each)) for each in sent]
+        print(*(cloudpickle.loads(each)(1) for each in passed_on))
+    """
+    assert run_script(script) == "1.0 2.0"

@@ -153,7 +153,7 @@ static void report(void *context) {
         return pv_guard_fail(request->identity);
     }
     if (exception) pv_raise_again(exception);
-    if (!(request->exit = pv_take_last_call())) pv_report_exception(request->identity);
+    request->exit = pv_report_failure(request->identity);
 }
 
 void pv_report(pv_code *code, pv_error *error, void *identity) {

@@ -38,7 +38,7 @@ static int prepare(Entry *self) {
     return is_parsed ? 0 : -1;
 }
 
-PV_INLINE PyObject *run(Entry *self, PyObject *const *arguments) {
+PV_INLINE PyObject *dispatch(Entry *self, PyObject *const *arguments) {
     Function *function = self->function;
     if (self->cls && Py_TYPE(arguments[0]) == self->cls) {
         View *receiver = (View *)arguments[0];
@@ -48,6 +48,11 @@ PV_INLINE PyObject *run(Entry *self, PyObject *const *arguments) {
         if (held != self->own_address) return pv_invoke(NULL, held, self->slot_signature, function->name, self->names, arguments);
     }
     return pv_invoke(function, function->address, function->signature, function->name, self->names, arguments);
+}
+
+PV_INLINE PyObject *run(Entry *self, PyObject *const *arguments) {
+    PyObject *result = dispatch(self, arguments);
+    return result || !self->cls || self->slot_signature->result->form != PV_NO_RETURN ? result : pv_leave_c_with_exception();
 }
 
 static Py_ssize_t position_of(Entry *self, PyObject *name) {

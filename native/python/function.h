@@ -117,6 +117,13 @@ PyObject *pv_checked_result(Type *type, PyObject *name, PyObject *result);
 bool pv_is_in_callback(void);
 PyObject *pv_unwind_for(Signature *signature, void *address, PyObject *name, PyObject *const *arguments); /* always NULL */
 
+/* After a call through a pointer or a slot that never returns: the callback that this exception ends
+ * will not return to C either. Always NULL. */
+PyObject *pv_leave_c_with_exception(void);
+
+/* For a function that has raised: reports that, unless it is for a last call. Gives its exit, or NULL. */
+const pv_last_call *pv_report_failure(const void *function);
+
 /* If the current exception is for a last call, clears it and gives that call. Else NULL. */
 const pv_last_call *pv_take_last_call(void);
 

@@ -183,7 +183,7 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     else function = NULL, raise_refusal(closure, PV_RELEASED);
     if (!function || pv_call_python(call_function, function, function->signature, function->name, &function->results, result, arguments)) {
         pv_closure_return_error(closure, result);
-        if (!(exit = pv_take_last_call())) pv_report_exception(pv_closure_identity(closure));
+        exit = pv_report_failure(pv_closure_identity(closure));
         if (!exit && function && closure->on_error) call_error_hook(closure, result, arguments);
     }
     Py_XDECREF(function);
@@ -196,10 +196,8 @@ void pv_gate_listen(const struct pv_listener *listener, void *result, void **arg
     VISIT(visit);
     const pv_last_call *exit = NULL;
     if (!enter_as(&visit, PV_IN_CALLBACK)) return;
-    if (pv_call_listener_from_c(listener, result, arguments) && !(exit = pv_take_last_call())) {
-        pv_report_exception(NULL);
-        if (pv_listener_never_returns(listener)) exit = &pv_to_landing;
-    }
+    if (pv_call_listener_from_c(listener, result, arguments) && !(exit = pv_report_failure(NULL)) && pv_listener_never_returns(listener))
+        exit = &pv_to_landing;
     leave(&visit);
     if (exit) pv_fail_by_exit(exit);
 }

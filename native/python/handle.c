@@ -117,6 +117,7 @@ static PyObject *call(Handle *self, PyObject *arguments, PyObject *keywords) {
         (keywords && PyDict_GET_SIZE(keywords)) || PyTuple_GET_SIZE(arguments) != pv_parameter_count(self->signature)
             ? PV_REFUSE_NULL("wrong_count", "(sOnO)", Py_TYPE(self)->tp_name, self->signature, PyTuple_GET_SIZE(arguments), keywords ? keywords : Py_None)
             : pv_invoke(function, function->address, self->signature, function->name, NULL, PySequence_Fast_ITEMS(arguments));
+    if (!result && function->signature->result->form == PV_NO_RETURN) pv_leave_c_with_exception();
     Py_DECREF(function);
     return result;
 }

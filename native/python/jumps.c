@@ -3,6 +3,8 @@
 
 #define LAST_CALL "pyvtable.last_call" /* in the thread's dict, until its next: the call never comes back to free it */
 
+#define LEAVES_C "_pv_leaves_c"       /* an attribute of an exception */
+
 bool pv_is_in_callback(void) { return pv_local.marker && pv_local.marker->kind == PV_IN_CALLBACK; }
 
 PyObject *pv_unwind_for(Signature *signature, void *address, PyObject *name, PyObject *const *arguments) {
@@ -17,6 +19,26 @@ static bool is_unwinding(void) {
     bool is_it = (PyObject *)Py_TYPE(exception) == cls;
     Py_XDECREF(cls);
     return pv_raise_again(exception), is_it;
+}
+
+PyObject *pv_leave_c_with_exception(void) {
+    if (!pv_is_in_callback() || is_unwinding()) return NULL;
+    PyObject *exception = pv_take_exception();
+    if (PyObject_SetAttrString(exception, LEAVES_C, Py_True)) PyErr_Clear();
+    return pv_raise_again(exception), NULL;
+}
+
+const pv_last_call *pv_report_failure(const void *function) {
+    const pv_last_call *exit = pv_take_last_call();
+    if (exit) return exit;
+    if (pv_may_jump() && (!function || function != pv_local.callee)) { /* or else it has more of our frames to pass */
+        PyObject *exception = pv_take_exception();
+        if (PyObject_DelAttrString(exception, LEAVES_C)) PyErr_Clear();
+        else exit = &pv_to_landing;
+        pv_raise_again(exception);
+    }
+    pv_report_exception(function);
+    return exit;
 }
 
 const pv_last_call *pv_take_last_call(void) {

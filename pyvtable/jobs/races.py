@@ -66,8 +66,9 @@ def check_parallel(
         len(culprits) == 1
     ):
         raise refuse(
-            f"several elements may write the same target through {parameter}",
-            "Declare its pointers to Const[...]",
+            f"several elements may write the same target through {parameter}, since its pointers "
+            "meet, or lead where we cannot follow: to C's memory or through a VoidPtr",
+            "Declare its pointers to Const[...], use threads if you know them to be apart",
         )
     for total in (use for use in uses if use.accumulates):
         for other in (

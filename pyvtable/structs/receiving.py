@@ -1,7 +1,7 @@
 """Rebuilds the classes and functions that sending.py has taken apart.
 
 Each has a token, by which every process knows it again. So an arrival may find a step done already,
-by an earlier one or by another thread, and in the process that wrote them it changes nothing.
+by an earlier one or by another thread, and it changes no class in the process that wrote it.
 """
 
 import collections
@@ -88,7 +88,8 @@ class Arrival:
         edition = self.own_edition if edition is None else edition
         with building:
             thing = _known.get((token, SHARED))
-            if thing is not None and _records[thing].is_original:
+            # A free function is copied even here, as Dask's scheduler may send it on later.
+            if thing is not None and _records[thing].is_original and edition == SHARED:
                 return thing
             thing = _known.get((token, edition))
             if thing is None:

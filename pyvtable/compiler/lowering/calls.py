@@ -28,7 +28,7 @@ from pyvtable.errors import CompileError, UnboundError
 from pyvtable.functions.callbacks import callback_for
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Function, declared_by, functions_at
-from pyvtable.functions.pointer import CodePointer
+from pyvtable.functions.pointer import CodePointer, FunctionPointer, class_for
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
 from pyvtable.types.base import MUST_NOT_RETURN, VOID, NativeType
@@ -245,7 +245,8 @@ def call_native(frame: Frame, address: Op, signature: Signature, raws: Sequence[
 def _relay_for(name: str, signature: Signature) -> Function:
     def relay(address: int, *arguments: object) -> None:
         known = [each for each in functions_at(address) if each.signature == signature]
-        (known[0] if known else Function(name, signature, address))(*arguments)
+        function = known[0] if known else Function(name, signature, address)
+        class_for(FunctionPointer, signature)._holding(function)(*arguments)
 
     return callback_for(relay, Signature([VOID_POINTER, *signature.parameters], VOID), 0)
 

@@ -158,7 +158,8 @@ def _for_noting(
 
 
 def _can_inline(method: Method) -> bool:
-    is_plain = method.is_implemented and not method.slot.options.destructor
+    is_special = method.slot.options.destructor or method.signature().result.never_returns
+    is_plain = method.is_implemented and not is_special
     return is_plain and isinstance(declared_by(method.source), Compiled)
 
 
