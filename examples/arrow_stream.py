@@ -4,6 +4,7 @@ import errno
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import pyarrow
 
@@ -88,7 +89,7 @@ class ArrowArrayStream(Struct, kw_only=True):
 
 
 class Parent:
-    child: "Schema | Column | None" = None
+    child: Any = None
 
     def release(self) -> None:
         with suppress(UnboundError):  # the consumer may have moved the child out

@@ -1,6 +1,7 @@
 """Python classes as C structs with virtual functions, and a native job loop to run them."""
 
 import os
+from typing import TYPE_CHECKING
 
 from pyvtable.compiler.decorator import compiled
 from pyvtable.core import addressof
@@ -30,7 +31,6 @@ from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.cell import Ptr
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.layout import field
-from pyvtable.structs.matrix import Array2D, Array3D
 from pyvtable.structs.placement import emplace
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.queries import alignof, offsetof, sizeof
@@ -71,6 +71,11 @@ from pyvtable.types.annotations import (
     usize,
 )
 from pyvtable.types.wrapping import wrap
+
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import Array2D, Array3D
+else:
+    from pyvtable.structs.matrix import Array2D, Array3D
 
 __all__ = [
     "Array",

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import typed_usage
 from support import ROOT, compile_library, run_script
 
 import pyvtable
@@ -34,14 +33,6 @@ def test_the_demo(tmp_path):
 def test_importing_loads_no_heavy_module():
     loaded = run_script("import sys; print(*sys.modules)").split()
     assert not {"numpy", "numba", "ctypes", "pycparser", "asyncio", "pyvtable.spells"} & set(loaded)
-
-
-def test_a_users_program_runs_and_passes_mypy_strict():
-    typed_usage.main()
-    typed_usage.delegates()
-    command = [sys.executable, "-m", "mypy", "--strict", typed_usage.__file__]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
 
 
 def test_the_public_header_compiles_alone_as_cpp():

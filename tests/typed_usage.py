@@ -1,4 +1,4 @@
-"""A user's program, which test_project.py gives to `mypy --strict`. Each ignore must be needed."""
+"""A user's program, which test_types.py gives to mypy and pyright. Each ignore must be needed."""
 
 from abc import abstractmethod
 from collections.abc import Callable

@@ -4,7 +4,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pyvtable.core import address_of, ffi
 from pyvtable.errors import CompileError
@@ -17,10 +17,18 @@ from pyvtable.lazy import building, lazy
 from pyvtable.structs.slots import receiver_of
 from pyvtable.types.annotations import Scope
 
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import TakesArray
+
+R = TypeVar("R")
 C = TypeVar("C", bound=Callable[..., Any])
 
 
-def compiled(function: C) -> C:
+@overload
+def compiled(function: "TakesArray[R]") -> Callable[..., R]: ...
+@overload
+def compiled(function: C) -> C: ...
+def compiled(function: Any) -> Any:
     """Runs a function or method as machine code, which C can call without the GIL.
 
     It compiles when its class is first instantiated, its address is taken or Python first calls it.
@@ -30,8 +38,7 @@ def compiled(function: C) -> C:
             f"@compiled goes directly on a `def` with a Python body, not {function!r}."
         )
     is_interpreted = os.environ.get("PYVTABLE_INTERPRET", "") not in ("", "0")
-    entry: C = (Interpreted if is_interpreted else Compiled)(function).entry
-    return entry
+    return (Interpreted if is_interpreted else Compiled)(function).entry
 
 
 def portable(function: C) -> C:

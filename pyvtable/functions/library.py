@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pyvtable import core
 from pyvtable.core import address_of, ffi, lib
@@ -12,6 +12,10 @@ from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
 from pyvtable.types.annotations import Scope
 
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import Decorator, TakesArray
+
+R = TypeVar("R")
 C = TypeVar("C", bound=Callable[..., Any])
 
 KERNEL_SUFFIX = "_pyvtable_kernel"  # as PYVTABLE_KERNEL in pyvtable.h names it
@@ -39,7 +43,9 @@ class Library:
         return address_of(lib.dlsym(self._handle, _c_name(symbol)))
 
     @overload
-    def function(self, stub: str, /) -> Callable[[C], C]: ...
+    def function(self, stub: str, /) -> "Decorator": ...
+    @overload
+    def function(self, stub: "TakesArray[R]", /) -> Callable[..., R]: ...
     @overload
     def function(self, stub: C, /) -> C: ...
     def function(self, stub: Any, /) -> Any:

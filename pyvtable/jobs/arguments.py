@@ -1,7 +1,7 @@
 """`each` and `accumulate`, and how a job's arguments become the columns that the C loop reads."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pyvtable.core import View, check
 from pyvtable.errors import mismatch
@@ -19,6 +19,9 @@ from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.scalars import ALL_BITS, BOOL, F64, I64, Integer, scalar_of_buffer
 
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import HasDtype
+
 T = TypeVar("T")
 
 
@@ -27,11 +30,15 @@ class Each:
         self.items = items
 
 
-def each(items: Iterable[T]) -> T:
+@overload
+def each(items: "HasDtype") -> Any: ...
+@overload
+def each(items: Iterable[T]) -> T: ...
+def each(items: Any) -> Any:
     """Marks the argument that a job walks: an `Array`, a `PolyArray`, a `range`, or a
     buffer. Of two or three dimensions, it walks the first."""
     if isinstance(items, Array | PolyArray | range | Matrix):
-        return Each(items)  # type: ignore[return-value]
+        return Each(items)
     buffer = None if isinstance(items, View) else as_buffer(items)
     element = None if buffer is None else scalar_of_buffer(buffer)
     if buffer is None or element is None or not 0 < buffer.ndim <= MOST_AXES:
@@ -40,7 +47,7 @@ def each(items: Iterable[T]) -> T:
         if buffer is not None and element is not None:
             remedy = f"Its shape is {buffer.shape}: flatten it with reshape(-1)."
         raise mismatch(expected, items, remedy)
-    return Each(view_with_strides(buffer, element, buffer.ndim))  # type: ignore[return-value]
+    return Each(view_with_strides(buffer, element, buffer.ndim))
 
 
 class Accumulated:

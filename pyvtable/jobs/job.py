@@ -1,7 +1,7 @@
 """`Job`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
 
 from pyvtable.errors import SignatureError, mismatch
 from pyvtable.functions.callbacks import callback_for
@@ -22,6 +22,9 @@ from pyvtable.jobs.scheduler import ScheduledTask
 from pyvtable.structs.array import Array
 from pyvtable.types.annotations import Scope
 
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import MYPY, TakesArray
+
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
@@ -37,9 +40,27 @@ class Job(Generic[R]):
     """
 
     def __init__(
-        self, function: Callable[[*Ts], R], /, *arguments: *Ts, parallel: bool = False
+        self,
+        function: "TakesArray[R] | Callable[[*Ts], R]",
+        /,
+        *arguments: *Ts,
+        parallel: bool = False,
     ) -> None:
         self._set_up(function, arguments, parallel)
+
+    if TYPE_CHECKING and not MYPY:  # pyright needs overloads for that union, which mypy words badly
+
+        @overload
+        def __init__(
+            self, function: Callable[[*Ts], R], /, *arguments: *Ts, parallel: bool = False
+        ) -> None: ...
+        @overload
+        def __init__(
+            self, function: TakesArray[R], /, *arguments: object, parallel: bool = False
+        ) -> None: ...
+        def __init__(
+            self, function: Any, /, *arguments: object, parallel: bool = False
+        ) -> None: ...
 
     def _set_up(self, function: Any, arguments: Sequence[object], parallel: bool) -> None:
         self._target, self._arguments, self._parallel = function, arguments, parallel

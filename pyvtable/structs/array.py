@@ -4,7 +4,7 @@ import abc
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
 
 from pyvtable import core
 from pyvtable.core import View, admit, check_element, copy_of
@@ -29,7 +29,20 @@ class _ArrayMeta(abc.ABCMeta):
     """Its own, so that the C can give it a faster way to construct."""
 
 
-class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import HasDtype
+
+    class _Items(Generic[T]):
+        """As a `Sequence`, it would give `zip` and its kin a `Ptr` for each pointer's target."""
+
+        def __contains__(self, item: object, /) -> bool: ...
+        def index(self, value: Any, start: int = 0, stop: int = ...) -> int: ...
+        def count(self, value: Any) -> int: ...
+else:
+    _Items = Sequence
+
+
+class Array(core.Array, _Items[T], metaclass=_ArrayMeta):
     """Contiguous native elements: `Array(T, length)`, with defaults and slots filled in, or
     `Array(T, items)`. Indexing and slicing give views, as do `numpy.asarray` and `memoryview`."""
 
@@ -118,7 +131,9 @@ class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
             cls, element: type[Ptr[S]], items: int | Iterable[S | None], /
         ) -> "Array[Ptr[S]]": ...
         @overload
-        def __new__(cls, element: Callable[..., T], items: int | Iterable[T], /) -> Self: ...
+        def __new__(
+            cls, element: Callable[..., T], items: "int | Iterable[T] | HasDtype", /
+        ) -> Self: ...
         @overload
         def __new__(cls, element: object, items: int | Iterable[Any], /) -> "Array[Any]": ...
         @overload
@@ -128,7 +143,7 @@ class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
         def __len__(self) -> int: ...
 
         @overload
-        def __getitem__(self: "Array[Ptr[S]]", index: SupportsIndex) -> S: ...
+        def __getitem__(self: "Array[Ptr[S]]", index: SupportsIndex) -> S | Any: ...  # or None
         @overload
         def __getitem__(self, index: SupportsIndex) -> T: ...
         @overload
@@ -138,9 +153,11 @@ class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
         @overload
         def __setitem__(self: "Array[Ptr[S]]", index: SupportsIndex, value: S | None) -> None: ...
         @overload
+        def __setitem__(self: "Array[Ptr[S]]", index: slice, value: Iterable[S | None]) -> None: ...
+        @overload
         def __setitem__(self, index: SupportsIndex, value: T) -> None: ...
         @overload
-        def __setitem__(self, index: slice, value: Iterable[T]) -> None: ...
+        def __setitem__(self, index: slice, value: "Iterable[T] | HasDtype") -> None: ...
         def __setitem__(self, index: Any, value: Any) -> None: ...
 
         @overload
@@ -148,6 +165,16 @@ class Array(core.Array, Sequence[T], metaclass=_ArrayMeta):
         @overload
         def __iter__(self) -> Iterator[T]: ...
         def __iter__(self) -> Iterator[Any]: ...
+
+        @overload
+        def __reversed__(self: "Array[Ptr[S]]") -> Iterator[S]: ...
+        @overload
+        def __reversed__(self) -> Iterator[T]: ...
+        def __reversed__(self) -> Iterator[Any]: ...
+
+        # As a field, it may be given any array or list.
+        def __get__(self, instance: object, owner: object) -> Self: ...
+        def __set__(self, instance: object, value: Iterable[Any] | None) -> None: ...
 
         @overload
         @staticmethod

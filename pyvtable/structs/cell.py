@@ -21,6 +21,11 @@ S = TypeVar("S", bound=_HasFields)
 
 
 if TYPE_CHECKING:
+    MYPY = False  # which mypy takes to be true
+    _R = TypeVar("_R", covariant=True)
+
+    class _Reads(Protocol[_R]):
+        def _pv_read(self) -> _R: ...
 
     class _Value:
         """To a type checker, the value of a `Ptr[Ptr[S]]` is an `S` or None."""
@@ -80,11 +85,23 @@ class Ptr(core.Cell, Generic[T]):
     if TYPE_CHECKING:
         value = _Value()
 
+        if MYPY:
+
+            @overload
+            def __get__(self: "Ptr[S]", instance: object, owner: object) -> S | None: ...
+            @overload
+            def __get__(self, instance: object, owner: object) -> "Ptr[T] | None": ...
+            def __get__(self, instance: object, owner: object) -> Any: ...
+        else:
+            # With overloads or a declared result, pyright would not narrow an assigned field.
+            def __get__(self: "_Reads[_R]", instance: object, owner: object):
+                return self._pv_read()
+
         @overload
-        def __get__(self: "Ptr[S]", instance: object, owner: object) -> S | None: ...
+        def _pv_read(self: "Ptr[S]") -> S | None: ...  # type: ignore[overload-overlap]
         @overload
-        def __get__(self, instance: object, owner: object) -> "Ptr[T] | None": ...
-        def __get__(self, instance: object, owner: object) -> Any: ...
+        def _pv_read(self) -> "Ptr[T] | None": ...
+        def _pv_read(self) -> Any: ...
         def __set__(self, instance: object, value: "T | Ptr[T] | None") -> None: ...
 
 

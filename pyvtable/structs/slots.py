@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from pyvtable.core import Entry, View
 from pyvtable.errors import LayoutError
@@ -10,6 +10,10 @@ from pyvtable.functions.function import SlotPlace, declared_by, is_def
 from pyvtable.functions.signature import Signature
 from pyvtable.types.pointers import Pointer
 
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import Decorator, TakesArray
+
+R = TypeVar("R")
 C = TypeVar("C", bound=Callable[..., Any])
 
 
@@ -22,6 +26,8 @@ class VirtualOptions(NamedTuple):
 
 
 @overload
+def virtual(method: "TakesArray[R]", /) -> Callable[..., R]: ...
+@overload
 def virtual(method: C, /) -> C: ...
 @overload
 def virtual(
@@ -31,7 +37,7 @@ def virtual(
     on_error: Callable[..., object] | None = None,
     optional: bool = False,
     destructor: bool = False,
-) -> Callable[[C], C]: ...
+) -> "Decorator": ...
 def virtual(method: Any = None, /, **options: Any) -> Any:
     """Makes a method a function pointer, which C can call and subclasses override.
 

@@ -9,7 +9,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, ForwardRef, Never, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, Never, NoReturn, TypeVar
 
 from pyvtable.core import know_annotation, known_type
 from pyvtable.errors import LayoutError
@@ -18,6 +18,11 @@ from pyvtable.types.base import NO_RETURN, VOID, NativeType
 from pyvtable.types.frames import enclosing, locals_of
 from pyvtable.types.opaque import CSTR, VOID_POINTER
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
+
+if TYPE_CHECKING:
+    from pyvtable.types.checkers import Address
+else:
+    Address = Any
 
 T = TypeVar("T")
 
@@ -86,7 +91,7 @@ _LONG_DOUBLE = NativeType()
 _LONG_DOUBLE.name = "c_longdouble"
 c_longdouble = Annotated[float, Marker(_LONG_DOUBLE)]
 CStr = Annotated[str, Marker(CSTR)]
-VoidPtr = Annotated[Any, Marker(VOID_POINTER)]
+VoidPtr = Annotated[Address, Marker(VOID_POINTER)]
 Const = Annotated[T, Qualifier.CONST]
 ByValue = Annotated[T, Qualifier.BY_VALUE]
 Borrowed = Annotated[T, Qualifier.BORROWED]
