@@ -18,6 +18,7 @@ HEADERS = [
     "raised.h",
     "numbers.h",
     "compiled.h",
+    "container.h",
     "delegate.h",
     "job.h",
     "totals.h",

@@ -87,6 +87,7 @@ pv_error *pv_append_element(void *array, void *type, const char *bytes, char **p
 typedef enum { PV_PLAIN_LINK, PV_TO_MOVABLE, PV_TO_LOCAL, PV_FROM_C /* Python must store it */ } pv_link_verdict;
 int64_t pv_check_link(struct pv_thread *thread, const char *location, const char *target);
 bool pv_is_in_cs_memory(struct pv_thread *thread, const char *location);
+bool pv_is_traced(struct pv_thread *thread, const char *location); /* the opposite, and it remembers nothing */
 
 char *pv_copy_text(struct pv_thread *thread, const char *text); /* as pv_new_native does */
 

@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from pyvtable import heapq
 from pyvtable.compiler.decorator import compiled
 from pyvtable.core import addressof
 from pyvtable.delegates.delegate import Delegate, MulticastDelegate
@@ -73,8 +74,13 @@ from pyvtable.types.annotations import (
 from pyvtable.types.wrapping import wrap
 
 if TYPE_CHECKING:
+    from builtins import dict as Dict  # so that `self.items = []` passes
+    from builtins import list as List
+
     from pyvtable.types.checkers import Array2D, Array3D
 else:
+    from pyvtable.containers.dicts import Dict
+    from pyvtable.containers.lists import List
     from pyvtable.structs.matrix import Array2D, Array3D
 
 __all__ = [
@@ -89,11 +95,13 @@ __all__ = [
     "Const",
     "CppInterface",
     "Delegate",
+    "Dict",
     "FunctionPointer",
     "Job",
     "JobHandle",
     "LayoutError",
     "Library",
+    "List",
     "MulticastDelegate",
     "NonGenericFunctionPointer",
     "PolyArray",
@@ -137,6 +145,7 @@ __all__ = [
     "get_include",
     "give",
     "guard",
+    "heapq",
     "i8",
     "i16",
     "i32",

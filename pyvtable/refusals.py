@@ -78,6 +78,10 @@ _EXPIRIES = (  # by pv_expiry
     "its PolyArray has changed size since. Call .of(Class) again.",
 )
 
+IN_USE = (
+    "another thread is changing this container. Give each thread its own, or let one finish first."
+)
+NAN_KEY = "NaN equals nothing, so it cannot be a key or be sorted. Check it with math.isnan."
 REPLACED = (
     "its element has been replaced, so it is the old value and cannot be written. Index again "
     "for the new one, or write to copy.copy of it."
@@ -135,6 +139,28 @@ def movable(holder: str) -> Exception:
         f"{holder} cannot keep an element of a PolyArray, since elements move. Keep the handle "
         "in Python, or make the object outside the PolyArray."
     )
+
+
+def only_lent(view: Any) -> Exception:
+    return TypeError(
+        f"a container cannot keep {describe(view)} that C has only lent to a callback. Keep a copy."
+    )
+
+
+def container_in_use() -> Exception:
+    return RuntimeError(IN_USE)
+
+
+def nan_key() -> Exception:
+    return ValueError(NAN_KEY)
+
+
+def item_of(container: Any) -> str:
+    return f"an item of {container.name}"
+
+
+def key_of(container: Any) -> str:
+    return f"a key of {container.name}"
 
 
 def not_dense() -> Exception:

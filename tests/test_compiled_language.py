@@ -388,8 +388,6 @@ def test_compiled_code_does_what_python_does(name):
         ("w.cuont = 1", "Did you mean 'count'"),
         ("return w.at.lenght", "Did you mean 'length'"),
         ("TABLE[0] = 1", "read-only"),
-        ("return [w.count for _ in w.grid][0]", "comprehension"),
-        ("return {1: 2}[1]", "dicts"),
         ("with w: pass", "`with`"),
         ("pairs = zip(w.grid, w.grid); return len(pairs)", "iterator in a variable"),
         ("return make().count", "make cannot be called.*@compiled"),

@@ -1,8 +1,9 @@
 /* Reading and writing a field, an element or a `Ptr`'s value. */
-#include "convert.h"
+#include "containers.h"
 
 static PyObject *load_pointer(Type *type, View *parent, char *location) {
-    if (type->form == PV_POINTER && !pv_read_pointer(location)) Py_RETURN_NONE;
+    if (type->form == PV_POINTER && !pv_read_pointer(location))
+        return type->has_containers ? pv_first_container(type->target, parent, location) : Py_NewRef(Py_None);
     /* What turns out to be C's expires with the view that was stored, or else with its parent. */
     bool may_be_held = parent->flags & PV_UNTRACED || pv_root(parent)->extra;
     pv_owner *held = may_be_held ? pv_held_at(parent, location) : NULL;

@@ -183,7 +183,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         if (twin != function) return value;
     }
     for (Py_ssize_t i = 0; i < count; i++)
-        sees_pointers |= !pv_is_number(pv_parameter(signature, i)) && holds_pointers(arguments[i]);
+        sees_pointers |= !pv_is_number(pv_parameter(signature, i)) && (holds_pointers(arguments[i]) || pv_parameter(signature, i)->has_containers);
     bool may_store = pv_has_storing_code && function && function->code && !function->stores_no_pointers;
     unsigned mode = sees_pointers || may_store || signature->needs_owners ? PV_NEEDS_OWNER : 0;
     int status = 0;
@@ -207,7 +207,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         RESULT_ROOM(result, signature);
         for (Py_ssize_t i = 0; mode && i < count; i++) {
             if (raws[i].owner) owners[owner_count++] = raws[i].owner;
-            may_link |= raws[i].writes && holds_pointers(arguments[i]) && !(function && function->stores_no_pointers);
+            may_link |= raws[i].writes && (holds_pointers(arguments[i]) || pv_parameter(signature, i)->has_containers) && !(function && function->stores_no_pointers);
         }
         /* The arguments themselves are held, so the search of the stack starts below them. */
         if (sees_pointers) begin_linking(&call, function, owners, owner_count, may_link, (char *)result);

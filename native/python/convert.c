@@ -230,6 +230,9 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
 PV_NOINLINE static int take_coerced(Type *type, PyObject *value, Raw *raw, unsigned mode) {
     PyObject *plain = coerce(type, value, mode);
     int outcome = plain ? take(type, plain, true, raw, mode) : FAILED;
+    bool may_lose_changes = type->has_containers && !type->is_const && !(mode & (PV_IS_STORED | PV_MAY_BE_NULL));
+    if (outcome == DONE && may_lose_changes && !(raw->original = PyObject_CallMethod(plain, "_pv_watch", "(O)", value)))
+        pv_release(raw), outcome = FAILED;
     if (outcome == DONE && type->form == PV_CODE) pv_note_fit(value, (Function *)plain, type);
     Py_XDECREF(plain);
     return outcome == UNUSUAL ? not_coerced(type) : outcome;
@@ -253,6 +256,7 @@ void pv_release(Raw *raw) {
 }
 
 int pv_check_unchanged(Raw *raw) {
+    if (raw->original && !PyBytes_Check(raw->original)) return PyErr_Occurred() ? -1 : pv_tell(raw->original, "__call__", "()");
     size_t size = raw->original ? (size_t)PyBytes_GET_SIZE(raw->original) : 0;
     if (!size || !memcmp((char *)raw->words[0], PyBytes_AS_STRING(raw->original), size)) return 0;
     memcpy((char *)raw->words[0], PyBytes_AS_STRING(raw->original), size);
@@ -327,6 +331,8 @@ PyObject *pv_round_trip(Type *type, PyObject *value, unsigned mode) {
         return is_same ? Py_NewRef(value) : pv_number_from_c(type, raw.words);
     }
     if (type->form == PV_SLICE && mode & PV_IS_FOR_PYTHON && pv_rank_of(value, &has_gaps) && has_gaps) return round_trip_with_stride(type, value, mode);
+    bool is_plain_container = type->has_containers && (type->target->cls->tp_flags & Py_TPFLAGS_MAPPING ? PyDict_Check(value) : PyList_Check(value));
+    if (is_plain_container && !(mode & PV_MAY_BE_NULL)) return Py_NewRef(value); /* an argument, whose changes are then not lost */
     if (pv_to_c(type, value, &raw, mode | (type->form == PV_TEXT ? 0 : PV_NEEDS_OWNER))) return NULL;
     View *view = (View *)value;
     PyObject *seen;

@@ -125,7 +125,7 @@ typedef struct {
     void *value;        /* `words`, or a struct's bytes */
     pv_owner *owner;    /* pinned, or NULL */
     PyObject *object;   /* the owner's, or a Function */
-    PyObject *original; /* the bytes that C must leave as they are */
+    PyObject *original; /* the bytes that C must leave as they are, or what checks a copied container */
     bool writes, has_buffer, is_reusable;
     union {
         Py_buffer buffer;

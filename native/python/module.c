@@ -1,6 +1,7 @@
 /* What pyvtable/core.py gets: the types, and the functions that a cffi binding cannot be. */
 #include "code.h"
 #include "collector.h"
+#include "containers.h"
 #include "context.h"
 #include "extent.h"
 
@@ -64,6 +65,8 @@ static PyMethodDef functions[] = {
     {"object_at", object_at, METH_O, NULL},
     {"immortalise", immortalise, METH_O, NULL},
     {"functions_at", pv_functions_at, METH_O, NULL},
+    {"describe_items", pv_describe_items, METH_VARARGS, NULL},
+    {"slots_of_set", pv_slots_of_set, METH_O, NULL},
     {"first_race", pv_first_race, METH_O, NULL},
     {"claimants", pv_claimants, METH_VARARGS, NULL},
     {"note_bound", pv_note_bound, METH_O, NULL},
@@ -74,7 +77,7 @@ static PyTypeObject *const classes[] = {
     &pv_type_class, &pv_field_class, &pv_view_class, &pv_struct_class, &pv_array_class, &pv_array_iterator_class,
     &pv_cell_class, &pv_cell_alias_class, &pv_polyarray_class, &pv_polyarray_iterator_class, &pv_signature_class,
     &pv_function_class, &pv_handle_class, &pv_entry_class, &pv_argument_class, &pv_in_use_class, &pv_listener_class,
-    &pv_delegate_class, &pv_extent_class, &pv_code_class,
+    &pv_delegate_class, &pv_extent_class, &pv_code_class, &pv_container_class, &pv_list_class, &pv_dict_class,
 };
 
 static int publish_functions(PyObject *dictionary, PyMethodDef *each) {

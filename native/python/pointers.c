@@ -4,7 +4,7 @@
  * may be gone, so a pointer stored there is also noted in a `held` table until Python overwrites it.
  * So is one to a callback's argument, since no address leads to that owner.
  */
-#include "view.h"
+#include "containers.h"
 
 uint64_t pv_link_version;
 PyObject *pv_given_buffers;
@@ -57,6 +57,8 @@ int pv_keep(View *holder, char *location, pv_owner *target) {
 int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const char *from, Py_ssize_t from_stride,
             Type *element, Py_ssize_t count) {
     const pv_layout *layout = &element->layout;
+    if (element->has_containers && source && pv_is_ours(source->owner) && pv_fill_container_fields(source, from, from_stride, element, count))
+        return -1;
     pv_old_targets old;
     old.count = 0;
     if (pv_leads_to_resources(target->owner)) pv_note_old_targets(&old, layout, to, (size_t)count, to_stride);

@@ -2,6 +2,8 @@
  * Unlike reach.c this works by byte range, as elements often point into one array. */
 #include "extent.h"
 
+#include "../container.h"
+
 typedef struct {
     char *start;
     size_t size;
@@ -44,14 +46,17 @@ static int make_room(search *search, size_t first_reached) {
 static int visit(search *search, size_t first_reached, const touch *from, const struct pv_pointer *pointer, char *location) {
     char *address = pv_read_pointer(location);
     size_t count = pointer->kind == PV_TO_MANY ? (size_t)pv_read_pointer(location + 8) : 1;
-    if (!address || !count || pointer->kind == PV_TO_TEXT || pointer->kind == PV_TO_CODE) return 0;
+    if (!address || !count || pointer->kind == PV_TO_TEXT || pointer->kind == PV_TO_CODE || address == (char *)&pv_no_items) return 0;
     pv_owner *owner = pv_target_of(pointer, location);
     bool writes = from->writes_through && !pointer->is_const;
     if (writes && (!owner || pointer->kind == PV_TO_ANYTHING || from->is_shared)) search->culprit = from->argument;
     if (!owner || owner->kind == PV_FUNCTION) return 0;
     size_t offset = (size_t)(address - pv_start(owner));
     touch found = {address, offset < owner->size ? owner->size - offset : 0, NULL, 0, 0, from->argument, writes, writes, from->is_shared, false};
-    if (pointer->kind != PV_TO_ANYTHING) {
+    if (owner->layout->prefix) { /* a container's items */
+        found.start = pv_first_element(owner), found.type = pv_type_of_layout(owner->layout), found.count = pv_count(owner);
+        found.stride = (ptrdiff_t)owner->layout->size, found.size = found.count * owner->layout->size;
+    } else if (pointer->kind != PV_TO_ANYTHING) {
         Type *element = pv_type_of_layout(owner->layout), *target = pv_type_of_layout(pointer->target);
         Type *real = element->layout.size ? pv_find_part(element, offset % element->layout.size, target) : NULL;
         found.type = real && pointer->kind == PV_TO_ONE ? real : target;

@@ -1,6 +1,8 @@
 /* What a job can touch: its arguments by byte range, and what their pointers lead to by allocation. */
 #include "extent.h"
 
+#include "../container.h"
+
 enum { MOST_ROOTS = 64 };
 
 int pv_add_span(pv_spans *spans, uintptr_t start, uintptr_t end) {
@@ -109,6 +111,7 @@ PV_INLINE pv_owner *visit(walk *walk, const struct pv_pointer *pointer, char *lo
     char *address = pv_read_pointer(location);
     if (!address || pointer->kind == PV_TO_TEXT || (pointer->kind == PV_TO_MANY && !pv_read_pointer(location + 8))) return NULL;
     if (PV_UNLIKELY(pointer->kind == PV_TO_CODE)) return note_function(walk, address), NULL;
+    if (address == (char *)&pv_no_items) return NULL;
     pv_owner *owner = pv_target_of(pointer, location);
     if (PV_UNLIKELY(!owner || pointer->kind == PV_TO_ANYTHING)) walk->extent->is_opaque = true;
     writes &= !pointer->is_const;
@@ -167,7 +170,7 @@ static void follow(walk *walk, const pv_layout *layout, char *start, size_t coun
             if (!walk->pending.count) return;
             next = walk->pending.items[--walk->pending.count];
             writes = next->mark != walk->mark;
-            if (next->is_small && next->size == next->layout->size) next = follow_alike(walk, next, writes);
+            if (next->is_small && next->size == next->layout->size && !next->layout->prefix) next = follow_alike(walk, next, writes);
         }
         layout = next->layout, start = pv_first_element(next), count = pv_count(next), stride = (ptrdiff_t)layout->size;
     }

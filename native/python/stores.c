@@ -43,6 +43,10 @@ int64_t pv_check_link(pv_thread *thread, const char *location, const char *targe
 
 bool pv_is_in_cs_memory(pv_thread *thread, const char *location) { return find(thread, location) == ELSEWHERE; }
 
+bool pv_is_traced(pv_thread *thread, const char *location) {
+    return pv_is_in_page(location) || is_on_stack(thread, location) || pv_find_on_any_thread(location, 1);
+}
+
 char *pv_copy_text(pv_thread *thread, const char *text) {
     size_t size = strlen(text) + 1;
     char *copy = pv_new_native(thread, &pv_byte_type->layout, size, 1);

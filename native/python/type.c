@@ -1,10 +1,10 @@
-#include "view.h"
+#include "containers.h"
 
 Type *pv_byte_type;
 static PyObject *type_attribute;
 
 static const char *const FORMS[] = {"",     "integer", "enum",  "boolean", "real", "pointer", "slice", "text", "address",
-                                    "code", "struct",  "array", "chars",   "copy", "tuple",   "polyarray",
+                                    "code", "struct",  "array", "chars",   "item", "copy", "tuple",   "polyarray",
                                     "strided", "never", "void", "unannotated"};
 
 bool pv_compare_types(const Type *one, const Type *other) {
@@ -139,13 +139,14 @@ static int flatten(Type *type) {
     if (count && !list) return PyErr_NoMemory(), -1;
     list_pointers(type, 0, list);
     type->layout.pointers = list, type->layout.pointer_count = count;
+    for (size_t i = 0; i < count; i++) type->has_containers |= list[i].kind == PV_TO_ONE && pv_type_of_layout(list[i].target)->is_container;
     type->is_ready = true;
     pv_note_targets(&type->layout);
     return 0;
 }
 
 int pv_make_ready(Type *type) {
-    if (type->form == PV_ARRAY) return flatten(type);
+    if (type->form == PV_ARRAY || type->form == PV_ITEM) return flatten(type);
     if (pv_tell(type, "complete", "()")) return -1;
     if (!type->is_ready) PyErr_SetString(PyExc_SystemError, "a type was never described");
     return type->is_ready ? 0 : -1;
@@ -155,6 +156,7 @@ static void describe_pointer(Type *type) {
     static const pv_pointer_kind kinds[] = {[PV_POINTER] = PV_TO_ONE, [PV_SLICE] = PV_TO_MANY, [PV_TEXT] = PV_TO_TEXT,
                                             [PV_ADDRESS] = PV_TO_ANYTHING, [PV_CODE] = PV_TO_CODE};
     type->own_pointer = (struct pv_pointer){0, type->target ? &type->target->layout : NULL, kinds[type->form], type->is_const};
+    type->has_containers = pv_is_container_pointer(type);
     type->layout.pointers = &type->own_pointer, type->layout.pointer_count = 1;
 }
 
@@ -191,7 +193,7 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     if (self->form == PV_ENUM && !(self->members = PyMem_Calloc(PV_FIRST_MEMBERS, sizeof *self->members))) return PyErr_NoMemory();
     if (pv_is_pointer(self)) describe_pointer(self);
     if (self->form != PV_STRUCT) {
-        self->is_ready = self->form != PV_ARRAY; /* it may have a million pointers, and never need them listed */
+        self->is_ready = self->form != PV_ARRAY && self->form != PV_ITEM; /* it may have a million pointers, and never need them listed */
     } else if (fields) {
         self->depth = 1, self->layout.has_subclass = self->cls->tp_base->tp_base != &pv_struct_class;
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++) {
@@ -200,7 +202,8 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
             if (inner && inner->depth >= self->depth) self->depth = inner->depth + 1;
         }
         if (flatten(self)) return NULL;
-        pv_speed_up_struct_class(self->cls);
+        if ((self->is_container = PyType_IsSubtype(self->cls, &pv_container_class))) pv_prepare_container_class(self);
+        else pv_speed_up_struct_class(self->cls);
     }
     Py_RETURN_NONE;
 }

@@ -9,7 +9,7 @@ typedef enum {
     PV_UNDESCRIBED,
     PV_INTEGER, PV_ENUM, PV_BOOLEAN, PV_REAL,              /* numbers */
     PV_POINTER, PV_SLICE, PV_TEXT, PV_ADDRESS, PV_CODE,    /* pointers */
-    PV_STRUCT, PV_ARRAY, PV_CHARS,                         /* held in place */
+    PV_STRUCT, PV_ARRAY, PV_CHARS, PV_ITEM,                /* held in place */
     PV_COPY, PV_TUPLE, PV_POLYARRAY, PV_STRIDED, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
 } pv_form;
 
@@ -22,6 +22,9 @@ typedef struct Type {
     bool is_ready; /* a struct's layout may wait for a forward reference */
     bool is_signed, is_const, is_optional, is_borrowed;
     bool has_slots, has_attributes, has_post_init, is_union;
+    bool is_container;   /* the header of one: see containers.h */
+    bool has_containers; /* among its fields */
+    uint64_t key_form;   /* of a dict's items */
     bool is_element;     /* checked to be one that an array can hold */
     bool starts_zeroed;  /* its prototype is all zeros */
     bool starts_linked;  /* its prototype points to more than text */

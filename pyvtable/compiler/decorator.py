@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from pyvtable import heapq
 from pyvtable.core import address_of, ffi
 from pyvtable.errors import CompileError
 from pyvtable.functions.callbacks import Callback
@@ -105,6 +106,7 @@ class Compiled(Definition):
 
 class Interpreted(Definition):
     def build(self, signature: Signature, error: int) -> Function:
+        heapq._adopt_in(self.source)
         named = self.entry._pv_names[self.entry._pv_positional :]
         function = InterpretedFunction(by_position(self.source, named), signature, error)
         function.takes_rows = True

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pyvtable.compiler.ir import INT, REAL, Op
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import values
+from pyvtable.compiler.lowering.contents import boxed
 from pyvtable.compiler.lowering.values import Value
 from pyvtable.core import address_of, ffi, immortalise, lib, object_at, strided_at
 from pyvtable.errors import without_our_frames
@@ -65,6 +66,10 @@ def _box(value: Any, sites: Sequence[Site]) -> Any:
             return ffi.string(text).decode("utf-8", "surrogateescape") if text else None
         case values.Group():
             return (list if value.is_list else tuple)(_box(each, sites) for each in value.items)
+        case values.Container():
+            return boxed(value.contents, value.address, value.const, lambda each: _box(each, sites))  # type: ignore[arg-type]
+        case values.Entries():
+            return getattr(_box(value.box, sites), value.how)()
         case values.Either():
             return _box(value.options[value.tag], sites)  # type: ignore[call-overload]
         case values.Deferred():

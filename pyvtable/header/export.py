@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.errors import LayoutError, mismatch
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.pointer import CodePointer
@@ -160,6 +161,8 @@ class _Writer:
                 return self.declare(kind.target, inner)
             case InlineArray():
                 return self.declare(kind.element, f"{inner}[{kind.length}]", const)
+            case ContainerPointer():  # which only Python and compiled code can look into
+                return f"{'const ' * kind.const}void *{qualifier}{inner}"
             case Pointer():
                 return self.declare(kind.target, f"*{qualifier}{inner}", kind.const)
             case Slice():

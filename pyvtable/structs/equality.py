@@ -20,7 +20,7 @@ def equal(self: View, other: object) -> bool:
         for one, another in pending[-1]:
             compare: object = type(one).__eq__
             if compare is equal and _is_comparable(one, another):
-                key = (one._pv_address, another._pv_address, one._pv_elements, another._pv_elements)
+                key = _identity(one), _identity(another)
                 element = one._pv_elements[0]
                 if element.held or getattr(element, "python_fields", None):
                     if key in seen:
@@ -35,7 +35,13 @@ def equal(self: View, other: object) -> bool:
     return True
 
 
+def _identity(thing: Any) -> object:
+    return (thing._pv_address, thing._pv_elements) if isinstance(thing, View) else id(thing)
+
+
 def _is_comparable(one: View, other: object) -> bool:
+    if isinstance(one, core.Container):
+        return one._pv_is_like(other)
     if isinstance(one, core.Struct):
         return type(other) is type(one)
     return isinstance(other, core.Array if one._pv_is_array else core.Cell)
@@ -44,7 +50,9 @@ def _is_comparable(one: View, other: object) -> bool:
 def _pairs_in(one: Any, other: Any) -> Iterator[tuple[Any, Any]]:
     """What must all be equal."""
     kind = one._pv_type
-    if not isinstance(one, core.Struct):
+    if isinstance(one, core.Container):
+        yield from one._pv_pairs(other)
+    elif not isinstance(one, core.Struct):
         yield kind, other._pv_type
         if not one._pv_is_array:
             yield one.value, other.value

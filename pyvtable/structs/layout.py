@@ -259,8 +259,17 @@ def _read_field(cls: type, name: str, annotation: object, scope: Scope, kw_only:
     if kind is not None:
         kind.check_storable()
     entry = Field(name, kind, 0, options.default, options.default_factory, kw_only, options.align)
-    _check_default(entry)
-    return entry
+    return _with_checked_default(entry)
+
+
+def _with_checked_default(entry: Field) -> Field:
+    check = getattr(entry.kind, "check_default", None)  # a container's, which takes none
+    if check is None:
+        _check_default(entry)
+        return entry
+    if entry.default_factory or entry.default is not MISSING:
+        check(entry.default_factory or entry.default)
+    return entry._replace(default=MISSING, default_factory=None)
 
 
 def _check_default(entry: Field) -> None:
@@ -314,8 +323,8 @@ def _take_unannotated_defaults(cls: type, layout: Layout, annotations: dict[str,
                 raise LayoutError(
                     "only an annotated field can take this place. Annotate or rename it."
                 )
-            layout.fields[name] = layout.fields[name]._replace(default=value, default_factory=None)
-            _check_default(layout.fields[name])
+            entry = layout.fields[name]._replace(default=value, default_factory=None)
+            layout.fields[name] = _with_checked_default(entry)
         except BAD_VALUE as error:
             located(error, f"{cls.__name__}.{name}")
             raise

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from pyvtable.core import View, copy_of, pinned_to_place, raw_bytes, slice_of
+from pyvtable.core import Container, View, copy_of, pinned_to_place, raw_bytes, slice_of
 from pyvtable.errors import BAD_VALUE, describe, located
 from pyvtable.lazy import building
 from pyvtable.memory.views import is_foreign, span_of
@@ -34,6 +34,8 @@ def _all_words_are(data: bytearray, offset: int, stride: int, word: int) -> bool
 
 
 def state_of(view: View, protocol: int) -> tuple[Any, ...]:
+    if isinstance(view, Container):
+        return view._pv_state()
     original, (kind, length, stride) = view, view._pv_elements
     if kind.held:
         view = copy_of(view)  # so that its bytes and its pointers are of one moment
@@ -134,6 +136,8 @@ def restore_view(version: int, spec: Any) -> Any:
 
 @named_in_pickles
 def fill(view: View, state: tuple[Any, ...]) -> None:
+    if isinstance(view, Container):
+        return view._pv_fill(state)
     (size, stored_leaves, *_), data, values, attributes = state
     address, (kind, length, _) = view._pv_address, view._pv_elements
     if waits_for([kind], functools.partial(fill, view, state)):

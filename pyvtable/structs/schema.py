@@ -39,7 +39,7 @@ def schema_of(kind: NativeType) -> Schema:
         leaves = {leaf.path: leaf for leaf in _leaves(kind)}
         stored = [(path, its.spec, offset, its.size) for path, its, offset in leaves.values()]
         python_fields = [each.name for each in getattr(kind, "python_fields", ())]
-        enums = {cls: _members(cls) for _, spec, _, _ in stored for cls in _enums_in(spec)}
+        enums = enums_of(spec for _, spec, _, _ in stored)
         whole = kind.size, stored, python_fields, enums
         schema = vars(kind)["_schema"] = Schema(leaves, whole, kind.slot_words())
     return schema
@@ -49,6 +49,15 @@ def name_at(kind: NativeType, path: Path) -> str:
     return kind.name + "".join(
         f".{step}" if isinstance(step, str) else f"[{step}]" for step in path
     )
+
+
+def enums_of(specs: Iterable[Any]) -> dict[Any, dict[str, int]]:
+    return {cls: _members(cls) for spec in specs for cls in _enums_in(spec)}
+
+
+def check_enums(stored: dict[Any, dict[str, int]]) -> None:
+    if changes := list(_enum_changes(stored)):
+        raise no_longer_fits("; ".join(changes[:MOST_LISTED]))
 
 
 def _enums_in(spec: Any) -> list[Any]:

@@ -247,6 +247,7 @@ class StructType(NativeType):
             elif isinstance(unit, StructType) and kind.size:
                 fresh = Array(unit.cls, kind.size // unit.size)
                 fresh._pv_type.store(prototype, field.offset, fresh)
+        self.empty_containers(prototype)
         for offset, word in self.slot_words():
             set_word(prototype._pv_address + offset, word)
         self._prototypes.append(prototype)

@@ -230,7 +230,15 @@ class NoScope(Scope):
 _MACHINERY = (
     *(
         f"pyvtable.{layer}."
-        for layer in ("types", "functions", "structs", "compiler", "delegates", "jobs")
+        for layer in (
+            "types",
+            "functions",
+            "structs",
+            "containers",
+            "compiler",
+            "delegates",
+            "jobs",
+        )
     ),
     "typing",
 )
@@ -306,6 +314,11 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
         return kind
     if isinstance(core, collections.abc.Hashable) and core in _CHOICES:
         raise LayoutError(f"{core.__name__} has no fixed C type. Use {_CHOICES[core]}.")
+    if (origin or core) in (list, dict):
+        raise LayoutError(
+            f"{core!r} is Python's own. Use pyvtable's List[T] or Dict[K, V], or Py[...] for a "
+            "field that only Python sees."
+        )
     name = core.__name__ if isinstance(core, type) and origin is None else repr(core)
     raise LayoutError(
         f"{name} is not a native type. Use a scalar such as i32, a Struct, Array[T], Ptr[T], CStr, "

@@ -88,6 +88,13 @@ class NativeType(core.Type):
         """The name or index, type and offset of each field or element, unless it is one value."""
         return None
 
+    def empty_containers(self, holder: core.View) -> None:
+        """In a default, as each object that is copied from it needs containers of its own."""
+        for offset, pointer in self.held:
+            if hasattr(pointer, "check_default") and core.word_in(holder, offset):
+                pointer.check_default(pointer.load(holder, offset))
+                core.raw_bytes(holder._pv_address + offset, pointer.size)[:] = bytes(pointer.size)
+
     def slot_words(self) -> set[tuple[int, int]]:
         """The offset and value of each inline slot and table pointer."""
         return set()

@@ -28,6 +28,7 @@ _MEMORY = {
     "none": "memory(none) willreturn",
     "read": "memory(read) willreturn",
     "own": "memory(inaccessiblemem: readwrite)",
+    "given": "memory(inaccessiblemem: readwrite, argmem: read)",
 }
 
 

@@ -9,7 +9,16 @@ from pyvtable.compiler.llvm import notes
 from pyvtable.compiler.llvm.abi import Convention
 from pyvtable.compiler.llvm.integers import width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
-from pyvtable.compiler.llvm.text import FALSE, NULL, UNROLLED, Reg, Text, integer
+from pyvtable.compiler.llvm.text import (
+    FALSE,
+    IN_CONTAINERS,
+    NULL,
+    SCALARS,
+    UNROLLED,
+    Reg,
+    Text,
+    integer,
+)
 
 # Endless recursion must reach the depth check, and not become an endless loop.
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
@@ -172,6 +181,17 @@ class ScalarWriter(Operations):
 
     def on_store(self, op: Op) -> None:
         self.store(self.to_raw(op.operands[0], op.detail), self.value(op.operands[1]))
+
+    def on_load_in(self, op: Op) -> None:
+        code, space = op.detail
+        raw = self.load(SCALARS[code], self.value(op.operands[0]), tag=IN_CONTAINERS[space])
+        self.from_raw(op, raw, code)
+
+    def on_store_in(self, op: Op) -> None:
+        code, space, is_last = op.detail
+        operands = f"{self.to_raw(op.operands[0], code)}, {self.value(op.operands[1])}"
+        store = f"store atomic {operands} release" if is_last else f"store {operands}"
+        self.lines.append(f"{store}, align {ir.SIZES[code]}, {IN_CONTAINERS[space]}")
 
     def on_store_pair(self, op: Op) -> None:
         """In one instruction, as `pv_store_pair` in native/system.h does."""

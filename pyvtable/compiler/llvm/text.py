@@ -31,6 +31,7 @@ SCALARS |= {code: f"i{8 * struct.calcsize(code)}" for code in "bBhHiIqQ"}
 
 # No store of compiled code changes a name's slot, so that loops may keep it in a register.
 DATA, SLOT, RARELY, INVARIANT = "!tbaa !3", "!tbaa !4", "!prof !5", "!invariant.load !6"
+IN_CONTAINERS = {"header": "!tbaa !12", "count": "!tbaa !13", "item": "!tbaa !14"}
 UNROLLED = "!llvm.loop !7"
 METADATA = """
 !0 = !{!"memory"}
@@ -42,6 +43,12 @@ METADATA = """
 !6 = !{}
 !7 = distinct !{!7, !8}
 !8 = !{!"llvm.loop.unroll.count", i32 4}
+!9 = !{!"header", !0}
+!10 = !{!"count", !0}
+!11 = !{!"item", !0}
+!12 = !{!9, !9, i64 0}
+!13 = !{!10, !10, i64 0}
+!14 = !{!11, !11, i64 0}
 """
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 

@@ -12,6 +12,7 @@ from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import (
     callables,
     closures,
+    containers,
     marshal,
     members,
     operators,
@@ -21,12 +22,14 @@ from pyvtable.compiler.lowering import (
     views,
 )
 from pyvtable.compiler.lowering.arithmetic import whole
+from pyvtable.compiler.lowering.contents import Inference
 from pyvtable.compiler.lowering.escapes import escape
 from pyvtable.compiler.lowering.frame import HANDLING, Arrival, Case, Frame, Raised
 from pyvtable.compiler.lowering.unit import Body, Effects, Escape, Unit
 from pyvtable.compiler.lowering.values import (
     NONE,
     Closure,
+    Container,
     Either,
     Flag,
     Generator,
@@ -41,7 +44,9 @@ from pyvtable.compiler.lowering.values import (
     within,
 )
 from pyvtable.compiler.lowering.walker import Step, Walker
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.core import lib
+from pyvtable.errors import CompileError
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
@@ -79,6 +84,13 @@ class Lowering(Frame):
 
     def truth(self, value: Value) -> Op:
         return members.truth(self, value)
+
+    def to_declared(self, kind: Any, value: Value, is_stored: bool) -> Container | None:
+        return containers.to_declared(self, kind, value, is_stored)
+
+    def comprehend(self, code: CodeType, items: Value) -> Value:
+        assert self.walker is not None
+        return self._in_place(self.walker.function, code, [items])
 
     def inline(self, function: Callable[..., Any], *arguments: Value) -> Value:
         return self._in_place(function, function.__code__, arguments)
@@ -174,22 +186,34 @@ class Lowering(Frame):
             frame.walker, frame.location = outer, Location(closure.function, 0)
             walk(frame, out)
 
-        return self._body(key, closure.function, walk_under)
+        return self._body(key, closure.function, walk_under, outer=self)
 
-    def _body(self, key: Hashable, source: Any, walk: "Walk", can_wait: bool = False) -> Body:
+    def _body(
+        self,
+        key: Hashable,
+        source: Any,
+        walk: "Walk",
+        can_wait: bool = False,
+        outer: Frame | None = None,
+    ) -> Body:
         unit = self.unit
         if key not in unit.bodies:
             guess = unit.lessons.guesses.get(key, Effects(calls_unknown=can_wait))
             body = unit.bodies[key] = Body(ir.Function(name_of(source), "body"), guess)
-            fill = functools.partial(_fill, unit, key, body, source, walk)
+            fill = functools.partial(_fill, unit, key, body, source, walk, outer)
             unit.waiting.append(fill) if can_wait else fill()
         return unit.bodies[key]
 
 
-def _fill(unit: Unit, key: Hashable, body: Body, source: Any, walk: "Walk") -> None:
+def _fill(
+    unit: Unit, key: Hashable, body: Body, source: Any, walk: "Walk", outer: Frame | None
+) -> None:
     guess, known = body.effects, len(unit.bodies)
+    inference = (
+        outer.inference if outer else unit.lessons.guesses.setdefault((key, Inference), Inference())
+    )
     try:
-        body.effects = _lower(unit, body.function, source, walk)
+        body.effects = _lower(unit, body.function, source, walk, inference, outer)
     except BaseException:
         for each in {key, *list(unit.bodies)[known:]}:  # those that may call it
             unit.bodies.pop(each, None)
@@ -219,20 +243,39 @@ def _outline(value: Value) -> tuple[type, object]:
 Walk = Callable[[Lowering, Op], None]  # takes the parameters, and stores the result at that place
 
 
-def _lower(unit: Unit, function: ir.Function, source: Any, walk: Walk) -> Effects:
+def _lower(
+    unit: Unit,
+    function: ir.Function,
+    source: Any,
+    walk: Walk,
+    inference: Inference,
+    outer: Frame | None,
+) -> Effects:
     """It becomes `error(result, fuel, arguments...)`."""
     carried: dict[Hashable, Any] = {}
     escaped: dict[Hashable, Escape] = {}
+    restarts = inference.restarts
     while True:
+        if restarts != inference.restarts:
+            carried.clear()
+            if outer is None:
+                inference.forget_shapes()
+        changes, restarts = inference.changes, inference.restarts
         function.blocks, function.traits = [], {}
         frame = Lowering(unit, function, Location.of(source))
         frame.carried, frame.escaped, first = carried, escaped, frame.block
+        frame.inference, frame.changes_known = inference, outer.changes_known if outer else changes
         out, frame.fuel = frame.parameter(POINTER), frame.parameter(POINTER)
         function.traits = {out: "noalias", frame.fuel: "noalias"}
         frame.block = start = frame.new_block()
         frame.variables = {HANDLING: NONE}
-        walk(frame, out)
-        if frame.is_settled:
+        try:
+            walk(frame, out)
+        except CompileError:
+            if changes == inference.changes:  # or else the types were not yet right
+                raise
+        if frame.is_settled and changes == inference.changes:
+            containers.check_no_views_move(frame)
             _enclose(frame, first, start, Location.of(source))
             return frame.effects
 
@@ -254,13 +297,15 @@ def _walk_compiled(
     frame.walker.walk(())
 
 
-def _receive(frame: Frame, kind: NativeType, hint: Ref | Span | Grid | None) -> Value:
+def _receive(frame: Frame, kind: NativeType, hint: Ref | Span | Grid | Container | None) -> Value:
     if hint is None:
         return marshal.from_raw(frame, kind, marshal.raw_parameters(frame, kind))
     if isinstance(hint, Grid):
         grid = marshal.from_raw(frame, kind, marshal.raw_parameters(frame, kind))
         return changed(grid, const=hint.const)
     regs = {"address": frame.parameter(POINTER)}
+    if isinstance(hint, Container):
+        return Container(regs["address"], hint.contents, hint.const)
     if isinstance(hint, Span):
         regs["length"] = frame.parameter(INT, (0, LONGEST))
         regs |= {"stride": frame.parameter(INT, (-LONGEST, LONGEST))} if hint.stride else {}
@@ -278,6 +323,8 @@ def _give_back(frame: Frame, kind: NativeType, out: Op, value: Value) -> None:
         if any(isinstance(each, Text) and each.sites for each in within(value)):
             frame.refuse("this returns text that is copied from an inline field. Return a CStr.")
         escape(frame, value, Escape.RETURNED)
+    if isinstance(kind, ContainerPointer):
+        value = frame.split(value, lambda own: frame.to_declared(kind, own, is_stored=True) or own)
     is_old = FALSE
     if (
         isinstance(value, Ref) and value.is_old and not kind.is_aggregate

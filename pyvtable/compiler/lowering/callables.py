@@ -16,6 +16,7 @@ from pyvtable.compiler.lowering import (
     calls,
     classes,
     closures,
+    containers,
     dispatch,
     enums,
     errors,
@@ -26,6 +27,7 @@ from pyvtable.compiler.lowering import (
     polyarrays,
     prelude,
     reductions,
+    scratch,
     sequences,
     structs,
     text,
@@ -74,7 +76,6 @@ _REMEDIES = {
     "random": "Embed a pyvtable.Random, whose results repeat on any number of threads.",
     "compiled": "A nested function needs no decorator.",
     "numpy": "Use `math` and a loop.",
-    "Array": "Make the array in Python, or inline in a local struct.",
 }
 
 
@@ -104,7 +105,12 @@ def call(
         case Closure():
             return frame.call_nested(callee, closures.bind(frame, callee, arguments, named))
         case Static(CodeType() as code):
-            return Generator(code, arguments[0])
+            is_generator = code.co_name == "<genexpr>"
+            return (
+                Generator(code, arguments[0])
+                if is_generator
+                else frame.comprehend(code, arguments[0])
+            )
         case Static(function) if function is not None:
             return _call_function(frame, function, arguments, named)
         case Deferred():  # a method of some text or an exception, which may have an effect
@@ -166,7 +172,9 @@ def _call_function(frame: Frame, function: Any, arguments: Sequence[Value], name
         return text.make(frame, function, *arguments, **named)
     if (handler := _handler_for(function)) is not None:
         return _handle(frame, function, handler, arguments, named)
-    if getattr(function, "__globals__", None) is vars(prelude):
+    if getattr(function, "__globals__", None) is vars(prelude) or containers.is_compiled_in_place(
+        function
+    ):
         return frame.inline(function, *arguments)
     if generic := getattr(function, "_pv_in_place", None):
         if named or len(arguments) != generic.__code__.co_argcount:
@@ -244,7 +252,7 @@ def _handle(
         and (folded := fold(function, *arguments))
     ):
         return folded
-    if any(isinstance(each, Either) for each in arguments):
+    if any(isinstance(each, Either) for each in arguments) and function is not list.append:
         return frame.split_all(
             arguments, lambda *own: _handle(frame, function, handler, own, named)
         )
@@ -267,7 +275,7 @@ def _handler_for(function: Any) -> mathematics.Handler | None:
             return functools.partial(structs.struct_at, function.__self__)
         if function.__self__ is Array:
             return structs.array_at
-    return _HANDLERS.get(id(function))
+    return _HANDLERS.get(id(function)) or containers.handler_for(function)
 
 
 def _construct(cls: Any, frame: Frame, /, *arguments: Value, **named: Value) -> Value:
@@ -298,8 +306,10 @@ def _copy(frame: Frame, value: Value, /) -> Value:
     def copy_of(method: Value | None, own: Value) -> Value:
         if own == NONE:
             return own
+        if containers.is_container(own):
+            return containers.shallow_copy(frame, own)
         if not (isinstance(own, Ref) and struct_in(own)):
-            frame.refuse(f"copy.copy compiles only for a struct, not {own}.")
+            frame.refuse(f"copy.copy compiles only for a struct or a container, not {own}.")
         return call(frame, method, []) if method else structs.plain_copy(frame, own)
 
     def of_object(own: Value) -> Value:
@@ -335,6 +345,7 @@ def _set_errno(frame: Frame, value: Value) -> Value:
 _KNOWN: dict[Any, mathematics.Handler] = {
     **mathematics.HANDLERS,
     **reductions.HANDLERS,
+    **containers.HANDLERS,
     **{each: functools.partial(_query, each) for each in (sizeof, alignof, offsetof)},
     bool: lambda frame, value, /: flag(frame.truth(value)),
     len: members.length,
@@ -345,9 +356,9 @@ _KNOWN: dict[Any, mathematics.Handler] = {
     enumerate: sequences.make_enumerate,
     zip: sequences.make_zip,
     reversed: sequences.make_reversed,
+    Array: scratch.make,
     copy.copy: _copy,
     polyarrays.APPEND: polyarrays.append,
-    list: polyarrays.snapshot,
     ref_to_ref: structs.reinterpret,
     downcast: structs.downcast,
     addressof: structs.address_of,

@@ -9,11 +9,13 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.lowering import marshal, views
 from pyvtable.compiler.lowering.constants import lift, read_name
+from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.escapes import escape, sites_for
 from pyvtable.compiler.lowering.frame import FUEL, Frame
-from pyvtable.compiler.lowering.joins import shape_of
+from pyvtable.compiler.lowering.joins import BLANK, shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape
 from pyvtable.compiler.lowering.values import (
+    Container,
     Grid,
     New,
     Ref,
@@ -44,7 +46,7 @@ class Passed(NamedTuple):
     """An argument for a body. A view goes with all that is known of it; the rest goes raw."""
 
     regs: list[Op]
-    hint: Ref | Span | Grid | None = None
+    hint: Ref | Span | Grid | Container | None = None
 
 
 def _default(frame: Frame, entry: Any, index: int) -> Value:
@@ -84,6 +86,9 @@ def _each(
 
 def passed(frame: Frame, kind: NativeType, value: Value, what: str) -> Passed:
     """As in Python, a read-only view may go to any parameter, and only a write is an error."""
+    if isinstance(value, Container) and value.const and not getattr(kind, "const", True):
+        raws = marshal.to_raw(frame, kind.as_const(), value, what)
+        return Passed(raws, Container(BLANK[POINTER], Contents.of(kind.target), const=True))  # type: ignore[attr-defined]
     view = marshal.view_as(frame, kind, value, what, may_be_const=True)
     if view is None:
         return Passed(marshal.to_raw(frame, kind, value, what))

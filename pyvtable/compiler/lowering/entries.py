@@ -14,6 +14,7 @@ from pyvtable.compiler.lowering.constants import load_pair
 from pyvtable.compiler.lowering.frame import FUEL, Frame
 from pyvtable.compiler.lowering.unit import CODE, SLOTS, EntryKey, Unit
 from pyvtable.compiler.lowering.values import Ref, changed
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.core import View, ffi, lib
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import parameter_names
@@ -36,6 +37,9 @@ def passed_by_c(frame: Frame, kind: NativeType, raws: list[Op], what: str) -> ca
     """C may pass NULL whatever we have declared."""
     if not isinstance(kind, Pointer | Slice | Strided):
         return calls.Passed(raws)
+    if isinstance(kind, ContainerPointer) and not kind.nullable:
+        message = f"{what}: expected {kind.name}, got NULL."
+        frame.fail_if(frame.compare("eq", raws[0], NULL), TypeError, message)
     value = marshal.from_raw(frame, kind, raws)
     return calls.passed(
         frame, kind, changed(value, nullable=True) if isinstance(value, Ref) else value, what

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from pyvtable.compiler import ir
@@ -12,6 +13,7 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import FALSE, INT, NOTHING, NULL, POINTER, REAL, TRUE, Exit, Op, Operand
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import allocation
+from pyvtable.compiler.lowering.contents import Inference
 from pyvtable.compiler.lowering.joins import BLANK, join, join_alike, options_of, shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape, Unit
 from pyvtable.compiler.lowering.values import (
@@ -19,6 +21,7 @@ from pyvtable.compiler.lowering.values import (
     UNBOUND,
     Caught,
     Closure,
+    Container,
     Either,
     Flag,
     Grid,
@@ -95,6 +98,8 @@ class Frame(ir.Builder, abc.ABC):
         self.carried: dict[Hashable, State] = {}  # by each loop, as earlier passes have found
         self.escaped: dict[Hashable, Escape] = {}  # likewise, by site: see escapes.py
         self.is_settled = True  # no loop has brought back a wider type, and nothing more escapes
+        self.inference = Inference()  # of what its containers hold
+        self.changes_known = 0  # to that, as the outermost function began this pass
         self.is_ours = False  # the code being walked, whose names never change
         self.finish = self.new_block(POINTER)  # every way out leads here, with the error or NULL
         function.finish = self.finish
@@ -105,6 +110,7 @@ class Frame(ir.Builder, abc.ABC):
         self.locals: list[tuple[Op, NativeType]] = []
         self.known_classes: dict[Op, Op] = {}  # the real ones, by address
         self.made: set[Op] = set()  # the addresses of what it has put on the heap
+        self.assigned_over: set[Op] = set()  # the addresses of slices: see scratch.py
         self.error_cells: dict[Hashable, Op] = {}
         self._edge: tuple[State, ir.Block] | None = None
         self._locals_made = self._splits = 0
@@ -152,6 +158,14 @@ class Frame(ir.Builder, abc.ABC):
         self, items: Value, first: Value, step: Callable[[Value, Value], tuple[Value, Op]]
     ) -> Value:
         """Walks a generator or any iterable. `step` gives the value so far, and whether to stop."""
+
+    @abc.abstractmethod
+    def comprehend(self, code: CodeType, items: Value) -> Value:
+        """A comprehension, where it has code of its own."""
+
+    @abc.abstractmethod
+    def to_declared(self, kind: Any, value: Value, is_stored: bool) -> Container | None:
+        """A container as a `List[T]` or a `Dict[K, V]`, if it can be one."""
 
     @abc.abstractmethod
     def body_of(
@@ -480,6 +494,8 @@ class Frame(ir.Builder, abc.ABC):
                 return Mixed(TRUE, own.reg, self.to_real(own.reg))
             case Mixed() if isinstance(own, Real):
                 return Mixed(FALSE, BLANK[INT], own.reg)
+            case Container():
+                return changed(shape, address=own.address)
             case Text():
                 address = self.text_constant(own.value) if isinstance(own, Static) else own.address
                 return changed(shape, address=address)

@@ -20,6 +20,7 @@ from pyvtable.compiler.lowering.values import (
     deferred,
     struct_in,
 )
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.core import lib
 from pyvtable.memory.views import SINGLE
 from pyvtable.structs.slices import Slice
@@ -63,6 +64,8 @@ def to_stored(frame: Frame, kind: NativeType, value: Value, what: str) -> list[O
 
 def _to_lasting(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
     views.check_in_place(frame, value)
+    if isinstance(kind, ContainerPointer):
+        value = frame.split(value, lambda own: frame.to_declared(kind, own, is_stored=True) or own)
     raws = marshal.to_raw(frame, kind, value, what)
     if not kind.pointers:
         return raws

@@ -8,6 +8,7 @@ from pyvtable.compiler.lowering.frame import Case, Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,
+    Container,
     Deferred,
     Either,
     Flag,
@@ -42,7 +43,7 @@ _CLASSES: dict[type, type] = {
     Range: range,
     Text: str,
 }
-_MATCH_THEMSELVES = (bool, int, float, str, tuple)
+_MATCH_THEMSELVES = (bool, int, float, str, tuple, list, dict, set)
 
 
 def type_of(frame: Frame, value: Value, /) -> Value:
@@ -63,6 +64,8 @@ def type_of(frame: Frame, value: Value, /) -> Value:
             return deferred(type, value)
         case Static(constant):
             return Static(type(constant))
+        case Container(contents=contents):
+            return Static(contents.sort if value.origins else contents.declared.cls)
         case Group():
             return Static(list if value.is_list else tuple)
     if type(value) not in _CLASSES:

@@ -8,13 +8,17 @@ from typing import Any
 
 from pyvtable.compiler.lowering import (
     closures,
+    containers,
     errors,
     instances,
+    items,
+    lists,
     members,
     operators,
-    polyarrays,
     sequences,
+    tables,
     text,
+    walks,
 )
 from pyvtable.compiler.lowering.constants import lift, read_name
 from pyvtable.compiler.lowering.frame import HANDLING, Frame
@@ -39,7 +43,7 @@ from pyvtable.compiler.lowering.values import (
 )
 from pyvtable.compiler.names import ABSENT
 from pyvtable.compiler.read.flow import Step
-from pyvtable.compiler.read.versions import DEFAULTS, KEYWORD_DEFAULTS, NO_COMPREHENSION
+from pyvtable.compiler.read.versions import DEFAULTS, KEYWORD_DEFAULTS
 
 _MATCHES_AS_A_SEQUENCE = 1 << 5  # of a class's `__flags__`
 
@@ -145,6 +149,8 @@ class Instructions:
             self.frame.refuse(
                 "compiled code cannot rebind a `nonlocal`. Keep this in a struct's field."
             )
+        if isinstance(value, Iterated) and value.how == "snapshot":  # `list` of a PolyArray
+            value = lists.make(self.frame, value)
         if isinstance(value, Iterated | Generator) and not self._is_dead(name):
             self.frame.refuse(
                 "an iterator in a variable does not compile. Make it where it is used."
@@ -154,6 +160,11 @@ class Instructions:
         if not self._is_dead(name):
             errors.keep(self.frame, key, value)
         self.set(key, None if self._is_dead(name) else value)
+
+    def do_set_aside(self, name: str) -> None:
+        """For a comprehension, which stores it again at its end."""
+        self.push(self.frame.variables.get(key := self.key_of(name), UNBOUND))
+        self.set(key, None)
 
     def do_delete(self, name: str) -> None:
         self.do_load(name)
@@ -195,6 +206,9 @@ class Instructions:
         value, target, index = self.take(3)
         operators.set_item(self.frame, target, index, value)
 
+    def do_delete_item(self, _: object) -> None:
+        operators.delete_item(self.frame, *self.take(2))
+
     def do_slice(self, count: int) -> None:
         parts = self.take(count)
         is_constant = all(isinstance(each, Static) for each in parts)
@@ -214,39 +228,67 @@ class Instructions:
         left, right = self.take(2)
         self.push(operators.binary(self.frame, how[0], left, right, in_place=how[1]))
 
-    # Tuples and text.
+    # Tuples, containers and text.
 
     def do_tuple(self, count: int) -> None:
         self.push(group(self.take(count)))
 
     def do_list(self, count: int) -> None:
-        self.push(Group(tuple(self.take(count)), is_list=True))
+        self.push(items.display(self.frame, self.take(count)))
 
     def do_set(self, count: int) -> None:
-        self.push(deferred(operators.set_of, *self.take(count)))
+        keys, box = self.take(count), tables.make_set(self.frame)
+        for key in keys:
+            tables.add(self.frame, box, key)
+        self.push(box)
+
+    def do_add(self, depth: int) -> None:
+        (key,) = self.take(1)
+        tables.add(self.frame, self.frame.stack[-depth], key)
+
+    def do_put(self, depth: int) -> None:
+        key, value = self.take(2)
+        tables.put(
+            self.frame, lists.of_sort(self.frame, self.frame.stack[-depth], dict), key, value
+        )
+
+    def do_update(self, depth: int) -> None:
+        (source,), box = self.take(1), self.frame.stack[-depth]
+        self.frame.call(members.get_attribute(self.frame, box, "update"), [source])
 
     def _spread(self, value: Value) -> tuple[Value, ...]:
-        items = sequences.sequence(self.frame, value)
-        if not isinstance(items, Group):
-            self.frame.refuse(f"only a tuple can follow `*`, not {value}.")
-        return items.items
+        known = sequences.sequence(self.frame, value)
+        if not isinstance(known, Group):
+            self.frame.refuse(f"only a tuple can follow `*` here, not {value}.")
+        return known.items
 
-    def _grow(self, depth: int, items: tuple[Value, ...]) -> None:
-        own: Any = self.frame.stack[-depth]
-        self.frame.stack[-depth] = changed(own, items=own.items + items)
+    def _grow(self, depth: int, more: Value) -> None:
+        """A list that lies deeper is a comprehension's."""
+        own, known = self.frame.stack[-depth], sequences.sequence(self.frame, more)
+        if depth == 1 and isinstance(own, Group) and isinstance(known, Group):
+            self.frame.stack[-1] = changed(own, items=own.items + known.items)
+        else:
+            self.frame.split(
+                more, functools.partial(lists.extend, self.frame, items.real(self.frame, own))
+            )
 
     def do_append(self, depth: int) -> None:
-        self._grow(depth, tuple(self.take(1)))
+        self._grow(depth, Group(tuple(self.take(1))))
 
     def do_extend(self, depth: int) -> None:
-        self._grow(depth, self._spread(*self.take(1)))
+        self._grow(depth, *self.take(1))
 
     def do_to_tuple(self, _: object) -> None:
         self.push(group(self._spread(*self.take(1))))
 
     def do_unpack(self, counts: tuple[int, int | None]) -> None:
         (value,) = self.take(1)
-        unpack = functools.partial(sequences.unpack, self.frame, before=counts[0], after=counts[1])
+
+        def unpack(own: Value) -> Value:
+            if counts[1] is None or isinstance(sequences.sequence(self.frame, own), Group):
+                return sequences.unpack(self.frame, own, *counts)
+            return containers.unpack_starred(self.frame, own, counts[0], counts[1])
+
         self.push(*reversed(self._spread(self.frame.split(value, unpack))))
 
     def do_join_text(self, count: int) -> None:
@@ -264,9 +306,7 @@ class Instructions:
 
     def do_function(self, _: object) -> None:
         code = self.frame.stack[-1].value  # type: ignore[attr-defined]
-        if code.co_name.endswith("comp>"):
-            self.frame.refuse(NO_COMPREHENSION)
-        if code.co_name != "<genexpr>":
+        if code.co_name != "<genexpr>" and not code.co_name.endswith("comp>"):
             self.frame.stack[-1] = closures.make(self.frame, self.function, code, self.key_of)
 
     def do_equip(self, part: int) -> None:
@@ -278,18 +318,24 @@ class Instructions:
             function = closures.with_defaults(function, given.arguments.items, given.names)
         self.push(function)
 
-    def _keywords(self, names: Any, values: list[Value]) -> None:
-        if not names or not all(isinstance(name, str) for name in names):
-            self.frame.refuse("dicts do not compile. Name each argument, or use a struct.")
-        self.push(Deferred(Static(dict), Group(tuple(values)), tuple(names)))
+    def _keywords(self, keys: list[Value], values: list[Value]) -> None:
+        """Or with other keys than names, a dict."""
+        names: Any = [getattr(each, "value", None) for each in keys]
+        if names and all(isinstance(name, str) for name in names):
+            self.push(Deferred(Static(dict), Group(tuple(values)), tuple(names)))
+            return
+        box = tables.make_dict(self.frame)
+        for key, value in zip(keys, values, strict=True):
+            tables.put(self.frame, box, key, value)
+        self.push(box)
 
     def do_keywords(self, count: int) -> None:
         taken = self.take(2 * count)
-        self._keywords([getattr(each, "value", None) for each in taken[::2]], taken[1::2])
+        self._keywords(taken[::2], taken[1::2])
 
     def do_named_keywords(self, count: int) -> None:
         *values, names = self.take(count + 1)
-        self._keywords(names.value, values)
+        self._keywords(list(map(Static, names.value)), values)
 
     def _call(self, given: list[Value], names: tuple[str, ...]) -> None:
         callee, *arguments = (each for each in given if each is not NO_SELF)
@@ -310,11 +356,11 @@ class Instructions:
         self._call([callee, *self._spread(arguments), *named.arguments.items], named.names)
 
     def do_iterate(self, _: object) -> None:
-        items = polyarrays.walked(self.frame, *self.take(1))
+        walked = walks.begin(self.frame, *self.take(1))
         self.push(
-            items
-            if isinstance(items, Cursor)
-            else Cursor(items, sequences.count_of(self.frame, items))
+            walked
+            if isinstance(walked, Cursor)
+            else Cursor(walked, sequences.count_of(self.frame, walked))
         )
 
     # Exceptions and patterns.

@@ -8,8 +8,10 @@ from pyvtable.compiler.lowering.values import (
     Bound,
     Closure,
     Code,
+    Container,
     Either,
     Grid,
+    Group,
     Int,
     Mixed,
     Real,
@@ -87,7 +89,17 @@ def _join(one: Value, other: Value) -> Value | None:
         case Bound(method=None), Bound():  # two classes may each have added a slot of that name
             joined: Any = _join_parts(one, other)
             return joined if joined and one.name in joined.receiver.target.methods else None
-        case (Ref() | Span() | Code() | Static(), _) | (_, Static()):
+        case Container(), Container() if one.contents.unite(other.contents, join):
+            return changed(
+                one,
+                const=one.const or other.const,
+                origins=one.origins and other.origins and one.origins | other.origins,
+                was_copied=one.was_copied or other.was_copied,
+            )
+        case Group(is_list=True), Group(is_list=True) if one.origins != other.origins:
+            origins = one.origins | other.origins
+            return join_alike(changed(one, origins=origins), changed(other, origins=origins))
+        case (Ref() | Span() | Code() | Container() | Static(), _) | (_, Static()):
             return None
     return _join_parts(one, other) if type(one) is type(other) else None
 

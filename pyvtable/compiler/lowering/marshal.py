@@ -9,14 +9,16 @@ from typing import Any
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, REAL, Bytes, Op
-from pyvtable.compiler.lowering import classes, enums, views
+from pyvtable.compiler.lowering import classes, enums, headers, views
 from pyvtable.compiler.lowering.arithmetic import as_real, narrow, whole
 from pyvtable.compiler.lowering.constants import load_pair
+from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.joins import BLANK
 from pyvtable.compiler.lowering.values import (
     NONE,
     Code,
+    Container,
     Either,
     Flag,
     Grid,
@@ -37,6 +39,7 @@ from pyvtable.compiler.lowering.values import (
     strided_array,
     struct_in,
 )
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.errors import BAD_VALUE, defined_twice, located
 from pyvtable.functions.error_values import error_word, own_error_value
 from pyvtable.functions.function import SlotPlace, declared_by
@@ -89,6 +92,9 @@ def store_raw(frame: Frame, kind: NativeType, raws: list[Op], address: Op) -> No
 
 def load(frame: Frame, kind: NativeType, address: Op, const: bool = False) -> Value:
     frame.effects.holds_pointers |= bool(kind.pointers)
+    if isinstance(kind, ContainerPointer):
+        header = headers.in_field(frame, kind.target, address, const or kind.const)
+        return from_raw(frame, kind, [header], const)
     return from_raw(frame, kind, load_raw(frame, kind, address), const)
 
 
@@ -104,6 +110,10 @@ def from_raw(frame: Frame, kind: NativeType, raws: list[Op], const: bool = False
             return Int(raw, kind.python_type if isinstance(kind, scalars.Enumeration) else None)
         case scalars.Boolean():
             return Flag(frame.compare("ne", raw, 0))
+        case ContainerPointer():
+            box = Container(raw, Contents.of(kind.target), const or kind.const)
+            is_there = Flag(frame.compare("ne", raw, NULL))
+            return Either(whole(frame, is_there), (NONE, box)) if kind.nullable else box
         case Pointer():
             return Ref(raw, kind.target, const=const or kind.const, nullable=kind.nullable)
         case Slice():
@@ -214,6 +224,9 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         known = Group((NONE, Static(False)) if value == NONE else (value, Static(True)))
     elif value == NONE and kind.pointers and getattr(kind, "nullable", not kind.is_aggregate):
         return [NULL, ir.constant(0)][: kind.c_parameters]
+    if isinstance(kind, ContainerPointer):
+        box = frame.to_declared(kind, value, is_stored=False)
+        return [box.address] if box else None
     if (view := view_as(frame, kind, value, what)) is not None:
         if isinstance(view, Grid):
             return registers(view)
@@ -246,7 +259,9 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         case CodePointer(), Static(function) if kind.signature is not None:
             return [_address_of_callable(frame, function, kind)]
         case Copied(), Ref() if known.target.accepts(kind.target):
-            return [unsliced(frame, known, kind.target, what).address]
+            source = unsliced(frame, known, kind.target, what).address
+            headers.before_copying(frame, kind.target, source)
+            return [source]
         case NumberTuple(), Group(items, False) if len(items) == len(kind.items):
             packed = frame.reserve(kind.size)
             for item, at, part in zip(kind.items, kind.offsets, items, strict=True):

@@ -11,6 +11,7 @@ from pyvtable.compiler.lowering import (
     calls,
     classes,
     enums,
+    items,
     marshal,
     matrices,
     polyarrays,
@@ -27,8 +28,10 @@ from pyvtable.compiler.lowering.values import (
     Caught,
     Closure,
     Code,
+    Container,
     Deferred,
     Either,
+    Entries,
     Flag,
     Grid,
     Group,
@@ -50,6 +53,7 @@ from pyvtable.compiler.lowering.values import (
     struct_in,
 )
 from pyvtable.compiler.names import ABSENT
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.errors import suggestion
 from pyvtable.functions.function import declared_by, is_def
 from pyvtable.functions.signature import Signature
@@ -95,6 +99,14 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             return _of_constant(frame, constant, name)
         case Poly():
             return polyarrays.method(frame, value, name)
+        case Container() | Group(is_list=True):
+            sort = value.contents.sort if isinstance(value, Container) else list
+            if not hasattr(sort, name):
+                known = [each for each in dir(sort) if not each.startswith("_")]
+                frame.wrong_type(
+                    value, f"{value} has no method {name!r}. {suggestion(name, known)}"
+                )
+            return Bound(name, items.real(frame, value), Static(getattr(sort, name)))
         case Span() | Grid() if name in matrices.ATTRIBUTES[: 3 + isinstance(value, Grid)]:
             return matrices.attribute(frame, value, name)
         case Span() | Grid():
@@ -250,6 +262,8 @@ def _kind_of(frame: Frame, value: Value) -> NativeType:
             return kind.with_stride() if own.stride else kind
         case Grid():
             return Strided(own.target, len(own.axes), own.const)
+        case Container() if own.contents.declared:
+            return ContainerPointer(own.contents.declared, const=own.const)
         case Int():
             return Enumeration(own.enum) if own.enum else I64
         case Real():
@@ -347,7 +361,7 @@ def truth(frame: Frame, value: Value) -> Op:
             return frame.compare("ne", value.reg, 0)
         case Real() | Mixed():
             return frame.compare("ne", as_real(frame, value), 0)
-        case Span() | Range() | Poly() | Grid():
+        case Span() | Range() | Poly() | Grid() | Container() | Entries():
             return frame.compare("ne", sequences.count_of(frame, value), 0)
         case Code(is_delegate=False):
             return frame.compare("ne", value.address, NULL)

@@ -9,10 +9,12 @@ from pyvtable.compiler.ir import FALSE, INT, NULL, TRUE, Op
 from pyvtable.compiler.lowering import (
     arithmetic,
     classes,
+    containers,
     enums,
     marshal,
     matrices,
     prelude,
+    scratch,
     sequences,
     structs,
     text,
@@ -20,14 +22,17 @@ from pyvtable.compiler.lowering import (
 from pyvtable.compiler.lowering.arithmetic import BITWISE, COMPARISONS, Operator
 from pyvtable.compiler.lowering.constants import fixed, fold, lift, now_of
 from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.items import real
 from pyvtable.compiler.lowering.members import ask_python, is_in_python, special, special_question
 from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,
     Closure,
     Code,
+    Container,
     Deferred,
     Either,
+    Entries,
     Flag,
     Grid,
     Group,
@@ -47,16 +52,13 @@ from pyvtable.compiler.lowering.values import (
     deferred,
     flag,
     is_number,
+    registers,
     struct_in,
 )
 from pyvtable.types.opaque import CSTR
-from pyvtable.types.scalars import BOOL
+from pyvtable.types.scalars import BOOL, Scalar
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-
-
-def set_of(*items: object) -> set[object]:
-    return set(items)
 
 
 # Indexing.
@@ -72,6 +74,10 @@ def get_item(frame: Frame, value: Value, index: Value) -> Value:
     if text.is_text(value):
         return text.make(frame, operator.getitem, value, index)
     items, parts = sequences.sequence(frame, value), sequences.slice_parts(index)
+    if isinstance(items, Container | Entries) or (
+        parts and containers.is_container(items) and not fold(slice, *parts)
+    ):
+        return containers.get_item(frame, items, index, parts)
     if isinstance(items, Span) and parts:
         return sequences.slice_of(frame, items, *parts)
     if isinstance(items, Group):
@@ -102,7 +108,11 @@ def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
             frame.call(method, [index, value])
         elif isinstance(own, Grid):
             matrices.set_item(frame, own, index, value)
-        elif isinstance(own, Span) and not sequences.slice_parts(index):
+        elif containers.is_container(own):
+            containers.set_item(frame, own, index, sequences.slice_parts(index), value)
+        elif isinstance(own, Span) and (parts := sequences.slice_parts(index)):
+            scratch.assign(frame, sequences.slice_of(frame, own, *parts), value)
+        elif isinstance(own, Span):
             address = structs.element_address(
                 frame, own, sequences.checked_index(frame, own, index)
             )
@@ -110,13 +120,22 @@ def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
                 frame, own, own.target, address, value, f"an element of Array[{own.target.name}]"
             )
         else:
-            frame.wrong_type(
-                own, f"cannot assign into {own} this way. Assign one element of an Array at a time."
-            )
+            frame.wrong_type(own, f"cannot assign into {own}. Use a list or an Array.")
         return NONE
 
     return frame.split(
         target, lambda own: special(frame, _present(frame, own), "__setitem__", write)
+    )
+
+
+def delete_item(frame: Frame, target: Value, index: Value) -> Value:
+    def delete(method: Value | None, own: Value) -> Value:
+        if method is not None:
+            return frame.call(method, [index])
+        return containers.delete_item(frame, own, index, sequences.slice_parts(index))
+
+    return frame.split(
+        target, lambda own: special(frame, _present(frame, own), "__delitem__", delete)
     )
 
 
@@ -175,6 +194,9 @@ def binary(
             if result
             else _unsupported(frame, function, left, right)
         )
+    has_container = containers.is_container(left) or containers.is_container(right)
+    if has_container and (result := containers.binary(frame, function, left, right, in_place)):
+        return result
     if isinstance(left, Ref) and left.nullable:
         return frame.or_none(left, lambda own: binary(frame, function, own, right, in_place))
     if isinstance(right, Ref) and right.nullable:
@@ -260,17 +282,50 @@ def _in_order(
 ) -> Value:
     if not one or not other:
         return Static(function(len(one), len(other)))
-    is_tied = frame.truth(binary(frame, operator.eq, one[0], other[0]))
+    if _have_no_order(frame, function, one[0], other[0]):
+        return text.run(frame, deferred(function, Group(tuple(one)), Group(tuple(other))), BOOL)
+    is_tied = frame.truth(_is_or_equals(frame, one[0], other[0]))
+
+    def break_tie() -> Value:
+        with frame.one_of_several():  # what is there need have no order, if there are no ties
+            return _in_order(frame, function, one[1:], other[1:])
+
     return frame.cases(
-        Case(is_tied, lambda: _in_order(frame, function, one[1:], other[1:])),
-        Case(None, lambda: binary(frame, function, one[0], other[0])),
+        Case(is_tied, break_tie), Case(None, lambda: binary(frame, function, one[0], other[0]))
     )
 
 
-def _all_equal(frame: Frame, pairs: Sequence[tuple[Value, Value]]) -> Op:
+def _have_no_order(frame: Frame, function: Operator, one: Value, other: Value) -> bool:
+    """As the events of `(time, serial, event)` have none. Then Python says what a tie means."""
+    names = [f"__{each}__" for each in (function.__name__, _MIRRORED[function.__name__])]
+    for own, name in zip((one, other), names, strict=True):
+        if not (isinstance(own, Ref) and struct_in(own)):
+            return False
+        answers = classes.answers_of(frame, own, name, special_question(name))
+        if answers.usual or answers.others:
+            return False
+    return True
+
+
+def _is_or_equals(frame: Frame, one: Value, other: Value) -> Value:
+    """As Python compares the items of containers."""
+    if isinstance(one, Either) or isinstance(other, Either):
+        return frame.split_all([one, other], functools.partial(_is_or_equals, frame))
+    are_objects = isinstance(one, Ref | Container) and type(one) is type(other)
+    return frame.cases(
+        Case(_identical(frame, one, other) if are_objects else FALSE, lambda: Static(True)),
+        Case(None, lambda: flag(frame.truth(binary(frame, operator.eq, one, other)))),
+    )
+
+
+def _all_equal(frame: Frame, pairs: Sequence[tuple[Value, Value]], are_items: bool = False) -> Op:
     equal = TRUE
     for pair in pairs:
-        compare = functools.partial(binary, frame, operator.eq, *pair)
+        compare = (
+            functools.partial(_is_or_equals, frame, *pair)
+            if are_items
+            else functools.partial(binary, frame, operator.eq, *pair)
+        )
         if all(map(is_number, pair)):
             equal = frame.both(equal, frame.truth(compare()))
         else:
@@ -286,7 +341,9 @@ def _equal(frame: Frame, left: Value, right: Value) -> Op:
         case Group(), Group():
             is_alike = len(a.items) == len(b.items) and a.is_list == b.is_list
             return (
-                _all_equal(frame, list(zip(a.items, b.items, strict=True))) if is_alike else FALSE
+                _all_equal(frame, list(zip(a.items, b.items, strict=True)), are_items=True)
+                if is_alike
+                else FALSE
             )
         case Ref(), Ref() if struct_in(a) and struct_in(b):
             return frame.truth(
@@ -333,14 +390,20 @@ def _same_struct(frame: Frame, one: Ref, other: Ref) -> Value:
         return Static(False)
 
     def by_fields() -> Value:
-        if kind.held or kind.python_fields or kind.options.union or kind.options.opaque:
-            return ask_python(frame, operator.eq, BOOL, one, other)
+        in_python = functools.partial(ask_python, frame, operator.eq, BOOL, one, other)
+        if kind.options.union or kind.options.opaque:
+            return in_python()
         places = [(own, field.offset) for field, own in kind.layout.native_fields()]
+        is_partial = kind.held or kind.python_fields  # but most that differ do so in a number
+        places = [each for each in places if not is_partial or isinstance(each[0], Scalar)]
         sides = [
             [structs.read_at(frame, x, own, frame.offset(x.address, at)) for own, at in places]
             for x in (one, other)
         ]
-        return flag(_all_equal(frame, list(zip(*sides, strict=True))))
+        are_equal = _all_equal(frame, list(zip(*sides, strict=True)))
+        if not is_partial:
+            return flag(are_equal)
+        return frame.cases(Case(are_equal, in_python), Case(None, lambda: Static(False)))
 
     is_alike = (
         (TRUE if other.target is kind else FALSE)
@@ -376,6 +439,8 @@ def _identical(frame: Frame, left: Value, right: Value) -> Op:
             or getattr(one, "optional", False)
         )
         return frame.compare("eq", one.address, NULL) if may_be_none else FALSE  # type: ignore[attr-defined]
+    if containers.is_container(one) and containers.is_container(other):
+        one, other = real(frame, one), real(frame, other)
     other = concrete(other)
     match one, other:
         case Ref(), Ref():
@@ -386,8 +451,8 @@ def _identical(frame: Frame, left: Value, right: Value) -> Op:
                 if are_related
                 else frame.both(is_same, frame.compare("eq", one.address, NULL))
             )
-        case Poly(), Poly():
-            return frame.compare("eq", one.address, other.address)
+        case (Poly(), Poly()) | (Container(), Container()):
+            return frame.compare("eq", *registers(one), *registers(other))
         case Caught(), Caught():
             return frame.compare("eq", one.error, other.error)
         case (Flag(), Flag()) | (Int(), Int()) if (
@@ -408,8 +473,8 @@ def _identical(frame: Frame, left: Value, right: Value) -> Op:
 def _contains(frame: Frame, container: Value, item: Value) -> Op:
     if isinstance(container, Static) and isinstance(container.value, frozenset):
         container = Static(tuple(sorted(container.value, key=repr)))
-    if isinstance(container, Deferred) and container.function == Static(set_of):
-        container = container.arguments
+    if isinstance(container, Container | Entries):
+        return frame.truth(containers.holds(frame, container, item))
     if enums.is_flag(container):
         return enums.contains(frame, container, item)
     if text.is_text(container):
@@ -422,14 +487,7 @@ def _contains(frame: Frame, container: Value, item: Value) -> Op:
     if isinstance(items, Group):
         found = FALSE
         for each in items.items:
-            is_same = (
-                _identical(frame, each, item)
-                if isinstance(each, Ref) and isinstance(item, Ref)
-                else FALSE
-            )
-            found = frame.either(
-                found, frame.either(is_same, frame.truth(binary(frame, operator.eq, each, item)))
-            )
+            found = frame.either(found, frame.truth(_is_or_equals(frame, each, item)))
         return found
 
     def search(method: Value | None, own: Value) -> Value:

@@ -49,8 +49,6 @@ def walked(frame: Frame, value: Value, how: str = "elements") -> Value:
 
 def snapshot(frame: Frame, value: Value, /) -> Value:
     """`list(array)`, to be walked: it leaves out what is appended meanwhile."""
-    if not isinstance(value, Poly):
-        frame.refuse("list cannot be called from compiled code. Use an Array or a tuple.")
     return walked(frame, value, "snapshot")
 
 

@@ -68,6 +68,7 @@ class Call:
     variables: tuple[Any, ...]
     assigned: tuple[Any, ...]  # among those
     home: tuple[int, ...]  # tells apart functions of one text
+    changes_known: int  # to what containers hold
 
 
 def call(frame: Frame, closure: Closure, arguments: Sequence[Value]) -> Value:
@@ -75,7 +76,9 @@ def call(frame: Frame, closure: Closure, arguments: Sequence[Value]) -> Value:
     values = [closure, *arguments, *(frame.variables.get(key, UNBOUND) for key in variables)]
     given: Any = _in_words(frame, Group(tuple(values)))
     assigned = tuple(dict.fromkeys(key for each in closures for key in _assigned_by(each)))
-    key = Call(_for_another(given), tuple(variables), assigned, _home_of(closures))
+    key = Call(
+        _for_another(given), tuple(variables), assigned, _home_of(closures), frame.changes_known
+    )
     before = Group(tuple(given.items[len(arguments) + 1 + variables.index(k)] for k in assigned))
     outcome = frame.unit.lessons.guesses.setdefault((key, "outcome"), Outcome(_for_another(before)))
     unfinished = (own for own, body in frame.unit.bodies.items() if not body.is_lowered)

@@ -6,15 +6,18 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, LONGEST, POINTER, TRUE, Op
-from pyvtable.compiler.lowering import polyarrays, structs
+from pyvtable.compiler.lowering import headers, polyarrays, structs, walks
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.constants import fixed, lift
 from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.items import display
 from pyvtable.compiler.lowering.values import (
     NONE,
+    Container,
     Deferred,
     Either,
     Elements,
+    Entries,
     Grid,
     Group,
     Int,
@@ -25,10 +28,12 @@ from pyvtable.compiler.lowering.values import (
     Span,
     Static,
     Value,
+    Walk,
     changed,
     strided_array,
 )
 from pyvtable.core import array_of
+from pyvtable.refusals import IN_USE
 from pyvtable.types.scalars import F64, I32, I64, U8, U32, U64
 
 LONGEST_CHAIN = 4  # a longer tuple of constant numbers is read from a table
@@ -39,7 +44,7 @@ def sequence(frame: Frame, value: Value) -> Value:
     constant = value.value if isinstance(value, Static) else None
     if isinstance(constant, range):
         return make_range(frame, *map(Static, (constant.start, constant.stop, constant.step)))
-    if isinstance(constant, tuple | bytes):
+    if isinstance(constant, tuple | bytes | frozenset):
         return Group(tuple(lift(frame, each) for each in constant))
     return value
 
@@ -54,11 +59,15 @@ def count_of(frame: Frame, value: Value) -> Op:
             return own.count
         case Poly():
             return polyarrays.length(frame, own)
+        case Container() | Entries():
+            return headers.length_of(frame, getattr(own, "box", own))  # type: ignore[arg-type]
+        case Walk():
+            return own.length
         case Group():
             return ir.constant(len(own.items))
         case Either():
             return whole(frame, frame.split(own, lambda each: Int(count_of(frame, each))))
-    remedy = "Use a range, an Array or a tuple."
+    remedy = "Use a range, an Array, a list or a tuple."
     frame.wrong_type(value, f"cannot walk or index {value}. {remedy}")
 
 
@@ -81,6 +90,10 @@ def item_at(frame: Frame, value: Value, index: Op) -> Value:
             rows = Span(own.address, length, own.target, stride)
             address = structs.element_address(frame, rows, index)
             return strided_array(address, axes, own.target, own.const)
+        case Walk():  # which is asked for them in turn
+            return walks.advance(
+                frame, own, index, lambda has_ended: frame.fail_if(has_ended, RuntimeError, IN_USE)
+            )
         case Range():
             return Int(_range_item(frame, own, index))
         case Poly():
@@ -92,12 +105,32 @@ def item_at(frame: Frame, value: Value, index: Op) -> Value:
         case Iterated("reversed", (inner,)):
             mirrored = frame.exactly("sub", frame.exactly("sub", own.count, 1), index)
             return item_at(frame, inner, known_within(frame, mirrored, 0, own.count))
+        case Iterated("walk", (inner,)):
+            return item_at(frame, inner, index)
         case Iterated():
             return Group(tuple(item_at(frame, part, index) for part in own.parts))
         case Either():
             return frame.split(own, lambda each: item_at(frame, each, index))
     assert isinstance(own, Group)
     return _item_of_group(frame, own.items, index)
+
+
+def next_item(frame: Frame, value: Value, turn: Op, end_if: walks.EndIf) -> Value:
+    """The same where there is a container, whose end is found only on the way."""
+    match value:
+        case Walk():
+            return walks.advance(frame, value, turn, end_if)
+        case Either():
+            return frame.split(value, lambda own: next_item(frame, own, turn, end_if))
+        case Iterated("enumerate", (inner, Int(start))):
+            item = next_item(frame, inner, turn, end_if)
+            return Group((Int(frame.arithmetic("add", start, turn)), item))
+        case Iterated("walk", (inner,)):
+            return next_item(frame, inner, turn, end_if)
+        case Iterated("zip" | "strict"):
+            return Group(tuple(next_item(frame, part, turn, end_if) for part in value.parts))
+    end_if(frame.compare("ge", turn, count := count_of(frame, value)))
+    return item_at(frame, value, known_within(frame, turn, 0, count))
 
 
 def _item_of_group(frame: Frame, items: tuple[Value, ...], index: Op) -> Value:
@@ -156,20 +189,24 @@ def checked_index(frame: Frame, value: Value, index: Value) -> Op:
     return known_within(frame, position, 0, length, is_news=False)
 
 
+def _uneven(wanted: int, count: int) -> Exception:
+    amount = "too many" if count > wanted else "not enough"
+    return ValueError(f"{amount} values to unpack (expected {wanted}, got {count})")
+
+
 def unpack(frame: Frame, value: Value, before: int, after: int | None) -> Value:
     """Into so many variables; or before and after a starred one."""
-    own = sequence(frame, value)
+    own = sequence(frame, walks.begin(frame, value))
     if after is not None:
         if not isinstance(own, Group) or len(own.items) < before + after:
             frame.wrong_type(
                 value, f"a starred variable compiles only for a long enough tuple, not {value}."
             )
         end = len(own.items) - after
-        return Group(
-            (*own.items[:before], Group(own.items[before:end], is_list=True), *own.items[end:])
-        )
-    is_uneven = frame.compare("ne", count_of(frame, own), before)
-    frame.fail_if(is_uneven, ValueError, f"expected {before} values to unpack")
+        rest = display(frame, own.items[before:end])
+        return Group((*own.items[:before], rest, *own.items[end:]))
+    is_uneven = frame.compare("ne", count := count_of(frame, own), before)
+    frame.fail_if(is_uneven, _uneven, Static(before), Int(count), cls=ValueError)
     if is_uneven is TRUE:
         frame.end()
     finish(frame, own)
@@ -283,7 +320,7 @@ def slice_of(
 
 
 def make_enumerate(frame: Frame, iterable: Value, start: Value | None = None) -> Value:
-    first, iterable = Int(whole(frame, start or Static(0))), polyarrays.walked(frame, iterable)
+    first, iterable = Int(whole(frame, start or Static(0))), walks.begin(frame, iterable)
     return Iterated("enumerate", (iterable, first), count_of(frame, iterable))
 
 
@@ -291,7 +328,7 @@ def make_zip(frame: Frame, first: Value, /, *others: Value, strict: Value | None
     strict = fixed(strict or Static(False))
     if not isinstance(strict, Static):
         frame.refuse("zip's `strict` must be the constant True or False.")
-    parts = tuple(polyarrays.walked(frame, each) for each in (first, *others))
+    parts = tuple(walks.begin(frame, each) for each in (first, *others))
     counts = [count_of(frame, each) for each in parts]
     count = functools.reduce(functools.partial(frame.exactly, "min"), counts)
     return Iterated("strict" if strict.value else "zip", parts, count)
@@ -300,4 +337,6 @@ def make_zip(frame: Frame, first: Value, /, *others: Value, strict: Value | None
 def make_reversed(frame: Frame, items: Value, /) -> Value:
     if isinstance(items, Iterated):
         frame.refuse("an iterator cannot be reversed. Reverse what it walks.")
+    if walks.is_live(items):
+        return Iterated("walk", (walk := walks.begin(frame, items, -1),), count_of(frame, walk))
     return Iterated("reversed", (items,), count_of(frame, items))

@@ -4,7 +4,7 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, NULL, POINTER, Op
-from pyvtable.compiler.lowering import classes, heap, marshal, views
+from pyvtable.compiler.lowering import classes, headers, heap, marshal, views
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
@@ -61,10 +61,10 @@ def write_at(
             f"{what} is read-only here: it is reached through a Const, a @const method or a "
             "module's constant. Take it as a writable parameter, or write to copy.copy of it."
         )
-    _store(frame, kind, address, value, what, parent)
+    store(frame, kind, address, value, what, parent)
 
 
-def _store(
+def store(
     frame: Frame,
     kind: NativeType,
     address: Op,
@@ -88,6 +88,7 @@ def _store(
     if parent is not None and not isinstance(kind, InlineText):
         views.before_replacing(frame, parent, kind, address, source.address)
     if kind.held:
+        headers.before_copying(frame, kind, source.address)
         heap.copy_with_pointers(frame, kind, address, source.address)
     else:
         views.copy(frame, address, source.address, kind)
@@ -108,7 +109,7 @@ def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Op:
     if type(kind) is InlineArray and isinstance(value, Group) and len(value.items) == kind.length:
         staged = frame.reserve(kind.size, kind.align)
         for index, item in enumerate(value.items):
-            _store(frame, kind.element, frame.offset(staged, index * kind.element.size), item, what)
+            store(frame, kind.element, frame.offset(staged, index * kind.element.size), item, what)
         return staged
     is_subclass = isinstance(value, Ref) and kind.accepts(value.target)
     remedy = " A copy would slice it: hold subclasses in a PolyArray or behind a Ptr." * is_subclass
@@ -121,6 +122,7 @@ def _constant_bytes(frame: Frame, kind: NativeType, constant: object) -> Op:
         kind.store(holder, 0, constant)
     except BAD_VALUE as error:
         frame.refuse(str(error))
+    kind.empty_containers(holder)
     if kind.held:  # the copy will point where this does
         frame.note_store()
     return frame.pointer(holder._pv_address, holder)
@@ -157,12 +159,17 @@ def new_struct(frame: Frame, kind: StructType) -> Ref:
     """An object with its defaults and slots."""
     struct = _room_for(frame, kind)
     marshal.clear(frame, struct.address, kind)
-    _fill_defaults(frame, kind, struct.address)
+    fill_new(frame, kind, struct.address)
+    return struct
+
+
+def fill_new(frame: Frame, kind: StructType, address: Op) -> None:
+    """In memory that has been zeroed."""
+    _fill_defaults(frame, kind, address)
     for offset, method in kind.slot_methods():
         is_in_table = method.slot.place.entry >= 0
         word = _table_of(frame, method.kind) if is_in_table else marshal.address_of(frame, method)
-        frame.store("P", word, struct.address, offset + method.slot.place.offset)
-    return struct
+        frame.store("P", word, address, offset + method.slot.place.offset)
 
 
 def _table_of(frame: Frame, kind: StructType) -> Op:
@@ -217,7 +224,7 @@ def set_fields(
         if found is None:
             frame.refuse(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
         if struct.is_whole and (struct.is_private or heap.is_new(frame, struct.address)):
-            _store(frame, *found, value, what)
+            store(frame, *found, value, what)
         else:
             write_at(frame, struct, *found, value, what)
 
@@ -233,6 +240,7 @@ def plain_copy(frame: Frame, struct: Ref) -> Value:
                 own,
                 f"this {kind.name} is C's, and really some subclass, which a copy would slice.",
             )
+        headers.before_copying(frame, kind, own.address)
         twin = _room_for(frame, kind)
         views.copy(frame, twin.address, own.address, kind)
         if kind.userdata is not None:
@@ -250,7 +258,7 @@ def new_cell(frame: Frame, alias: Any, value: Value = NONE) -> Value:
     cell = frame.local(kind)
     marshal.clear(frame, cell.address, kind)
     if value != NONE:
-        _store(frame, kind, cell.address, value, f"Ptr[{kind.name}]")
+        store(frame, kind, cell.address, value, f"Ptr[{kind.name}]")
     return cell
 
 

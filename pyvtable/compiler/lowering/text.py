@@ -9,6 +9,7 @@ from pyvtable.compiler.lowering.unit import CODE
 from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,
+    Container,
     Deferred,
     Grid,
     Ref,
@@ -43,7 +44,7 @@ def is_text(value: Value) -> bool:
 
 
 def may_change(value: Value) -> bool:
-    return any(isinstance(part, Ref | Span | Grid | Text) for part in within(value))
+    return any(isinstance(part, Ref | Span | Grid | Text | Container) for part in within(value))
 
 
 def make(frame: Frame, function: Any, *arguments: Value, **named: Value) -> Value:

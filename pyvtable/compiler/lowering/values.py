@@ -189,10 +189,52 @@ class Code(Value):
 @dataclass(frozen=True)
 class Group(Value):
     items: tuple[Value, ...]
-    is_list: bool = False  # written as one, which is allowed for as long as nothing can change it
+    is_list: bool = False  # written as one, and nothing has changed or kept it: see items.py
+    origins: Sites = frozenset()  # where that was
 
     def __str__(self) -> str:
         return f"a {'list' if self.is_list else 'tuple'} of {len(self.items)}"
+
+
+@dataclass(frozen=True)
+class Container(Value):
+    """A list, a dict or a set."""
+
+    address: Op
+    contents: Any  # see contents.py
+    const: bool = False
+    origins: Sites = frozenset()  # where it was made, if Python would have a plain one
+    was_copied: bool = False  # into a field, where Python would not see a change to it
+
+    is_old = None  # nothing replaces it
+
+    def __str__(self) -> str:
+        return f"a {'read-only ' * self.const}{self.contents}"
+
+
+@dataclass(frozen=True)
+class Entries(Value):
+    """A dict's `keys()`, `values()` or `items()`."""
+
+    box: Container
+    how: str
+
+    def __str__(self) -> str:
+        return f"a dict's {self.how}"
+
+
+@dataclass(frozen=True)
+class Walk(Value):
+    """An iterator over a container: see walks.py."""
+
+    box: Container
+    how: str
+    step: int
+    length: Op  # as it began
+    place: Op | None  # of its position, where that is not the number of turns
+
+    def __str__(self) -> str:
+        return "an iterator"
 
 
 @dataclass(frozen=True)
@@ -339,7 +381,7 @@ def changed(value: V, **changes: Any) -> V:
 
 @functools.cache
 def _holding_fields(cls: type) -> list[str]:
-    words = ("Op", "Value", "Group")
+    words = ("Op", "Value", "Group", "Container")
     return [f.name for f in dataclasses.fields(cls) if any(word in str(f.type) for word in words)]
 
 

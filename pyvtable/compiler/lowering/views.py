@@ -74,7 +74,7 @@ def _is_held_by_value(kind: StructType) -> bool:
     return kind.is_held_by_value
 
 
-def _may_lie_in(view: View, kind: NativeType) -> bool:
+def may_lie_in(view: View, kind: NativeType) -> bool:
     if isinstance(view, Span):
         return any(getattr(each, "element", None) == view.target for each in aggregates_in(kind))
     return not view.is_whole and any(map(view.target.accepts, aggregates_in(kind)))
@@ -105,7 +105,7 @@ def before_replacing(frame: Frame, parent: View, kind: NativeType, address: Op, 
     hits, any_hit = {}, FALSE
     for view in _held(frame):
         is_apart = (parent.is_private or view.is_private) and not parent.sites & view.sites
-        if not is_apart and _may_lie_in(view, kind):
+        if not is_apart and may_lie_in(view, kind):
             hits[view] = frame.both(changes, frame.lies_in(view.address, address, kind.size))
             any_hit = frame.either(any_hit, hits[view])
 
@@ -160,7 +160,7 @@ def shown(frame: Frame, effects: Effects, arguments: Sequence[Value]) -> Iterato
         is_part = view.whole if isinstance(view, Span) else may_be_part(frame, view)
         if not is_part or (view.is_private and not view.sites & lent):
             return False
-        return effects.calls_unknown or any(_may_lie_in(view, each) for each in effects.replaces)
+        return effects.calls_unknown or any(may_lie_in(view, each) for each in effects.replaces)
 
     views = list(filter(is_at_risk, _held(frame))) if effects.moves_views else []
     if not views:

@@ -14,8 +14,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FALSE, TRUE, Op
-from pyvtable.compiler.lowering import sequences
+from pyvtable.compiler.ir import FALSE, LONGEST, TRUE, Op
+from pyvtable.compiler.lowering import sequences, walks
 from pyvtable.compiler.lowering.frame import FUEL, Arrival, Frame, Raised, State
 from pyvtable.compiler.lowering.instructions import Instructions
 from pyvtable.compiler.lowering.joins import shape_of
@@ -32,6 +32,7 @@ from pyvtable.compiler.lowering.values import (
     is_number,
 )
 from pyvtable.compiler.read.flow import Block, flow_of
+from pyvtable.containers import heaps
 
 SHORTEST_TIMED_LOOP = 16
 Step = Callable[[Value, Value], tuple[Value, Op]]
@@ -124,7 +125,8 @@ class Walker(Instructions):
                 Arrival(frame.block, self._state_at(target, frame.stack))
             )
             return
-        if target not in self.outer_heads:
+        is_brief = self.function.__globals__ is vars(heaps)  # as it takes a turn for each level
+        if target not in self.outer_heads and not is_brief:
             frame.effects.waits = True
             own = frame.on_error  # Python 3.12 leaves the jump back out of its loop's `try`
             frame.catch_with(self._catcher_of(target))
@@ -179,6 +181,17 @@ class Walker(Instructions):
     def _start_stretch(self, block: Block, outer: Head, key: Hashable) -> Head:
         frame = self.frame
         count, index = frame.stack[-1].count, frame.variables[key].reg  # type: ignore[attr-defined]
+        if walks.is_live(frame.stack[-1].items):  # type: ignore[attr-defined]
+            # It usually ends by itself on the turn after these.
+            left = frame.exactly(
+                "add", frame.exactly("max", frame.exactly("sub", count, index), 0), 1
+            )
+            frame.spend(length := frame.exactly("min", left, FUEL))
+            pause = sequences.known_within(
+                frame, frame.exactly("add", index, length), 0, LONGEST, is_news=False
+            )
+            self.outer_heads[block] = outer, pause
+            return self._new_head([Arrival(frame.block, frame.state())], outer.shapes)
         if (known := ir.known(count)) is not None and known <= SHORTEST_TIMED_LOOP:
             self.outer_heads[block] = None, count
             return outer
@@ -237,13 +250,27 @@ class Walker(Instructions):
         assert body is not None and isinstance(cursor, Cursor) and isinstance(own, Int)
         variables, stack = frame.variables, list(frame.stack)
         frame.block, paused, _ = frame.branch(frame.compare("lt", own.reg, pause))
+        ended = frame.new_block() if walks.is_live(cursor.items) else None
+
+        def end_if(has_ended: Op) -> None:
+            assert ended is not None
+            with frame.when(has_ended):
+                frame.jump(ended)
+
         with contextlib.suppress(Raised):
-            index = sequences.known_within(frame, own.reg, 0, cursor.count)
-            self.push(sequences.item_at(frame, cursor.items, index))
+            index = sequences.known_within(frame, own.reg, 0, LONGEST if ended else cursor.count)
+            self.push(
+                sequences.next_item(frame, cursor.items, index, end_if)
+                if ended
+                else sequences.item_at(frame, cursor.items, index)
+            )
             self.set(key, Int(frame.exactly("add", index, 1)))
             self.go_to(body)
         frame.block, frame.variables, frame.stack = paused, variables, stack
-        if outer is not None:
+        if outer is not None and ended:
+            frame.enter(outer.block, outer.shapes, frame.state())
+            frame.block = ended
+        elif outer is not None:
             with frame.when(frame.compare("lt", own.reg, cursor.count), is_rare=True):
                 frame.enter(outer.block, outer.shapes, frame.state())
         sequences.finish(frame, cursor.items)

@@ -168,6 +168,8 @@ class Flattener(Lanes):
                 return None
             case "unreachable":
                 return self.give_up_if(TRUE, mask)
+            case "load_in" | "store_in":
+                raise Unsuitable("it uses a container")
             case "native" | "routine" | "words" | "to_pointer" if (
                 operands or op.detail.memory != "none"
             ):

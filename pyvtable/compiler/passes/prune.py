@@ -5,7 +5,7 @@ import operator
 from pyvtable.compiler.ir import FLAG, INT, Block, Function, Op, known
 
 _EFFECTS = {"store", "copy", "clear", "check", "propagate", "narrow", "call", "native", "total"}
-_EFFECTS |= {"store_pair", "fence", "call_one_of"}
+_EFFECTS |= {"store_pair", "store_in", "fence", "call_one_of"}
 _EFFECTS |= {"set_column", "prefetch", "branch", "return", "give_back", "unreachable"}
 _EFFECTS |= {"note", "next_element"}
 

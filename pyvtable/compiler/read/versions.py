@@ -1,6 +1,7 @@
 """All that differs between versions of Python: their opcodes, and a few of their results."""
 
 import dis
+import itertools
 import operator
 import sys
 from collections.abc import Iterator
@@ -40,6 +41,12 @@ _RENAMED = {
     "BUILD_MAP": "keywords",
     "LIST_APPEND": "append",
     "LIST_EXTEND": "extend",
+    "SET_ADD": "add",
+    "SET_UPDATE": "update",
+    "DICT_UPDATE": "update",
+    "MAP_ADD": "put",
+    "DELETE_SUBSCR": "delete_item",
+    "LOAD_FAST_AND_CLEAR": "set_aside",
     "LIST_TO_TUPLE": "to_tuple",
     "BUILD_STRING": "join_text",
     "TO_BOOL": "truth",
@@ -79,19 +86,12 @@ _BINARY = {
     for symbol, name in zip(_SYMBOLS.split(), _NAMES.split(), strict=True)
 }
 _CONVERSIONS = (None, str, repr, ascii)
-NO_COMPREHENSION = (
-    "a comprehension does not compile. Use a loop, or give sum, min, max, any or all a generator "
-    "expression, with no brackets."
-)
 _NO_WITH = "`with` does not compile. Use `try` and `finally`."
-_NO_DICT = "dicts do not compile. Name each argument, or use a struct."
 _REFUSED = {
     "BEFORE_WITH": _NO_WITH,
     "LOAD_SPECIAL": _NO_WITH,
-    "LOAD_FAST_AND_CLEAR": NO_COMPREHENSION,
-    "DICT_MERGE": _NO_DICT,
-    "SET_UPDATE": "sets do not compile. Use a tuple.",
-    "MATCH_MAPPING": _NO_DICT,
+    "DICT_MERGE": "`**` in a call does not compile. Name each argument.",
+    "MATCH_MAPPING": "a mapping pattern does not compile. Use `in` and `get`.",
     "CHECK_EG_MATCH": "`except*` does not compile. Catch the group, or use it in Python.",
     "STORE_GLOBAL": "compiled code cannot rebind a global. Keep this in a struct's field.",
     "IMPORT_NAME": "`import` does not compile. Move it to the top of the module.",
@@ -99,19 +99,30 @@ _REFUSED = {
 
 
 def handlers_of(code: CodeType) -> list[Handler]:
-    return [Handler(*entry) for entry in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
+    """Without those that only put back a comprehension's variables as the function ends."""
+    handlers = [Handler(*entry) for entry in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
+
+    def catches(handler: Handler) -> bool:
+        if dis.opname[code.co_code[handler.target]] != "SWAP":
+            return True
+        return any(each.start <= handler.target < each.end and catches(each) for each in handlers)
+
+    return list(filter(catches, handlers))
 
 
 def instructions_of(code: CodeType) -> Iterator[tuple[int, int, list[Instruction]]]:
     """The offset, line and meaning of each opcode."""
     line, has_names = code.co_firstlineno, False
-    for each in dis.get_instructions(code):
+    for each, following in itertools.pairwise([*dis.get_instructions(code), None]):
+        assert each is not None
         line = (each.positions and each.positions.lineno) or line
         if each.opname == "KW_NAMES":
             meaning, has_names = [Instruction("constant", code.co_consts[each.arg or 0])], True
         elif each.opname in ("CALL", "CALL_KW"):
             has_names |= each.opname == "CALL_KW"
             meaning, has_names = [Instruction("call", (each.arg, has_names))], False
+        elif each.opname == "BUILD_SET" and following and following.opname == "CONTAINS_OP":
+            meaning = [Instruction("tuple", each.arg)]  # which needs no memory
         else:
             meaning = [Instruction(*parts) for parts in _meaning(each, code)]
         yield each.offset, line, meaning

@@ -1,0 +1,73 @@
+#include "container.h"
+
+enum { FIRST_BYTES = 64 }; /* of a list's items, so that short ones grow only once */
+
+static const uint32_t no_index;
+pv_table pv_no_items = {.index = (uint32_t *)&no_index};
+pv_container pv_empty_container = {&pv_no_items.entries, PV_HOST_IS_USING};
+
+static bool is_running(uint64_t user) {
+    return user == PV_HOST_IS_USING || (user && user < PV_HOST_USER && pv_session_state(user) == PV_RUNNING);
+}
+
+bool pv_take_container_for(uint64_t user, pv_container *container) {
+    uint64_t last = __atomic_load_n(&container->user, __ATOMIC_ACQUIRE);
+    if (is_running(last) || !__atomic_compare_exchange_n(&container->user, &last, user, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+        return false;
+    if (!is_running(last)) return true;
+    /* It has woken meanwhile, and may have found the container still its own. */
+    __atomic_store_n(&container->user, last, __ATOMIC_RELEASE);
+    return false;
+}
+
+bool pv_take_container(pv_thread *thread, pv_container *container) { return pv_take_container_for(thread->session, container); }
+
+pv_container *pv_fill_field(pv_container **field, const pv_layout *header) {
+    pv_container *present = (pv_container *)pv_read_pointer((char *)field);
+    pv_container *made = present ? NULL : (pv_container *)pv_allocate_shared(header, sizeof *made, _Alignof(pv_container));
+    if (!made) return present;
+    *made = (pv_container){&pv_no_items.entries, 0};
+    return __atomic_compare_exchange_n(field, &present, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE) ? made : present;
+}
+
+pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes) {
+    size_t size;
+    if (__builtin_mul_overflow(capacity, layout->size, &size) || (size | capacity) >> (PV_ADDRESS_BITS - 1)) return NULL;
+    size += layout->prefix + more_bytes;
+    pv_items *items = (pv_items *)(thread ? pv_new_native(thread, layout, size, 8) : pv_allocate_shared(layout, size, 8));
+    if (items) *items = (pv_items){0, capacity};
+    return items;
+}
+
+PV_UNCHECKED_READS void pv_move_items(char *to, const char *from, size_t size) {
+    volatile uint64_t *target = (uint64_t *)to;
+    const volatile uint64_t *source = (const uint64_t *)from;
+    if (((uintptr_t)to | (uintptr_t)from | size) & 7) memmove(to, from, size);
+    else if (to < from) for (size_t i = 0; i < size / 8; i++) target[i] = source[i];
+    else for (size_t i = size / 8; i--;) target[i] = source[i];
+}
+
+int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
+    for (pv_items *items = pv_items_of(list), *larger = NULL;; items = pv_items_of(list)) {
+        size_t wanted = items->count + more, usual = items->capacity ? 2 * items->capacity : FIRST_BYTES / layout->size;
+        if (wanted <= items->capacity) return PV_CHANGED;
+        if (larger && wanted <= larger->capacity) {
+            if (items->count) memcpy(larger + 1, items + 1, items->count * layout->size);
+            __atomic_store_n(&larger->count, items->count, __ATOMIC_RELEASE);
+            return pv_set_items(list, larger), PV_CHANGED;
+        }
+        if (!(larger = pv_new_items(thread, layout, wanted > usual ? wanted : usual, 0))) return PV_NO_MEMORY;
+        if (!pv_is_still_user(thread, list)) return PV_IN_USE;
+    }
+}
+
+bool pv_splice(pv_items *items, size_t size, size_t start, size_t removed, const char *source, size_t added) {
+    size_t count = items->count;
+    if (start > count || removed > count - start || count - removed + added > items->capacity) return false;
+    if (!removed && !added) return true;
+    char *place = (char *)(items + 1) + start * size;
+    if (added != removed) pv_move_items(place + added * size, place + removed * size, (count - start - removed) * size);
+    if (added) pv_move_items(place, source, added * size);
+    __atomic_store_n(&items->count, count - removed + added, __ATOMIC_RELEASE);
+    return true;
+}

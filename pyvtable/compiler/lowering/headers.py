@@ -1,0 +1,194 @@
+"""A container's header and counts: see native/container.h.
+
+Their loads and stores say which kind of word they touch, so that LLVM keeps a length in a register
+while elements and fields are written.
+"""
+
+from collections.abc import Hashable
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.ir import FLAG, INT, LONGEST, NOTHING, NULL, POINTER, Op, Operand
+from pyvtable.compiler.lowering.contents import Contents
+from pyvtable.compiler.lowering.frame import NO_MEMORY, Frame
+from pyvtable.compiler.lowering.values import Container
+from pyvtable.containers.kinds import ContainerType
+from pyvtable.core import address_of, ffi, lib
+from pyvtable.refusals import IN_USE
+from pyvtable.types.base import NativeType
+
+_IN_CS_MEMORY = "is a field in C's memory, and has not been made yet. Assign it an empty one first."
+_USER, _CAPACITY = ffi.offsetof("pv_container", "user"), ffi.offsetof("pv_items", "capacity")
+_LENGTH = ffi.offsetof("pv_table", "length")
+
+
+def load(
+    frame: Frame, space: str, code: str, base: Op, offset: int = 0, bounds: ir.Bounds | None = None
+) -> Op:
+    type = ir.type_of(code)
+    bounds = bounds or (ir.bounds_of(code) if type is INT else None)
+    place = frame.offset(base, offset)
+    return frame.emit("load_in", type, place, detail=(code, space), bounds=bounds)
+
+
+def store(
+    frame: Frame,
+    space: str,
+    code: str,
+    value: Operand,
+    base: Op,
+    offset: int = 0,
+    is_last: bool = False,
+) -> None:
+    """If it `is_last`, other threads see what was stored before it first."""
+    frame.emit(
+        "store_in", NOTHING, value, frame.offset(base, offset), detail=(code, space, is_last)
+    )
+
+
+def constant(frame: Frame, name: str) -> Op:
+    return frame.pointer(address_of(ffi.addressof(lib, name)))
+
+
+def _layout(frame: Frame, kind: NativeType) -> Op:
+    frame.unit.made.add(kind)
+    return frame.pointer(id(kind) + lib.pv_layout_offset, kind)
+
+
+def layout_of(frame: Frame, box: Container) -> Op:
+    return _layout(frame, box.contents.layout.items)
+
+
+def items_of(frame: Frame, box: Container) -> Op:
+    frame.effects.holds_pointers = True
+    return load(frame, "header", "P", box.address)
+
+
+def set_items(frame: Frame, box: Container, items: Op) -> None:
+    store(frame, "header", "P", items, box.address, is_last=bool(box.contents.declared))
+
+
+def count_in(frame: Frame, items: Op) -> Op:
+    return load(frame, "count", "q", items, bounds=(0, LONGEST))
+
+
+def set_count(frame: Frame, box: Container, items: Op, count: Operand) -> None:
+    store(frame, "count", "q", count, items, is_last=bool(box.contents.declared))
+
+
+def length_in(frame: Frame, box: Container, items: Op) -> Op:
+    offset = 0 if box.contents.sort is list else _LENGTH
+    return load(frame, "count", "q", items, offset, (0, LONGEST))
+
+
+def length_of(frame: Frame, box: Container) -> Op:
+    return length_in(frame, box, items_of(frame, box))
+
+
+def item_in(frame: Frame, box: Container, items: Op, index: Op) -> Op:
+    """Only what has been stored can be read, so with no type for it this is never reached."""
+    if box.contents.is_unknown:
+        frame.end()
+    layout = box.contents.layout
+    first = frame.offset(items, layout.prefix)
+    return frame.emit("element", POINTER, first, index, detail=layout.items.size)
+
+
+# Changing.
+
+
+def _session(frame: Frame) -> Op:
+    frame.note_store()
+    return load(frame, "header", "P", frame.thread(), lib.pv_session_offset)
+
+
+def start(frame: Frame, address: Op, contents: Contents, origins: frozenset[Hashable]) -> Container:
+    """An empty one, in memory that is new."""
+    store(frame, "header", "P", constant(frame, "pv_no_items"), address)
+    store(frame, "header", "P", _session(frame), address, _USER)
+    return Container(address, contents, origins=origins)
+
+
+def take(frame: Frame, box: Container) -> None:
+    """Before a change, and after all that may pause."""
+    if box.const:
+        frame.refuse(
+            f"this {box.contents} is read-only here: it is reached through a Const, a @const "
+            "method or a module's constant. Take it as a writable parameter, or change a copy."
+        )
+    if box.was_copied:
+        frame.refuse(
+            f"this {box.contents.sort.__name__} has been copied into a field or a container, "
+            "which would lose this change. Make the change there, or store its .copy()."
+        )
+    session = _session(frame)
+    if box.contents.declared:  # no other thread can reach the rest
+        is_anothers = frame.compare("ne", load(frame, "header", "P", box.address, _USER), session)
+        with frame.when(is_anothers, is_rare=True):
+            is_taken = frame.routine("pv_take_container", FLAG, frame.thread(), box.address)
+            frame.fail_if(frame.negate(is_taken), RuntimeError, IN_USE)
+
+
+def change(frame: Frame, routine: str, box: Container, *details: Operand) -> None:
+    """Calls one that may allocate."""
+    frame.effects.is_long = True
+    arguments = frame.thread(), box.address, layout_of(frame, box), *details
+    outcome = frame.routine(routine, INT, *arguments, bounds=(0, 2))
+    if box.contents.declared:
+        frame.fail_if(frame.compare("eq", outcome, lib.PV_IN_USE), RuntimeError, IN_USE)
+    frame.fail_if(frame.compare("ne", outcome, lib.PV_CHANGED), MemoryError, NO_MEMORY)
+
+
+def make_room(frame: Frame, box: Container, more: Operand) -> None:
+    """In a list, which is then taken."""
+    take(frame, box)
+    if box.contents.is_unknown:
+        return
+    items = items_of(frame, box)
+    wanted = frame.exactly("add", count_in(frame, items), more)
+    capacity = load(frame, "header", "q", items, _CAPACITY, (0, LONGEST))
+    with frame.when(frame.compare("gt", wanted, capacity), is_rare=True):
+        change(frame, "pv_make_room", box, more)
+
+
+def clear(frame: Frame, box: Container) -> None:
+    take(frame, box)
+    if box.contents.sort is list:
+        items = items_of(frame, box)
+        with frame.when(frame.compare("ne", count_in(frame, items), 0)):
+            set_count(frame, box, items, 0)
+    elif box.contents.sort is dict:
+        set_items(frame, box, constant(frame, "pv_no_items"))
+    elif not box.contents.is_unknown:
+        change(frame, "pv_set_clear", box, box.contents.layout.key_form)
+
+
+# Fields.
+
+
+def in_field(frame: Frame, kind: ContainerType, field: Op, const: bool) -> Op:
+    """LLVM is not told that filling it is a write, as asking again gives the same."""
+    frame.effects.holds_pointers = True
+    address = frame.load("P", field)
+    is_null = frame.compare("eq", address, NULL)
+    if const:
+        return frame.select(is_null, constant(frame, "pv_empty_container"), address)
+    frame.note_store()
+    filled = frame.new_block(POINTER)
+    frame.block, present, _ = frame.branch(is_null, is_rare=True)
+    is_traced = frame.routine("pv_is_traced", FLAG, frame.thread(), field, memory="own")
+    frame.fail_if(frame.negate(is_traced), TypeError, f"this {kind.name} {_IN_CS_MEMORY}")
+    made = frame.routine("pv_fill_field", POINTER, field, _layout(frame, kind), memory="given")
+    frame.check_memory(made)
+    frame.jump(filled, made)
+    frame.block = present
+    frame.jump(filled, address)
+    frame.block = filled
+    return filled.parameters[0]
+
+
+def before_copying(frame: Frame, kind: NativeType, address: Op) -> None:
+    """So that a struct and its copy share their containers, whether or not those have been used."""
+    for offset, pointer in kind.held:
+        if isinstance(target := getattr(pointer, "target", None), ContainerType):
+            in_field(frame, target, frame.offset(address, offset), const=False)
+            frame.emit("fence", NOTHING)  # so that the copy reads the field again

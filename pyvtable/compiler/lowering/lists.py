@@ -1,0 +1,235 @@
+"""What a list's methods and operators mean."""
+
+import heapq
+from collections.abc import Callable
+from typing import Any
+
+from pyvtable import heapq as our_heapq
+from pyvtable.compiler import ir
+from pyvtable.compiler.ir import FALSE, FLAG, INT, LONGEST, NULL, Op, Operand
+from pyvtable.compiler.lowering import algorithms, headers, items, polyarrays, sequences
+from pyvtable.compiler.lowering.arithmetic import whole
+from pyvtable.compiler.lowering.contents import VALUE
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Container,
+    Group,
+    Int,
+    Mixed,
+    Poly,
+    Range,
+    Real,
+    Span,
+    Static,
+    Value,
+    concrete,
+)
+from pyvtable.compiler.sites import as_python_would
+from pyvtable.containers import heaps
+from pyvtable.refusals import IN_USE, NAN_KEY
+
+Handler = Callable[..., Value]
+
+
+def of_sort(frame: Frame, value: Value, sort: type) -> Container:
+    box = items.real(frame, value)
+    if not isinstance(box, Container) or box.contents.sort is not sort:
+        frame.wrong_type(value, f"expected a {sort.__name__}, got {value}.")
+    return box
+
+
+def is_list(value: Value) -> bool:
+    return (
+        value.contents.sort is list
+        if isinstance(value, Container)
+        else getattr(value, "is_list", False)
+    )
+
+
+def _place(frame: Frame, box: Container, index: Value, problem: str) -> tuple[Op, Op]:
+    """The items, and an index that lies within them."""
+    number, own = whole(frame, index, " as an index"), headers.items_of(frame, box)
+    count = headers.count_in(frame, own)
+    position = frame.exactly("position", number, count)
+    frame.fail_if(frame.emit("outside", FLAG, position, count), IndexError, problem)
+    return own, frame.emit("within", INT, position, 0, count)
+
+
+def get(frame: Frame, box: Container, index: Value) -> Value:
+    item = headers.item_in(frame, box, *_place(frame, box, index, "list index out of range"))
+    return items.read(frame, box, VALUE, item)
+
+
+def put(frame: Frame, box: Container, index: Value, value: Value) -> None:
+    words = items.words_for(frame, box, VALUE, value)
+    index = Int(whole(frame, index, " as an index"))
+    headers.take(frame, box)
+    place = _place(frame, box, index, "list assignment index out of range")
+    items.write(frame, headers.item_in(frame, box, *place), words)
+
+
+def _splice(
+    frame: Frame, box: Container, start: Op, removed: Operand, source: Op, added: Operand
+) -> None:
+    size, own = box.contents.layout.items.size, headers.items_of(frame, box)
+    fitted = frame.routine("pv_splice", FLAG, own, size, start, removed, source, added)
+    frame.fail_if(frame.negate(fitted), RuntimeError, IN_USE)
+
+
+def delete(frame: Frame, box: Container, index: Value) -> None:
+    headers.take(frame, box)
+    _, position = _place(frame, box, index, "list assignment index out of range")
+    _splice(frame, box, position, 1, NULL, 0)
+
+
+def _append(frame: Frame, target: Value, value: Value, /) -> Value:
+    items.append(frame, of_sort(frame, target, list), value)
+    return NONE
+
+
+def _insert(frame: Frame, target: Value, index: Value, value: Value, /) -> Value:
+    box, number = of_sort(frame, target, list), whole(frame, index, " as an index")
+    item = items.staged(frame, box, items.words_for(frame, box, VALUE, value))
+    headers.make_room(frame, box, 1)
+    count = headers.length_of(frame, box)
+    position = frame.exactly("max", frame.exactly("position", number, count), 0)
+    _splice(frame, box, frame.exactly("min", position, count), 0, item, 1)
+    return NONE
+
+
+def _pop(frame: Frame, target: Value, index: Value | None = None, /) -> Value:
+    headers.take(frame, box := of_sort(frame, target, list))
+    is_empty = frame.compare("eq", headers.length_of(frame, box), 0)
+    frame.fail_if(is_empty, IndexError, "pop from empty list")
+    own, position = _place(frame, box, index or Static(-1), "pop index out of range")
+    value = items.read(frame, box, VALUE, headers.item_in(frame, box, own, position))
+    if index in (None, Static(-1)):
+        headers.set_count(frame, box, own, position)
+    else:
+        _splice(frame, box, position, 1, NULL, 0)
+    return value
+
+
+def extend(frame: Frame, target: Value, source: Value, /) -> Value:
+    box, own = of_sort(frame, target, list), sequences.sequence(frame, source)
+    if isinstance(own, Span | Range) or (isinstance(own, Container) and is_list(own)):
+        return frame.inline(algorithms.extend, box, own)
+    return frame.reduce(source, NONE, lambda _, item: (_append(frame, box, item), FALSE))
+
+
+def make(frame: Frame, source: Value | None = None, /) -> Value:
+    box = items.new(frame, list)
+    if source is not None:
+        extend(frame, box, source)
+    return box
+
+
+def _make_or_walk(frame: Frame, source: Value | None = None, /) -> Value:
+    return polyarrays.snapshot(frame, source) if isinstance(source, Poly) else make(frame, source)
+
+
+def _index(
+    frame: Frame, target: Value, wanted: Value, start: Value = NONE, stop: Value = NONE, /
+) -> Value:
+    place = frame.inline(algorithms.position_of, of_sort(frame, target, list), wanted, start, stop)
+    is_absent = frame.compare("lt", whole(frame, place), 0)
+    shown = wanted if isinstance(concrete(wanted), Int | Real | Mixed) else Static(_Object())
+    frame.fail_if(is_absent, as_python_would([].index, ValueError()), shown, cls=ValueError)
+    return place
+
+
+class _Object:
+    def __repr__(self) -> str:
+        return "the item"
+
+
+def _sort(
+    frame: Frame, target: Value, /, *, key: Value = NONE, reverse: Value | None = None
+) -> Value:
+    box = of_sort(frame, target, list)
+    return frame.inline(algorithms.sort, box, key, reverse or Static(False))
+
+
+def _sorted(
+    frame: Frame, source: Value, /, *, key: Value = NONE, reverse: Value | None = None
+) -> Value:
+    _sort(frame, box := make(frame, source), key=key, reverse=reverse)
+    return box
+
+
+def _first_of(is_reversed: bool) -> Handler:
+    def handle(frame: Frame, n: Value, iterable: Value, key: Value = NONE) -> Value:
+        return frame.inline(algorithms.first_of, n, make(frame, iterable), key, Static(is_reversed))
+
+    return handle
+
+
+def in_place(function: Any, sort: type) -> Handler:
+    """For a method that is written in Python, and takes one argument or none."""
+
+    def with_none(frame: Frame, target: Value, /) -> Value:
+        return frame.inline(function, of_sort(frame, target, sort))
+
+    def with_one(frame: Frame, target: Value, other: Value, /) -> Value:
+        return frame.inline(function, of_sort(frame, target, sort), other)
+
+    return with_none if function.__code__.co_argcount == 1 else with_one
+
+
+# What algorithms.py leaves to us.
+
+
+def _reserve(frame: Frame, box: Container, more: Value) -> Value:
+    count = frame.exactly("min", frame.exactly("max", whole(frame, more), 0), LONGEST)
+    headers.make_room(frame, box, count)
+    return NONE
+
+
+def _splice_list(
+    frame: Frame, box: Container, start: Value, removed: Value, source: Container
+) -> Value:
+    first, count = (frame.exactly("max", whole(frame, each), 0) for each in (start, removed))
+    own = headers.items_of(frame, source)
+    added = headers.count_in(frame, own)
+    headers.make_room(frame, box, frame.exactly("max", frame.exactly("sub", added, count), 0))
+    if not box.contents.is_unknown:
+        _splice(
+            frame, box, first, count, headers.item_in(frame, source, own, ir.constant(0)), added
+        )
+    return NONE
+
+
+def check_order(frame: Frame, key: Value) -> Value:
+    if isinstance(key, Real | Mixed):
+        number = key.reg if isinstance(key, Real) else key.real
+        frame.fail_if(frame.compare("ne", number, number), ValueError, NAN_KEY)
+    for each in key.items if isinstance(key, Group) else ():
+        check_order(frame, each)
+    return NONE
+
+
+HANDLERS: dict[object, Handler] = {
+    list: _make_or_walk,
+    sorted: _sorted,
+    list.append: _append,
+    list.insert: _insert,
+    list.pop: _pop,
+    list.extend: extend,
+    list.index: _index,
+    list.sort: _sort,
+    list.copy: lambda frame, target, /: make(frame, of_sort(frame, target, list)),
+    list.count: in_place(algorithms.count, list),
+    list.remove: in_place(algorithms.remove, list),
+    list.reverse: in_place(algorithms.reverse, list),
+    heapq.nsmallest: _first_of(is_reversed=False),
+    heapq.nlargest: _first_of(is_reversed=True),
+    **{
+        getattr(module, name): in_place(getattr(heaps, name), list)
+        for name in heaps.NAMES
+        for module in (heapq, our_heapq)
+    },
+    algorithms.reserve: _reserve,
+    algorithms.splice: _splice_list,
+    algorithms.check_order: check_order,
+}

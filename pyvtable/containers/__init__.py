@@ -1,0 +1,1 @@
+"""`List[T]` and `Dict[K, V]`: their types, and their methods in Python."""
