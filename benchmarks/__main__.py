@@ -10,6 +10,7 @@ from benchmarks import (  # noqa: F401
     interfaces,
     matrices,
     objects,
+    programs,
     scheduling,
 )
 from benchmarks.harness import BENCHMARKS, Result

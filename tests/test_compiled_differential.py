@@ -11,7 +11,7 @@ import random
 
 import pytest
 from programs import WIDTHS, Generator, number_for
-from support import define, interpreting
+from support import define, interpreting, run_script
 
 from pyvtable import Array, Job, each
 
@@ -101,3 +101,12 @@ def test_generated_programs_agree_with_the_interpreter(route, trials, first_seed
                 assert ours == theirs, f"trial {trial} of program {seed}:\n{source}"
                 compared += 1
     assert compared > PER_TEST * trials / 3
+
+
+@pytest.mark.parametrize("first_seed", SEEDS[: len(SEEDS) // 4 or 1])
+def test_generated_graphs_agree_with_a_collection_at_every_chance(first_seed):
+    script = f"""
+        from graph_programs import compare
+        print(compare(range({first_seed}, {first_seed + PER_TEST})))
+    """
+    assert int(run_script(script, PYVTABLE_COLLECT_EAGERLY="1")) > 30 * PER_TEST
