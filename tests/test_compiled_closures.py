@@ -199,6 +199,39 @@ PROGRAMS = {
             return own
         return shift(0).x + first.x * 10
     """,
+    "containers that are closed over": """
+        found, seen, memo = [], set(), {}
+        def note(x):
+            found.append(x)
+        def visit(k):
+            if k not in seen:
+                seen.add(k)
+                for other in [(k * 3 + 1) % 11, (k + n) % 11]:
+                    visit(other)
+                note(k)
+        def ways(k):
+            if k not in memo:
+                memo[k] = ways(k - 1) + ways(k - 2) if k > 1 else 1
+            return memo[k]
+        visit(0)
+        ranked = sorted([(lambda: x * 2)() for x in found], key=lambda x: (x % n, -x))
+        return sum(i * x for i, x in enumerate(found + ranked)) + ways(40)
+    """,
+    "recursion that takes and gives lists": """
+        def ordered(items):
+            if len(items) < 2:
+                return items
+            pivot, rest = items[0], items[1:]
+            low, high = [x for x in rest if x < pivot], [x for x in rest if x >= pivot]
+            return ordered(low) + [pivot] + ordered(high)
+        def leaves(k, into):
+            if k:
+                leaves(k - 1, into)
+                into.append(Vec(k))
+        leaves(n, vecs := [])
+        digits = ordered([k * 7 % 10 for k in range(10)])
+        return sum(i * x for i, x in enumerate(digits)) + vecs[2].x
+    """,
     "one that another returns": """
         def scaled(k):
             return lambda x, k=k: x * k + n

@@ -94,6 +94,12 @@ PROGRAMS = {
                 animal.step(zoo)
         return sum(each.energy for each in zoo if type(each) is Hen)
     """,
+    "births from a list": """
+        born = [Hen(each.energy) if each.energy % 2 else Hare(0) for each in zoo]
+        for young in born:
+            zoo.append(young)
+        return sorted([each.energy for each in zoo])[-2]
+    """,
     "views outlast growth": """
         oldest, first = min(zoo, key=lambda each: -each.energy), zoo.append(Hen())
         for n in range(1000):

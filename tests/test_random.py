@@ -6,7 +6,7 @@ import statistics
 import numpy as np
 import pytest
 
-from pyvtable import Array, CompileError, Const, Random, Struct, compiled, f64, i64
+from pyvtable import Array, CompileError, Const, List, Random, Struct, compiled, f64, i64
 
 
 class Card(Struct):
@@ -38,6 +38,19 @@ def test_compiled_code_draws_what_plain_python_does():
     plain = outcome(play, list(range(9)), [PlainCard(n) for n in range(6)])
     for function in (play, compiled(play)):
         assert plain == outcome(function, Array(i64, range(9)), Array(Card, map(Card, range(6))))
+
+
+def test_lists_are_drawn_from_and_shuffled_alike():
+    def deal(luck: Random, numbers: List[i64]) -> f64:
+        cards, pairs = [Card(n) for n in numbers], [(n, n / 2) for n in numbers]
+        luck.shuffle(numbers)
+        luck.shuffle(cards)
+        luck.shuffle(pairs)
+        luck.choice(cards).weight = luck.choice(pairs)[1] + luck.choice([10, 20, 30])
+        return sum(at * (card.rank + card.weight) for at, card in enumerate(cards)) + pairs[0][0]
+
+    plain, ours = list(range(9)), List[i64](range(9))
+    assert (deal(Random(3), plain), plain) == (compiled(deal)(Random(3), ours), list(ours))
 
 
 def test_the_draws_have_their_distributions():
