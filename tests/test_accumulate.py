@@ -14,8 +14,10 @@ from pyvtable import (
     Array,
     CompileError,
     Const,
+    Dict,
     FunctionPointer,
     Job,
+    List,
     PolyArray,
     Ptr,
     RaceError,
@@ -36,7 +38,7 @@ from pyvtable import (
     u64,
     virtual,
 )
-from tests.support import interrupt_script, run_script
+from tests.support import define, interrupt_script, run_script
 
 COUNT = 20_000
 
@@ -719,6 +721,99 @@ def walks_births(births: PolyArray[Cell], index: i64) -> i64:
 def test_what_grows_cannot_be_looked_at(function):
     with pytest.raises(CompileError, match=r"accumulate\(births\), which may only be added"):
         Job(function, accumulate(PolyArray(Cell)), each(range(9)), parallel=True)
+
+
+class Report(Struct):
+    count: i64 = 0
+    values: List[f64]
+    pairs: List[tuple[i32, bool]]
+    links: List[Link]
+    bins: List[i64]
+    teams: List[Player]
+
+
+@compiled
+def report_on(report: Report, index: i64) -> None:
+    x = noise(index)
+    near = [x / step for step in range(1, 3)]
+    if x > 0:
+        report.count += 1
+        report.values.append(x)
+        report.values.extend(near)
+        report.pairs.append((index, x > 0.5))
+        report.links.append(Link(index, Link(-index)))
+    report.bins[index % len(report.bins)] += index
+    report.teams[index % 2].health -= 1
+
+
+def contents(report):
+    links = [(link.value, link.following.value) for link in report.links]
+    lists = report.values, report.pairs, report.bins, map(bytes, report.teams)
+    return report.count, links, *map(list, lists)
+
+
+def test_lists_in_a_struct_grow_in_order():
+    report = Report(bins=[0] * 7, teams=[Player(), Player()])
+    for _ in range(2):
+        as_serial(report_on, report, each(range(COUNT)), state=contents)
+    assert len(report.values) == 3 * report.count > COUNT
+
+
+@compiled
+def pick(chosen: List[Player], player: Player) -> None:
+    if noise(player.mana) > 0:
+        chosen.append(player)
+
+
+def test_a_list_may_hold_the_elements_and_be_added_to_again():
+    players, chosen = Array(Player, [Player(0, index) for index in range(COUNT)]), List[Player]()
+    job = Job(pick, accumulate(chosen), each(players), parallel=True)
+    job.run(), job.schedule()
+    assert "accumulates with" in explain(job)
+    wanted = [index for index in range(COUNT) if noise(index) > 0]
+    assert [player.mana for player in chosen] == 2 * wanted and chosen[0] is players[wanted[0]]
+
+
+def test_items_that_are_one_object_run_serially():
+    report = Report(bins=[0], teams=[team := Player(), team])
+    as_serial(report_on, report, each(range(999)), is_shared=False, state=contents)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "items.append(len(items))",
+        "items.append(1); items[0] += 1",
+        "items.append(3 in items)",
+        "items.pop()",
+        "items.insert(0, 1)",
+        "items.clear()",
+        "items.sort()",
+        "items[0] = index",
+    ],
+)
+def test_a_list_may_only_be_added_to(line):
+    source = f"@compiled\ndef f(items: List[i64], index: i64) -> None: {line}"
+    with pytest.raises(CompileError, match=r"accumulate\(items\), which may only be added"):
+        Job(define(source)["f"], accumulate(List[i64]([1])), each(range(9)), parallel=True)
+
+
+@compiled
+def count_by_key(counts: Dict[i64, i64], index: i64) -> None:
+    counts[index % 9] = counts.get(index % 9, 0) + 1
+
+
+@compiled
+def look_up(total: Ptr[f64], index: i64, prices: Dict[i64, f64], rates: List[f64]) -> None:
+    total.value += noise(index) * prices[index % 2] * rates[0]
+
+
+def test_a_dict_is_added_to_serially_and_read_in_parallel():
+    state = lambda counts: list(counts.items())  # noqa: E731
+    as_serial(count_by_key, Dict[i64, i64](), each(range(999)), is_shared=False, state=state)
+    as_serial(
+        look_up, Ptr[f64](0), each(range(COUNT)), Dict[i64, f64]({0: 1, 1: 2}), List[f64]([3])
+    )
 
 
 def test_objects_that_wait_to_be_appended_are_not_collected():

@@ -12,7 +12,7 @@ typedef struct {
     size_t count;
     uint32_t argument; /* the position, in the list of starts, of the one that leads to it */
     bool writes;       /* its own bytes */
-    bool writes_through, is_shared, is_walked;
+    bool writes_through, is_shared, is_walked, follows_items;
 } touch;
 
 typedef struct {
@@ -52,10 +52,11 @@ static int visit(search *search, size_t first_reached, const touch *from, const 
     if (writes && (!owner || pointer->kind == PV_TO_ANYTHING || from->is_shared)) search->culprit = from->argument;
     if (!owner || owner->kind == PV_FUNCTION) return 0;
     size_t offset = (size_t)(address - pv_start(owner));
-    touch found = {address, offset < owner->size ? owner->size - offset : 0, NULL, 0, 0, from->argument, writes, writes, from->is_shared, false};
+    touch found = {address, offset < owner->size ? owner->size - offset : 0, NULL, 0, 0, from->argument, writes, writes, from->is_shared, false, from->follows_items};
     if (owner->layout->prefix) { /* a container's items */
         found.start = pv_first_element(owner), found.type = pv_type_of_layout(owner->layout), found.count = pv_count(owner);
         found.stride = (ptrdiff_t)owner->layout->size, found.size = found.count * owner->layout->size;
+        if (!from->follows_items) found.type = NULL;
     } else if (pointer->kind != PV_TO_ANYTHING) {
         Type *element = pv_type_of_layout(owner->layout), *target = pv_type_of_layout(pointer->target);
         Type *real = element->layout.size ? pv_find_part(element, offset % element->layout.size, target) : NULL;
@@ -93,7 +94,7 @@ static PyObject *first_clash(search *search) {
     Py_RETURN_NONE;
 }
 
-/* first_race([(view, writes, writes_through, is_walked), ...]) -> None, or positions in that list:
+/* first_race([(view, writes, writes_through, is_walked, follows_items), ...]) -> None, or positions in that list:
  * one through which several elements write a target, or one that writes and one that reaches it. */
 PyObject *pv_first_race(PyObject *module, PyObject *starts) {
     (void)module;
@@ -102,13 +103,13 @@ PyObject *pv_first_race(PyObject *module, PyObject *starts) {
     int status = 0;
     for (size_t i = 0; !status && i < given; i++) {
         View *view;
-        int writes, writes_through, is_walked;
-        status = !PyArg_ParseTuple(PyList_GET_ITEM(starts, i), "O!ppp", &pv_view_class, &view, &writes, &writes_through, &is_walked) ||
+        int writes, writes_through, is_walked, follows_items;
+        status = !PyArg_ParseTuple(PyList_GET_ITEM(starts, i), "O!pppp", &pv_view_class, &view, &writes, &writes_through, &is_walked, &follows_items) ||
                  pv_admit(view, 0, 0, false) || make_room(&search, given);
         ptrdiff_t offset;
         if (!status)
             search.touches[search.count++] = (touch){view->address, pv_span(view, &offset), view->type, pv_stride(view), (size_t)pv_length(view),
-                                                     (uint32_t)i, writes, writes_through, !is_walked, is_walked};
+                                                     (uint32_t)i, writes, writes_through, !is_walked, is_walked, follows_items};
     }
     for (size_t i = 0; !status && search.culprit < 0 && i < search.count; i++) {
         touch from = search.touches[i];

@@ -58,9 +58,9 @@ def check_parallel(
             raise refuse(f"the elements of {use.parameter} overlap", "Write to a separate array")
     followed = [use for use in uses if not (use.accumulates and use.only_grows)]
     starts = [*followed, *(use for use in reach.bound if not use.view._pv_expiry)]
-    race = first_race(
-        [(u.view, u.writes, u.writes or u.writes_through, u.walks or u.accumulates) for u in starts]
-    )
+    race = _first_race(starts, follows_totals_items=True)
+    if race and any(use.accumulates for use in starts):  # as when it has appended its elements
+        race, reach.has_shared_items = _first_race(starts, follows_totals_items=False), True
     culprits = [starts[position].parameter for position in race or ()]
     for parameter in [use.parameter for use in reach.bound if use.writes] + culprits * (
         len(culprits) == 1
@@ -89,6 +89,21 @@ def check_parallel(
             f"{culprits[0]} writes what other elements reach through {culprits[1]}",
             "Read from a copy",
         )
+
+
+def _first_race(starts: Sequence[Use], follows_totals_items: bool) -> tuple[int, ...] | None:
+    return first_race(
+        [
+            (
+                use.view,
+                use.writes,
+                use.writes or use.writes_through,
+                use.walks or use.accumulates,
+                follows_totals_items or not use.accumulates,
+            )
+            for use in starts
+        ]
+    )
 
 
 def _overlap(one: Use, other: Use) -> bool:

@@ -20,6 +20,7 @@ class Reach:
         self._version, self.has_delegates = link_version(), False
         self.methods: frozenset[Method] = frozenset()
         self.runs_python = False
+        self.has_shared_items = False  # what a total's lists point to is reached another way too
         self._compiled: list[Function] = []
         self._seen: set[object] = set()
         self._pending = list(uses)

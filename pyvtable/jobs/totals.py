@@ -17,6 +17,10 @@ class Run(NamedTuple):
     shape: JobShape
 
 
+def _facts_of(reach: Reach) -> object:
+    return reach.methods, reach.runs_python, reach.has_shared_items
+
+
 class Totals:
     def __init__(
         self,
@@ -28,7 +32,7 @@ class Totals:
     ) -> None:
         """`names` has the writable shared parameters, by position. An empty run is None."""
         self._function, self._names, self._totals = function, names, totals
-        self._methods, self._runs_python = reach.methods, reach.runs_python
+        self._methods, self._facts = reach.methods, _facts_of(reach)
         self.obstacle = ""  # to running on several threads
         self.kernels = [run and self._kernel_for(run) for run in runs]
         findings = [kernel.findings for kernel in self.kernels if kernel]
@@ -42,9 +46,11 @@ class Totals:
             self.obstacle = self.obstacle or "".join(own.obstacles[:1])
             if own.calls_unknown and reach.runs_python:
                 self.obstacle = self.obstacle or "it may call Python"
+            if own.follows_items and reach.has_shared_items:
+                self.obstacle = self.obstacle or "the items of a total's list are shared"
 
     def suits(self, reach: Reach) -> bool:
-        is_same = (reach.methods, reach.runs_python) == (self._methods, self._runs_python)
+        is_same = _facts_of(reach) == self._facts
         return is_same and all(kernel.code.is_current() for kernel in self.kernels if kernel)
 
     def describe_to_c(self, jobs: Any) -> None:

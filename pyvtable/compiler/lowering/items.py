@@ -5,7 +5,7 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FLAG, HIGHEST, INT, LOWEST, NULL, Op
-from pyvtable.compiler.lowering import headers, heap, marshal, views
+from pyvtable.compiler.lowering import appends, headers, heap, marshal, views
 from pyvtable.compiler.lowering.arithmetic import narrow, whole
 from pyvtable.compiler.lowering.contents import KEY, LOCAL_HEADER, VALUE, Contents, places_of
 from pyvtable.compiler.lowering.escapes import escape
@@ -111,6 +111,18 @@ def made_now(frame: Frame, value: Value) -> Value:
 
 def append(frame: Frame, box: Container, value: Value) -> None:
     words = words_for(frame, box, VALUE, value)
+    if not (box.contents.declared and appends.may_be_put_off(frame)):
+        _append_words(frame, box, words)
+        return
+
+    def lower(inner: Frame, given: list[Op]) -> None:
+        own = [(code, at, word) for (code, at, _), word in zip(words, given[1:], strict=True)]
+        _append_words(inner, changed(box, address=given[0]), own)
+
+    appends.apart(frame, [("P", box.address), *((code, word) for code, _, word in words)], lower)
+
+
+def _append_words(frame: Frame, box: Container, words: Words) -> None:
     headers.make_room(frame, box, 1)
     items = headers.items_of(frame, box)
     count = headers.count_in(frame, items)

@@ -7,7 +7,7 @@ from typing import Any
 from pyvtable import heapq as our_heapq
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, FLAG, INT, LONGEST, NULL, Op, Operand
-from pyvtable.compiler.lowering import algorithms, headers, items, polyarrays, sequences
+from pyvtable.compiler.lowering import algorithms, appends, headers, items, polyarrays, sequences
 from pyvtable.compiler.lowering.arithmetic import whole
 from pyvtable.compiler.lowering.contents import VALUE
 from pyvtable.compiler.lowering.frame import Frame
@@ -182,7 +182,8 @@ def in_place(function: Any, sort: type) -> Handler:
 
 def _reserve(frame: Frame, box: Container, more: Value) -> Value:
     count = frame.exactly("min", frame.exactly("max", whole(frame, more), 0), LONGEST)
-    headers.make_room(frame, box, count)
+    if not (box.contents.declared and appends.may_be_put_off(frame)):
+        headers.make_room(frame, box, count)
     return NONE
 
 

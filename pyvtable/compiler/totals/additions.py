@@ -8,10 +8,11 @@ from typing import NamedTuple
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import Block, Function, Op
 from pyvtable.compiler.passes.prune import sources_of
+from pyvtable.compiler.totals.places import STORES
 
 _EITHER_SIDE = ("add", "fadd", "or", "min", "max", "select")
 _FIRST_SIDE = ("sub", "fsub", "narrow", "same", "to_single", "from_flag", "compare")
-_IMPURE = ("parameter", "local", "load", "load_pair", "load_slot", "call", "routine", "native")
+_IMPURE = ("parameter", "local", "call", "routine", "native")
 
 
 class Detour(NamedTuple):
@@ -35,10 +36,16 @@ class Addition(NamedTuple):
         return [*self.ops, *(op for each in self.detours.values() for op in each.ops())]
 
 
+def code_of(access: Op) -> str:
+    """Of a load or a store."""
+    return str(access.detail[0] if access.name.endswith("_in") else access.detail)
+
+
 def is_same(one: Op, other: Op) -> bool:
     """Whether they surely have one value."""
     return one is other or (
         one.name not in _IMPURE
+        and not one.name.startswith("load")
         and _is_spelled_as(one, other)
         and all(map(is_same, one.operands, other.operands))
     )
@@ -62,7 +69,7 @@ class Additions:
         value, address = store.operands
         pending = [value]
         for op in pending:
-            if op.name == "load" and op.detail == store.detail:
+            if op.name in ("load", "load_in") and code_of(op) == code_of(store):
                 found = self._is_alike(op.operands[0], address, set()) and self._between(op, store)
                 if found:
                     return found
@@ -107,7 +114,7 @@ class Additions:
         for op in needed:
             needed += [each for each in op.operands if each in after and each not in needed]
         ops = sorted(set(needed).difference(inside), key=self._order.__getitem__)
-        if any(op.name in ("parameter", "call", "load", "store") for op in ops[1:-1]):
+        if any(op.name in ("parameter", "call", "load", "load_in") for op in ops[1:-1]):
             return None
         detours = {op: detours[op] for op in ops if op in detours}
         return Addition(load, store, ops, detours)
@@ -134,7 +141,7 @@ class Additions:
         while len(pending) > 1:
             pending.remove(block := min(pending, key=self._places.__getitem__))
             last = block.ops[-1]
-            if any(op.name in ("store", "copy", "call", "native", "return") for op in block.ops):
+            if any(op.name in (*STORES, "copy", "call", "native", "return") for op in block.ops):
                 return None
             targets = {"jump": [last.detail], "branch": last.name == "branch" and last.detail[:2]}
             for target in targets.get(last.name, ()):

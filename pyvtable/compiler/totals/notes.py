@@ -12,7 +12,7 @@ from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.unit import Unit
 from pyvtable.compiler.passes.prune import prune
 from pyvtable.compiler.passes.ranges import I64, U64, fits
-from pyvtable.compiler.totals.additions import Addition, is_same
+from pyvtable.compiler.totals.additions import Addition, code_of, is_same
 from pyvtable.compiler.totals.places import Serial, Visit
 from pyvtable.compiler.totals.survey import Findings, Survey
 from pyvtable.core import ffi, lib
@@ -116,6 +116,9 @@ class Noter:
             copier.ops[call].detail = self._functions[callee]
         for turn in survey.turns[visit]:
             copier.ops[turn].name, copier.ops[turn].detail = "routine", ir.Routine("pv_take_turn")
+        for taking in survey.takings[visit]:
+            twin = copier.ops[taking]
+            twin.name, twin.operands, twin.detail = "constant", (), True
         for addition in survey.additions[visit]:
             note = copier.ops[addition.store]
             note.name, (note.detail, note.operands) = "note", self._note_for(addition)
@@ -151,7 +154,9 @@ class Noter:
             values.remove(target)
         note = ir.Note(len(self._makers))
         if is_same(source, target) and (found := _plain_step(addition)):
-            size = ir.SIZES[addition.store.detail] * (-1 if addition.store.detail.islower() else 1)
+            size = ir.SIZES[code_of(addition.store)] * (
+                -1 if code_of(addition.store).islower() else 1
+            )
             note, values = ir.Note(note.number, found[0], size), [source, found[1]]
         return self._keep(addition.store, note, values, _maker(addition, values))
 
@@ -208,7 +213,7 @@ def _plain_step(addition: Addition) -> tuple[int, Op] | None:
     load, add, *checks, store = addition.ops
     if add.name not in ("add", "sub") or addition.detours:
         return None
-    limits = ir.bounds_of(store.detail)
+    limits = ir.bounds_of(code_of(store))
     term = add.operands[add.operands[0] is load]
     is_plain = all(op.name == "same" or op.detail == limits for op in checks)
     is_plain &= not add.is_checked or fits(*limits, add.detail)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from pyvtable.compiler.ir import POINTER, Function, Op
 from pyvtable.compiler.passes.prune import sources_of
 
-DEEPEST = 4  # pointers from an argument, beyond which all objects count as one
+DEEPEST = 6  # pointers from an argument, beyond which all objects count as one
+STORES = ("store", "store_pair", "store_in")
 MOST_PLACES, MOST_VISITS = 64, 2000
 
 
@@ -135,7 +136,7 @@ class Tracer:
         for op in visit.function.ops():
             if op.name == "call":
                 self._call(visit, op)
-            elif op.name in ("store", "store_pair", "copy", "native", "routine"):
+            elif op.name in (*STORES, "copy", "native", "routine"):
                 self._write(visit, op)
             if op.type is POINTER and (op in sources or op.name != "parameter"):
                 found = NOWHERE.union(*map(visit.of, sources.get(op, ())))
@@ -158,9 +159,14 @@ class Tracer:
             case "strided":
                 far = 2**63 * op.detail
                 return Places(x.moved(-far, far, op.detail) for x in visit.of(op.operands[0]))
-            case "load" | "part":
-                load = op if op.name == "load" else op.operands[0]
+            case "load" | "load_in" | "part":
+                load = op.operands[0] if op.name == "part" else op
                 return NOWHERE.union(*map(self._loaded, visit.of(load.operands[0])))
+            case "routine" if op.detail.name == "pv_fill_field":
+                return NOWHERE.union(*map(self._loaded, visit.of(op.operands[0])))
+            case "routine" if op.detail.name.startswith("pv_dict_"):  # an entry of its table
+                tables = (place for each in op.operands for place in visit.shared_at(each))
+                return ELSEWHERE.union(each.moved(0, 2**63, 1) for each in tables)
         return ELSEWHERE
 
     def _loaded(self, place: Place) -> Places:
@@ -180,7 +186,7 @@ class Tracer:
                 self._widen(self._held.setdefault(target.origin, {}), at, places)  # type: ignore[arg-type]
 
     def _write(self, visit: Visit, op: Op) -> None:
-        if op.name in ("store", "store_pair"):
+        if op.name in STORES:
             self._put(visit.of(op.operands[-1]), visit.of(op.operands[0]), False)
         elif op.name != "copy":
             self._lend(visit, op)

@@ -9,8 +9,8 @@ from pyvtable.compiler.ir import NULL, Block, Function, Op
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering.unit import Unit
 from pyvtable.compiler.passes.prune import sources_of
-from pyvtable.compiler.totals.additions import Addition, Additions
-from pyvtable.compiler.totals.places import Place, Serial, Tracer, Visit
+from pyvtable.compiler.totals.additions import Addition, Additions, code_of
+from pyvtable.compiler.totals.places import STORES, Place, Serial, Tracer, Visit
 from pyvtable.core import object_at
 from pyvtable.errors import CompileError
 from pyvtable.functions.function import Function as Callee
@@ -19,10 +19,16 @@ from pyvtable.functions.function import functions_at
 _ONLY = "which may only be added to, with +=, -=, |=, append, `a = min(a, b)` or `a = max(a, b)`"
 _REMEDY = "or leave out parallel=True."
 _OF_ADDING: list[type] = [OverflowError]
-_OF_APPENDING: list[type] = [MemoryError, BufferError, TypeError]
-_TRACED = {"offset", "element", "strided", "select", "same", "jump", "call", "store", "store_pair"}
+_OF_APPENDING: list[type] = [MemoryError, BufferError, TypeError, RuntimeError]
+_TRACED = {"offset", "element", "strided", "select", "same", "jump", "call", *STORES}
 _TRACED |= {"compare", "lies_in", "prefetch"}
-_LOOKS_AT_NO_FIELD = ("pv_type_at", "pv_replacing", "pv_check_link")
+_LOOKS_AT_NO_FIELD = {
+    "pv_type_at",
+    "pv_replacing",
+    "pv_check_link",
+    "pv_is_traced",
+    "pv_fill_field",
+}
 
 
 class Touch(NamedTuple):
@@ -43,6 +49,7 @@ class Findings(NamedTuple):
     obstacles: list[str]  # to running on several threads
     unmarked: list[str]  # the shared arguments that it writes, and that are no totals
     calls_unknown: bool
+    follows_items: bool = False  # the pointers in a total's lists
     holds_pointers: bool = False  # in its notes, to objects that nothing else may keep
 
     def refuse_reads(self, all_parts: Sequence["Findings"]) -> None:
@@ -71,9 +78,11 @@ class Survey:
         self, unit: Unit, function: Function, shared: dict[Op, str], totals: frozenset[str]
     ) -> None:
         self._totals = totals
-        self.unit, self.findings = unit, Findings([], [], [], [], [], unit.effects.calls_unknown)
+        self.unit = unit
+        self.findings: Findings = Findings([], [], [], [], [], unit.effects.calls_unknown)
         self.additions: dict[Visit, list[Addition]] = {}
         self.appends: dict[Visit, list[Op]] = {}
+        self.takings: dict[Visit, list[Op]] = {}  # of lists whose items it adds to
         self.turns: dict[Visit, list[Op]] = {}  # that it must take, before calls through slots
         self.dropped: dict[Visit, list[Op]] = {}
         try:
@@ -82,6 +91,11 @@ class Survey:
             self.findings.obstacles.append(str(reason))
             return
         self.visits = self.tracer.first.reached()
+        if any(
+            self._uses_a_dict(visit, op) for visit in self.visits for op in visit.function.ops()
+        ):
+            self.findings.obstacles.append("a total holds a Dict that it uses")
+            return
         finders = {each: Additions(each) for each in {visit.function for visit in self.visits}}
         for visit in self.visits:
             self._sort(visit, finders[visit.function])
@@ -89,18 +103,26 @@ class Survey:
             self._check_order(visit, finders[visit.function])
             self._check_handlers(visit)
 
+    def _totals_at(self, visit: Visit, address: Op) -> list[Place]:
+        return [each for each in visit.of(address) if each.origin in self._totals]
+
+    def _uses_a_dict(self, visit: Visit, op: Op) -> bool:
+        is_dicts = op.name == "routine" and op.detail.name.startswith("pv_dict_")
+        return is_dicts and any(self._totals_at(visit, each) for each in op.operands)
+
     def _touches(self, visit: Visit, op: Op, address: Op, size: float) -> list[Touch]:
         return [Touch(place, size, op.location) for place in visit.shared_at(address)]
 
     def _changes(self, visit: Visit, store: Op) -> list[Touch]:
-        return self._touches(visit, store, store.operands[1], ir.SIZES[store.detail])
+        return self._touches(visit, store, store.operands[1], ir.SIZES[code_of(store)])
 
     def _sort(self, visit: Visit, finder: Additions) -> None:
+        self.takings[visit] = []
         self.turns[visit], self.dropped[visit], self.appends[visit] = [], [], []
         additions = self.additions[visit] = [
             addition
             for op in visit.function.ops()
-            if op.name in ("store", "store_pair") and (addition := self._store(visit, finder, op))
+            if op.name in STORES and (addition := self._store(visit, finder, op))
         ]
         loads = {op: each.load for each in additions for op in each.all_ops()}
         for op in visit.function.ops():
@@ -145,7 +167,7 @@ class Survey:
             self.findings.obstacles.append("it stores a pointer to a shared argument")
         if not (totals := self._surely_written(visit, op, address)):
             return None
-        if op.name != "store" or not (addition := finder.ending_at(op)):
+        if op.name == "store_pair" or not (addition := finder.ending_at(op)):
             raise _misuse(op, totals[0], "sets a part of")
         self.findings.changes.extend(self._changes(visit, op))
         return addition
@@ -160,8 +182,17 @@ class Survey:
 
     def _use(self, visit: Visit, op: Op) -> None:
         match op.name:
-            case "load" | "load_pair":
-                self._read(visit, op, op.operands[0], ir.SIZES.get(op.detail, 16))
+            case "load" | "load_in" | "load_pair":
+                self._read(visit, op, op.operands[0], ir.SIZES.get(code_of(op), 16))
+                if op.detail == ("P", "item") and self._totals_at(visit, op.operands[0]):
+                    self.findings = self.findings._replace(follows_items=True)
+            case "routine" if op.detail.name == "pv_take_container":
+                if self._surely_written(visit, op, op.operands[1]):  # the job has it to itself
+                    self.takings[visit].append(op)
+            case "routine" if op.detail.name in ("pv_make_room", "pv_splice") and (
+                totals := [x for each in op.operands[:2] for x in self._totals_at(visit, each)]
+            ):
+                raise _misuse(op, totals[0], "rearranges a list in")
             case "copy" | "clear":
                 self._copy(visit, op)
             case "words" | "check":
@@ -267,7 +298,7 @@ class Survey:
         """Whether a handler only asks for other classes."""
         while block is not function.finish:
             *ops, last = block.ops
-            if any(op.name in ("store", "copy", "call", "native", "propagate") for op in ops):
+            if any(op.name in (*STORES, "copy", "call", "native", "propagate") for op in ops):
                 return False
             if last.name == "jump" and not (
                 last.detail is function.finish and NULL in last.operands
