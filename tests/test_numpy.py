@@ -195,6 +195,10 @@ def test_a_matrix_is_only_a_parameter():
             grid: Array2D[f64]
 
         Holder()
+    with pytest.raises(LayoutError, match="only for a parameter"):
+        pyvtable.ref_to_ref(Array(f64, 9), Array2D[f64])
+    with pytest.raises(LayoutError, match="cannot hold pointers"):
+        Array2D.from_buffer(Ptr[f64], numbers(2, 2))
     with pytest.raises(LayoutError, match="cannot be a result"):
 
         @compiled
@@ -429,11 +433,17 @@ def test_a_modules_array_is_read_only_and_plain():
         TABLE[0, 0] = 1
 
     @compiled
+    def compare() -> bool:
+        return LINE == 1
+
+    @compiled
     def read() -> i64:
         return len(dates)
 
     with pytest.raises(CompileError, match="read-only"):
         write()
+    with pytest.raises(CompileError, match="each element"):
+        compare()
     with pytest.raises(CompileError, match="datetime64"):
         read()
 

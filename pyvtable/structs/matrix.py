@@ -9,7 +9,7 @@ from typing import Any, ClassVar, SupportsIndex
 
 from pyvtable import refusals
 from pyvtable.core import View, array_of, check_element, slice_of, start_of
-from pyvtable.errors import CastError, mismatch
+from pyvtable.errors import CastError, LayoutError, mismatch
 from pyvtable.memory.buffers import as_buffer, borrow, borrow_extent
 from pyvtable.structs.array import Array
 from pyvtable.types.annotations import field_type
@@ -103,9 +103,10 @@ class Matrix:
             return
         # All is read and checked first, so the two may overlap.
         part = self._part(offset, shape, strides)
-        staged = array_of(self._pv_element, _broadcast(value, shape))
-        for number, row in enumerate(_rows(part)):
-            row[:] = staged[number * shape[-1] : (number + 1) * shape[-1]]
+        staged = iter(array_of(self._pv_element, _broadcast(value, shape)))
+        for row in _rows(part):
+            for at in range(len(row)):
+                row[at] = next(staged)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -251,9 +252,15 @@ def element_of(array: Any) -> NativeType:
     return element
 
 
+def check_matrix_of(element: NativeType, rank: int) -> None:
+    if rank > 1 and element.pointers:
+        raise LayoutError(f"{name_for(element, rank)} cannot hold pointers or slots. Use an Array.")
+
+
 def view_with_strides(value: Any, element: NativeType, rank: int) -> Any:
     """An `Array` or a matrix of `value`'s own memory."""
     name = name_for(element, rank)
+    check_matrix_of(element, rank)
     is_ours = isinstance(value, Matrix | Array)
     buffer = None if is_ours or isinstance(value, View) else as_buffer(value)
     own_rank = value.ndim if is_ours else buffer.ndim if buffer is not None else 0
@@ -262,7 +269,7 @@ def view_with_strides(value: Any, element: NativeType, rank: int) -> Any:
     if is_ours and element_of(value) == element:
         return value
     if buffer is None or not own_rank or not holds(buffer, element):
-        raise mismatch(name, value, remedy_for(value))
+        raise mismatch(name, value, remedy_for(value if own_rank or buffer is None else None))
     shape, strides = buffer.shape or (), buffer.strides or ()
     if max(shape) >= ADDRESS_SPACE:
         raise ValueError(f"an axis of {max(shape):,} elements is too long. Pass a part of it.")

@@ -7,7 +7,7 @@ which each such parameter has a stride too: see `Function.with_strides`.
 import functools
 from typing import Any
 
-from pyvtable.core import View, array_of, slice_of
+from pyvtable.core import View, array_of
 from pyvtable.errors import LayoutError, mismatch
 from pyvtable.structs import matrix
 from pyvtable.types.annotations import Scope, generic_types, target_type
@@ -50,15 +50,8 @@ class Strided(NativeType):
 
     def lying_in(self, memory: View, offset: int, numbers: tuple[int, ...]) -> Any:
         shape, strides = numbers[: self.rank], numbers[self.rank :]
-        if self.rank > 1:
-            self._check_plain()
-        elif all(shape):  # as common as a call, so the short way
-            return slice_of(memory, self.target, offset, shape[0], strides[0], False)
+        matrix.check_matrix_of(self.target, self.rank)
         return matrix.lying_in(memory, self.target, offset, shape, strides)
-
-    def _check_plain(self) -> None:
-        if self.target.pointers:
-            raise LayoutError(f"{self.name} cannot hold pointers or slots. Use an Array.")
 
     def check_storable(self) -> None:
         raise LayoutError(

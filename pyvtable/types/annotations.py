@@ -354,7 +354,7 @@ def target_type(annotation: object, scope: Scope | None) -> tuple[NativeType, bo
     _refuse(qualifiers, (Qualifier.PYTHON,), "is only for a field of a Struct.")
     _refuse(qualifiers, (Qualifier.BY_VALUE, Qualifier.BORROWED), "is only for signatures.")
     kind = _with_tags(_core_type(core, scope), qualifiers)
-    if kind == VOID or isinstance(kind, NumberTuple):
+    if kind == VOID or isinstance(kind, NumberTuple) or kind.c_parameters > 2:
         kind.check_storable()
     if Qualifier.REFERENCE in qualifiers and not hasattr(kind, "methods"):
         raise LayoutError(f"Ref[...] is for a Struct. Use Ptr[{kind.name}].")

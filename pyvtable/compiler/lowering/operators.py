@@ -365,6 +365,8 @@ def _equal(frame: Frame, left: Value, right: Value) -> Op:
                 if a.target == b.target
                 else FALSE
             )
+        case (Span(), Int() | Real()) | (Int() | Real(), Span()) if not frame.is_one_of_several:
+            frame.refuse(f"cannot compare {left} with {right}. Compare each element.")
         case (Grid(), _) | (_, Grid()) if NONE not in (left, right):
             frame.refuse(f"cannot compare {left} with {right}. Compare their elements.")
         case Closure(), Closure():
