@@ -134,6 +134,12 @@ def assign(a: Array2D[f64], b: Const[Array2D[f64]]) -> None:
     a[0] = 7
     a[1:, ::2] = -1.5
     a[2][1] += 3
+    a[3] = b[1]
+    a[1:, 1:] = a[:-1, :-1]
+    a[:, 0] = a[::-1, 2]
+    a[:2, :2] = (1, 2)
+    a[:3, 2:] = a[:3, 2:].T
+    a[0], a[3] = a[3], a[0]
 
 
 def test_assigning_to_parts(native):
@@ -141,6 +147,21 @@ def test_assigning_to_parts(native):
     for matrix, expected in zip(layouts(4, 5), layouts(4, 5), strict=True):
         function(matrix, numbers(4, 5)), assign(expected, numbers(4, 5))
         assert (matrix == expected).all()
+    with pytest.raises(ValueError, match=r"shape \(4,\) to one of \(5,\)"):
+        function(numbers(4, 5), numbers(4, 4))
+
+
+def test_assigning_blocks_and_swapping_a_columns_halves(native):
+    @native
+    def shift(block: Array3D[f64], plane: Const[Array2D[i32]], line: Array[f64]) -> None:
+        block[1:] = block[:-1]
+        block[:1] = plane
+        line[:2], line[2:] = line[2:], line[:2]
+
+    block, plane, matrix = numbers(3, 2, 2).T, np.ones((2, 3), np.int32), np.eye(4)
+    expected = np.array([plane, block[0]])
+    shift(block, plane, matrix[:, 0])
+    assert (block == expected).all() and list(matrix[:, 0]) == [0, 0, 1, 0]
 
 
 def test_mistakes_are_named(native):

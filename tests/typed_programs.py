@@ -13,8 +13,10 @@ from pyvtable import (
     Array2D,
     Array3D,
     Const,
+    Dict,
     Job,
     Library,
+    List,
     PolyArray,
     Ptr,
     Struct,
@@ -79,6 +81,18 @@ def count(items: Collection[Node]) -> int:
     return len(items)
 
 
+class Graph(Struct):
+    nodes: List[Node] = field()
+    by_value: Dict[i64, Node] = field()
+
+    @compiled
+    def add(self, value: i64) -> i64:
+        self.nodes.append(node := Node(value))
+        self.by_value[value] = node
+        scratch = Array(i64, [each.value for each in self.nodes])
+        return int(sum(scratch))
+
+
 def links() -> None:
     head = push(push(None, 1), 2)
     assert_type(head.next, Node | None)
@@ -97,6 +111,7 @@ def links() -> None:
     assert_type(next(reversed(nodes[1:])), Node)
     assert [a.value + b.value for a, b in zip(nodes, sorted(nodes, key=value_of), strict=True)]
     assert list(Job(value_of, each(nodes)).run()) == [2, 4] and count(nodes) == 2
+    assert Graph().add(2) == 2
     tree = Tree()
     tree.children[0] = Tree()
     tree.weights[:] = np.ones(2)

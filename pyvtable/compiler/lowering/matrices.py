@@ -2,26 +2,31 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FLAG, Op
-from pyvtable.compiler.lowering import prelude, sequences, structs
+from pyvtable.compiler.ir import FALSE, FLAG, TRUE, Op
+from pyvtable.compiler.lowering import algorithms, prelude, scratch, sequences, structs
 from pyvtable.compiler.lowering.arithmetic import whole
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
+    Container,
     Either,
     Flag,
     Grid,
     Group,
     Int,
+    Range,
     Span,
     Static,
     Value,
     concrete,
+    registers,
     strided_array,
 )
-from pyvtable.structs.matrix import one_for_each_axis, outside_axis
+from pyvtable.structs.matrix import one_for_each_axis, other_shape, outside_axis
+from pyvtable.types.base import NativeType
 
 ATTRIBUTES = ("shape", "ndim", "size", "T")
 _WHOLE = Static(slice(None))
@@ -102,8 +107,42 @@ def set_item(frame: Frame, grid: Grid, index: Value, value: Value) -> Value:
 
 
 def _assign(frame: Frame, target: Span | Grid, value: Value) -> Value:
-    """`value` is one element for all, or has the shape of the last axes."""
+    """`value` is one element for all, or has the shape of the last axes. It is read whole first."""
     value = sequences.sequence(frame, value)
-    if not isinstance(value, Span | Grid | Group):
+    if not isinstance(value, Span | Grid | Group | Range | Container):
         return frame.inline(prelude.fill, target, value)
-    frame.refuse("cannot assign an array here. Assign one element at a time.")
+    staged = _staged(frame, target.target, value)
+    given, wanted = shape_of(staged), shape_of(target)
+    differs = TRUE if len(given.items) > len(wanted.items) else FALSE
+    for one, other in zip(registers(given)[::-1], registers(wanted)[::-1], strict=False):
+        differs = frame.either(differs, frame.compare("ne", one, other))
+    frame.fail_if(differs, other_shape, given, wanted, cls=ValueError)
+    if differs is TRUE:
+        frame.end()
+    return _copy(frame, target, staged)
+
+
+def _staged(frame: Frame, kind: NativeType, value: Value) -> Span | Grid:
+    if not isinstance(value, Grid):
+        return scratch.of_items(frame, kind, value)
+    memory = scratch.zeroed(frame, kind, whole(frame, attribute(frame, value, "size")))
+    axes, stride = list[tuple[Op, Op]](), ir.constant(kind.size)
+    for length, _ in reversed(value.axes):
+        axes.insert(0, (length, stride))
+        stride = frame.exactly("min", frame.exactly("mul", stride, length), ir.LONGEST)
+    staged = strided_array(memory.address, axes, kind, const=False)
+    _copy(frame, staged, value)
+    return staged
+
+
+def _copy(frame: Frame, target: Any, source: Any) -> Value:
+    if isinstance(target, Span):
+        return frame.inline(algorithms.assign, target, source)
+    length, is_repeated = target.axes[0][0], len(shape_of(source).items) < len(target.axes)
+
+    def step(_: Value, index: Value) -> tuple[Value, Op]:
+        at = sequences.known_within(frame, whole(frame, index), 0, length)
+        part = source if is_repeated else sequences.item_at(frame, source, at)
+        return _copy(frame, sequences.item_at(frame, target, at), part), FALSE
+
+    return frame.reduce(sequences.make_range(frame, Int(length)), NONE, step)

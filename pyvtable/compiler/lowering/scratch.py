@@ -25,7 +25,7 @@ from pyvtable.structs.struct_type import StructType
 from pyvtable.types.base import NativeType
 
 
-def _zeroed(frame: Frame, kind: NativeType, count: Op) -> Span:
+def zeroed(frame: Frame, kind: NativeType, count: Op) -> Span:
     frame.fail_if(frame.compare("ge", count, LONGEST // kind.size), MemoryError, NO_MEMORY)
     count = sequences.known_within(frame, count, 0, LONGEST // kind.size)
     size = frame.exactly("mul", count, kind.size)
@@ -43,10 +43,10 @@ def _each_place(frame: Frame, array: Span, store: Callable[[Op, Op], None]) -> N
     frame.reduce(sequences.make_range(frame, Int(array.length)), NONE, step)
 
 
-def _of_items(frame: Frame, kind: NativeType, source: Value) -> Span:
+def of_items(frame: Frame, kind: NativeType, source: Value) -> Span:
     own = sequences.sequence(frame, source)
     own = own if isinstance(own, Span | Range | Group) else lists.make(frame, source)
-    array = _zeroed(frame, kind, sequences.count_of(frame, own))
+    array = zeroed(frame, kind, sequences.count_of(frame, own))
 
     def store(index: Op, address: Op) -> None:
         item = (
@@ -70,7 +70,7 @@ def make(
         frame.refuse(str(error))
     given = items or length or frame.refuse("give Array a length or some items.")
     if not is_number(given):
-        return _of_items(frame, kind, given)
+        return of_items(frame, kind, given)
     count = whole(frame, given, " as a length")
     frame.fail_if(
         frame.compare("lt", count, 0),
@@ -78,7 +78,7 @@ def make(
         Int(count),
         cls=ValueError,
     )
-    array = _zeroed(frame, kind, count)
+    array = zeroed(frame, kind, count)
     if isinstance(kind, StructType):
         _each_place(frame, array, lambda _, address: structs.fill_new(frame, kind, address))
     return array
@@ -93,7 +93,11 @@ def _wrong_length(length: int, given: int) -> Exception:
 
 
 def _base_of(address: Op) -> Op:
-    return _base_of(address.operands[0]) if address.name in ("element", "offset") else address
+    return (
+        _base_of(address.operands[0])
+        if address.name in ("element", "strided", "offset")
+        else address
+    )
 
 
 def _keep_old_values(frame: Frame, target: Span, source: Value) -> None:
@@ -102,7 +106,7 @@ def _keep_old_values(frame: Frame, target: Span, source: Value) -> None:
     def is_slice(value: Value) -> bool:
         return (
             isinstance(value, Span)
-            and value.address.name == "element"
+            and value.address.name in ("element", "strided")
             and value.target == target.target
         )
 
@@ -113,7 +117,7 @@ def _keep_old_values(frame: Frame, target: Span, source: Value) -> None:
             frame.assigned_over.add(each.address)  # type: ignore[attr-defined]
     for index, waiting in enumerate(frame.stack):
         if is_slice(waiting) and all(map(is_slice, frame.stack[index:])):
-            twin = _of_items(frame, target.target, waiting)
+            twin = of_items(frame, target.target, waiting)
             frame.stack[index] = changed(twin, const=True)
 
 
@@ -123,7 +127,7 @@ def assign(frame: Frame, target: Span, source: Value) -> Value:
     kind = target.target
     is_plain = isinstance(source, Span) and source.target == kind and not kind.is_aggregate
     is_moved = is_plain and not (kind.pointers or target.stride or source.stride or target.const)  # type: ignore[attr-defined]
-    staged: Any = source if is_moved else _of_items(frame, kind, source)
+    staged: Any = source if is_moved else of_items(frame, kind, source)
     is_uneven = frame.compare("ne", staged.length, target.length)
     frame.fail_if(is_uneven, _wrong_length, Int(target.length), Int(staged.length), cls=ValueError)
     if not is_moved:
