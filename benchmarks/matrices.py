@@ -73,4 +73,4 @@ def stencils() -> Iterator[Result]:
             function(given, out)
         assert (results[0] == results[1]).all()
         ours, peer = (functools.partial(each, given, results[0]) for each in functions)
-        yield Result(work, PEER, race(ours, peer, given.size, seconds=0.7), within=1.2)
+        yield Result(work, PEER, race(ours, peer, given.size), within=1.2)

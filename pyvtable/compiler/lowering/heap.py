@@ -49,7 +49,7 @@ def _is_lasting(frame: Frame, target: Op) -> bool:
 def _was_loaded(target: Op) -> bool:
     """A call's result and an argument also pass through memory, but that is on the stack."""
     source = target.operands[0] if target.name == "load" else None
-    while source is not None and source.name in ("offset", "element"):
+    while source is not None and source.name in ("offset", "element", "strided"):
         source = source.operands[0]
     return source is not None and source.name != "local"
 
