@@ -5,6 +5,7 @@ import argparse
 from benchmarks import (  # noqa: F401
     boundary,
     compiler,
+    containers,
     core,
     delegates,
     interfaces,

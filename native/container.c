@@ -48,6 +48,7 @@ PV_UNCHECKED_READS void pv_move_items(char *to, const char *from, size_t size) {
 }
 
 int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
+    if (!pv_is_still_user(thread, list)) return PV_IN_USE;
     for (pv_items *items = pv_items_of(list), *larger = NULL;; items = pv_items_of(list)) {
         size_t wanted = items->count + more, usual = items->capacity ? 2 * items->capacity : FIRST_BYTES / layout->size;
         if (wanted <= items->capacity) return PV_CHANGED;

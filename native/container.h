@@ -50,6 +50,7 @@ pv_container *pv_fill_field(pv_container **field, const struct pv_layout *header
 
 /* Lists. */
 
+/* It also takes the list. */
 int64_t pv_make_room(struct pv_thread *thread, pv_container *list, const struct pv_layout *layout, size_t more);
 
 /* Replaces `removed` items by `added` others, which are not its own. False if they do not fit. */
@@ -85,7 +86,6 @@ bool pv_take_container_for(uint64_t user, pv_container *container);
 /* With its count 0. It may pause a `thread`. */
 pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes);
 
-/* After a pause. */
 static inline bool pv_is_still_user(pv_thread *thread, pv_container *container) {
     return !thread || __atomic_load_n(&container->user, __ATOMIC_RELAXED) == thread->session || pv_take_container(thread, container);
 }

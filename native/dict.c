@@ -17,7 +17,8 @@ PV_INLINE uint64_t hash_of(uint64_t form, const uint64_t *key) {
 }
 
 /* The place in the index of a key's entry, or else where that would go. Neighbouring keys start at
- * neighbouring places, which keeps them in the cache, and those that collide part at once. */
+ * neighbouring places, which keeps them in the cache, and those that collide part at once.
+ * Compiled code tries the first place by itself: see lowering/tables.py. */
 PV_INLINE uint32_t *probe(const pv_table *table, size_t size, uint64_t form, const uint64_t *key, uint64_t **found) {
     uint64_t hash = hash_of(form, key), high = (hash >> table->bits) * GOLDEN;
     uint32_t *vacant = NULL;

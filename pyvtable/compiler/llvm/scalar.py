@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Block, Function, Op
 from pyvtable.compiler.llvm import notes
-from pyvtable.compiler.llvm.abi import Convention
+from pyvtable.compiler.llvm.abi import IS_X86_64, Convention
 from pyvtable.compiler.llvm.integers import width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
 from pyvtable.compiler.llvm.text import (
@@ -188,9 +188,12 @@ class ScalarWriter(Operations):
         self.from_raw(op, raw, code)
 
     def on_store_in(self, op: Op) -> None:
-        code, space, is_last = op.detail
+        """x86 keeps stores in order by itself, and LLVM keeps more in registers if it need not."""
+        code, space, is_ordered = op.detail
         operands = f"{self.to_raw(op.operands[0], code)}, {self.value(op.operands[1])}"
-        store = f"store atomic {operands} release" if is_last else f"store {operands}"
+        store = f"store {'volatile' * is_ordered} {operands}"
+        if is_ordered and not IS_X86_64:
+            store = f"store atomic {operands} release"
         self.lines.append(f"{store}, align {ir.SIZES[code]}, {IN_CONTAINERS[space]}")
 
     def on_store_pair(self, op: Op) -> None:

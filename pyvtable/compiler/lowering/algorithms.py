@@ -59,7 +59,7 @@ def joined(one: Any, other: Any) -> Any:
 def repeated(items: Any, times: int) -> Any:
     made: list[Any] = list()
     if times > 0 and items:
-        reserve(made, min(times, 2**48) if len(items) == 1 else min(times, 2**14) * len(items))
+        reserve(made, min(times, 2**48 // len(items) + 1) * len(items))
         for _ in range(times):
             for item in items:
                 made.append(item)

@@ -169,6 +169,8 @@ def _on_lists(
         return box  # type: ignore[no-any-return]
     if function is operator.mul and (is_number(left) or is_number(right)):
         box, times = (right, left) if is_number(left) else (left, right)
+        if isinstance(box, Group) and len(box.items) == 1:
+            return items.repeated(frame, box.items[0], whole(frame, times))
         if isinstance(box, Group):  # each repeat is the same object
             box = Group(tuple(items.real(frame, each) for each in box.items))
         return frame.inline(algorithms.repeated, box, Int(whole(frame, times)))

@@ -7,7 +7,7 @@ while elements and fields are written.
 from collections.abc import Hashable
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FLAG, INT, LONGEST, NOTHING, NULL, POINTER, Op, Operand
+from pyvtable.compiler.ir import FALSE, FLAG, INT, LONGEST, NOTHING, NULL, POINTER, Op, Operand
 from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.frame import NO_MEMORY, Frame
 from pyvtable.compiler.lowering.values import Container
@@ -37,11 +37,11 @@ def store(
     value: Operand,
     base: Op,
     offset: int = 0,
-    is_last: bool = False,
+    is_ordered: bool = False,
 ) -> None:
-    """If it `is_last`, other threads see what was stored before it first."""
+    """If it `is_ordered`, other threads see it after the earlier ones that are."""
     frame.emit(
-        "store_in", NOTHING, value, frame.offset(base, offset), detail=(code, space, is_last)
+        "store_in", NOTHING, value, frame.offset(base, offset), detail=(code, space, is_ordered)
     )
 
 
@@ -64,7 +64,7 @@ def items_of(frame: Frame, box: Container) -> Op:
 
 
 def set_items(frame: Frame, box: Container, items: Op) -> None:
-    store(frame, "header", "P", items, box.address, is_last=bool(box.contents.declared))
+    store(frame, "header", "P", items, box.address, is_ordered=bool(box.contents.declared))
 
 
 def count_in(frame: Frame, items: Op) -> Op:
@@ -72,7 +72,7 @@ def count_in(frame: Frame, items: Op) -> Op:
 
 
 def set_count(frame: Frame, box: Container, items: Op, count: Operand) -> None:
-    store(frame, "count", "q", count, items, is_last=bool(box.contents.declared))
+    store(frame, "count", "q", count, items, is_ordered=bool(box.contents.declared))
 
 
 def length_in(frame: Frame, box: Container, items: Op) -> Op:
@@ -103,13 +103,12 @@ def _session(frame: Frame) -> Op:
 
 def start(frame: Frame, address: Op, contents: Contents, origins: frozenset[Hashable]) -> Container:
     """An empty one, in memory that is new."""
-    store(frame, "header", "P", constant(frame, "pv_no_items"), address)
+    store(frame, "header", "P", constant(frame, "pv_no_items"), address, 0, bool(contents.declared))
     store(frame, "header", "P", _session(frame), address, _USER)
     return Container(address, contents, origins=origins)
 
 
-def take(frame: Frame, box: Container) -> None:
-    """Before a change, and after all that may pause."""
+def _is_anothers(frame: Frame, box: Container) -> Op:
     if box.const:
         frame.refuse(
             f"this {box.contents} is read-only here: it is reached through a Const, a @const "
@@ -121,8 +120,14 @@ def take(frame: Frame, box: Container) -> None:
             "which would lose this change. Make the change there, or store its .copy()."
         )
     session = _session(frame)
-    if box.contents.declared:  # no other thread can reach the rest
-        is_anothers = frame.compare("ne", load(frame, "header", "P", box.address, _USER), session)
+    if not box.contents.declared:  # no other thread can reach it
+        return FALSE
+    return frame.compare("ne", load(frame, "header", "P", box.address, _USER), session)
+
+
+def take(frame: Frame, box: Container) -> None:
+    """Before a change, and after all that may pause."""
+    if (is_anothers := _is_anothers(frame, box)) is not FALSE:
         with frame.when(is_anothers, is_rare=True):
             is_taken = frame.routine("pv_take_container", FLAG, frame.thread(), box.address)
             frame.fail_if(frame.negate(is_taken), RuntimeError, IN_USE)
@@ -140,13 +145,13 @@ def change(frame: Frame, routine: str, box: Container, *details: Operand) -> Non
 
 def make_room(frame: Frame, box: Container, more: Operand) -> None:
     """In a list, which is then taken."""
-    take(frame, box)
+    is_anothers = _is_anothers(frame, box)
     if box.contents.is_unknown:
         return
     items = items_of(frame, box)
     wanted = frame.exactly("add", count_in(frame, items), more)
     capacity = load(frame, "header", "q", items, _CAPACITY, (0, LONGEST))
-    with frame.when(frame.compare("gt", wanted, capacity), is_rare=True):
+    with frame.when(frame.either(is_anothers, frame.compare("gt", wanted, capacity)), is_rare=True):
         change(frame, "pv_make_room", box, more)
 
 

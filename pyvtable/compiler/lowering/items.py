@@ -75,7 +75,7 @@ def _filled(frame: Frame, written: Group) -> Container:
         headers.make_room(frame, box, len(words))
         items = headers.items_of(frame, box)
         for index, own in enumerate(words):
-            write(frame, headers.item_in(frame, box, items, ir.constant(index)), own)
+            _write_new(frame, box, items, ir.constant(index), own)
         headers.set_count(frame, box, items, len(words))
     return box
 
@@ -126,16 +126,38 @@ def _append_words(frame: Frame, box: Container, words: Words) -> None:
     headers.make_room(frame, box, 1)
     items = headers.items_of(frame, box)
     count = headers.count_in(frame, items)
-    write(frame, headers.item_in(frame, box, items, count), words)
+    _write_new(frame, box, items, count, words)
     headers.set_count(frame, box, items, frame.exactly("add", count, 1))
+
+
+def repeated(frame: Frame, value: Value, times: Op) -> Container:
+    """`[value] * times`, which no other thread can see yet."""
+    box = new(frame, list)
+    words = words_for(frame, box, VALUE, value)
+    count = frame.exactly("min", frame.exactly("max", times, 0), ir.LONGEST)
+    headers.make_room(frame, box, count)
+    items = headers.items_of(frame, box)
+    frame.jump(top := frame.new_block(INT), 0)
+    frame.block = top
+    with frame.when(frame.compare("lt", top.parameters[0], count)):
+        index = frame.emit("within", INT, top.parameters[0], 0, count)
+        write(frame, headers.item_in(frame, box, items, index), words)
+        frame.jump(top, frame.exactly("add", index, 1))
+    with frame.when(frame.compare("gt", count, 0)):
+        headers.set_count(frame, box, items, count)
+    return box
 
 
 # In.
 
 
-def write(frame: Frame, item: Op, words: Words) -> None:
+def write(frame: Frame, item: Op, words: Words, is_ordered: bool = False) -> None:
     for code, offset, word in words:
-        headers.store(frame, "item", code, word, item, offset)
+        headers.store(frame, "item", code, word, item, offset, is_ordered)
+
+
+def _write_new(frame: Frame, box: Container, items: Op, index: Op, words: Words) -> None:
+    write(frame, headers.item_in(frame, box, items, index), words, bool(box.contents.declared))
 
 
 def staged(frame: Frame, box: Container, words: Words) -> Op:

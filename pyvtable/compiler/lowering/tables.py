@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FALSE, NOTHING, NULL, POINTER, Bytes, Op
+from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, TRUE, Bytes, Op
 from pyvtable.compiler.lowering import algorithms, headers, items, keys, sequences
 from pyvtable.compiler.lowering.contents import KEY, VALUE
 from pyvtable.compiler.lowering.frame import Case, Frame
@@ -14,6 +14,8 @@ from pyvtable.compiler.lowering.lists import Handler, in_place, of_sort
 from pyvtable.compiler.lowering.values import NONE, Container, Entries, Group, Static, Value
 from pyvtable.containers.kinds import TABLE_PREFIX, WORD
 from pyvtable.core import ffi, lib, slots_of_set
+
+GOLDEN = 0x9E3779B97F4A7C15
 
 _LIVE: Words = [("q", 0, ir.constant(lib.PV_LIVE))]
 _FINDERS = {lib.PV_WHOLE_WORD: "pv_dict_find_one", lib.PV_WHOLE_WORD * 5: "pv_dict_find_two"}
@@ -29,11 +31,43 @@ def _search(frame: Frame, box: Container, words: Words) -> Op:
     if box.contents.sort is set:
         name, given = "pv_set_find", [form, items.staged(frame, box, _with_hash(frame, box, words))]
     elif form in _FINDERS:
-        name, given = _FINDERS[form], [word for _, _, word in words]
+        return _search_from_first_place(frame, box, [word for _, _, word in words])
     else:
         name, given = "pv_dict_find", [form, frame.offset(items.staged(frame, box, words), WORD)]
     table = headers.items_of(frame, box)
     return frame.routine(name, POINTER, table, item.size, *given, memory="read")
+
+
+def _search_from_first_place(frame: Frame, box: Container, key: list[Op]) -> Op:
+    """Most searches end there. This is the start of `probe` in native/dict.c."""
+
+    def word(name: str, *operands: ir.Operand) -> Op:
+        return frame.emit("wrap", INT, frame.exactly(name, *operands), detail=(0, ALL_ONES))
+
+    def member(code: str, name: str, bounds: ir.Bounds | None = None) -> Op:
+        return headers.load(frame, "header", code, table, ffi.offsetof("pv_table", name), bounds)
+
+    table, hashed = headers.items_of(frame, box), word("add", key[0], 0)
+    for each in key[1:]:
+        mixed = word("mul", hashed, GOLDEN)
+        hashed = word("add", word("xor", mixed, word("shr", mixed, 32)), each)
+    high = word("mul", word("shr", hashed, member("I", "bits", (0, 31))), GOLDEN)
+    first = word("and", word("add", hashed, word("shr", high, 33)), member("I", "mask"))
+    place = frame.emit("element", POINTER, member("P", "index"), first, detail=4)
+    number, done = headers.load(frame, "count", "i", place), frame.new_block(POINTER)
+    with frame.when(frame.compare("eq", number, 0)):
+        frame.jump(done, NULL)
+    with frame.when(frame.compare("gt", number, 0)):
+        entry, is_it = headers.item_in(frame, box, table, frame.exactly("sub", number, 1)), TRUE
+        for index, each in enumerate(key, 1):
+            own = headers.load(frame, "item", "Q", entry, WORD * index)
+            is_it = frame.both(is_it, frame.compare("eq", own, word("add", each, 0)))
+        with frame.when(is_it):
+            frame.jump(done, entry)
+    _, item, form = box.contents.layout
+    frame.jump(done, frame.routine(_FINDERS[form], POINTER, table, item.size, *key, memory="read"))
+    frame.block = done
+    return done.parameters[0]
 
 
 def _by_key(
@@ -94,9 +128,7 @@ def put(frame: Frame, box: Container, key: Value, value: Value) -> Value:
         items.write(frame, found, words)
         return NONE
 
-    if box.contents.declared:
-        return add()
-    found = _search(frame, box, key_words)  # which LLVM shares with a read of the same key
+    found = _search(frame, box, key_words)
     return frame.cases(Case(frame.compare("eq", found, NULL), add), Case(None, replace))
 
 
