@@ -1,4 +1,4 @@
-/* A dict grows when CPython's would, so that a walk over one that changes meets the same entries. */
+/* A dict's entries are in the order of insertion, with gaps until it is rebuilt. Its index is at most a third full. */
 #include "container.h"
 
 #define GOLDEN 0x9E3779B97F4A7C15u
@@ -68,7 +68,7 @@ PV_INLINE void move_entries(pv_table *to, const pv_table *from, size_t size, uin
 PV_NOINLINE static pv_change rebuild(pv_thread *thread, pv_container *dict, const pv_layout *layout, uint64_t form) {
     unsigned bits = FEWEST_BITS;
     size_t length = ((pv_table *)pv_items_of(dict))->length;
-    while (((size_t)1 << bits) < 3 * length || (length && bits == FEWEST_BITS)) bits++;
+    while (((size_t)1 << bits) < 3 * length) bits++;
     size_t capacity = ((size_t)2 << bits) / 3, index_size = sizeof(uint32_t) << ++bits;
     pv_table *table = bits > MOST_BITS + 1 ? NULL : (pv_table *)pv_new_items(thread, layout, capacity, index_size);
     if (!table) return PV_NO_MEMORY;

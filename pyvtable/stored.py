@@ -7,6 +7,7 @@ Objects are pickled by class and field name, and never by address. Version 1:
   The schema is the element's size and, for each leaf, (path of names and indices, spec, offset,
   size). The data is their little-endian bytes with pointers and slots zeroed. The values map each
   pointer leaf's path to its targets, one an element.
+- A container's state is its enums' members, no data, and a column for each leaf of an item.
 - A view into another object is that object and a path, so that aliases stay aliases.
 
 Version 2 adds linked objects without nesting: each is restored empty where it is first met, and

@@ -117,6 +117,8 @@ PROGRAMS = {
         i = 10
         squares = {i: [j * i for j in range(i)] for i in range(n) if (last := i) != 1}
         print(i, squares, {x % 3 for x in range(n)}, list(x + i for x in range(2)))
+        outer = lambda: i
+        print([outer() + i for i in range(2)], [sum(k + j for k in range(2)) for j in range(2)])
         try:
             print([1 // (i - 2) for i in range(n)])
         except ZeroDivisionError:
@@ -239,6 +241,13 @@ PROGRAMS = {
         visit(n)
         print(seen, order, paths(n), known)
     """,
+    "random draws": """
+        luck, cards = Random(n), list(range(5))
+        luck.shuffle(cards)
+        few = [1, 2, 3]
+        luck.shuffle(few)
+        print(cards, few, luck.choice(cards), luck.choice([n, 9]), luck.choice(cards[:n]))
+    """,
     "scratch arrays": """
         sums, things = Array(f64, n), Array(Big, 2)
         small = Array(u8, [i * 20 for i in range(n + 2)])
@@ -319,8 +328,8 @@ DICT_STEPS = """
     seen.append(x.setdefault(key, c))
     x.update([(KEY, c) for a in range(a, b)])
     a == b and x.clear()
-    [(x.pop(key, 0), x.setdefault(k, 0), seen.append(v)) for k, v in x.items()]
-    [x.setdefault(KEY, x.pop(k)) for a, k in enumerate(x, 50 * b)]
+    [(x.pop(key, 0), seen.append(v)) for k, v in x.items()]
+    [x.update({k: a, key: 1}) for a, k in enumerate(x, b)]
     seen.extend(reversed(x.values()))
 """
 SET_STEPS = """

@@ -121,7 +121,6 @@ DICT_ACTIONS = [
     lambda x, a, b, c: a == b and x.clear(),
     lambda x, a, b, c: (x.keys(), x.items(), list(reversed(x.values())), x | {a: b}, x == {a: b}),
     lambda x, a, b, c: [x.setdefault(a, key) for key in x],
-    lambda x, a, b, c: [x.setdefault(50 * a + at, x.pop(key)) for at, key in enumerate(x)],
 ]
 
 

@@ -11,9 +11,11 @@ from pyvtable import (
     Const,
     CStr,
     Delegate,
+    Dict,
     FunctionPointer,
     Job,
     Library,
+    List,
     MulticastDelegate,
     NonGenericFunctionPointer,
     Ptr,
@@ -25,6 +27,7 @@ from pyvtable import (
     each,
     f64,
     field,
+    heapq,
     i32,
     ref_to_ref,
     usize,
@@ -110,3 +113,16 @@ def mistakes(square: Square, players: Array[Player]) -> None:
     Square(sied=1)  # type: ignore[call-arg]
     square.on_hit("one")  # type: ignore[arg-type]
     square.owner = Fireball()  # type: ignore[assignment]
+
+
+class Team(Struct):
+    players: List[Player]
+    scores: Dict[tuple[i32, i32], f64]
+
+
+def containers(team: Team) -> None:
+    team.players = [Player(), *List[Player]()]
+    assert_type(team.scores.get((1, 2), 0.0), float)
+    heapq.heappush(queue := List[f64](), 1.0)
+    assert_type(heapq.heappop(queue), float)
+    team.players.append(1)  # type: ignore[arg-type]

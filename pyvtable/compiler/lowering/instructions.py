@@ -161,10 +161,13 @@ class Instructions:
             errors.keep(self.frame, key, value)
         self.set(key, None if self._is_dead(name) else value)
 
+    def do_peek(self, name: str) -> None:
+        self.push(self.frame.variables.get(self.key_of(name), UNBOUND))
+
     def do_set_aside(self, name: str) -> None:
         """For a comprehension, which stores it again at its end."""
-        self.push(self.frame.variables.get(key := self.key_of(name), UNBOUND))
-        self.set(key, None)
+        self.do_peek(name)
+        self.set(self.key_of(name), None)
 
     def do_delete(self, name: str) -> None:
         self.do_load(name)

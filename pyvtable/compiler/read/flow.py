@@ -122,7 +122,7 @@ def _find_last_uses(flow: Flow, cells: frozenset[str]) -> None:
             live = set(always).union(*(each.live for each in block.successors))
             for step in reversed(block.steps):
                 name, variable, _ = step.instruction
-                if name not in ("load", "store", "delete", "set_aside"):
+                if name not in ("load", "store", "delete", "set_aside", "peek"):
                     continue
                 step.is_last_use = variable not in live
                 if name != "store":

@@ -1,6 +1,7 @@
 """All that differs between versions of Python: their opcodes, and a few of their results."""
 
 import dis
+import functools
 import itertools
 import operator
 import sys
@@ -46,7 +47,6 @@ _RENAMED = {
     "DICT_UPDATE": "update",
     "MAP_ADD": "put",
     "DELETE_SUBSCR": "delete_item",
-    "LOAD_FAST_AND_CLEAR": "set_aside",
     "LIST_TO_TUPLE": "to_tuple",
     "BUILD_STRING": "join_text",
     "TO_BOOL": "truth",
@@ -67,7 +67,6 @@ _RENAMED = {
     "GET_LEN": "length",
     "LOAD_DEREF": "load",
     "STORE_DEREF": "store",
-    "STORE_FAST": "store",
     "DELETE_FAST": "delete",
     "DELETE_DEREF": "delete",
     "LOAD_CONST": "constant",
@@ -142,13 +141,15 @@ def _meaning(each: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
     for_a_call = [("null",)] * (number & 1)
     match name:
         case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
-            return [_load(value, code)]
+            return [_fast("load", value, code)]
+        case "STORE_FAST" | "LOAD_FAST_AND_CLEAR":
+            return [_fast("store" if name == "STORE_FAST" else "set_aside", value, code)]
         case "LOAD_FAST_LOAD_FAST":
-            return [_load(value[0], code), _load(value[1], code)]
+            return [_fast("load", value[0], code), _fast("load", value[1], code)]
         case "STORE_FAST_LOAD_FAST":
-            return [("store", value[0]), _load(value[1], code)]
+            return [_fast("store", value[0], code), _fast("load", value[1], code)]
         case "STORE_FAST_STORE_FAST":
-            return [("store", value[0]), ("store", value[1])]
+            return [_fast("store", value[0], code), _fast("store", value[1], code)]
         case "LOAD_GLOBAL":
             return [("load_global", value), *for_a_call][
                 :: 1 if sys.version_info >= (3, 13) else -1
@@ -213,9 +214,21 @@ def _meaning(each: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
     ]
 
 
-def _load(name: str, code: CodeType) -> tuple[Any, ...]:
+@functools.lru_cache(maxsize=16)
+def _hidden_cells(code: CodeType) -> dict[str, str]:
+    """The cells whose places a comprehension takes for its own variables, with names for those."""
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    set_aside = [pair for pair in pairs if pair[0].opname == "LOAD_FAST_AND_CLEAR"]
+    cells = {each.argval for each, following in set_aside if following.opname == "MAKE_CELL"}
+    names = {each.argval for each, _ in set_aside} & {*code.co_cellvars, *code.co_freevars}
+    return {name: name if name in cells else f"{name}'" for name in names}
+
+
+def _fast(how: str, name: str, code: CodeType) -> tuple[Any, ...]:
     """A cell itself is only ever passed to nested code, which finds the variable by name."""
-    return ("constant", None) if name in code.co_cellvars + code.co_freevars else ("load", name)
+    if name in (hidden := _hidden_cells(code)):
+        return "peek" if how == "load" else how, hidden[name]
+    return ("constant", None) if name in code.co_cellvars + code.co_freevars else (how, name)
 
 
 def _jump(name: str, target: int) -> list[tuple[Any, ...]]:
