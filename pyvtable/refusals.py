@@ -147,6 +147,12 @@ def only_lent(view: Any) -> Exception:
     )
 
 
+def no_address(container: Any) -> Exception:
+    return TypeError(
+        f"{describe(container)} moves as it grows, so it has no address. Use an Array."
+    )
+
+
 def container_in_use() -> Exception:
     return RuntimeError(IN_USE)
 

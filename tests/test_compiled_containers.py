@@ -45,6 +45,16 @@ class Bag(Struct):
     counts: Dict[tuple[i32, Colour], f32]
     groups: Dict[f64, List[Thing]]
 
+class Triple(Struct):
+    inline: Array[i32] = field(length=3)
+    apart: Array[f64]
+
+TABLE, LOOKUP = List[u8]([4, 5]), Dict[i64, i64]({1: 10})
+
+@compiled
+def last(numbers: Const[Array[f64]]) -> f64:
+    return numbers[-1]
+
 @compiled
 def grow(items: List[i64], more: i64) -> None:
     items.append(more)
@@ -240,6 +250,12 @@ PROGRAMS = {
 
         visit(n)
         print(seen, order, paths(n), known)
+    """,
+    "lists as arrays, and a module's containers": """
+        triple, mine = Triple(), [n, 2]
+        mine.append(TABLE[n % 2] + LOOKUP.get(n, 0))
+        triple.inline = triple.apart = mine
+        print(triple, last(mine), last([n]), TABLE)
     """,
     "random draws": """
         luck, cards = Random(n), list(range(5))

@@ -27,6 +27,8 @@ from pyvtable import (
     Py,
     RaceError,
     Struct,
+    VoidPtr,
+    addressof,
     c_header,
     compiled,
     each,
@@ -252,6 +254,12 @@ def test_items_live_while_they_are_held_and_cycles_are_freed():
     del one
     gc.collect()
     assert alive() is None
+
+
+def test_c_is_not_given_a_lists_address():
+    for give in addressof, Ptr[VoidPtr]:
+        with pytest.raises(TypeError, match="has no address"):
+            give(List[u8](b"text"))
 
 
 def test_the_standard_heapq_says_that_it_takes_no_native_list():

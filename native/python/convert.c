@@ -135,6 +135,7 @@ static bool starts(const Type *pointer, const View *view) {
 static int take_address(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsigned mode) {
     if (pv_is_view(value)) {
         View *view = (View *)value;
+        if (view->type->is_container) return pv_refuse("no_address", "(O)", view), FAILED;
         bool is_immutable = was_coerced && view->flags & PV_CONST;
         return pv_is_dense(view) ? take_view(view, !type->is_const, is_immutable, raw, mode) : UNUSUAL;
     }

@@ -28,6 +28,7 @@ static PyObject *lend(PyObject *module, PyObject *arguments) {
 
 static PyObject *address_of_view(PyObject *module, PyObject *thing) {
     if ((void)module, !pv_is_view(thing)) return PV_REFUSE_NULL("not_a_view", "(O)", thing);
+    if (((View *)thing)->type->is_container) return PV_REFUSE_NULL("no_address", "(O)", thing);
     if (pv_lend((View *)thing, false, 0)) return NULL;
     pv_expose(((View *)thing)->owner);
     return PyLong_FromVoidPtr(((View *)thing)->address);

@@ -13,11 +13,13 @@ from pyvtable.compiler.lowering import (
     callables,
     closures,
     containers,
+    lists,
     marshal,
     members,
     operators,
     prelude,
     recursion,
+    scratch,
     sequences,
     views,
 )
@@ -87,6 +89,10 @@ class Lowering(Frame):
 
     def to_declared(self, kind: Any, value: Value, is_stored: bool) -> Container | None:
         return containers.to_declared(self, kind, value, is_stored)
+
+    def as_array(self, element: NativeType, value: Value) -> Value:
+        is_plain = lists.is_list(value) and getattr(value, "origins", None)
+        return scratch.of_items(self, element, value) if is_plain else value
 
     def comprehend(self, code: CodeType, items: Value) -> Value:
         assert self.walker is not None

@@ -9,10 +9,12 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import INT, POINTER, REAL, Op
+from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.unit import SLOTS
 from pyvtable.compiler.lowering.values import (
     Code,
+    Container,
     Flag,
     Group,
     Int,
@@ -26,6 +28,7 @@ from pyvtable.compiler.lowering.values import (
 )
 from pyvtable.compiler.names import ABSENT, Name, address_for_code, describe, form_of, plain
 from pyvtable.compiler.numpy_arrays import FIRST_WORD, Description, is_described
+from pyvtable.containers.kinds import ContainerType
 from pyvtable.core import Field, View, pinned_to_place, real_type
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.function import is_def
@@ -76,6 +79,8 @@ def _address_of(frame: Frame, view: View) -> int:
 
 
 def _view(view: View, address: Op, length: Op) -> Value:
+    if isinstance(kind := real_type(view), ContainerType):
+        return Container(address, Contents.of(kind), const=True)
     if view._pv_is_array:
         return Span(address, length, real_type(view), const=True)
     return Ref(address, real_type(view), const=True, exact=is_ours(view), is_whole=True)

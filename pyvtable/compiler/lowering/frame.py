@@ -164,6 +164,10 @@ class Frame(ir.Builder, abc.ABC):
         """A comprehension, where it has code of its own."""
 
     @abc.abstractmethod
+    def as_array(self, element: NativeType, value: Value) -> Value:
+        """A list copied into a new array, and anything else as it is."""
+
+    @abc.abstractmethod
     def to_declared(self, kind: Any, value: Value, is_stored: bool) -> Container | None:
         """A container as a `List[T]` or a `Dict[K, V]`, if it can be one."""
 

@@ -64,6 +64,8 @@ def to_stored(frame: Frame, kind: NativeType, value: Value, what: str) -> list[O
 
 def _to_lasting(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
     views.check_in_place(frame, value)
+    if isinstance(kind, Slice):
+        value = frame.as_array(kind.target, value)
     if isinstance(kind, ContainerPointer):
         value = frame.split(value, lambda own: frame.to_declared(kind, own, is_stored=True) or own)
     raws = marshal.to_raw(frame, kind, value, what)

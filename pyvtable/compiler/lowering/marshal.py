@@ -224,6 +224,8 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         known = Group((NONE, Static(False)) if value == NONE else (value, Static(True)))
     elif value == NONE and kind.pointers and getattr(kind, "nullable", not kind.is_aggregate):
         return [NULL, ir.constant(0)][: kind.c_parameters]
+    if isinstance(kind, Slice) and kind.const:
+        value = frame.as_array(kind.target, value)
     if isinstance(kind, ContainerPointer):
         box = frame.to_declared(kind, value, is_stored=False)
         return [box.address] if box else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyvtable import refusals
 from pyvtable.compiler.ir import HIGHEST, INT, LONGEST, LOWEST, NOTHING, POINTER, Op
-from pyvtable.compiler.lowering import appends, classes, marshal, views
+from pyvtable.compiler.lowering import appends, classes, headers, marshal, views
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     Bound,
@@ -100,6 +100,7 @@ def append(frame: Frame, array: Any, item: Value, /) -> Value:
             marshal.check_own_slots(frame, own, message)
         if own.target.held:
             frame.note_store()
+            headers.before_copying(frame, own.target, own.address)
         place = frame.reserve(8)
         way = _add_by_words if appends.may_be_put_off(frame) else _add
         way(frame, array.address, place, own.target, own.address)

@@ -99,6 +99,8 @@ def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Op:
         return marshal.unsliced(frame, value, kind, what).address
     if isinstance(kind, InlineText) and isinstance(value, Static):
         return _constant_bytes(frame, kind, value.value)
+    if type(kind) is InlineArray and not isinstance(value, Group):
+        value = frame.as_array(kind.element, value)
     if type(kind) is InlineArray and isinstance(value, Span) and value.target == kind.element:
         differs = frame.compare("ne", value.length, kind.length)
         frame.fail_if(
