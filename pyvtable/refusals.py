@@ -148,9 +148,7 @@ def only_lent(view: Any) -> Exception:
 
 
 def no_address(container: Any) -> Exception:
-    return TypeError(
-        f"{describe(container)} moves as it grows, so it has no address. Use an Array."
-    )
+    return TypeError(f"{describe(container)} has no address, as it moves. Use an Array.")
 
 
 def container_in_use() -> Exception:

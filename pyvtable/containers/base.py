@@ -45,6 +45,11 @@ class Container(core.Container, metaclass=ContainerMeta):
     _pv_type: ClassVar[ContainerType]  # type: ignore[misc]
     _pv_plain: ClassVar[type]  # `list` or `dict`
 
+    def __init_subclass__(cls) -> None:
+        for name, method in vars(cls).items():
+            if not name.startswith("_"):
+                method.__doc__ = getattr(cls._pv_plain, name).__doc__
+
     def __class_getitem__(cls, arguments: object) -> GenericAlias:
         return _Alias(cls, arguments)
 
