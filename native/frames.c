@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "gate.h"
+#include "host.h"
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
@@ -17,12 +17,12 @@ bool pv_pause_wanted, pv_has_storing_code;
 uint64_t pv_visits;
 uint32_t pv_clock = 1;
 
-#define current pv_local.thread
+#define current pv_known_thread()
 
 static void vacate(void *record) {
     pv_thread *thread = record;
     thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL, thread->stack_floor = 0, thread->descents = 0, thread->broadcasts = 0;
-    thread->errors = NULL;
+    thread->errors = NULL, thread->has_failed = false;
     STORE(thread->callee, NULL);
     STORE(thread->session, 0);
     STORE(thread->pauses, NULL);
@@ -31,7 +31,7 @@ static void vacate(void *record) {
     STORE(thread->root_count, 0);
     STORE(thread->result_count, 0);
     STORE(thread->is_taken, false);
-    if (thread == current) current = NULL;
+    if (thread == current) pv_set_known_thread(NULL);
 }
 
 static void forget_other_threads(void) {
@@ -50,18 +50,33 @@ static void forget_other_threads(void) {
 
 PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, forget_other_threads); }
 
+static pv_thread *add_record(bool is_taken) {
+    static uint64_t count;
+    pv_thread *thread = calloc(1, sizeof *thread);
+    if (!thread) return NULL;
+    thread->is_taken = is_taken, thread->last_session = __atomic_add_fetch(&count, 1, __ATOMIC_RELAXED);
+    thread->next = LOAD(pv_threads);
+    while (!__atomic_compare_exchange_n(&pv_threads, &thread->next, thread, true, __ATOMIC_SEQ_CST, __ATOMIC_ACQUIRE)) {}
+    return thread;
+}
+
 pv_thread *pv_take_thread_record(void) {
     pv_thread *thread = LOAD(pv_threads);
     while (thread && __atomic_exchange_n(&thread->is_taken, true, __ATOMIC_ACQ_REL)) thread = thread->next;
-    if (!thread) {
-        if (!(thread = calloc(1, sizeof *thread))) abort(); /* as the system's own thread-locals do */
-        static uint64_t count;
-        thread->is_taken = true, thread->last_session = __atomic_add_fetch(&count, 1, __ATOMIC_RELAXED);
-        thread->next = LOAD(pv_threads);
-        while (!__atomic_compare_exchange_n(&pv_threads, &thread->next, thread, true, __ATOMIC_SEQ_CST, __ATOMIC_ACQUIRE)) {}
-    }
+    if (!thread && !(thread = add_record(true))) abort(); /* as the system's own thread-locals do */
     pv_at_thread_exit(vacate, thread);
-    return current = thread;
+    pv_set_known_thread(thread);
+    return thread;
+}
+
+void pv_add_thread_records(size_t count) {
+    pv_at_thread_exit(vacate, NULL);
+    while (count--) add_record(false);
+}
+
+void pv_free_thread_records(void) {
+    pv_forget_thread_exits();
+    for (pv_thread *thread; (thread = pv_threads); free(thread)) pv_threads = thread->next, pv_release_group(&thread->received);
 }
 
 static size_t paused_roots(pv_thread *thread) { return LOAD(thread->paused_roots); }

@@ -105,6 +105,9 @@ typedef struct pv_thread {
     char *roots[PV_MOST_ROOTS];
     pv_page *pages[PV_SLOT_SIZES]; /* these two are for natives.h */
     pv_run runs[PV_RUNS];
+    struct pv_error *latest, *waiting; /* the rest is for an exported library */
+    uint64_t lost_at;
+    bool has_failed, knows_stack;
 } pv_thread;
 
 extern pv_thread *pv_threads; /* records are reused, and never freed */
@@ -117,7 +120,22 @@ uint32_t pv_tick(void);
 void pv_rewind_clock(void); /* in a mark pass, before it runs out: all that exists becomes old */
 
 pv_thread *pv_take_thread_record(void);
-static inline pv_thread *pv_this_thread(void) { return PV_LIKELY(pv_local.thread) ? pv_local.thread : pv_take_thread_record(); }
+void pv_add_thread_records(size_t count); /* so that so many threads need not allocate */
+void pv_free_thread_records(void);        /* as a library is unloaded */
+
+/* This thread's record, or NULL. A loaded library's thread-locals would be allocated on first use. */
+#ifdef PV_IN_LIBRARY
+#define pv_known_thread() ((pv_thread *)pv_thread_value())
+#define pv_set_known_thread(record) ((void)0)
+#else
+#define pv_known_thread() pv_local.thread
+#define pv_set_known_thread(record) (pv_local.thread = (record))
+#endif
+
+static inline pv_thread *pv_this_thread(void) {
+    pv_thread *thread = pv_known_thread();
+    return PV_LIKELY(thread) ? thread : pv_take_thread_record();
+}
 
 /* The call's group is set by the caller. `top` is NULL for a job. */
 void pv_begin_native_call(pv_native_call *call, char *top);

@@ -6,6 +6,7 @@
 
 #include "closure.h"
 #include "guard.h"
+#include "host.h"
 
 /* cdef: begin */
 /* A handler that calls the Python function in `context`, which is read and written under the GIL. */
@@ -40,20 +41,11 @@ void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result);
 struct pv_listener;
 void pv_gate_listen(const struct pv_listener *listener, void *result, void **arguments);
 
-/* Waits, with this thread's stack on show, until the mark pass that asked for it has ended. */
-void pv_gate_pause(void);
-
-/* The same, for a mark pass of its own: if one is still due, or if memory `is_short`. */
-void pv_gate_collect(bool is_short);
-
 /* Turns the innermost guard's exceptions since pv_failures was `before` into one ExceptionGroup. */
 void pv_gate_group(uint64_t before);
 
 /* Runs Python's signal handlers. Returns true, with the exception reported, if one raises. */
 bool pv_gate_check_signals(void);
-
-/* Lets go of a Python object. */
-void pv_gate_drop(void *object);
 
 /* Reports a KeyboardInterrupt on this thread, and returns true. */
 bool pv_gate_interrupt(void);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "call.h"
 #include "jump.h"
 
 uint64_t pv_failures, pv_skipping_guards;

@@ -12,8 +12,11 @@
 #define PV_GUARD_H
 
 #include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
-#include "call.h"
+typedef struct pv_signature pv_signature; /* call.h needs libffi, which an exported library does without */
 
 /* cdef: begin */
 typedef enum {

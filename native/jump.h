@@ -14,6 +14,7 @@
 #ifndef PV_JUMP_H
 #define PV_JUMP_H
 
+#include "call.h"
 #include "guard.h"
 #include "system.h"
 

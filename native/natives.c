@@ -1,6 +1,6 @@
 #include "natives.h"
 
-#include "gate.h"
+#include "host.h"
 #include "pages.h"
 
 enum {

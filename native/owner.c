@@ -345,3 +345,21 @@ static void visit_owners(struct visitor visitor) {
 
 void pv_each_owner(void (*visit)(pv_owner *, void *), void *context) { visit_owners((struct visitor){visit, context, false}); }
 void pv_each_known_owner(void (*visit)(pv_owner *, void *), void *context) { visit_owners((struct visitor){visit, context, true}); }
+
+static void leave_group(pv_owner *owner, void *unused) {
+    if ((void)unused, owner->group) pv_leave_group(owner);
+}
+
+void pv_free_heap(void) {
+    pv_each_known_owner(leave_group, NULL);
+    pv_release_group(&pv_native_group), pv_release_group(&pv_foreign_group);
+    heap *heaps[] = {&hosts, &natives, &others, &functions};
+    for (size_t i = 0; i < sizeof heaps / sizeof *heaps; i++)
+        for (large *record; (record = heaps[i]->all_large); free(record)) heaps[i]->all_large = record->next;
+    for (chunk *chunk; (chunk = chunks); chunks = chunk->next, free(chunk)) {
+        PV_UNPOISON(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
+        pv_unmap_pages(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
+    }
+    for (size_t i = 0; i < sizeof pv_page_map / sizeof *pv_page_map; i++)
+        if (pv_page_map[i]) free((void *)((uintptr_t)pv_empty_leaf + pv_page_map[i]));
+}

@@ -40,9 +40,9 @@ typedef enum {
 } pv_owner_kind;
 
 typedef enum { PV_VALID, PV_RETURNED, PV_DESTROYED, PV_REMOVED, PV_RESIZED } pv_expiry;
-/* cdef: end */
 
 typedef enum { PV_TO_ONE, PV_TO_MANY, PV_TO_TEXT, PV_TO_ANYTHING, PV_TO_CODE } pv_pointer_kind;
+/* cdef: end */
 
 /* What the mark pass knows of a type. */
 typedef struct pv_layout {
@@ -122,6 +122,8 @@ void pv_heap_lock(void);
 void pv_heap_unlock(void);
 void pv_each_owner(void (*visit)(pv_owner *, void *), void *context);
 void pv_each_known_owner(void (*visit)(pv_owner *, void *), void *context); /* it may skip plain natives */
+
+void pv_free_heap(void); /* every owner and page, as a library is unloaded */
 
 /* Finding. */
 

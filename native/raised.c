@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "frames.h"
-#include "gate.h"
+#include "host.h"
 
 enum { FIRST_FRAMES = 8 };
 
@@ -22,7 +22,7 @@ pv_error *pv_raise(uint64_t site, const uint64_t *words, uint64_t count) {
     pv_error *error = allocate((uint32_t)site, count);
     if (error == &no_memory) return error;
     memcpy(error->words, words, count * sizeof *words);
-    pv_thread *thread = pv_local.thread;
+    pv_thread *thread = pv_known_thread();
     if (count && thread && thread->session) {
         error->word_count = (uint32_t)count, error->link = &thread->errors;
         if ((error->next = thread->errors)) error->next->link = &error->next;

@@ -19,10 +19,13 @@ void *pv_map_pages(size_t size, size_t align) {
     char *start = map(size + align);
     if (!start) return NULL;
     char *aligned = start + (-(uintptr_t)start & (align - 1));
+    if (aligned > start) munmap(start, (size_t)(aligned - start));
+    munmap(aligned + size, (size_t)(start + align - aligned));
     madvise(aligned, size, MADV_NOHUGEPAGE); /* a few small objects must not cost 2 MiB */
     return aligned;
 }
 
+void pv_unmap_pages(void *start, size_t size) { munmap(start, size); }
 void pv_discard_pages(void *start, size_t size) { madvise(start, size, MADV_DONTNEED); }
 
 void pv_prefer_huge_pages(void *start, size_t size) {
@@ -104,16 +107,23 @@ bool pv_start_thread(void *(*routine)(void *)) {
     return started;
 }
 
+static pthread_key_t key;
+static bool has_key;
+
 void pv_at_thread_exit(void (*end)(void *), void *value) {
     static pv_mutex lock = PV_MUTEX_INITIALIZER;
-    static pthread_key_t key;
-    static bool has_key;
     if (!__atomic_load_n(&has_key, __ATOMIC_ACQUIRE)) {
         pv_lock(&lock);
         if (!has_key) __atomic_store_n(&has_key, !pthread_key_create(&key, end), __ATOMIC_RELEASE);
         pv_unlock(&lock);
     }
     pthread_setspecific(key, value);
+}
+
+void *pv_thread_value(void) { return pthread_getspecific(key); }
+
+void pv_forget_thread_exits(void) {
+    if (has_key) pthread_key_delete(key);
 }
 
 void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {

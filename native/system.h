@@ -58,8 +58,9 @@ typedef pthread_mutex_t pv_mutex;
 static inline void pv_lock(pv_mutex *mutex) { pthread_mutex_lock(mutex); }
 static inline void pv_unlock(pv_mutex *mutex) { pthread_mutex_unlock(mutex); }
 
-/* Zeroed, writable memory, or NULL. It is never unmapped, but its contents can be given up. */
+/* Zeroed, writable memory, or NULL. Only a library that is unloaded unmaps it. */
 void *pv_map_pages(size_t size, size_t align);
+void pv_unmap_pages(void *start, size_t size);
 void pv_discard_pages(void *start, size_t size);
 void pv_prefer_huge_pages(void *start, size_t size);
 
@@ -87,6 +88,8 @@ bool pv_start_thread(void *(*routine)(void *));
 
 /* Calls `end(value)` when this thread ends. The process has one such function. */
 void pv_at_thread_exit(void (*end)(void *), void *value);
+void *pv_thread_value(void); /* that value, or NULL */
+void pv_forget_thread_exits(void);
 void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
 #endif

@@ -159,6 +159,12 @@ def pinned_to_place(view: View, /) -> Any:
     """A view that stays at this address, even when its element is replaced."""
 
 def root_at(address: int, /) -> View | None: ...
+def owner_at(address: int, extent: int, /) -> tuple[int, int, Any, int, int] | None:
+    """Its start and size, its elements' type and count, and its `pv_owner_kind`."""
+
+def layout_of(kind: Type, /) -> tuple[int, int, list[tuple[int, int, Any]]]:
+    """As `pv_layout`: its size and prefix, and each pointer's offset, kind and target."""
+
 def borrow(
     source: object, kind: Type, address: int, length: int, stride: int, const: bool, /
 ) -> Any:

@@ -14,24 +14,21 @@
  */
 #include "collector.h"
 
-#include "../natives.h"
+#include "../sweep.h"
 
 enum {
-    MOST_EXTRA_GROWTH = 12 << 20,
     MOST_GROWTH_FOR_WAITING = 32 << 20,
     GROWTH_PER_NS = 8,               /* that compiled code has waited for the GIL */
     LEAST_FOR_CYCLES = 16 << 20,     /* of shared memory, before we ask for a full collection */
-    OVERHEAD = 128,                  /* an owner's record and object */
     LEAST_UNLINKED = 32,             /* resources, between two mark passes */
     MOST_SWEEPS = 4,                 /* before a trial */
     LAST_EDGE = 1,
 };
 
 static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage;
-static size_t spare_bytes, shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
+static size_t shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
 static uint32_t trial_number;
 static pv_list edges;
-static pv_census last_natives;
 
 void pv_share_slowly(pv_owner *owner) {
     owner->is_on_trial = false;
@@ -68,7 +65,7 @@ static bool any_is_shared(void) {
 typedef struct {
     pv_pass pass;
     pv_list watched, garbage;
-    size_t owners, shared_bytes;
+    pv_census kept;
 } collection;
 
 typedef struct {
@@ -91,9 +88,9 @@ static void list_if_garbage(pv_owner *owner, void *context) {
     collection *collection = context;
     if (pv_is_plain_native(owner)) return;
     if (!pv_is_marked(&collection->pass, owner)) return pv_list_add(&collection->garbage, owner);
-    collection->owners++;
+    collection->kept.count++;
     if (!collection->pass.held_count && owner->was_unreachable) owner->was_unreachable = false;
-    if (owner->is_shared) collection->shared_bytes += owner->size + OVERHEAD;
+    if (owner->is_shared) collection->kept.bytes += owner->size + PV_OVERHEAD;
 }
 
 /* No Python runs until nothing that is garbage can be reached, or leads to other garbage. */
@@ -128,27 +125,16 @@ static outcome mark_and_sweep(void) {
     has_watched = collection.watched.count;
     free(collection.watched.items);
     pv_each_known_owner(list_if_garbage, &collection);
-    bool can_sweep = !collection.pass.spares_natives && !collection.pass.pending.has_failed;
-    pv_census natives = can_sweep ? pv_sweep_natives(collection.pass.mark) : last_natives;
-    collection.owners += natives.count, collection.shared_bytes += natives.bytes + natives.count * OVERHEAD;
-    last_natives = natives;
-    pv_end_marking(&collection.pass);
-    has_shared = collection.shared_bytes || collection.garbage.has_failed || !can_sweep;
+    bool has_swept = pv_sweep_and_end(&collection.pass, &collection.kept);
+    has_shared = collection.kept.bytes || collection.garbage.has_failed || !has_swept;
     has_resources &= has_shared;
-    size_t freed = free_garbage(&collection.garbage);
-    /* So each pass is paid for by the allocations before it, or else by what it frees. */
-    size_t work = collection.pass.work + collection.owners * OVERHEAD / 2 + collection.shared_bytes / 4;
-    size_t for_natives = natives.bytes + natives.count * sizeof(pv_owner); /* they are made so fast that passes must be rarer */
-    work += 4 * for_natives < MOST_EXTRA_GROWTH ? 4 * for_natives : MOST_EXTRA_GROWTH;
-    allow(is_eager ? -1 : (ptrdiff_t)(PV_LEAST_GROWTH + work));
-    /* A program that builds and drops by turns would otherwise pay for fresh pages each time. */
-    spare_bytes = work + spare_bytes / 2;
-    pv_trim_pages(2 * spare_bytes);
+    size_t freed = free_garbage(&collection.garbage), work = pv_set_pace(&collection.pass, collection.kept);
+    if (is_eager) allow(-1);
     bool was_in_vain = unlinked > unlinked_allowed && freed < unlinked / 4;
-    if (!was_in_vain) unlinked_allowed = LEAST_UNLINKED + work / OVERHEAD / 16;
+    if (!was_in_vain) unlinked_allowed = LEAST_UNLINKED + work / PV_OVERHEAD / 16;
     else if (unlinked_allowed < LEAST_UNLINKED * 8 + work / 16) unlinked_allowed *= 2;
     unlinked = 0, is_collecting = false;
-    return (outcome){collection.shared_bytes, freed};
+    return (outcome){collection.kept.bytes, freed};
 }
 
 void pv_collect(void) {
@@ -318,7 +304,7 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
         if ((any_is_shared() || pv_has_storing_code) && !is_in_trial) begin_trial();
     } else if (is_in_trial) {
         end_trial();
-        spare_bytes = 0;
+        pv_spare_bytes = 0;
         shared_after_cycles = mark_and_sweep().shared_bytes; /* for text, and what else has no object */
     }
     Py_RETURN_NONE;

@@ -11,6 +11,8 @@ void pv_share_what_c_has_linked(void);
 /* Says that so many pointers to resources are gone, and that their targets may now be garbage. */
 void pv_hasten_collection(size_t count);
 
+PyObject *pv_owner_at(PyObject *module, PyObject *arguments); /* these two are in snapshot.c */
+PyObject *pv_layout_of(PyObject *module, PyObject *arguments);
 PyObject *pv_note_storable(PyObject *module, PyObject *thing); /* stores.c */
 PyObject *pv_on_collection(PyObject *module, PyObject *arguments); /* for gc.callbacks */
 PyObject *pv_on_exit(PyObject *module, PyObject *unused);

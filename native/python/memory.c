@@ -170,6 +170,8 @@ PyMethodDef pv_memory_functions[] = {
     {"slice_of", slice_of, METH_VARARGS, NULL},
     {"pinned_to_place", pinned_to_place, METH_O, NULL},
     {"root_at", root_at, METH_VARARGS, NULL},
+    {"owner_at", pv_owner_at, METH_VARARGS, NULL},
+    {"layout_of", pv_layout_of, METH_VARARGS, NULL},
     {"borrow", borrow, METH_VARARGS, NULL},
     {"start_of", start_of, METH_O, NULL},
     {"strided_at", strided_at, METH_VARARGS, NULL},

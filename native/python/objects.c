@@ -12,50 +12,10 @@ const size_t pv_stack_floor_offset = offsetof(pv_thread, stack_floor), pv_descen
 const uintptr_t pv_page_map_address = (uintptr_t)pv_page_map, pv_empty_leaf_address = (uintptr_t)pv_empty_leaf;
 const size_t pv_layout_offset = offsetof(Type, layout);
 
-pv_thread *pv_thread_record(void) { return pv_this_thread(); }
+PV_INLINE Type *allocated_as(Type *type) { return type->form == PV_STRUCT ? type : type->target; }
+PV_INLINE void note_native(Type *element) { __atomic_store_n(&element->has_native_objects, true, __ATOMIC_RELAXED); }
 
-Type *pv_type_of_local(char *address, Type *declared) {
-    for (pv_shown *local = pv_local.thread ? pv_local.thread->locals : NULL; local; local = local->outer)
-        if ((size_t)(address - local->address) < ((Type *)local->type)->layout.size)
-            return pv_find_part(local->type, (size_t)(address - local->address), declared);
-    return NULL;
-}
-
-void *pv_type_at(char *address, void *declared) {
-    Type *real = pv_is_in_page(address) ? NULL : pv_type_of_local(address, declared);
-    Type *element = real || pv_is_in_page(address) ? NULL : pv_type_of_walked(pv_this_thread(), address);
-    if (element) real = pv_find_part(element, ((uintptr_t)address - pv_local.thread->walked.start) % element->layout.size, declared);
-    pv_owner *owner = real ? NULL : pv_find_on_any_thread(address, ((Type *)declared)->layout.size);
-    if (owner) real = pv_type_in(owner, (size_t)(address - pv_start(owner)), declared);
-    return real ? real : declared;
-}
-
-bool pv_is_subclass(void *type, void *base) { return pv_is_a(type, base); }
-
-static char *copy_of(char *address, Type *type) {
-    Type *element = type->form == PV_STRUCT ? type : type->target;
-    char *copy = pv_allocate_shared(&element->layout, type->layout.size, type->align);
-    if (!copy) return NULL;
-    __atomic_store_n(&element->has_native_objects, true, __ATOMIC_RELAXED);
-    return memcpy(copy, address, type->layout.size);
-}
-
-char *pv_copy_to_heap(char *address, void *declared) {
-    char *copy = copy_of(address, pv_type_at(address, declared));
-    pv_note_result(pv_this_thread(), copy);
-    return copy;
-}
-
-bool pv_move_compiled_views(char *address, Type *type) {
-    char *copy = NULL;
-    for (pv_shown *view = pv_local.thread ? pv_local.thread->views : NULL; view; view = view->outer) {
-        size_t offset = (size_t)(view->address - address);
-        if (offset >= type->layout.size || !pv_find_part(type, offset, view->type)) continue;
-        if (!copy && !(copy = copy_of(address, type))) return false;
-        view->address = copy + offset;
-    }
-    return true;
-}
+#include "../hosted/classes.h"
 
 typedef struct {
     char *address;
