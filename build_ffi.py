@@ -33,7 +33,7 @@ typedef struct _ffi_type {
     unsigned short type;
     struct _ffi_type **elements;
 } ffi_type;
-extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double,
+extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double, ffi_type_longdouble,
     ffi_type_sint8, ffi_type_sint16, ffi_type_sint32, ffi_type_sint64,
     ffi_type_uint8, ffi_type_uint16, ffi_type_uint32, ffi_type_uint64;
 #define FFI_TYPE_STRUCT ...
@@ -42,6 +42,7 @@ void *malloc(size_t);
 void *dlopen(const char *, int);
 void *dlsym(void *, const char *);
 char *dlerror(void);
+void *pv_find_variable(void *, const char *);
 
 typedef struct { uintptr_t origin; ptrdiff_t stride; bool stored; bool required; } pyvtable_column;
 typedef struct pyvtable_batch {

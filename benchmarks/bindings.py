@@ -62,6 +62,8 @@ def in_pyvtable() -> dict[str, Any]:
         colour: Colour
         rating: f64
         rule: Rule
+        losses: pv.u32 = pv.field(bits=5)
+        wins: pv.u32 = pv.field(bits=7)
 
     class Actor(Struct):
         level: i32
@@ -85,6 +87,12 @@ def in_pyvtable() -> dict[str, Any]:
     @function
     def greeting() -> CStr: ...
     @function
+    def some_numbers() -> Ptr[i32]: ...
+    @function
+    def some_letters() -> Ptr[pv.c_char]: ...
+    @function
+    def add_all(count: i32, *numbers: object) -> i32: ...
+    @function
     def first_byte(bytes: Const[VoidPtr]) -> i32: ...
     @function
     def total(values: Const[Array[f64]]) -> f64: ...
@@ -106,6 +114,8 @@ def in_pyvtable() -> dict[str, Any]:
     players, numbers = Array(Player, LENGTH), Array(i32, LENGTH)
     mixed = pv.PolyArray(Player, players)
     handle, address = mixed.append(p), pv.addressof(p)
+    cursor, letters, own_cursor = some_numbers(), some_letters(), pv.ref_to_ref(numbers, i32)
+    bytes_at, text_at = pv.bytes_at, pv.text_at
     callbacks = Rule(on_numbers), OnPlayers(on_players), OnText(on_text)
     return (
         {
@@ -142,6 +152,8 @@ def in_ctypes() -> dict[str, Any]:
             ("colour", c_int),
             ("rating", ctypes.c_double),
             ("rule", Rule),
+            ("losses", ctypes.c_uint, 5),
+            ("wins", ctypes.c_uint, 7),
         )
 
     class Actor(ctypes.Structure):
@@ -160,8 +172,10 @@ def in_ctypes() -> dict[str, Any]:
         "length_of": ctypes.c_size_t,
     }
     results |= {"greeting": ctypes.c_char_p, "total": ctypes.c_double, "heal": None, "halve": None}
+    results["some_numbers"], results["some_letters"] = map(ctypes.POINTER, (c_int, ctypes.c_char))
     for name, result in results.items():
         names[name].restype = result
+    cursor, letters, string_at = library.some_numbers(), library.some_letters(), ctypes.string_at
     p, q, half, pointer = Player(1, 2), Player(), c_int(), ctypes.cast(library.add, Rule)
     team = Team(rival=ctypes.pointer(Player()), name=b"reds", rule=pointer)
     actor = Actor(0, ctypes.cast(library.power, Actor._fields_[1][1]))
@@ -239,6 +253,7 @@ def _in_cffi(ffi: Any, lib: Any) -> dict[str, Any]:
     actor, players = new("Actor *", [0, ffi.addressof(lib, "power")]), new("Player[]", LENGTH)
     cast, Address, address = ffi.cast, ffi.typeof("uintptr_t"), int(ffi.cast("uintptr_t", p))
     Players, Pair, sizeof = ffi.typeof("Player[]"), ffi.typeof("int32_t (*)[2]"), ffi.sizeof
+    cursor, letters, unpack, Int32 = lib.some_numbers(), lib.some_letters(), ffi.unpack, Int.item
     mixed, handle, delegate = players, players[3], callback(Rule, on_numbers)
     names = {**common(), **locals(), "function": lambda a, b: a}
     return names | {each: getattr(lib, each) for each in FUNCTIONS}

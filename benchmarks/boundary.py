@@ -45,6 +45,8 @@ FIELDS = [
         "team.name = 'blues'.encode()",
         "team.name = kept = new(Text, 'blues'.encode())",
     ),
+    Row("Reading a bit-field", "team.wins"),
+    Row("Writing a bit-field", "team.wins = 3"),
     Row("Reading an enum field", "team.colour"),
     Row("Writing an enum field", "team.colour = GREEN"),
     Row("An element of an array field", "team.scores[2]"),
@@ -74,6 +76,17 @@ ARRAYS = [
     ),
     Row(
         "A struct in a buffer", "Player.from_buffer(buffer)", cffi="from_buffer(Players, buffer)[0]"
+    ),
+    Row("An element through a pointer", "cursor[3]"),
+    Row("Writing an element through a pointer", "cursor[3] = 7"),
+    Row("The same read, in our own array", "own_cursor[3]", *["cursor[3]"] * 2),
+    Row("Bytes at an address", "bytes_at(letters, 5)", "letters[:5]", "unpack(letters, 5)"),
+    Row("Bytes up to a NUL", "bytes_at(letters)", "string_at(letters)", "string(letters)"),
+    Row(
+        "Text at an address",
+        "text_at(letters)",
+        "string_at(letters).decode()",
+        "string(letters).decode()",
     ),
 ]
 
@@ -115,6 +128,7 @@ CALLS = [
         "out = c_int(); halve(8, byref(out)); out.value",
         "out = new(Int); halve(8, out); out[0]",
     ),
+    Row("A variadic call", "add_all(2, 3, 4)", cffi="add_all(2, cast(Int32, 3), cast(Int32, 4))"),
     Row("A call through a function pointer", "pointer(1, 2)"),
     Row("A call through a function-pointer field", "team.rule(1, 2)"),
     Row("A virtual call", "actor.power(1)", "actor.power(to_actor, 1)", "actor.power(actor, 1)"),

@@ -8,13 +8,15 @@
 #define PV_X86_64 false
 #endif
 
+static bool is_scalar(const ffi_type *type) { return type->type != FFI_TYPE_STRUCT && type->type != FFI_TYPE_LONGDOUBLE; }
+
 static bool fits_registers(const ffi_cif *cif) {
     unsigned reals = 0;
     for (unsigned i = 0; i < cif->nargs; i++) {
-        if (cif->arg_types[i]->type == FFI_TYPE_STRUCT) return false;
+        if (!is_scalar(cif->arg_types[i])) return false;
         reals += pv_is_real(cif->arg_types[i]);
     }
-    return cif->rtype->type != FFI_TYPE_STRUCT && reals <= PV_REAL_REGISTERS &&
+    return is_scalar(cif->rtype) && reals <= PV_REAL_REGISTERS &&
            cif->nargs - reals <= PV_WORD_REGISTERS;
 }
 
@@ -36,7 +38,7 @@ static int argument_to_split(const ffi_cif *cif) {
     unsigned words = cif->rtype->size > 16, reals = 0;
     for (unsigned i = 0; PV_X86_64 && i < cif->nargs; i++) {
         const ffi_type *type = cif->arg_types[i];
-        if (type->size > 16) continue;
+        if (type->size > 16 || type->type == FFI_TYPE_LONGDOUBLE) continue;
         unsigned mask = integer_words(type, 0), own_words = (mask & 1) + (mask >> 1);
         unsigned own_reals = (type->size > 8 ? 2 : 1) - own_words;
         if (words + own_words > PV_WORD_REGISTERS || reals + own_reals > PV_REAL_REGISTERS) continue;
@@ -47,7 +49,7 @@ static int argument_to_split(const ffi_cif *cif) {
     return -1;
 }
 
-static bool is_in_registers(const ffi_type *type) { return type->type != FFI_TYPE_STRUCT || (PV_X86_64 && type->size <= 16); }
+static bool is_in_registers(const ffi_type *type) { return is_scalar(type) || (PV_X86_64 && type->type == FFI_TYPE_STRUCT && type->size <= 16); }
 
 static int plan_moves(pv_signature *signature) {
     const ffi_cif *cif = &signature->cif;

@@ -90,10 +90,23 @@ bool pv_is_in_cs_memory(struct pv_thread *thread, const char *location);
 bool pv_is_traced(struct pv_thread *thread, const char *location); /* the opposite, and it remembers nothing */
 
 char *pv_copy_text(struct pv_thread *thread, const char *text); /* as pv_new_native does */
+char *pv_copy_some_text(struct pv_thread *thread, const char *text, int64_t most); /* that may be PV_UNKNOWN */
 
 /* Whether a function's new object is going to C, which could not keep it alive. The first is the
  * thread's `callee` as it was entered. */
 bool pv_would_be_lost(const void *compiled_callee, const void *function, const char *result);
+
+/* How many elements the flexible array of the struct at an address has room for. */
+#define PV_UNKNOWN -1
+int64_t pv_flexible_room(char *address, void *declared, int64_t offset, int64_t element_size);
+
+/* The indices that a pointer may take: from the lowest, and below the end. */
+int64_t pv_lowest_index(char *address, void *type);
+int64_t pv_end_of_indices(char *address, void *type);
+int64_t pv_count_until_null(char *address, int64_t end);
+
+double pv_read_long_double(const char *location);
+void pv_write_long_double(char *location, double value);
 
 /* Places in the thread record and in a type, as offsets. */
 extern const size_t pv_views_offset, pv_locals_offset, pv_callee_offset, pv_session_offset, pv_layout_offset;

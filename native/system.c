@@ -1,10 +1,13 @@
 #define _GNU_SOURCE
 #include "system.h"
 
+#include <dlfcn.h>
+#include <errno.h>
 #include <linux/membarrier.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -128,4 +131,20 @@ void pv_forget_thread_exits(void) {
 
 void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
     pthread_atfork(before, in_parent, in_child);
+}
+
+/* The kernel reads the new mask before it looks at the request, which is invalid. */
+bool pv_is_readable(const void *address) {
+    uintptr_t word = (uintptr_t)address & -(uintptr_t)8;
+    int before = errno;
+    bool is_readable = word && syscall(SYS_rt_sigprocmask, -1, word, NULL, 8) && errno != EFAULT;
+    return errno = before, is_readable;
+}
+
+/* An executable that names a library's variable has its own copy, which the library then uses. */
+void *pv_find_variable(void *library, const char *name) {
+    void *own = dlsym(library, name), *first = own ? dlsym(RTLD_DEFAULT, name) : NULL;
+    Dl_info holder, executable;
+    bool is_copied = first && dladdr(first, &holder) && dladdr((void *)getauxval(AT_PHDR), &executable) && holder.dli_fbase == executable.dli_fbase;
+    return is_copied ? first : own;
 }

@@ -92,4 +92,7 @@ void *pv_thread_value(void); /* that value, or NULL */
 void pv_forget_thread_exits(void);
 void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
+bool pv_is_readable(const void *address); /* which may be any number */
+void *pv_find_variable(void *library, const char *name);
+
 #endif

@@ -36,8 +36,10 @@ from pyvtable.structs.placement import emplace
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.queries import alignof, offsetof, sizeof
 from pyvtable.structs.slots import const, virtual
+from pyvtable.structs.strings import bytes_at, text_at
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.tables import table_of
+from pyvtable.structs.va_list import VaList
 from pyvtable.types.annotations import (
     Borrowed,
     ByValue,
@@ -47,9 +49,12 @@ from pyvtable.types.annotations import (
     Ref,
     VoidPtr,
     c_char,
+    c_double_complex,
+    c_float_complex,
     c_int,
     c_long,
     c_longdouble,
+    c_longdouble_complex,
     c_longlong,
     c_schar,
     c_short,
@@ -113,15 +118,20 @@ __all__ = [
     "SignatureError",
     "Struct",
     "UnboundError",
+    "VaList",
     "VoidPtr",
     "accumulate",
     "addressof",
     "alignof",
+    "bytes_at",
     "c_char",
+    "c_double_complex",
+    "c_float_complex",
     "c_header",
     "c_int",
     "c_long",
     "c_longdouble",
+    "c_longdouble_complex",
     "c_longlong",
     "c_schar",
     "c_short",
@@ -157,6 +167,7 @@ __all__ = [
     "set_errno",
     "sizeof",
     "table_of",
+    "text_at",
     "u8",
     "u16",
     "u32",

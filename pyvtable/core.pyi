@@ -56,6 +56,7 @@ class Field:
         where: str = ...,
         default: object = ...,
         factory: Callable[[], object] | None = None,
+        overlaid: bool = False,
     ) -> None: ...
 
 class View:
@@ -176,12 +177,15 @@ def start_of(buffer: memoryview, /) -> int:
 def strided_at(kind: Type, /, *words: Any) -> Any:
     """The view of what C passes as these words: see strided.c."""
 
-def place(struct: View, address: int, /) -> Any:
-    """Copies a struct into C's memory, and gives the root view of the copy."""
+def place(struct: View, address: int, data: bytes = ..., /) -> Any:
+    """Copies a struct, or `data` for it, into C's memory, and gives the root view of the copy."""
 
 def abandon(view: View, /) -> None:
     """Expires a struct in C's memory, which C may now free."""
 
+def until_null(pointers: View, /) -> Any: ...
+def read_at(pointer: View | int, length: int, is_text: bool, /) -> Any: ...
+def is_readable(address: int, /) -> bool: ...
 def word_in(view: View, offset: int, /) -> int: ...
 def raw_bytes(address: int, size: int, /) -> memoryview: ...
 

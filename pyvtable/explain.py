@@ -1,6 +1,7 @@
 """`explain`: what is native about a class, a function, a pointer or a job."""
 
 import itertools
+from collections.abc import Iterator
 from types import MethodType
 from typing import Any
 
@@ -9,9 +10,11 @@ from pyvtable.errors import mismatch
 from pyvtable.functions.function import Function, declared_by, functions_at
 from pyvtable.functions.pointer import Handle, Typed
 from pyvtable.jobs.job import Job
+from pyvtable.structs.layout import Layout
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import Method
+from pyvtable.types.bits import BitField
 
 
 class Explanation(str):
@@ -59,7 +62,8 @@ def _one_line(function: Function) -> str:
     if not function.address:
         return "NULL"
     kernel = ", with a batch kernel" if function.kernel else ""
-    return f"{function.name}{function.signature}: {function.language}{kernel}"
+    variadic = ", variadic" * function.is_variadic
+    return f"{function.name}{function.signature}: {function.language}{variadic}{kernel}"
 
 
 def _listings(holder: object, forms: list[str]) -> list[str]:
@@ -69,10 +73,7 @@ def _listings(holder: object, forms: list[str]) -> list[str]:
 
 def _struct(kind: Any, address: int | None, forms: list[str]) -> list[str]:
     assert isinstance(kind, StructType)
-    rows = [
-        (field.offset, its.size, f"{field.name}: {its.name}")
-        for field, its in kind.layout.native_fields()
-    ]
+    rows = list(_rows(kind.layout))
     listings: list[str] = []
     in_table: list[str] = []
     for method in kind.methods.values():
@@ -90,13 +91,22 @@ def _struct(kind: Any, address: int | None, forms: list[str]) -> list[str]:
         else []
     )
     lines, end = [f"{kind.name}: {kind.size} bytes, aligned to {kind.align}", "offset  size"], 0
-    for offset, size, text in [*sorted(rows), (kind.size, 0, "")]:
+    for offset, size, text in [*sorted(rows, key=lambda row: row[0]), (kind.size, 0, "")]:
         lines += [f"{end:6}  {offset - end:4}  (padding)"] * (offset > end)
         lines += [f"{offset:6}  {size:4}  {text}"] * bool(text)
         end = max(end, offset + size)
     return (
         lines + [f"{'':14}{field.name}: only in Python" for field in kind.python_fields] + listings
     )
+
+
+def _rows(layout: Layout, start: int = 0, indent: str = "") -> Iterator[tuple[int, int, str]]:
+    for field, its in layout.native_fields():
+        note = f", from bit {its.shift}" if isinstance(its, BitField) else ""
+        note += ", anonymous" * field.is_anonymous
+        yield start + field.offset, its.size, f"{indent}{field.name}: {its.name}{note}"
+        if field.is_anonymous and isinstance(its, StructType):
+            yield from _rows(its.layout, start + field.offset, f"{indent}  ")
 
 
 def _held(method: Method, address: int | None) -> Function | str:

@@ -52,8 +52,12 @@ def cell_value(kind: Any) -> str:
     return f"Ptr[{kind.name}].value"
 
 
+def cell_item(kind: Any, index: object) -> str:
+    return f"Ptr[{kind.name}], element {describe(index)}"
+
+
 def argument(function: str, names: Sequence[str] | None, index: int) -> str:
-    return f"{function}, argument {names[index] if names else index + 1}"
+    return f"{function}, argument {names[index] if names and index < len(names) else index + 1}"
 
 
 def result(function: str) -> str:
@@ -198,7 +202,35 @@ def bad_fields(kind: Any, count: int, names: Sequence[str] | None) -> Exception:
             return TypeError(f"{kind.name}() got {name} both by position and by name.")
         if name not in kind.fields:
             return TypeError(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
-    return TypeError(f"{kind.name} is a union, so give it one field.")
+    raise AssertionError(kind)
+
+
+def overlapping(kind: Any, one: str, other: str) -> Exception:
+    if kind.options.union:
+        return TypeError(f"{kind.name} is a union, so give it one field, not {one} and {other}.")
+    return TypeError(f"{kind.name}.{one} and {other} share their bytes, so give it one of them.")
+
+
+def another_member(field: str, word: int) -> Exception:
+    return ValueError(
+        f"{field} holds {word:#x}, which is no address. Its union holds another member, so read "
+        "that one."
+    )
+
+
+UNKNOWN_LENGTH = (
+    "only C knows how long this flexible array is. Name the field that counts it, as in "
+    'field(length="count"), or use Array.at on it.'
+)
+
+
+def unknown_length() -> Exception:
+    return TypeError(UNKNOWN_LENGTH)
+
+
+def miscounted(count: int, room: int) -> Exception:
+    there = f", but there is room for {room:,}" * (room >= 0)
+    return ValueError(f"its count is {count:,}{there}. Correct the count, or make a larger one.")
 
 
 def no_such_field(kind: Any, name: str) -> Exception:
@@ -227,12 +259,11 @@ def not_deletable(field: str) -> Exception:
     return AttributeError(f"{field} cannot be deleted. Assign it instead.")
 
 
-def does_not_fit_chars(kind: Any, value: object, size: int) -> Exception:
+def does_not_fit_chars(kind: Any, value: object, size: int, room: int) -> Exception:
     if size < 0:
         return mismatch(f"text ({kind.name})", value, "Use str().")
     return ValueError(
-        f"{kind.name} holds {kind.length - 1} bytes and no NUL among them, and this is {size}. "
-        "Shorten it."
+        f"{kind.name} holds {room} bytes and no NUL among them, and this is {size}. Shorten it."
     )
 
 
@@ -245,6 +276,29 @@ def bad_index(index: object) -> Exception:
 
 def outside(array: Any, index: Any) -> Exception:
     return IndexError(f"index {describe(index.__index__())} is outside an {array._pv_type.name}.")
+
+
+def beyond(kind: Any, index: Any, low: int, end: int) -> Exception:
+    return IndexError(
+        f"index {describe(index.__index__())} is outside the memory of this Ptr[{kind.name}], "
+        f"which has indices {low:,} to {end - 1:,}."
+    )
+
+
+def endless_slice() -> Exception:
+    return ValueError("a pointer has no length, so slice it forwards and to a stop, as [:count].")
+
+
+def nothing_at_null() -> Exception:
+    return ValueError("there is nothing at NULL. Check the pointer first.")
+
+
+def too_few_bytes(length: int, room: int) -> Exception:
+    return IndexError(f"expected {length:,} bytes there, but that object has only {room:,} left.")
+
+
+def not_by_columns() -> Exception:
+    return BufferError("an array of several dimensions lies by rows, not by columns. Copy it.")
 
 
 def cannot_resize() -> Exception:

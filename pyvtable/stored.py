@@ -12,7 +12,9 @@ Objects are pickled by class and field name, and never by address. Version 1:
 
 Version 2 adds linked objects without nesting: each is restored empty where it is first met, and
 filled later by `fill_next`. `fill_first` fills the one that led to them. Its schema may go
-on with the names of the `Py` fields, and each enum's members.
+on with the names of the `Py` fields, and each enum's members. A pointer in a union has a target
+only where it was the live member, and is otherwise left as the data has it. The spec of an object
+with a flexible array is ("sized", class, length).
 
 A class that cloudpickle sends by value is no part of the format: as with any such class, both ends
 need the same versions of Python and of this package.

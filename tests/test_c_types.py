@@ -128,8 +128,8 @@ def test_inline_text():
     record = Record(name="näme")
     assert (record.name, np.asarray(record)["name"][0]) == ("näme", "näme".encode())
     assert copy.deepcopy(record) == record
-    with pytest.raises(ValueError, match="holds 5 bytes"):
-        record.name = "longer"
+    with pytest.raises(ValueError, match="holds 6 bytes"):
+        record.name = "longest"
     record.name = "a"
     assert record.name == "a"
 
@@ -149,10 +149,8 @@ def test_an_opaque_handle_can_only_be_pointed_to():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("class A(Struct):\n    flags: u8 = field(bits=3)", "bit-fields"),
-        ("class A(Struct):\n    value: c_longdouble", "long double"),
         ("class A(Struct):\n    value: complex", "complex"),
-        ("class A(Struct, union=True):\n    a: i64\n    b: CStr", "union"),
+        ("class A(Struct, union=True):\n    a: i64\n    @virtual\n    def b(self): ...", "union"),
         ("class A(Struct, align=3):\n    a: i64", "power of two"),
         (
             "class A(Struct, packed=True):\n    a: i64\nFunctionPointer[[ByValue[A]], None]",

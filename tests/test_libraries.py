@@ -165,7 +165,7 @@ def test_mistakes_in_a_binding_are_reported_at_once():
     with pytest.raises(SignatureError, match="variadic"):
 
         @libc.function
-        def printf(format: CStr, *values: i32) -> i32: ...
+        def printf(format: CStr, **values: i32) -> i32: ...
 
 
 def test_qsort_with_a_python_comparator():

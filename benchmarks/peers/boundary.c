@@ -1,3 +1,4 @@
+#include <stdarg.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -9,6 +10,23 @@ Player stronger(Player player) { return (Player){player.health + 1, player.mana}
 Player *leader_of(Team *team) { return &team->leader; }
 size_t length_of(const char *text) { return strlen(text); }
 const char *greeting(void) { return "hello"; }
+
+int32_t *some_numbers(void) {
+    static int32_t numbers[8];
+    return numbers;
+}
+
+char *some_letters(void) { return "hello"; }
+
+int32_t add_all(int32_t count, ...) {
+    va_list list;
+    int32_t sum = 0;
+    va_start(list, count);
+    while (count--) sum += va_arg(list, int32_t);
+    va_end(list);
+    return sum;
+}
+
 int32_t first_byte(const void *bytes) { return *(const char *)bytes; }
 Colour next_colour(Colour colour) { return (Colour)((colour + 1) % 3); }
 void halve(int32_t number, int32_t *half) { *half = number / 2; }

@@ -13,6 +13,7 @@ typedef struct Team {
     Colour colour;
     double rating;
     int32_t (*rule)(int32_t, int32_t);
+    uint32_t losses : 5, wins : 7;
 } Team;
 
 typedef struct Actor {
@@ -26,6 +27,9 @@ Player stronger(Player player);
 Player *leader_of(Team *team);
 size_t length_of(const char *text);
 const char *greeting(void);
+int32_t *some_numbers(void);
+char *some_letters(void);
+int32_t add_all(int32_t count, ...);
 int32_t first_byte(const void *bytes);
 double total(const double *values, size_t count);
 Colour next_colour(Colour colour);

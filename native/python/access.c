@@ -1,5 +1,6 @@
 /* Reading and writing a field, an element or a `Ptr`'s value. */
 #include "containers.h"
+#include "members.h"
 
 static PyObject *load_pointer(Type *type, View *parent, char *location) {
     if (type->form == PV_POINTER && !pv_read_pointer(location))
@@ -19,13 +20,14 @@ PyObject *pv_load(Type *type, View *parent, ptrdiff_t offset) {
         if (pv_admit(parent, offset, 0, false)) return NULL;
         return pv_part_as(parent->owner, parent->address + offset, type, parent->flags & PV_INHERITED);
     }
+    if (type->form == PV_FLEXIBLE) return pv_load_flexible(type, parent, offset);
     if (type->target && pv_ready(type->target)) return NULL;
     if (pv_admit(parent, offset, type->layout.size, false)) return NULL;
     char *location = parent->address + offset;
     if (pv_is_number(type)) return pv_number_from_c(type, location);
     if (type->form == PV_CHARS) return pv_decode(location, strnlen(location, type->layout.size));
     if (type->form == PV_POINTER || type->form == PV_SLICE) return load_pointer(type, parent, location);
-    return pv_from_c(type, location, NULL, false, NULL);
+    return type->form == PV_BITS ? pv_bits_from_c(type, location) : pv_from_c(type, location, NULL, false, NULL);
 }
 
 int pv_check_exact(Type *type, PyObject *value) {
@@ -48,15 +50,14 @@ static int store_struct(Type *type, View *parent, ptrdiff_t offset, PyObject *va
     return status;
 }
 
-static int store_chars(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {
+int pv_store_chars(Type *type, View *parent, ptrdiff_t offset, PyObject *value, size_t room, bool needs_nul) {
     Py_ssize_t size;
     PyObject *temporary;
     const char *text = pv_encode(value, &size, &temporary);
     int status = PyErr_Occurred() ? -1 : 0;
-    if (!status && (!text || strlen(text) != (size_t)size || size >= type->length))
-        status = pv_refuse("does_not_fit_chars", "(OOn)", type, value, text ? size : -1);
-    if (!status && !(status = pv_admit(parent, offset, type->layout.size, true)))
-        strncpy(parent->address + offset, text, type->layout.size);
+    if (!status && (!text || strlen(text) != (size_t)size || (size_t)size + needs_nul > room))
+        status = pv_refuse("does_not_fit_chars", "(OOnn)", type, value, text ? size : -1, (Py_ssize_t)(room - needs_nul));
+    if (!status && !(status = pv_admit(parent, offset, room, true))) strncpy(parent->address + offset, text, room);
     Py_XDECREF(temporary);
     return status;
 }
@@ -110,7 +111,10 @@ int pv_store(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {
     }
     switch (type->form) {
     case PV_STRUCT: return store_struct(type, parent, offset, value);
-    case PV_CHARS: return store_chars(type, parent, offset, value);
+    case PV_CHARS: return pv_store_chars(type, parent, offset, value, type->layout.size, false);
+    case PV_BITS: return pv_store_bits(type, parent, offset, value);
+    case PV_WIDE: return pv_store_wide(type, parent, offset, value);
+    case PV_FLEXIBLE: return pv_store_flexible(type, parent, offset, value);
     case PV_ARRAY: return pv_assign(parent, offset, type->target, type->length, (Py_ssize_t)type->target->layout.size, type, value);
     default: return store_pointer(type, parent, offset, value);
     }

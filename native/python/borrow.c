@@ -17,7 +17,7 @@ View *pv_borrow(PyObject *source, Type *type, char *first, Py_ssize_t length, Py
 
 View *pv_borrow_if_plain(PyObject *exporter, Type *type, bool is_array, bool casts) {
     size_t size = type->layout.size;
-    if (!type->is_ready || !size || type->layout.pointer_count || type->has_slots || type->has_attributes ||
+    if (!type->is_ready || !size || type->layout.pointer_count || type->has_slots || type->has_attributes || type->is_flexible ||
         !PyObject_CheckBuffer(exporter) || pv_is_view(exporter))
         return NULL;
     pv_collect_if_due();

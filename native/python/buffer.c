@@ -3,8 +3,10 @@
 
 #define REFUSAL "pyvtable.refused buffer"
 
+enum { MOST_DIMENSIONS = 8 }; /* as in structs/slices.py */
+
 typedef struct {
-    Py_ssize_t length, stride;
+    Py_ssize_t shape[MOST_DIMENSIONS], strides[MOST_DIMENSIONS];
     pv_owner *owner;
     PyObject *format;
 } export;
@@ -53,6 +55,8 @@ PyObject *pv_as_numpy(View *self, PyObject *arguments, PyObject *keywords) {
 
 static int get_buffer(View *self, Py_buffer *buffer, int flags) {
     Type *type = self->type;
+    int rank = 1;
+    for (; type->form == PV_ARRAY; rank++) type = type->target;
     bool is_const = self->flags & (PV_CONST | PV_OLD_VALUE);
     /* Only a format can hide pointers and slots, so plain bytes may not be written. */
     bool is_read_only = is_const || ((type->layout.pointer_count || type->has_slots) && !(flags & PyBUF_FORMAT));
@@ -60,19 +64,22 @@ static int get_buffer(View *self, Py_buffer *buffer, int flags) {
     buffer->obj = NULL;
     if (is_read_only && flags & PyBUF_WRITABLE) return pv_refuse("unwritable_bytes", "(Oi)", self, is_const);
     if (wants_dense && !pv_is_dense(self)) return pv_refuse("not_dense", "()");
+    if (rank > 1 && (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS) return pv_refuse("not_by_columns", "()");
     if (!format_of(type) || pv_admit(self, 0, 0, false)) return -1;
     if (pv_admit_whole(self, !is_const)) return remember_refusal(self);
     export *own = PyMem_Malloc(sizeof *own);
     if (!own) return PyErr_NoMemory(), -1;
-    *own = (export){pv_length(self), pv_stride(self), self->owner, Py_NewRef(type->format)};
+    own->shape[0] = pv_length(self), own->strides[0] = pv_stride(self), own->owner = self->owner, own->format = Py_NewRef(type->format);
+    Type *row = self->type;
+    for (int i = 1; i < rank; i++, row = row->target) own->shape[i] = row->length, own->strides[i] = (Py_ssize_t)row->target->layout.size;
     if (!self->owner->exports++) pv_link_version++;
     self->flags |= PV_WAS_EXPORTED;
     *buffer = (Py_buffer){
-        .buf = self->address, .obj = Py_NewRef(self), .len = own->length * (Py_ssize_t)type->layout.size,
-        .itemsize = (Py_ssize_t)type->layout.size, .readonly = is_read_only, .ndim = 1, .internal = own,
+        .buf = self->address, .obj = Py_NewRef(self), .len = own->shape[0] * (Py_ssize_t)self->type->layout.size,
+        .itemsize = (Py_ssize_t)type->layout.size, .readonly = is_read_only, .ndim = flags & PyBUF_ND ? rank : 1, .internal = own,
         .format = flags & PyBUF_FORMAT ? PyBytes_AS_STRING(own->format) : NULL,
-        .shape = flags & PyBUF_ND ? &own->length : NULL,
-        .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES ? &own->stride : NULL,
+        .shape = flags & PyBUF_ND ? own->shape : NULL,
+        .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES ? own->strides : NULL,
     };
     return 0;
 }

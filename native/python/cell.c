@@ -1,4 +1,5 @@
 /* The base of Ptr: the view of one number or pointer. And `Ptr[T]`, which makes one when called. */
+#include "members.h"
 #include "struct.h"
 
 static PyObject *get_value(View *self, void *unused) {
@@ -85,5 +86,5 @@ static PyGetSetDef properties[] = {{"value", (getter)get_value, (setter)set_valu
 
 PyTypeObject pv_cell_class = {
     PV_STATIC_TYPE("Cell", View), .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, .tp_base = &pv_view_class,
-    .tp_methods = methods, .tp_getset = properties,
+    .tp_methods = methods, .tp_getset = properties, .tp_as_mapping = &pv_cell_mapping,
 };

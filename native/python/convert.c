@@ -1,4 +1,5 @@
 #include "function.h"
+#include "members.h"
 #include "polyarray.h"
 
 enum { FAILED = -1, UNUSUAL, DONE };
@@ -34,6 +35,10 @@ const char *pv_encode(PyObject *value, Py_ssize_t *size, PyObject **temporary) {
     if (PyUnicode_Check(value)) {
         if (PyUnicode_IS_COMPACT_ASCII(value)) return *size = PyUnicode_GET_LENGTH(value), PyUnicode_DATA(value);
         if (!(value = *temporary = PyUnicode_AsEncodedString(value, "utf-8", "surrogateescape"))) return NULL;
+    }
+    if (!PyBytes_Check(value) && !pv_is_view(value) && PyObject_HasAttrString((PyObject *)Py_TYPE(value), "__fspath__")) {
+        if (!PyUnicode_FSConverter(value, temporary)) return NULL;
+        value = *temporary;
     }
     return PyBytes_Check(value) ? *size = PyBytes_GET_SIZE(value), PyBytes_AS_STRING(value) : NULL;
 }
@@ -195,6 +200,15 @@ PV_NOINLINE static int take_strided(Type *type, PyObject *value, bool was_coerce
     return DONE;
 }
 
+/* As va_copy, so that a va_list can be passed on twice. */
+static int take_for_one_call(Type *type, PyObject *value, Raw *raw) {
+    View *view = (View *)value;
+    if (!pv_is_view(value) || !starts(type, view)) return UNUSUAL;
+    if (pv_admit(view, 0, type->target->layout.size, false)) return FAILED;
+    raw->words[0] = (uintptr_t)memcpy(raw->text, view->address, type->target->layout.size);
+    return DONE;
+}
+
 PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsigned mode) {
     View *view = (View *)value;
     if (value == Py_None && pv_is_pointer(type)) {
@@ -205,6 +219,7 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
     }
     switch (type->form) {
     case PV_POINTER:
+        if (PV_UNLIKELY(type->is_copied) && !(mode & PV_IS_FOR_PYTHON)) return take_for_one_call(type, value, raw);
         if (!pv_is_view(value)) return take_buffer(value, type->target, !type->is_const, raw, mode);
         return starts(type, view) ? take_view(view, !type->is_const, false, raw, mode) : UNUSUAL;
     case PV_SLICE:
@@ -216,6 +231,7 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
     case PV_ADDRESS: return take_address(type, value, was_coerced, raw, mode);
     case PV_CODE: return take_function(type, value, was_coerced, raw, mode);
     case PV_COPY: return take_copy(type, value, raw, mode);
+    case PV_WIDE: return pv_wide_to_c(type, value, (char *)raw->words) ? FAILED : DONE; /* no signature has a wider one */
     case PV_TUPLE: return take_tuple(type, value, raw);
     case PV_POLYARRAY:
         if (!PyObject_TypeCheck(value, &pv_polyarray_class) || !((PolyArray *)value)->base || !pv_is_a(((PolyArray *)value)->base, type->target))
@@ -308,6 +324,7 @@ PyObject *pv_from_c(Type *type, const void *value, const void *length, bool is_c
     case PV_ADDRESS: return PyLong_FromVoidPtr(address);
     case PV_CODE: return pv_handle_at(type, address);
     case PV_COPY: return pv_struct_from_c(type->target, value);
+    case PV_WIDE: return pv_wide_from_c(type, value);
     case PV_TUPLE: return tuple_from_c(type, value);
     case PV_POLYARRAY: return pv_polyarray_at((PolyArray *)pv_read_pointer(value), type);
     case PV_VOID: case PV_UNANNOTATED: Py_RETURN_NONE;

@@ -14,6 +14,7 @@ typedef struct {
     PyObject *target;           /* gives the rest on the first call; for `@const`, the method */
     const pv_shortcut *shortcut;
     Function *function;
+    PyObject *variants;         /* of a variadic function: a dict, by the sorts of the extra arguments */
     /* For a virtual call on exactly a `cls`: */
     PyTypeObject *cls;
     pv_slot slot;
@@ -61,8 +62,42 @@ static Py_ssize_t position_of(Entry *self, PyObject *name) {
     return position;
 }
 
+/* 1 to 7 for an extra argument whose type follows from its class, and else 0. */
+static unsigned sort_of(PyObject *value) {
+    int overflow = 0;
+    if (PyLong_CheckExact(value)) return PyLong_AsLongLongAndOverflow(value, &overflow), !overflow;
+    if (PyFloat_CheckExact(value) || PyUnicode_CheckExact(value)) return 2 + PyUnicode_CheckExact(value);
+    if (pv_is_view(value)) return 4 + (((View *)value)->flags & PV_CONST);
+    return value == Py_None ? 6 : PyBytes_CheckExact(value) || PyByteArray_CheckExact(value) ? 7 : 0;
+}
+
+/* Each list of extra types has a Function of its own: see functions/variadic.py. */
+static PyObject *run_variadic(Entry *self, PyObject *const *arguments, Py_ssize_t count) {
+    uint64_t sorts = 1;
+    for (Py_ssize_t i = self->positional; sorts && i < count; i++) {
+        unsigned sort = sort_of(arguments[i]);
+        sorts = sort && !(sorts >> 60) ? sorts << 3 | sort : 0;
+    }
+    PyObject *key = PyLong_FromUnsignedLongLong(sorts), *found = NULL, *result = NULL;
+    Function *function = key ? (Function *)PyDict_GetItem(self->variants, key) : NULL;
+    if (key && !function) {
+        PyObject *given = PyTuple_New(count);
+        for (Py_ssize_t i = 0; given && i < count; i++) PyTuple_SET_ITEM(given, i, Py_NewRef(arguments[i]));
+        if (given && (found = PyObject_CallMethod(PyMethod_GET_SELF(self->target), "variant_for", "(O)", given))) {
+            function = (Function *)PyTuple_GET_ITEM(found, 0), arguments = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(found, 1));
+            if (sorts && PyTuple_GET_ITEM(found, 2) == Py_True && !PyDict_SetDefault(self->variants, key, (PyObject *)function)) function = NULL;
+        }
+        Py_XDECREF(given);
+    }
+    if (function) result = pv_invoke(function, function->address, function->signature, function->name, self->names, arguments);
+    Py_XDECREF(found);
+    Py_XDECREF(key);
+    return result;
+}
+
 PV_NOINLINE static PyObject *bind_and_run(Entry *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     Py_ssize_t wanted = PyTuple_GET_SIZE(self->names), first_default = wanted - PyTuple_GET_SIZE(self->defaults);
+    if (self->variants && count > wanted && !keywords) return run_variadic(self, arguments, count);
     PyObject *all[wanted + 1];
     bool fits = count <= self->positional;
     for (Py_ssize_t i = 0; i < wanted; i++) all[i] = i < count ? arguments[i] : NULL;
@@ -108,7 +143,10 @@ static PyObject *call_on_const(Entry *self, PyObject *const *arguments, size_t f
 }
 
 static PyObject *try_shortcut(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
-    PyObject *result = !keywords && PyVectorcall_NARGS(flagged_count) == self->shortcut->count ? self->shortcut->run(arguments) : NULL;
+    const pv_shortcut *shortcut = self->shortcut;
+    Py_ssize_t count = keywords ? 0 : PyVectorcall_NARGS(flagged_count);
+    PyObject *result = count == shortcut->count                ? shortcut->run(arguments)
+                       : count == 1 && shortcut->may_lack_second ? shortcut->run((PyObject *[]){arguments[0], NULL}) : NULL;
     return result || PyErr_Occurred() ? result : PyObject_Vectorcall(self->target, arguments, flagged_count, keywords);
 }
 
@@ -162,7 +200,7 @@ static PyObject *repr(PyObject *self) {
 
 static int traverse(Entry *self, visitproc visit, void *arg) {
     PyObject *members[] = {self->dictionary, self->defaults, self->target, self->direct, (PyObject *)self->function,
-                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot, self->for_class};
+                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot, self->for_class, self->variants};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_VISIT(members[i]);
     return 0;
 }
@@ -171,7 +209,7 @@ static void dealloc(Entry *self) {
     PyObject_GC_UnTrack(self);
     if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
     PyObject *members[] = {self->dictionary, self->names, self->defaults, self->target, self->direct, (PyObject *)self->function,
-                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot, self->for_class};
+                           (PyObject *)self->cls, (PyObject *)self->slot_signature, self->call_slot, self->for_class, self->variants};
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) Py_XDECREF(members[i]);
     Py_TYPE(self)->tp_free(self);
 }
@@ -188,6 +226,7 @@ static PyMemberDef members[] = {
     {"_pv_target", T_OBJECT, offsetof(Entry, target), READONLY, NULL},
     {"_pv_direct", T_OBJECT, offsetof(Entry, direct), 0, NULL},
     {"_pv_for_class", T_OBJECT, offsetof(Entry, for_class), 0, NULL},
+    {"_pv_variants", T_OBJECT, offsetof(Entry, variants), 0, NULL},
     {"_pv_names", T_OBJECT, offsetof(Entry, names), READONLY, NULL},
     {"_pv_positional", T_PYSSIZET, offsetof(Entry, positional), READONLY, NULL},
     {"_pv_defaults", T_OBJECT, offsetof(Entry, defaults), 0, NULL},

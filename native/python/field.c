@@ -1,4 +1,5 @@
 /* The descriptor through which Python reads and writes a field. */
+#include "members.h"
 #include "struct.h"
 
 static int check_instance(Field *self, PyObject *instance) {
@@ -20,6 +21,7 @@ static PyObject *get(Field *self, PyObject *instance, PyObject *cls) {
     if (!instance) return Py_NewRef(self);
     if (check_instance(self, instance)) return NULL;
     if (!self->type) return get_attribute(self, (View *)instance);
+    if (PV_UNLIKELY(self->is_overlaid) && pv_check_followable(self, (View *)instance)) return NULL;
     PyObject *value = pv_load_inline(self->type, (View *)instance, self->offset);
     if (PV_UNLIKELY(!value)) pv_locate("named", "(O)", self->where);
     return value;
@@ -39,17 +41,18 @@ static int set(Field *self, PyObject *instance, PyObject *value) {
 }
 
 static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"kind", "offset", "cls", "name", "where", "default", "factory", NULL};
+    static char *names[] = {"kind", "offset", "cls", "name", "where", "default", "factory", "overlaid", NULL};
     PyObject *type, *owner = NULL, *name = NULL, *where = NULL, *initial = NULL, *factory = NULL;
     Py_ssize_t offset;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "On|O!UUOO", names, &type, &offset, &PyType_Type, &owner, &name,
-                                     &where, &initial, &factory))
+    int is_overlaid = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "On|O!UUOOp", names, &type, &offset, &PyType_Type, &owner, &name,
+                                     &where, &initial, &factory, &is_overlaid))
         return NULL;
     if (type != Py_None && pv_ready((Type *)type)) return NULL;
     Field *self = (Field *)cls->tp_alloc(cls, 0);
     if (!self) return NULL;
     self->type = type == Py_None ? NULL : (Type *)Py_NewRef(type);
-    self->offset = offset, self->cls = (PyTypeObject *)Py_XNewRef(owner);
+    self->offset = offset, self->is_overlaid = is_overlaid, self->cls = (PyTypeObject *)Py_XNewRef(owner);
     self->name = Py_XNewRef(name), self->where = Py_XNewRef(where), self->initial = Py_XNewRef(initial);
     self->factory = factory == Py_None ? NULL : Py_XNewRef(factory);
     return (PyObject *)self;

@@ -12,6 +12,7 @@ int pv_prepare_signature(Signature *self) {
     for (Py_ssize_t i = 0; i < pv_parameter_count(self); i++) {
         pv_form form = pv_parameter(self, i)->form;
         self->may_be_plain &= form <= PV_POINTER || form == PV_TEXT || form == PV_COPY || form == PV_ADDRESS;
+        self->may_be_plain &= !pv_parameter(self, i)->is_copied;
     }
     self->native = native;
     return 0;

@@ -95,6 +95,7 @@ typedef struct {
     const char *name;
     Py_ssize_t count;
     PyObject *(*run)(PyObject *const *arguments);
+    bool may_lack_second; /* which is then NULL */
 } pv_shortcut;
 
 extern const pv_shortcut pv_shortcuts[];

@@ -98,13 +98,16 @@ static PyObject *strided_at(PyObject *module, PyObject *arguments) {
 static PyObject *place(PyObject *module, PyObject *arguments) {
     View *source;
     unsigned long long at;
-    if ((void)module, !PyArg_ParseTuple(arguments, "O!K", VIEW(source), &at) || pv_admit_whole(source, false)) return NULL;
+    const char *bytes = NULL;
+    Py_ssize_t size;
+    if ((void)module, !PyArg_ParseTuple(arguments, "O!K|y#", VIEW(source), &at, &bytes, &size) || pv_admit_whole(source, false)) return NULL;
     Type *type = source->type;
     char *address = (char *)(uintptr_t)at;
     pv_begin_atomic();
     View *root = pv_new_root(pv_describe(PV_PLACED, &type->layout, address, type->layout.size), address, type, PV_SINGLE);
     Extra *theirs = pv_root(source)->extra;
-    if (root && (!pv_extra(root) || pv_copy(root, address, 0, source, source->address, 0, type, 1))) pv_drop_later(root), root = NULL;
+    if (root && (!pv_extra(root) || pv_copy(root, address, 0, bytes ? NULL : source, bytes ? bytes : source->address, 0, type, 1)))
+        pv_drop_later(root), root = NULL;
     if (root && theirs) root->extra->attributes = Py_XNewRef(theirs->attributes);
     pv_end_atomic();
     return (PyObject *)root;

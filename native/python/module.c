@@ -4,6 +4,7 @@
 #include "containers.h"
 #include "context.h"
 #include "extent.h"
+#include "members.h"
 
 static PyObject *take_failures(PyObject *module, PyObject *address) {
     pv_guard *guard = PyLong_AsVoidPtr(address);
@@ -98,6 +99,7 @@ static int publish(PyObject *dictionary) {
         if (PyType_Ready(classes[i]) || PyDict_SetItemString(dictionary, strrchr(classes[i]->tp_name, '.') + 1, (PyObject *)classes[i]))
             return -1;
     return publish_functions(dictionary, functions) || publish_functions(dictionary, pv_memory_functions) ||
+           publish_functions(dictionary, pv_indexing_functions) ||
            PyDict_SetItemString(dictionary, "given_buffers", pv_given_buffers);
 }
 

@@ -1,6 +1,7 @@
 /* The usual cases of functions that are written in Python: casts, sizes, copies and `==`.
  * Each gives NULL, with no exception, to leave a call to the Python function of its name. */
 #include "function.h"
+#include "members.h"
 
 static bool is_bytes(const Type *type) { return !type->layout.pointer_count && !type->has_slots && !type->has_attributes; }
 
@@ -35,7 +36,7 @@ static Type *element_of(PyObject *alias) {
 static PyObject *ref_to_ref(PyObject *const *arguments) {
     Type *single = sized_type(arguments[1]), *target = single ? single : element_of(arguments[1]);
     View *view = live_view(arguments[0]);
-    if (!view || !target || !pv_is_dense(view) || (single && single->form != PV_STRUCT)) return NULL;
+    if (!view || !target || !pv_is_dense(view) || (single && (single->form != PV_STRUCT || single->is_flexible))) return NULL;
     Type *real = pv_real_type(view);
     size_t size = real->layout.size * (size_t)pv_length(view), each = target->layout.size;
     bool fits = is_bytes(real) && is_bytes(target) && !((uintptr_t)view->address & (target->align - 1));
@@ -67,13 +68,13 @@ static PyObject *align_of(PyObject *const *arguments) {
 static PyObject *offset_of(PyObject *const *arguments) {
     Type *type = sized_type(arguments[0]);
     Field *field = type && type->form == PV_STRUCT && PyUnicode_CheckExact(arguments[1]) ? (Field *)PyDict_GetItem(type->known, arguments[1]) : NULL;
-    return field && field->type ? PyLong_FromSsize_t(field->offset) : NULL;
+    return field && field->type && field->type->form != PV_BITS ? PyLong_FromSsize_t(field->offset) : NULL;
 }
 
 static PyObject *copy(PyObject *const *arguments) {
     View *view = pv_claim_count ? NULL : live_struct(arguments[0]);
     Type *real = view ? pv_real_type(view) : NULL;
-    if (!real || real->has_attributes || real->userdata >= 0 || (real->has_slots && !pv_is_ours(view->owner))) return NULL;
+    if (!real || real->has_attributes || real->is_flexible || real->userdata >= 0 || (real->has_slots && !pv_is_ours(view->owner))) return NULL;
     return (PyObject *)pv_copy_of(view);
 }
 
@@ -95,6 +96,7 @@ static PyObject *equal(PyObject *const *arguments) {
 }
 
 const pv_shortcut pv_shortcuts[] = {
-    {"ref_to_ref", 2, ref_to_ref}, {"downcast", 2, downcast}, {"sizeof", 1, size_of}, {"alignof", 1, align_of},
-    {"offsetof", 2, offset_of}, {"__copy__", 1, copy}, {"equal", 2, equal}, {NULL, 0, NULL},
+    {"ref_to_ref", 2, ref_to_ref, false}, {"downcast", 2, downcast, false}, {"sizeof", 1, size_of, false}, {"alignof", 1, align_of, false},
+    {"offsetof", 2, offset_of, false}, {"__copy__", 1, copy, false}, {"equal", 2, equal, false},
+    {"bytes_at", 2, pv_bytes_at, true}, {"text_at", 2, pv_text_at, true}, {NULL, 0, NULL, false},
 };

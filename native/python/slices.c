@@ -94,7 +94,7 @@ int pv_assign(View *through, ptrdiff_t offset, Type *element, Py_ssize_t length,
         pv_begin_atomic();
         if (!field) note_old_values(&assigned, &noted);
         if (field) status = pv_detach_views(through, address, field);
-        for (Py_ssize_t i = 0; !field && !status && element->form == PV_STRUCT && (through->owner->has_parts || pv_paused_visits) && i < length; i++)
+        for (Py_ssize_t i = 0; !field && !status && (element->form == PV_STRUCT || element->form == PV_ARRAY) && (through->owner->has_parts || pv_paused_visits) && i < length; i++)
             status = pv_detach_views(through, address + i * stride, element);
         if (!status) status = pv_copy(through, address, stride, source, source->address, pv_stride(source), element, length);
         keep_old_values(&assigned, &noted);

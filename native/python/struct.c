@@ -1,4 +1,5 @@
 /* The base of Struct: constructing one, and assigning its attributes. */
+#include "members.h"
 #include "struct.h"
 
 View *pv_prototype(Type *type) {
@@ -27,11 +28,12 @@ static int add_attributes(Type *type, View *root) {
     return 0;
 }
 
-PV_INLINE View *instantiate(PyTypeObject *cls) {
+/* `sized` is the type with room for a flexible array, or NULL. */
+PV_INLINE View *instantiate(PyTypeObject *cls, Type *sized) {
     Type *type = pv_known_type((PyObject *)cls);
     if (!type || type->cls != cls) return PV_REFUSE_NULL("not_constructible", "(O)", cls);
     pv_collect_if_due();
-    View *prototype = pv_prototype(type), *root = prototype ? pv_new(type, PV_SINGLE, PV_ALLOCATED) : NULL;
+    View *prototype = pv_prototype(type), *root = prototype ? pv_new(sized ? sized : type, PV_SINGLE, PV_ALLOCATED) : NULL;
     if (!root) return NULL;
     if (!type->starts_zeroed) memcpy(root->address, prototype->address, type->layout.size);
     if (type->starts_linked) pv_link(root->owner, prototype->owner);
@@ -43,7 +45,8 @@ PV_INLINE View *instantiate(PyTypeObject *cls) {
 PV_INLINE int initialise(View *self, PyObject *const *arguments, Py_ssize_t count, PyObject *names) {
     Type *type = self->type;
     Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
-    bool fits = count <= PyTuple_GET_SIZE(type->positional) && !(type->is_union && count + named > 1);
+    if (PV_UNLIKELY(type->has_overlaps) && pv_check_apart(type, count, names)) return -1;
+    bool fits = count <= PyTuple_GET_SIZE(type->positional);
     for (Py_ssize_t i = 0; fits && i < count; i++)
         if (pv_set_field(pv_field_at(type->positional, i), self, arguments[i])) return -1;
     for (Py_ssize_t i = 0; fits && i < named; i++) {
@@ -57,8 +60,14 @@ PV_INLINE int initialise(View *self, PyObject *const *arguments, Py_ssize_t coun
 }
 
 static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords) {
-    (void)arguments, (void)keywords;
-    return (PyObject *)instantiate(cls);
+    Type *type = pv_known_type((PyObject *)cls);
+    if (type && type->cls == cls && pv_ready(type)) return NULL;
+    if (!type || !type->is_flexible) return (PyObject *)instantiate(cls, NULL);
+    PyObject *sized = PyObject_CallMethod((PyObject *)type, "sized_for", "OO", arguments, keywords ? keywords : Py_None);
+    View *self = sized ? instantiate(cls, (Type *)sized) : NULL;
+    if (self && pv_tell(sized, "start_flexible", "(O)", self)) Py_CLEAR(self);
+    Py_XDECREF(sized);
+    return (PyObject *)self;
 }
 
 static int init(View *self, PyObject *arguments, PyObject *keywords) {
@@ -88,7 +97,7 @@ static PyObject *construct(PyObject *callable, PyObject *const *arguments, size_
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
     if (cls->tp_new != new || cls->tp_init != (initproc)init || Py_TYPE(cls)->tp_call != PyType_Type.tp_call)
         return pv_construct_by_slots(callable, arguments, count, names);
-    View *self = instantiate(cls);
+    View *self = instantiate(cls, NULL);
     if (self && initialise(self, arguments, count, names)) Py_CLEAR(self);
     return (PyObject *)self;
 }

@@ -4,8 +4,8 @@ Type *pv_byte_type;
 static PyObject *type_attribute;
 
 static const char *const FORMS[] = {"",     "integer", "enum",  "boolean", "real", "pointer", "slice", "text", "address",
-                                    "code", "struct",  "array", "chars",   "item", "copy", "tuple",   "polyarray",
-                                    "strided", "never", "void", "unannotated"};
+                                    "code", "struct",  "array", "chars",   "item", "bits", "wide", "flexible",
+                                    "copy", "tuple", "polyarray", "strided", "never", "void", "unannotated"};
 
 bool pv_compare_types(const Type *one, const Type *other) {
     if (one->form != other->form) return false;
@@ -16,6 +16,7 @@ bool pv_compare_types(const Type *one, const Type *other) {
         return one->is_const == other->is_const && one->is_optional == other->is_optional &&
                pv_same_type(one->target, other->target);
     case PV_ARRAY: case PV_CHARS: return one->length == other->length && pv_same_type(one->target, other->target);
+    case PV_WIDE: return one->length == other->length && one->layout.size == other->layout.size;
     case PV_ADDRESS: return one->is_const == other->is_const;
     case PV_CODE: return one->cls == other->cls;
     case PV_TEXT: return true;
@@ -85,7 +86,7 @@ void pv_note_targets(const pv_layout *holder) {
 bool pv_may_be_typed_target(Type *type, bool is_element) {
     if (type->form == PV_ARRAY || type->form == PV_CHARS) return pv_may_be_typed_target(type->target, true);
     if (type->form == PV_STRUCT) return pv_may_be_target(type);
-    if (type->form > PV_CODE) return true;
+    if (type->form > PV_CODE) return type->form != PV_BITS;
     if (type->target && type->target->form == PV_STRUCT) return type->target->is_second_target;
     const bool *is_target = is_word_target[type->form][type->layout.size];
     return is_target[false] || (is_element && is_target[true]);
@@ -142,10 +143,13 @@ static int flatten(Type *type) {
     for (size_t i = 0; i < count; i++) type->has_containers |= list[i].kind == PV_TO_ONE && pv_type_of_layout(list[i].target)->is_container;
     type->is_ready = true;
     pv_note_targets(&type->layout);
+    for (size_t i = 0; type->is_union && i < count; i++) /* its word may be another member's, and so says nothing of its target */
+        if (list[i].target) list[i].kind = PV_TO_ANYTHING, list[i].target = NULL;
     return 0;
 }
 
 int pv_make_ready(Type *type) {
+    if (type->form == PV_ARRAY && pv_ready(type->target)) return -1;
     if (type->form == PV_ARRAY || type->form == PV_ITEM) return flatten(type);
     if (pv_tell(type, "complete", "()")) return -1;
     if (!type->is_ready) PyErr_SetString(PyExc_SystemError, "a type was never described");
@@ -162,21 +166,24 @@ static void describe_pointer(Type *type) {
 
 static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"form", "size", "align", "target", "cls", "length", "signed", "const", "optional", "borrowed",
-                            "fields", "positional", "known", "userdata", "slots", "post_init", "union", "signature", NULL};
+                            "fields", "positional", "known", "userdata", "slots", "post_init", "union", "signature",
+                            "shift", "overlaps", "flexible", "text", "copied", NULL};
     const char *form;
     Py_ssize_t size = 0, align = 1, length = 0, userdata = -1;
     PyObject *target = NULL, *cls = NULL, *fields = NULL, *positional = NULL, *known = NULL, *signature = Py_None;
-    int flags[7] = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|nn$O!O!nppppO!O!O!npppO", names, &form, &size, &align,
+    int flags[11] = {0}, shift = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|nn$O!O!nppppO!O!O!npppOipppp", names, &form, &size, &align,
                                      &pv_type_class, &target, &PyType_Type, &cls, &length, &flags[0], &flags[1], &flags[2],
                                      &flags[3], &PyTuple_Type, &fields, &PyTuple_Type, &positional, &PyDict_Type, &known,
-                                     &userdata, &flags[4], &flags[5], &flags[6], &signature))
+                                     &userdata, &flags[4], &flags[5], &flags[6], &signature, &shift, &flags[7], &flags[8],
+                                     &flags[9], &flags[10]))
         return NULL;
     if (self->is_ready) Py_RETURN_NONE;
     for (self->form = PV_UNANNOTATED; self->form && strcmp(form, FORMS[self->form]);) self->form--;
     self->layout.size = (size_t)size, self->align = (size_t)align, self->length = length, self->userdata = userdata;
     self->is_signed = flags[0], self->is_const = flags[1], self->is_optional = flags[2], self->is_borrowed = flags[3];
-    self->has_slots = flags[4], self->has_post_init = flags[5], self->is_union = flags[6];
+    self->has_slots = flags[4], self->has_post_init = flags[5], self->is_union = flags[6], self->has_overlaps = flags[7];
+    self->is_flexible = flags[8], self->is_text = flags[9], self->is_copied = flags[10], self->shift = shift;
     Py_XSETREF(self->target, (Type *)Py_XNewRef(target));
     Py_XSETREF(self->cls, (PyTypeObject *)Py_XNewRef(cls));
     Py_XSETREF(self->fields, Py_XNewRef(fields));
@@ -195,7 +202,7 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     if (self->form != PV_STRUCT) {
         self->is_ready = self->form != PV_ARRAY && self->form != PV_ITEM; /* it may have a million pointers, and never need them listed */
     } else if (fields) {
-        self->depth = 1, self->layout.has_subclass = self->cls->tp_base->tp_base != &pv_struct_class;
+        self->depth = 1, self->layout.has_subclass = self->cls->tp_base->tp_base != &pv_struct_class || self->is_flexible;
         for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++) {
             Type *inner = pv_field_at(fields, i)->type;
             self->has_attributes |= !inner, self->layout.has_subclass |= inner && inner->layout.has_subclass;
@@ -204,6 +211,8 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
         if (flatten(self)) return NULL;
         if ((self->is_container = PyType_IsSubtype(self->cls, &pv_container_class))) pv_prepare_container_class(self);
         else pv_speed_up_struct_class(self->cls);
+        if (length) self->unsized = pv_known_type((PyObject *)self->cls);
+        if (self->is_flexible) self->cls->tp_vectorcall = NULL; /* its arguments decide its size */
     }
     Py_RETURN_NONE;
 }

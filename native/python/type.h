@@ -10,6 +10,7 @@ typedef enum {
     PV_INTEGER, PV_ENUM, PV_BOOLEAN, PV_REAL,              /* numbers */
     PV_POINTER, PV_SLICE, PV_TEXT, PV_ADDRESS, PV_CODE,    /* pointers */
     PV_STRUCT, PV_ARRAY, PV_CHARS, PV_ITEM,                /* held in place */
+    PV_BITS, PV_WIDE, PV_FLEXIBLE,                         /* see members.c */
     PV_COPY, PV_TUPLE, PV_POLYARRAY, PV_STRIDED, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
 } pv_form;
 
@@ -25,6 +26,10 @@ typedef struct Type {
     bool is_container;   /* the header of one: see containers.h */
     bool has_containers; /* among its fields */
     uint64_t key_form;   /* of a dict's items */
+    bool has_overlaps;   /* it is a union, or has an anonymous member */
+    bool is_flexible;    /* a struct that ends in a flexible array */
+    bool is_text;        /* that array */
+    bool is_copied;      /* a pointer whose callee gets a copy of the target, as with a va_list */
     bool is_element;     /* checked to be one that an array can hold */
     bool starts_zeroed;  /* its prototype is all zeros */
     bool starts_linked;  /* its prototype points to more than text */
@@ -38,11 +43,13 @@ typedef struct Type {
     size_t viewed;       /* how many listed parts are of this type */
     int depth;           /* how deeply structs and arrays nest in it */
     size_t align;
-    Py_ssize_t length;   /* of an inline array; or how many axes a strided one has */
+    Py_ssize_t length;   /* of an inline array; how many axes a strided one has; a bit-field's width */
+    int shift;           /* of a bit-field, in its first byte */
     Py_ssize_t userdata; /* or -1: the offset of the field by which a moved struct is found */
     int64_t lowest;
     uint64_t highest;
     struct Type *target; /* or an element */
+    struct Type *unsized; /* of an object with room for a flexible array: its class's own type, which `cls` keeps */
     PyTypeObject *cls;   /* of a struct, an enum or a function pointer */
     PyObject *fields;    /* of a struct or a tuple: a tuple of Field */
     PyObject *positional;
@@ -62,6 +69,7 @@ typedef struct {
     Py_ssize_t offset;
     PyTypeObject *cls;
     PyObject *name, *where, *initial, *factory; /* the last two may be NULL */
+    bool is_overlaid;                           /* a pointer that another member of a union may have overwritten */
 } Field;
 
 extern PyTypeObject pv_type_class, pv_field_class;

@@ -88,6 +88,8 @@ def _box_view(value: Any) -> Any:
     if isinstance(value, values.Iterated):
         return "<iterator>"
     element, address = getattr(value.target, "element", value.target), value.address
+    if isinstance(value, values.Span):
+        element = value.target
     if isinstance(value, values.Grid):
         axes: Any = [each.reg for each in (*value.shape.items, *value.strides.items)]  # type: ignore[attr-defined]
         return strided_at(Strided(element, len(axes) // 2, value.const), address, *axes)

@@ -63,6 +63,7 @@ def declared_signature(
     scope: Scope,
     inferred: Sequence[NativeType | None] = (),
     takes_keywords: bool = False,
+    takes_extras: bool = False,
 ) -> Signature:
     """The signature that the annotations spell. `inferred` stands in for any that are missing."""
     name, spelled = name_of(function), python_signature(function)
@@ -80,10 +81,13 @@ def declared_signature(
     for index, parameter in enumerate(spelled.parameters.values()):
         fallback = inferred[index] if index < len(inferred) else None
         is_keyword = takes_keywords and parameter.kind is parameter.KEYWORD_ONLY
+        is_last = index == len(spelled.parameters) - 1
+        if takes_extras and is_last and parameter.kind is parameter.VAR_POSITIONAL:
+            break
         if parameter.kind not in _POSITIONAL and not is_keyword:
             raise SignatureError(
-                f"{name}: C has no variadic or keyword-only parameters, such as {parameter}. "
-                "Declare each one by position."
+                f"{name}: C has no keyword-only parameters, and only a Library's function can end "
+                f"in variadic ones. Declare {parameter} by position."
             )
         if parameter.annotation is not EMPTY and not (
             fallback and _is_protocol(parameter.annotation, scope)

@@ -23,6 +23,7 @@ def as_declared(declared: Declared) -> Function:
 class Definition(Declared):
     on_error: Function | None = None  # gives C its result after a failure: see structs/duties.py
     member_of: tuple[type, str] | None = None  # a mixin, and its name there: see structs/mixins.py
+    is_variadic = False
 
     def __init__(self, source: Callable[..., Any], scope: Scope | None = None) -> None:
         """It has a `scope` if it comes from another process, and must not resolve anything yet."""
@@ -78,11 +79,14 @@ class Definition(Declared):
             )
         if self._signature is None:
             assert scope is not None
-            self._signature = declared_signature(
-                self.source, scope, self._receiver, takes_keywords=True
-            )
+            self._signature = self._read_signature(scope)
             self.scope = None  # it holds a frame
         return self._signature
+
+    def _read_signature(self, scope: Scope) -> Signature:
+        return declared_signature(
+            self.source, scope, self._receiver, takes_keywords=True, takes_extras=self.is_variadic
+        )
 
     def _names_its_self(self) -> bool:
         annotations = getattr(self.source, "__annotations__", {})

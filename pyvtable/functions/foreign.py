@@ -12,6 +12,7 @@ from pyvtable.functions.signature import Signature, misfit
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, foreign_pointer
 from pyvtable.types.scalars import Enumeration, Scalar, scalar_of_code
+from pyvtable.types.wide import Wide
 from pyvtable.weaktable import WeakTable
 
 # Other tools know less about a pointer's target than we do, so only this much is compared.
@@ -44,6 +45,8 @@ def _our_word(kind: NativeType) -> _Word:
         return _Word(kind.code, tuple(vars(kind.python_type)["_member_map_"].values()))
     if isinstance(kind, Scalar):
         return _Word(kind.code)
+    if isinstance(kind, Wide):
+        return _Word(kind.format)
     return _Word(
         "void" if kind == VOID else f"{STRUCT} {kind.size}" if kind.is_aggregate else POINTER
     )
@@ -166,7 +169,7 @@ def foreign_function(target: Any, wanted: Signature, error: int) -> Function | N
 def _c_spelling(kind: NativeType) -> str:
     if isinstance(kind, Scalar):
         return _C_NAMES[kind.code]
-    if kind.is_aggregate:
+    if kind.is_aggregate or isinstance(kind, Wide):
         raise SignatureError(
             f"another tool needs its own declaration of {kind.name}. Cast `.address` to that."
         )

@@ -76,6 +76,7 @@ class Function(core.Function):
     slot: SlotPlace | None = None  # it only calls this slot of its first argument
     keep: object = None  # what must live for its address to stay valid
     kernel = 0
+    is_variadic = False  # its signature is only how it begins
 
     def __init__(
         self, name: str, signature: Signature, address: int, keep: object = None, kernel: int = 0

@@ -2,31 +2,43 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pyvtable import core
 from pyvtable.core import address_of, ffi, lib
+from pyvtable.errors import BAD_VALUE, LayoutError, located
+from pyvtable.functions import variadic
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
-from pyvtable.types.annotations import Scope
+from pyvtable.memory.views import SINGLE
+from pyvtable.types.annotations import Scope, passed_type
+from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import CSTR
+from pyvtable.types.pointers import Pointer
 
 if TYPE_CHECKING:
     from pyvtable.types.checkers import Decorator, TakesArray
 
 R = TypeVar("R")
 C = TypeVar("C", bound=Callable[..., Any])
+T = TypeVar("T")
+_Length = int | tuple[int, ...] | None
 
 KERNEL_SUFFIX = "_pyvtable_kernel"  # as PYVTABLE_KERNEL in pyvtable.h names it
 
 
 class Library:
-    """A shared library, by name or by path. It stays loaded, since C may hold its addresses."""
+    """A shared library, by name or by path. It stays loaded, since C may hold its addresses.
 
-    def __init__(self, name: str | os.PathLike[str]) -> None:
-        self.name = name if isinstance(name, str) else os.path.abspath(name)
-        self._handle = lib.dlopen(_c_name(self.name), os.RTLD_NOW)
+    `Library(None)` is the process itself, with the libraries that it was linked with."""
+
+    def __init__(self, name: str | os.PathLike[str] | None) -> None:
+        self.name = name if name is None or isinstance(name, str) else os.path.abspath(name)
+        self._handle = lib.dlopen(
+            ffi.NULL if self.name is None else _c_name(self.name), os.RTLD_NOW
+        )
         if not self._handle:
             raise OSError(
                 f"cannot load a library: {os.fsdecode(ffi.string(lib.dlerror()))}. Give a full "
@@ -57,6 +69,29 @@ class Library:
             return lambda function: _Imported(self, stub, function).entry
         return _Imported(self, stub.__name__, stub).entry
 
+    @overload
+    def variable(self, symbol: str, type: type[T], /, *, length: _Length = None) -> T: ...
+    @overload
+    def variable(self, symbol: str, type: object, /, *, length: _Length = None) -> Any: ...
+    def variable(self, symbol: str, type: object, /, *, length: _Length = None) -> Any:
+        """A global, given the type of its address: `Ptr[c_int]` for an `int`, a struct class,
+        `Array[T]` with a `length`, or `CStr` for an array of characters."""
+        address = address_of(lib.pv_find_variable(self._handle, _c_name(symbol)))
+        if not address:
+            raise AttributeError(f"{self!r} exports no variable named {symbol!r}. Check the name.")
+        kind: Any = passed_type(type, None)
+        if kind == CSTR and length is None:
+            return core.read_at(address, -1, True)
+        if kind.c_parameters > 1 and length is not None:
+            inline = kind.inline(length)
+            return inline.element.at(address, inline.length, kind.const, None)
+        if not isinstance(kind, Pointer) or length is not None:
+            raise LayoutError(
+                f"{symbol}: give the type of its address, as Ptr[c_int] for an `int`. An array is "
+                "Array[T] with length=."
+            )
+        return kind.target.at(address, SINGLE, kind.const, None)
+
 
 def _c_name(name: str) -> bytes:
     if "\0" in name:
@@ -75,14 +110,55 @@ class _Imported(Definition):
                 f"{library!r} exports no function named {symbol!r}. Give the right name, as in "
                 '@library.function("name").'
             )
+        self.is_variadic = variadic.is_variadic(source)
+        self.extra_type: NativeType | None = None
+        self._variants: dict[tuple[NativeType, ...], Function] = {}
         super().__init__(source, scope)
+        if self.is_variadic:
+            self.entry._pv_variants = {}
+
+    def _read_signature(self, scope: Scope) -> Signature:
+        signature = super()._read_signature(scope)
+        if self.is_variadic:
+            self.extra_type = variadic.declared_type(self.source, scope)
+        return signature
+
+    def know_signature(self, signature: Signature) -> None:
+        if self.is_variadic and self.scope is not None:
+            self.extra_type = variadic.declared_type(self.source, self.scope)
+        super().know_signature(signature)
+
+    def variant(self, extras: Sequence[NativeType]) -> Function:
+        """Itself, for a call with more arguments of these types."""
+        if (key := tuple(extras)) not in self._variants:
+            own = self.signature()
+            signature = Signature([*own.parameters, *extras], own.result)
+            self._variants.setdefault(key, Function(self.symbol, signature, self.address))
+        return self._variants[key]
+
+    def variant_for(self, arguments: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...], bool]:
+        """For native/python/entry.c: also what to pass, and whether their classes decided it."""
+        count, extras = len(self.signature().parameters), []
+        for position, value in enumerate(arguments[count:], count + 1):
+            try:
+                extras.append(variadic.typed(value, self.extra_type))
+            except BAD_VALUE as error:
+                located(error, f"{self.symbol}, argument {position}")
+                raise
+        kinds, values = zip(*extras, strict=True)
+        is_as_given = (
+            self.extra_type is None or variadic.promoted(self.extra_type) is self.extra_type
+        )
+        return self.variant(kinds), (*arguments[:count], *values), is_as_given
 
     def decorator(self) -> Callable[..., Definition]:
         return functools.partial(_Imported, self.library, self.symbol)
 
     def build(self, signature: Signature, error: int) -> Function:
         kernel = self.library._find(self.symbol + KERNEL_SUFFIX)
-        return Function(self.symbol, signature, self.address, kernel=kernel).register()
+        function = Function(self.symbol, signature, self.address, kernel=kernel)
+        function.is_variadic = self.is_variadic
+        return function.register()
 
 
 def get_errno() -> int:

@@ -16,6 +16,7 @@ _FFI_SCALARS = {
     **{code: f"uint{8 << power}" for power, code in enumerate("BHIQ")},
     "f": "float",
     "d": "double",
+    "g": "longdouble",
     "void": "void",
 }
 

@@ -15,16 +15,21 @@ from pyvtable.functions.signature import Signature
 from pyvtable.header.names import class_name, free_name, is_usable, member_names, spelled
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.cpp import CppInterface
+from pyvtable.structs.flexible import Flexible
 from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.layout import Field
 from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct import StructMeta
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.tables import DeclaredTable
+from pyvtable.structs.va_list import PassedVaList, VaList
 from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.bits import BitField
 from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.scalars import Enumeration, Scalar
+from pyvtable.types.wide import Wide
 
 _SCALARS = {
     **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
@@ -46,6 +51,7 @@ _FRAME = """\
 
 #include <assert.h>
 #include <stdalign.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -121,8 +127,32 @@ def _aligned(align: int) -> str:
 
 
 def _misaligns_a_struct(kind: StructType) -> bool:
-    parts = [kind.base, *(getattr(its, "element", its) for _, its in kind.layout.native_fields())]
+    parts = [kind.base, *(its.allocated_as for _, its in kind.layout.native_fields())]
     return any(isinstance(part, StructType) and part.align > kind.options.packed for part in parts)
+
+
+_Member = tuple[int, str, str]  # its offset, its name if offsetof takes that, and its declaration
+
+
+def _definition(
+    kind: StructType, tag: str, members: list[_Member], is_nested: bool = False
+) -> list[str]:
+    options = kind.options
+    # An empty base is no member, so it cannot bring its alignment with it.
+    is_aligned = options.align > 1 or (kind.base and not kind.base.size and kind.base.align > 1)
+    aligned = _aligned(kind.align if is_aligned else 1)
+    body = (
+        f"    {text}{';' * (not text.endswith(('pop)', 'diagnostic pop')))}"
+        for _, _, text in members
+    )
+    lines = [f"{tag} {{", *body, f"}}{aligned};"]
+    if options.packed:
+        lines = [f"#pragma pack(push, {int(options.packed)})", *lines, "#pragma pack(pop)"]
+    elif is_nested:  # it is not packed with the struct around it
+        lines = ["#pragma pack(push)", "#pragma pack()", *lines, "#pragma pack(pop)"]
+    if options.packed and _misaligns_a_struct(kind):
+        lines = [_MISALIGNED.format("\n".join(lines))]
+    return lines
 
 
 class _Writer:
@@ -155,6 +185,14 @@ class _Writer:
                 return self.declare(kind.base, inner, const)
             case Scalar():
                 return f"{qualifier}{_SCALARS.get(kind.name, kind.name.removeprefix('c_'))} {inner}"
+            case Wide():
+                return f"{qualifier}{kind.c_name} {inner}"
+            case BitField():
+                return self.declare(kind.base, f"{inner} : {kind.width}".lstrip())
+            case Flexible():
+                return self.declare(kind.unit, f"{inner}[]")
+            case PassedVaList() | StructType() if kind in (PassedVaList(), VaList._pv_type):
+                return f"va_list {inner}"
             case StructType():
                 return f"{qualifier}{self.tag(kind)} {inner}"
             case Copied():
@@ -190,7 +228,7 @@ class _Writer:
         return self.declare(signature.result, f"{inner}({', '.join(parameters) or 'void'})")
 
     def define(self, kind: StructType) -> None:
-        if kind in self.defined:
+        if kind in self.defined or kind.cls is VaList:
             return
         self.defined.add(kind)
         tag, options = self.tag(kind), kind.options
@@ -200,39 +238,46 @@ class _Writer:
             raise LayoutError(
                 f"{kind.name} is empty, which C and C++ disagree about. Make it opaque=True."
             )
-        members = sorted(self._members(kind), key=lambda member: member[0])
-        # An empty base is no member, so it cannot bring its alignment with it.
-        is_aligned = options.align > 1 or (kind.base and not kind.base.size and kind.base.align > 1)
-        aligned = _aligned(kind.align if is_aligned else 1)
-        lines = [f"{tag} {{", *(f"    {text};" for _, _, text in members), f"}}{aligned};"]
-        if options.packed:
-            lines = [f"#pragma pack(push, {int(options.packed)})", *lines, "#pragma pack(pop)"]
-        if options.packed and _misaligns_a_struct(kind):
-            lines = [_MISALIGNED.format("\n".join(lines))]
+        members = self._members(kind)
+        lines = _definition(kind, tag, members)
         facts = [(f"sizeof({tag})", kind.size), (f"alignof({tag})", kind.align)]
-        facts += [(f"offsetof({tag}, {name})", offset) for offset, name, _ in members]
+        facts += [(f"offsetof({tag}, {name})", offset) for offset, name, _ in members if name]
         lines += [f'static_assert({fact} == {value}, "as in Python");' for fact, value in facts]
         self.definitions.append("\n".join(lines))
 
-    def _members(self, kind: StructType) -> Iterator[tuple[int, str, str]]:
-        """The offset, name and declaration of each."""
+    def _members(self, kind: StructType) -> list[_Member]:
         base, layout, names = kind.base, kind.layout, member_names(kind)
         inherited: Container[str] = ()
+        members: list[_Member] = []
         if base is not None and base.size:
             self.define(base)
             inherited, name = member_names(base), free_name("base", names.values())
-            yield 0, name, self.declare(base, name)
-        for field, its in layout.native_fields():
-            if field.name not in inherited:
-                if isinstance(unit := getattr(its, "element", its), StructType):
-                    self.define(unit)
-                name = names[field.name]
-                yield field.offset, name, self.declare(its, name) + _aligned(field.align)
+            members.append((0, name, self.declare(base, name)))
+        fields = [*layout.fields.values()]
+        for index, unnamed in reversed(layout.unnamed):
+            fields.insert(index, unnamed)
+        for field in fields:
+            if field.kind is not None and field.name not in inherited:
+                members.append(self._member(field, field.kind, names.get(field.name, "")))
         for slot in layout.slots.values():
             if slot.name not in inherited:
                 name = names[slot.name]
                 text = self.function(slot.signature, f"(*{name})", slot.source)
-                yield slot.place.offset, name, text
+                members.append((slot.place.offset, name, text))
         if isinstance(table := kind.table, DeclaredTable) and table.name not in inherited:
             pointer, name = Pointer(table.table._pv_type, const=True), names[table.name]
-            yield table.offset, name, self.declare(pointer, name)
+            members.append((table.offset, name, self.declare(pointer, name)))
+        return sorted(members, key=lambda member: member[0])
+
+    def _member(self, field: Field, kind: NativeType, name: str) -> _Member:
+        if field.is_anonymous and isinstance(kind, StructType):
+            keyword = "union" if kind.options.union else "struct"
+            lines = _definition(kind, keyword, self._members(kind), is_nested=True)
+            if field.align > 1:
+                raise LayoutError(f"C cannot align the anonymous {field.name}. Align its class.")
+            return field.offset, "", "\n".join(lines).replace("\n", "\n    ")
+        unit = (kind.unit if isinstance(kind, Flexible) else kind).allocated_as
+        if isinstance(unit, StructType):
+            self.define(unit)
+        text = self.declare(kind, name) + _aligned(field.align)
+        return field.offset, "" if isinstance(kind, BitField) else name, text

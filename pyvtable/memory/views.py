@@ -42,8 +42,13 @@ def span_of(view: View) -> range:
 
 def whole(view: View) -> Any:
     """The object under `view`, with its real class."""
-    real = real_type(view)
+    real = real_type(view).fitted_to(view)
     return view if real is view._pv_elements[0] else real.view(view)
+
+
+def type_of(view: View) -> Any:
+    """With the length of an array, or of a struct's flexible one."""
+    return view._pv_type if view._pv_is_array else view._pv_elements[0]
 
 
 def seen_as(view: View, kind: Any, offset: int, const: bool = False) -> Any:

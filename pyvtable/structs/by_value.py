@@ -6,7 +6,9 @@ from typing import Any
 
 from pyvtable.errors import LayoutError
 from pyvtable.types.base import Abi, NativeType, scalars_in
+from pyvtable.types.bits import BitField
 from pyvtable.types.specs import kind_of, readers
+from pyvtable.types.wide import LONG_DOUBLE, LONG_DOUBLE_COMPLEX
 
 LARGEST_BY_VALUE = 1 << 16  # it is copied onto a thread's stack
 LARGEST_IN_REGISTERS = 64  # beyond this, no ABI looks at a struct's members
@@ -59,11 +61,15 @@ readers["ByValue"] = lambda target: Copied(kind_of(target))
 def _irregularity(kind: Any) -> str:
     """Why its members do not lie where their types alone would put them, if they do not."""
     fields = kind.layout.native_fields()
+    if kind.layout.flexible:
+        return "ends in a flexible array"
     if kind.options.packed:
         return "is packed"
     if kind.options.align > 1:
         return "is over-aligned"
     for field, its in fields:
+        if its.allocated_as in (LONG_DOUBLE, LONG_DOUBLE_COMPLEX):
+            return f"has the long double {field.name}"
         if field.align > 1 or its.align > NATURAL_ALIGNMENT:
             return f"has the over-aligned member {field.name}"
     if kind.align > NATURAL_ALIGNMENT:
@@ -89,24 +95,31 @@ def abi_of(kind: Any) -> tuple[Abi, ...]:
         at for at, pointer in layout.pointers() if pointer in (*layout.slots.values(), layout.table)
     ]
     parts: list[tuple[int, Iterator[Abi]]] = [(offset, iter(["Q"])) for offset in words]
-    parts += [(field.offset, its.members()) for field, its in layout.native_fields()]
-    own = [
-        tuple(members)
+    unnamed = [(field, field.kind) for _, field in layout.unnamed]
+    bits = [each for each in (*layout.native_fields(), *unnamed) if isinstance(each[1], BitField)]
+    parts += [
+        (field.offset, iter("B" * its.size) if isinstance(its, BitField) else its.members())
+        for field, its in (*layout.native_fields(), *unnamed)
+    ]
+    own = [(0, abi_of(kind.base))] if start else []
+    own += [
+        (offset, tuple(members))
         for offset, members in sorted(parts, key=lambda part: part[0])
         if offset >= start
     ]
-    if layout.options.union:
-        return ((kind.size, kind.align, _merged(own, kind.size, kind.align)),)
-    members = (*(abi_of(kind.base) if start else ()), *(each for part in own for each in part))
+    if layout.options.union or bits:
+        return ((kind.size, kind.align, _merged(own, kind.size, kind.align)),) if kind.size else ()
+    members = tuple(each for _, part in own for each in part)
     return ((kind.size, kind.align, members),) if kind.size else ()
 
 
-def _merged(alternatives: list[tuple[Abi, ...]], size: int, unit: int) -> tuple[Abi, ...]:
-    """A union as a struct: each unit is a float only if every alternative has floats there."""
-    scalars = [each for members in alternatives for each in scalars_in((size, unit, members))]
+def _merged(parts: list[tuple[int, tuple[Abi, ...]]], size: int, unit: int) -> tuple[Abi, ...]:
+    """Parts that overlap, as a struct: a unit is a float unless some part has an integer there."""
+    scalars = [each for at, members in parts for each in scalars_in((size, unit, members), at)]
     codes = {code for _, code in scalars}
     integers = {offset // unit for offset, code in scalars if code not in "fd"}
-    if len(codes) > 1 and os.uname().machine != "x86_64":  # there, only a uniform one is floats
+    # Only x86-64 puts floats in their own registers when they are mixed with other members.
+    if unit < 4 or (len(codes) > 1 and os.uname().machine != "x86_64"):
         integers = set(range(size // unit))
     as_integer = "BHIQ"[unit.bit_length() - 1]
     return tuple(

@@ -1,6 +1,7 @@
 """`Ptr`: the annotation for a pointer, and the view of one scalar or pointer behind it."""
 
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Protocol, SupportsIndex, TypeVar, overload
 
 from pyvtable import core
 from pyvtable.errors import LayoutError
@@ -9,6 +10,9 @@ from pyvtable.structs.graphs import deep_copy, reduce_view
 from pyvtable.types.annotations import Scope, field_type, generic_types, target_type
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Pointer
+
+if TYPE_CHECKING:
+    from pyvtable.structs.array import Array
 
 T = TypeVar("T")
 
@@ -45,7 +49,8 @@ if TYPE_CHECKING:
 class Ptr(core.Cell, Generic[T]):
     """A pointer. As a field it reads as its target, or None, and keeps that target alive.
 
-    A pointer to a scalar or to another pointer is read and written through `.value`.
+    A pointer to a scalar or to another pointer is read and written through `.value`, or by
+    index as in C. One to pointers iterates up to its NULL.
     `Ptr[i32](0)` makes one to pass as an out-parameter.
     """
 
@@ -82,6 +87,16 @@ class Ptr(core.Cell, Generic[T]):
         shown = "<expired>" if self._pv_expiry else self._pv_type.show(self, 0)
         return f"Ptr[{self._pv_type.name}]({shown})"
 
+    @overload
+    def __iter__(self: "Ptr[Ptr[S]]") -> Iterator[S]: ...
+    @overload
+    def __iter__(self) -> Iterator[T]: ...
+    def __iter__(self) -> Iterator[Any]:
+        if not Pointer(self._pv_type).points_to_pointers:
+            raise TypeError(f"{self._pv_description} has no end. Slice it, as [:count].")
+        pointers: Iterable[Any] = core.until_null(self)
+        return iter(pointers)
+
     if TYPE_CHECKING:
         value = _Value()
 
@@ -102,7 +117,23 @@ class Ptr(core.Cell, Generic[T]):
         @overload
         def _pv_read(self) -> "Ptr[T] | None": ...
         def _pv_read(self) -> Any: ...
-        def __set__(self, instance: object, value: "T | Ptr[T] | None") -> None: ...
+        def __set__(self, instance: object, value: "T | Ptr[T] | list[T] | None") -> None: ...
+
+        @overload
+        def __getitem__(self: "Ptr[Ptr[S]]", index: SupportsIndex) -> S | None: ...
+        @overload
+        def __getitem__(self, index: SupportsIndex) -> T: ...
+        @overload
+        def __getitem__(self, index: slice) -> "Array[T]": ...
+        def __getitem__(self, index: Any) -> Any: ...
+
+        @overload
+        def __setitem__(self: "Ptr[Ptr[S]]", index: SupportsIndex, value: S | None) -> None: ...
+        @overload
+        def __setitem__(self, index: SupportsIndex, value: T) -> None: ...
+        @overload
+        def __setitem__(self, index: slice, value: Iterable[T]) -> None: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
 
 
 def _pointer_to(arguments: tuple[Any, ...], scope: Scope) -> Pointer:

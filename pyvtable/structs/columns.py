@@ -11,6 +11,7 @@ from pyvtable.structs.strided import Strided
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.scalars import Scalar
+from pyvtable.types.wide import Wide
 
 
 class Column(NamedTuple):
@@ -50,11 +51,13 @@ def shared(
 ) -> tuple[list[Column], list[Use]]:
     if isinstance(kind, Strided) and not (value is None or isinstance(value, list | tuple | range)):
         value = view_with_strides(value, kind.target, kind.rank)
+    if kind.key == "va_list":
+        raise TypeError(f"{name}: a VaList is used up by one call, so it cannot be kept for many.")
     kept.append(argument := Argument(kind, value))
     if isinstance(kind, Copied):  # each call copies it as it is then, as in the plain loop
         use = Use(name, value, False, False, writes_through=True)
         return [Column(argument.place, stored=True)], [use]
-    if isinstance(kind, Scalar) or kind.is_aggregate:
+    if isinstance(kind, Scalar | Wide) or kind.is_aggregate:
         return [Column(argument.place, stored=True)], []
     view = bytes_of(value) if isinstance(value, View | Matrix) else argument.holding
     writes = not getattr(kind, "const", kind == CSTR)

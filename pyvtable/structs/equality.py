@@ -6,6 +6,8 @@ from typing import Any
 
 from pyvtable import core
 from pyvtable.core import View, word_in
+from pyvtable.structs import unions
+from pyvtable.structs.flexible import Flexible
 from pyvtable.types.base import NativeType
 
 _UNSET = object()
@@ -63,9 +65,12 @@ def _pairs_in(one: Any, other: Any) -> Iterator[tuple[Any, Any]]:
     elif kind.options.opaque:
         yield one._pv_address, other._pv_address
     elif kind.options.union:
-        yield bytes(one), bytes(other)
+        yield from unions.pairs_in(one, other)
     else:
         for name, field in kind.layout.fields.items():
+            if isinstance(field.kind, Flexible):
+                for each in (one, other):
+                    field.kind.checked_length_in(each, field.offset)
             if not _is_same_pointer(one, other, field.kind, field.offset):
                 yield getattr(one, name, _UNSET), getattr(other, name, _UNSET)
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyvtable.core import View
-from pyvtable.memory.views import whole
+from pyvtable.memory.views import type_of, whole
 from pyvtable.structs.pickling import Alias, fill, restore_view, state_of
 from pyvtable.types.specs import VERSION, named_in_pickles
 
@@ -32,7 +32,7 @@ def _roots_in(state: tuple[Any, ...]) -> Iterator[View]:
 
 def reduce_view(self: View, protocol: Any) -> tuple[Any, ...]:
     view = whole(self)
-    empty = restore_view, (VERSION, view._pv_type.spec)
+    empty = restore_view, (VERSION, type_of(view).spec)
     walk = vars(_thread).pop("walk", lambda: None)()
     if walk is not None and walk.expected is self:
         walk.unfilled.append(view)
@@ -109,7 +109,7 @@ def fill_next(targets: object, view: View, state: tuple[Any, ...]) -> None:
 def deep_copy(self: View, memo: dict[int, Any]) -> Any:
     def empty_twin(view: View) -> Any:
         memo.setdefault(id(memo), []).append(view)  # as `copy` does, so that its id stays its own
-        twin = memo[id(view)] = restore_view(VERSION, whole(view)._pv_type.spec)
+        twin = memo[id(view)] = restore_view(VERSION, type_of(whole(view)).spec)
         unfilled.append(view)
         return twin
 

@@ -50,7 +50,8 @@ class InlineArray(NativeType):
 
     @property
     def format(self) -> str:  # type: ignore[override]
-        return f"({self.length}){self.element.format}"
+        inner = self.element.format
+        return f"({self.length},{inner[1:]}" if inner[0] == "(" else f"({self.length}){inner}"
 
     @property
     def pointers(self) -> tuple[tuple[int, Any], ...]:  # type: ignore[override]

@@ -1,25 +1,32 @@
 """Where a class's fields and slots lie: as a C compiler puts them, with the base first."""
 
 import inspect
+import os
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import EllipsisType
 from typing import Any, ClassVar
 
 from pyvtable.errors import BAD_VALUE, LayoutError, located, suggestion
 from pyvtable.functions.function import SlotPlace
-from pyvtable.structs.inline import InlineArray, InlineText
-from pyvtable.structs.slices import Slice
+from pyvtable.structs.flexible import Flexible
+from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.slices import Slice, inline, lengths_in
 from pyvtable.structs.slots import Slot, TablePointer
 from pyvtable.types.annotations import Qualifier, Scope, Unresolved, field_type, peel
-from pyvtable.types.base import NativeType
+from pyvtable.types.base import VOID, NativeType
+from pyvtable.types.bits import BitField
 from pyvtable.types.opaque import CSTR, AnyPointer
-from pyvtable.types.scalars import U8
+from pyvtable.types.scalars import I32, U32, U64, Enumeration, Integer
 
 MISSING: Any = inspect.Parameter.empty
 LARGEST_STRUCT = 1 << 31
 LARGEST_ALIGNMENT = 4096
 LARGEST_PACKING = 16  # gcc and clang ignore a `#pragma pack` above it
+_UNNAMED_BITS_ALIGN = os.uname().machine != "x86_64"  # the struct that holds them
+
+Length = int | str | EllipsisType
 
 
 class ClassOptions(typing.NamedTuple):
@@ -36,33 +43,35 @@ class ClassOptions(typing.NamedTuple):
 class FieldOptions(typing.NamedTuple):
     default: Any = MISSING
     default_factory: Callable[[], Any] | None = None
-    length: int | None = None
+    length: Length | tuple[Length, ...] | None = None
     align: int = 1
     table: Any = None
     userdata: bool = False
+    bits: int | None = None
+    anonymous: bool = False
 
 
 def field(
     *,
     default: Any = MISSING,
     default_factory: Callable[[], Any] | None = None,
-    length: int | None = None,
+    length: Length | tuple[Length, ...] | None = None,
     align: int = 1,
     table: object = None,
     userdata: bool = False,
-    bits: None = None,
+    bits: int | None = None,
+    anonymous: bool = False,
 ) -> Any:
     """A field's options.
 
-    `length` makes an `Array[T]` or a `CStr` inline, and `default_factory` is for `Py[T]`. `table`
-    makes the field point to its class's table of functions. `userdata` marks the `VoidPtr` by which
-    the object is found after C has moved it.
+    `length` makes an `Array[T]` or a `CStr` inline. It is a tuple for several dimensions, and for a
+    flexible array it is `...` or the name of the field that counts. `bits` makes a bit-field.
+    `anonymous` is for one with no name in C, or for a struct whose members are reached directly.
+
+    `default_factory` is for `Py[T]`. `table` makes the field point to its class's table of
+    functions. `userdata` marks the `VoidPtr` by which the object is found after C has moved it.
     """
-    if bits is not None:
-        raise LayoutError(
-            "bit-fields are not supported. Declare the whole integer, and mask it in a property."
-        )
-    return FieldOptions(default, default_factory, length, align, table, userdata)
+    return FieldOptions(default, default_factory, length, align, table, userdata, bits, anonymous)
 
 
 def _check_alignment(align: object, keyword: str = "align", most: int = LARGEST_ALIGNMENT) -> None:
@@ -78,6 +87,7 @@ class Field(typing.NamedTuple):
     default_factory: Callable[[], Any] | None
     kw_only: bool
     align: int = 1  # as asked for
+    is_anonymous: bool = False
 
 
 class Layout:
@@ -89,6 +99,15 @@ class Layout:
         self.slots: dict[str, Slot] = dict(base.slots) if base else {}  # the inline ones
         self.table: TablePointer | None = base.table if base else None
         self.userdata: int | None = base.userdata if base else None
+        self.promoted: dict[str, Field] = dict(base.promoted) if base else {}  # from anonymous ones
+        self.flexible: Field | None = base.flexible if base else None
+        self.counter: Field | None = base.counter if base else None  # of that array
+        # Its own unnamed bit-fields, each after so many of the fields.
+        self.unnamed: list[tuple[int, Field]] = []
+        self._spare_bits = 0  # in its last byte
+
+    def member(self, name: str) -> Field | None:
+        return self.fields.get(name) or self.promoted.get(name)
 
     def _packed(self, align: int) -> int:
         return min(align, int(self.options.packed) or align)
@@ -100,12 +119,34 @@ class Layout:
                 "settle that differently. Declare the padding as a field, and put align= on the "
                 "class."
             )
-        align = max(self._packed(align), asked)
+        self._check_not_ended()
+        align, self._spare_bits = max(self._packed(align), asked), 0
         offset = 0 if self.options.union else self.size + -self.size % align
         self.size, self.align = max(self.size, offset + size), max(self.align, align)
         if self.size > LARGEST_STRUCT:
             raise LayoutError("a struct holds at most 2 GiB. Use an Array[T] that is not inline.")
         return offset
+
+    def reserve_bits(self, kind: BitField, is_named: bool) -> tuple[int, BitField]:
+        """Unless it is packed, a bit-field stays within one unit of its type."""
+        self._check_not_ended()
+        unit = 8 * kind.base.size
+        start = 0 if self.options.union else 8 * self.size - self._spare_bits
+        if not kind.width or (not self.options.packed and start % unit + kind.width > unit):
+            start += -start % unit
+        end = start + kind.width
+        self.size, self._spare_bits = max(self.size, (end + 7) // 8), -end % 8
+        if is_named or _UNNAMED_BITS_ALIGN:
+            align = kind.base.align
+            self.align = max(self.align, self._packed(align) if kind.width else align)
+        return start // 8, BitField(kind.base, kind.width, start % 8)
+
+    def _check_not_ended(self) -> None:
+        if self.flexible is not None:
+            raise LayoutError(
+                f"nothing can follow the flexible array {self.flexible.name}. Put that last, and "
+                "any slot before it with @virtual(before=...)."
+            )
 
     def add_slots(self, slots: list[Slot], before: str | None) -> None:
         for slot in slots:
@@ -119,6 +160,15 @@ class Layout:
     def native_fields(self) -> list[tuple[Field, NativeType]]:
         return [(each, each.kind) for each in self.fields.values() if each.kind is not None]
 
+    def flattened(self, start: int = 0) -> Iterator[tuple[str, Any, int]]:
+        """The name, type and offset of each field, with an anonymous struct's in its place."""
+        for each, kind in self.native_fields():
+            inner = getattr(kind, "layout", None) if each.is_anonymous else None
+            if inner and not inner.options.union:
+                yield from inner.flattened(start + each.offset)
+            else:
+                yield each.name, kind, start + each.offset
+
     def pointers(self) -> tuple[tuple[int, Any], ...]:
         found: list[tuple[int, Any]] = [(slot.place.offset, slot) for slot in self.slots.values()]
         found += [(self.table.offset, self.table)] if self.table else []
@@ -130,16 +180,17 @@ class Layout:
         if self.options.union:  # a format cannot say that fields overlap
             return f"{self.size}{'x' if self.pointers() else 's'}"
         parts, end = [], 0
-        for each, kind in self.native_fields():
+        for name, kind, offset in self.flattened():
             if not kind.format.endswith("x"):
-                parts += [_padding(each.offset - end), f"{_unaligned(kind.format)}:{each.name}:"]
-                end = each.offset + kind.size
+                parts += [_padding(offset - end), f"{_unaligned(kind.format)}:{name}:"]
+                end = offset + kind.size
         return f"T{{{''.join(parts)}{_padding(self.size - end)}}}"
 
 
 def _unaligned(format: str) -> str:
     """All padding is spelled out. The mark for that goes after an array's shape."""
-    return re.sub(r"^(\([0-9,]*\))?", r"\1=", format)
+    mark = "^" if format.endswith("g") else "="  # a long double has no standard size
+    return re.sub(r"^(\([0-9,]*\))?", rf"\1{mark}", format)
 
 
 def _padding(size: int) -> str:
@@ -170,10 +221,8 @@ def lay_out(
                         raise LayoutError("a table's pointer takes no align=. Put it on the class.")
                     layout.add_table(table)
                 else:
-                    _add_field(
-                        layout, _read_field(cls, name, annotation, scope, options.kw_only), slots
-                    )
-                    _note_userdata(layout, layout.fields[name], vars(cls).get(name))
+                    _add_field(layout, _read_field(cls, name, annotation, scope, layout), slots)
+                    _note_userdata(layout, name, vars(cls).get(name))
         except BAD_VALUE as error:
             located(error, f"{cls.__name__}.{name}")
             raise
@@ -188,13 +237,15 @@ def lay_out(
                 "field that this "
                 f"class adds. {suggestion(slot.options.before, own_fields)}"
             )
+    _check_promoted(cls, layout)
     _take_unannotated_defaults(cls, layout, annotations)
     return layout
 
 
-def _note_userdata(layout: Layout, entry: Field, given: object) -> None:
+def _note_userdata(layout: Layout, name: str, given: object) -> None:
     if isinstance(given, FieldOptions) and given.userdata:
-        if not isinstance(entry.kind, AnyPointer) or layout.userdata is not None:
+        entry = layout.fields.get(name)
+        if not entry or not isinstance(entry.kind, AnyPointer) or layout.userdata is not None:
             raise LayoutError("field(userdata=True) goes on one field, annotated VoidPtr.")
         layout.userdata = entry.offset
 
@@ -210,10 +261,14 @@ def _check_kind_of_class(name: str, base: Layout, layout: Layout) -> None:
         raise LayoutError(f"{name} is opaque, so it has no fields or slots. Give it plain methods.")
     if not options.union:
         return
-    if base.size or not all(isinstance(pointer, AnyPointer) for _, pointer in layout.pointers()):
+    is_plain = all(
+        isinstance(pointer, NativeType) and not hasattr(pointer, "check_default")
+        for _, pointer in layout.pointers()
+    )
+    if base.size or not is_plain or layout.flexible:
         raise LayoutError(
-            f"{name} is a union, so it has no base, slots or typed pointers: another member could "
-            "overwrite them. Use VoidPtr, and read it with .at()."
+            f"{name} is a union, so it has no base, slots, containers or flexible array: another "
+            "member could overwrite them. Use a FunctionPointer, a Ptr, or length=0."
         )
     if sum(each.default is not MISSING for each, _ in layout.native_fields()) > 1:
         raise LayoutError(f"{name} is a union, so only one of its fields can have a default.")
@@ -241,24 +296,23 @@ def _is_python_only(annotation: object, scope: Scope) -> bool:
     return Qualifier.PYTHON in peel(annotation, scope)[1]
 
 
-def _read_field(cls: type, name: str, annotation: object, scope: Scope, kw_only: bool) -> Field:
+def _read_field(cls: type, name: str, annotation: object, scope: Scope, layout: Layout) -> Field:
     if not name.isidentifier() or name.startswith(("_pv_", "__")):
         raise LayoutError("a field's name is an identifier that starts with neither _pv_ nor __.")
     given = vars(cls).get(name, MISSING)
     options = given if isinstance(given, FieldOptions) else FieldOptions(given)
     kind = None if _is_python_only(annotation, scope) else field_type(annotation, scope)
     _check_alignment(options.align)
-    if options.length is not None and kind == CSTR:
-        kind = InlineText(U8.checked_length(options.length))
+    if options.bits is not None:
+        kind = _bit_field(kind, options, peel(annotation, scope)[0])
     elif options.length is not None:
-        if not isinstance(kind, Slice):
-            raise LayoutError(
-                "field(length=...) makes an inline array. Annotate it Array[T] or CStr."
-            )
-        kind = InlineArray.checked(kind.target, options.length)
+        kind = _inline(kind or VOID, lengths_in(options.length), layout)
     if kind is not None:
         kind.check_storable()
-    entry = Field(name, kind, 0, options.default, options.default_factory, kw_only, options.align)
+    if options.anonymous and not (isinstance(kind, BitField) or hasattr(kind, "layout")):
+        raise LayoutError("anonymous=True is for a struct, a union or a bit-field.")
+    defaults, kw_only = (options.default, options.default_factory), layout.options.kw_only
+    entry = Field(name, kind, 0, *defaults, kw_only, options.align, options.anonymous)
     return _with_checked_default(entry)
 
 
@@ -270,6 +324,37 @@ def _with_checked_default(entry: Field) -> Field:
     if entry.default_factory or entry.default is not MISSING:
         check(entry.default_factory or entry.default)
     return entry._replace(default=MISSING, default_factory=None)
+
+
+def _bit_field(kind: NativeType | None, options: FieldOptions, spelled: object) -> BitField:
+    if options.length is not None or options.align != 1:
+        raise LayoutError("a bit-field takes no length= or align=. Put them on another field.")
+    if options.anonymous and options.default is not MISSING:
+        raise LayoutError("an unnamed bit-field has no value. Remove its default.")
+    # To gcc and clang, an enum with no negative member is unsigned.
+    is_plain_enum = isinstance(kind, Enumeration) and isinstance(spelled, type)
+    if is_plain_enum and all(each >= 0 for each in spelled.__members__.values()):  # type: ignore[attr-defined]
+        kind = Enumeration(spelled, U32 if kind.size == I32.size else U64)  # type: ignore[arg-type,union-attr]
+    return BitField.checked(kind, options.bits, is_named=not options.anonymous)
+
+
+def _inline(kind: NativeType, lengths: list[Any], layout: Layout) -> NativeType:
+    first, *rest = lengths
+    if not isinstance(first, str | EllipsisType) or not (
+        isinstance(kind, Slice) or (kind == CSTR and not rest)
+    ):
+        return inline(kind, lengths)
+    item = inline(kind.target, rest) if isinstance(kind, Slice) else None
+    if first is ...:
+        return Flexible(item)
+    counter = layout.member(first)
+    if not counter or not isinstance(getattr(counter.kind, "base", counter.kind), Integer):
+        raise LayoutError(
+            f"length={first!r} is not an earlier field that holds an integer. "
+            f"{suggestion(first, layout.fields)}"
+        )
+    layout.counter = counter
+    return Flexible(item, counter.kind)
 
 
 def _check_default(entry: Field) -> None:
@@ -288,6 +373,8 @@ def _check_default(entry: Field) -> None:
             "all instances would share these elements. Add field(length=...), or assign it "
             "in __post_init__."
         )
+    elif entry.default is not MISSING and isinstance(entry.kind, Flexible):
+        raise LayoutError("a flexible array has no default. Pass its items to the constructor.")
     elif entry.default is not MISSING:
         scratch = InlineArray(entry.kind, 1).new()
         entry.kind.store(scratch, 0, entry.default)
@@ -297,21 +384,60 @@ def _add_field(layout: Layout, entry: Field, new_slots: list[Slot]) -> None:
     if entry.name in layout.slots or any(slot.name == entry.name for slot in new_slots):
         raise LayoutError("this is a virtual method too. Rename one of them.")
     inherited = layout.fields.get(entry.name)
-    if inherited is None:
+    if isinstance(entry.kind, BitField) and (inherited is None or entry.is_anonymous):
+        offset, placed = layout.reserve_bits(entry.kind, is_named=not entry.is_anonymous)
+        entry = entry._replace(kind=placed)
+        if entry.is_anonymous:
+            if inherited is not None:
+                raise LayoutError("the base has a field of this name. Rename this one.")
+            layout.unnamed.append((len(layout.fields), entry._replace(offset=offset)))
+            return
+    elif inherited is None:
         offset = layout.reserve(entry.kind.size, entry.kind.align, entry.align) if entry.kind else 0
+        entry = _settled(layout, entry._replace(offset=offset))
+    elif entry.is_anonymous != inherited.is_anonymous:
+        raise LayoutError("the base says whether this is anonymous. Give this field another name.")
     elif entry.align not in (1, inherited.align):
         raise LayoutError(
             "the base has placed this field, and a subclass can change only its default. Put "
             "align= on the base's field."
         )
     elif inherited.kind == entry.kind:
-        offset, entry = inherited.offset, entry._replace(align=inherited.align)
+        offset, entry = inherited.offset, entry._replace(kind=inherited.kind, align=inherited.align)
     else:
         raise LayoutError(
             f"the base declares this as {inherited.kind or 'Py[...]'}, and a subclass can change "
             f"only its default. Give the new {entry.kind or 'Py[...]'} field another name."
         )
     layout.fields[entry.name] = entry._replace(offset=offset)
+
+
+def _settled(layout: Layout, entry: Field) -> Field:
+    """Does what had to wait for a new field's offset."""
+    kind: Any = entry.kind
+    if isinstance(kind, Flexible):
+        if layout.counter is not None:
+            distance = entry.offset - layout.counter.offset
+            entry = entry._replace(kind=Flexible(kind.item, kind.counter, distance))
+        layout.flexible = entry
+    elif entry.is_anonymous:
+        if len(kind.held) < len(kind.pointers) or kind.layout.flexible:
+            raise LayoutError("an anonymous member has no slots or flexible array. Name it.")
+        for name, inner in (kind.layout.fields | kind.layout.promoted).items():
+            if name in layout.promoted:
+                raise LayoutError(f"another anonymous member has a {name} too. Rename one of them.")
+            if not inner.is_anonymous:
+                layout.promoted[name] = inner._replace(offset=entry.offset + inner.offset)
+    return entry
+
+
+def _check_promoted(cls: type, layout: Layout) -> None:
+    for name in layout.promoted:
+        if name in layout.fields or name in layout.slots or name in vars(cls):
+            raise LayoutError(
+                f"{cls.__name__}.{name} is a field of an anonymous member too. Rename one of them, "
+                "or declare it under `if TYPE_CHECKING:`."
+            )
 
 
 def _take_unannotated_defaults(cls: type, layout: Layout, annotations: dict[str, Any]) -> None:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from pyvtable.core import Container, View, copy_of, pinned_to_place, raw_bytes, slice_of
 from pyvtable.errors import BAD_VALUE, describe, located
 from pyvtable.lazy import building
-from pyvtable.memory.views import is_foreign, span_of
+from pyvtable.memory.views import is_foreign, span_of, type_of
 from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.schema import Path, check_unchanged, name_at, schema_of
+from pyvtable.structs.unions import is_live, may_be_an_address
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.specs import check_version, kind_of, named_in_pickles, no_longer_fits
@@ -47,18 +48,43 @@ def state_of(view: View, protocol: int) -> tuple[Any, ...]:
             raise TypeError(
                 f"cannot pickle {kind.name}: C has put a raw address in its slot at byte {offset}."
             )
-    for path, its, offset in schema.leaves.values() if kind.held else ():
-        if its.pointers and not _all_words_are(data, offset, kind.size, 0):
+    overlaid = [leaf for leaf in schema.leaves.values() if leaf.in_union and leaf.kind.held]
+    for path, its, offset, in_union in schema.leaves.values() if kind.held else ():
+        if its.pointers and not in_union and not _all_words_are(data, offset, kind.size, 0):
             try:
                 values[path] = [_target(its, view, i * kind.size + offset) for i in range(length)]
             except BAD_VALUE as error:
                 located(error, f"cannot pickle {name_at(kind, path)}")
                 raise
-    for offset, _ in kind.pointers:
+    for offset in {at for at, _ in kind.pointers} - {leaf.offset for leaf in overlaid}:
         _set_words(data, offset, kind.size, 0)
+    if overlaid:
+        values |= _live_targets(view, overlaid, data)
     attributes = original._pv_attributes if getattr(kind, "python_fields", None) else None
     is_large = protocol >= 5 and (view._pv_is_array or is_plain)
     return schema.stored, pickle.PickleBuffer(data) if is_large else bytes(data), values, attributes
+
+
+def _live_targets(view: View, leaves: list[Any], data: bytearray) -> dict[Path, list[object]]:
+    """Of the pointers in unions, whose words it zeroes. A word that leads nowhere is a number."""
+    kind, length, _ = view._pv_elements
+    values: dict[Path, list[object]] = {}
+    places = [(leaf, i, i * kind.size + leaf.offset) for leaf in leaves for i in range(length)]
+    try:
+        for leaf, index, at in places:
+            if any(data[at : at + 8]) and is_live(leaf.kind, view, at):
+                values.setdefault(leaf.path, [None] * length)[index] = _target(leaf.kind, view, at)
+                data[at : at + 8] = bytes(8)
+        for leaf, _, at in places:  # noqa: B007 - the message names the leaf
+            if any(data[at : at + 8]) and may_be_an_address(view, at):
+                raise TypeError(
+                    "its union may hold a raw address, which means nothing elsewhere. Point it to "
+                    "a copy, or set it to None."
+                )
+    except BAD_VALUE as error:
+        located(error, f"cannot pickle {name_at(kind, leaf.path)}")
+        raise
+    return values
 
 
 def _target(kind: NativeType, parent: View, offset: int) -> object:
@@ -93,7 +119,7 @@ def aliased(view: View) -> View | Alias:
     root, (element, length, stride) = view._pv_root, view._pv_elements
     if root is view:
         return view
-    path = _path_to(root._pv_type, view._pv_address - root._pv_address, element)
+    path = _path_to(type_of(root), view._pv_address - root._pv_address, element)
     if (
         path is None
         or stride % max(element.size, 1)
@@ -129,7 +155,7 @@ def restore_view(version: int, spec: Any) -> Any:
     kind = kind_of(spec)
     if isinstance(kind, InlineArray):
         kind.element.check_element()
-    elif isinstance(spec, type):
+    elif hasattr(kind, "cls"):
         kind.check_concrete()
     return kind.new()
 
@@ -164,6 +190,8 @@ def fill(view: View, state: tuple[Any, ...]) -> None:
     for path, targets in values.items():
         leaf = schema.leaves[path]
         for index, each in zip(range(length), targets, strict=True):
+            if each is None and leaf.in_union:  # another member is the live one
+                continue
             try:
                 leaf.kind.store(view, index * kind.size + leaf.offset, each)
             except TypeError as error:  # its target has another base or signature now
@@ -189,20 +217,20 @@ def waits_for(kinds: Iterable[Any], work: Callable[[], None]) -> bool:
 
 @named_in_pickles
 def restore_alias(root: View, path: Path, spec: Any, step: int, const: bool) -> Any:
-    kind, offset = root._pv_type, 0
+    kind, offset = type_of(root), 0
     for name in path:
         if isinstance(name, int) and name < getattr(kind, "length", 0):
             kind, offset = kind.element, offset + name * kind.element.size
         elif field := next((each for each in kind.children() or () if each[0] == name), None):
             kind, offset = field[1], offset + field[2]
         else:
-            raise no_longer_fits(f"{name_at(root._pv_type, path)} is gone")
+            raise no_longer_fits(f"{name_at(type_of(root), path)} is gone")
     seen = kind_of(spec)
     element, length = (seen.element, seen.length) if isinstance(seen, InlineArray) else (seen, 1)
     last = offset + (length - 1) * step * element.size
-    is_inside = 0 <= last <= root._pv_type.size - element.size
+    is_inside = 0 <= last <= type_of(root).size - element.size
     if not (is_inside and element.accepts(kind)):
-        raise no_longer_fits(f"{name_at(root._pv_type, path)} is no longer a {element.name}")
+        raise no_longer_fits(f"{name_at(type_of(root), path)} is no longer a {element.name}")
     if isinstance(seen, InlineArray):
         return slice_of(root, element, offset, length, step * element.size, const)
     return seen.view(root, offset, const)

@@ -2,13 +2,15 @@
 
 from pyvtable.core import View, with_shortcut
 from pyvtable.errors import LayoutError, suggestion
+from pyvtable.memory.views import type_of
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType
+from pyvtable.types.bits import BitField
 
 
 def _type_of(thing: object) -> NativeType:
-    kind: NativeType = thing._pv_type if isinstance(thing, View) else target_type(thing, None)[0]
+    kind: NativeType = type_of(thing) if isinstance(thing, View) else target_type(thing, None)[0]
     if isinstance(kind, StructType) and kind.options.opaque:
         kind.check_concrete()
     return kind
@@ -32,7 +34,10 @@ def offsetof(struct: object, name: str) -> int:
     kind = _type_of(struct)
     if not isinstance(kind, StructType):
         raise LayoutError(f"expected a Struct class, got {kind.name}.")
+    if isinstance(getattr(kind.layout.member(name), "kind", None), BitField):
+        raise LayoutError(f"{kind.name}.{name} is a bit-field, which has no offset. Use explain.")
     offsets = {field.name: field.offset for field, _ in kind.layout.native_fields()}
+    offsets |= {field.name: field.offset for field in kind.layout.promoted.values()}
     offsets |= {slot.name: slot.place.offset for slot in kind.layout.slots.values()}
     offsets |= {kind.table.name: kind.table.offset} if kind.table else {}
     if name not in offsets:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pyvtable.types.base import NativeType
+from pyvtable.types.bits import BitField
 from pyvtable.types.specs import kind_of, no_longer_fits
 
 MOST_LISTED = 5
@@ -16,14 +17,18 @@ class _Leaf(NamedTuple):
     path: Path
     kind: NativeType
     offset: int
+    in_union: bool
 
 
-def _leaves(kind: NativeType, path: Path = (), offset: int = 0) -> Iterator[_Leaf]:
+def _leaves(
+    kind: NativeType, path: Path = (), offset: int = 0, in_union: bool = False
+) -> Iterator[_Leaf]:
     children = kind.children()
     if children is None:
-        yield _Leaf(path, kind, offset)
+        yield _Leaf(path, kind, offset, in_union)
+    in_union = in_union or (hasattr(kind, "options") and kind.options.union)
     for step, child, start in children or ():
-        yield from _leaves(child, (*path, step), offset + start)
+        yield from _leaves(child, (*path, step), offset + start, in_union)
 
 
 class Schema(NamedTuple):
@@ -37,7 +42,7 @@ def schema_of(kind: NativeType) -> Schema:
     schema: Schema | None = vars(kind).get("_schema")
     if schema is None:
         leaves = {leaf.path: leaf for leaf in _leaves(kind)}
-        stored = [(path, its.spec, offset, its.size) for path, its, offset in leaves.values()]
+        stored = [(path, its.spec, offset, its.size) for path, its, offset, _ in leaves.values()]
         python_fields = [each.name for each in getattr(kind, "python_fields", ())]
         enums = enums_of(spec for _, spec, _, _ in stored)
         whole = kind.size, stored, python_fields, enums
@@ -61,7 +66,7 @@ def check_enums(stored: dict[Any, dict[str, int]]) -> None:
 
 
 def _enums_in(spec: Any) -> list[Any]:
-    if not isinstance(spec, tuple) or spec[0] not in ("enum", "inline"):
+    if not isinstance(spec, tuple) or spec[0] not in ("enum", "inline", "bits"):
         return []  # what a pointer leads to has its own schema
     return [spec[1]] if spec[0] == "enum" else _enums_in(spec[1])
 
@@ -88,7 +93,9 @@ def _leaf_changes(kind: NativeType, stored: dict[Path, Any]) -> Iterator[str]:
             yield f"{name_at(kind, path)} is new"
         elif stored[path][0] != leaf.kind.spec:
             old, new = kind_of(stored[path][0]), leaf.kind
-            if old.name == new.name:
+            if old == new and isinstance(new, BitField):
+                yield f"{name_at(kind, path)} has moved among its bit-fields"
+            elif old.name == new.name:
                 yield f"{name_at(kind, path)} was another {old.name}, of {old.size} bytes"
             else:
                 yield f"{name_at(kind, path)} was {old.name} and is {new.name}"
@@ -120,7 +127,7 @@ def _overlaps(places: Iterable[tuple[int, int, Path]]) -> dict[Path, object]:
 def _overlap_changes(kind: NativeType, stored: dict[Path, Any]) -> Iterator[str]:
     leaves = schema_of(kind).leaves
     old = _overlaps((offset, size, path) for path, (_, offset, size) in stored.items())
-    new = _overlaps((offset, its.size, path) for path, its, offset in leaves.values())
+    new = _overlaps((offset, its.size, path) for path, its, offset, _ in leaves.values())
     for path in leaves:
         if old.get(path) != new.get(path):
             change = "has moved in its union" if path in new else "is no longer in a union"

@@ -3,20 +3,23 @@
 from typing import Any
 
 from pyvtable.core import View, word_in
-from pyvtable.errors import mismatch
+from pyvtable.errors import LayoutError, mismatch
 from pyvtable.lazy import lazy
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.views import require_dense
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import view_of_buffer
-from pyvtable.structs.inline import InlineArray
+from pyvtable.structs.inline import InlineArray, InlineText
 from pyvtable.structs.matrix import holds, remedy_for
 from pyvtable.structs.strided import Strided, items_as_array
 from pyvtable.types.annotations import Scope, generic_types, target_type
 from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import CHAR, CSTR
 from pyvtable.types.pointers import Pointer, Word
 from pyvtable.types.scalars import USIZE
 from pyvtable.types.specs import kind_of, readers
+
+MOST_DIMENSIONS = 8  # as in native/python/buffer.c
 
 
 class Slice(Word):
@@ -56,6 +59,10 @@ class Slice(Word):
             return f"<{length:,} of {self.target.name} at {address:#x}>"
         return super().show(parent, offset)
 
+    def inline(self, length: object) -> NativeType:
+        first, *rest = lengths_in(length)
+        return InlineArray.checked(inline(self.target, rest), first)
+
     def filling(self, size: int) -> NativeType:
         return InlineArray.covering(self.target, size)
 
@@ -75,6 +82,20 @@ class Slice(Word):
 
     def as_const(self) -> NativeType:
         return Slice(self.target, const=True)
+
+
+def lengths_in(length: object) -> list[Any]:
+    lengths = list(length) if isinstance(length, tuple) else [length]
+    if not 0 < len(lengths) <= MOST_DIMENSIONS:
+        raise LayoutError(f"an array has 1 to {MOST_DIMENSIONS} dimensions, not {len(lengths)}.")
+    return lengths
+
+
+def inline(kind: NativeType, lengths: list[Any]) -> NativeType:
+    """With a length for each dimension, outermost first. Text has one, for its characters."""
+    if kind == CSTR and len(lengths) == 1:
+        return InlineText(CHAR.checked_length(lengths[0]))
+    return kind.inline(tuple(lengths)) if lengths else kind
 
 
 def _slice_of(arguments: tuple[Any, ...], scope: Scope) -> Slice:

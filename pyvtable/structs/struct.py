@@ -7,6 +7,7 @@ import inspect
 import itertools
 import math
 import reprlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from pyvtable import core
@@ -17,9 +18,10 @@ from pyvtable.memory.views import SINGLE
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.structs.equality import equal
 from pyvtable.structs.graphs import deep_copy, reduce_view
-from pyvtable.structs.layout import MISSING, ClassOptions, Field
+from pyvtable.structs.layout import MISSING, ClassOptions, Field, Layout
 from pyvtable.structs.sending import Passport
 from pyvtable.structs.struct_type import IncompleteStructType, StructType
+from pyvtable.structs.unions import show_member
 from pyvtable.types.annotations import NoScope, Scope, Unresolved
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import for_ctypes, locate
@@ -172,7 +174,7 @@ class Struct(core.Struct, metaclass=StructMeta):
 
     @classmethod
     def _pv_from_any_buffer(cls, buffer: Any, offset: int = 0) -> Self:
-        struct: Self = view_of_buffer(buffer, offset, lambda size: cls._pv_type)
+        struct: Self = view_of_buffer(buffer, offset, cls._pv_type.filling)
         return struct
 
     @classmethod
@@ -205,9 +207,8 @@ class Struct(core.Struct, metaclass=StructMeta):
         address = admit(self)
         if kind.options.opaque:
             return f"<{kind.name} at {address:#x}>"
-        native = kind.layout.native_fields()
-        shown = [f"{field.name}={its.show(self, field.offset)}" for field, its in native]
-        return f"{kind.name}({', '.join(shown + _python_fields_shown(self))})"
+        shown = [*_fields_shown(self, kind.layout), *_python_fields_shown(self)]
+        return f"{kind.name}({', '.join(shown)})"
 
     if TYPE_CHECKING:
 
@@ -226,6 +227,19 @@ class Struct(core.Struct, metaclass=StructMeta):
             opaque: bool = False,
             c_name: str | None = None,
         ) -> None: ...
+
+
+def _fields_shown(
+    struct: Struct, layout: Layout, start: int = 0, in_union: bool = False
+) -> Iterator[str]:
+    in_union = in_union or layout.options.union
+    for field, its in layout.native_fields():
+        offset = start + field.offset
+        if field.is_anonymous:
+            yield from _fields_shown(struct, its.layout, offset, in_union)  # type: ignore[attr-defined]
+        else:
+            shown = show_member(its, struct, offset) if in_union else its.show(struct, offset)
+            yield f"{field.name}={shown}"
 
 
 @reprlib.recursive_repr()

@@ -9,7 +9,8 @@ from pyvtable.core import View, admit, copy_of, real_type
 from pyvtable.errors import LayoutError, mismatch
 from pyvtable.functions.definition import Definition
 from pyvtable.lazy import building, lazy
-from pyvtable.memory.views import is_foreign, set_word, word_at
+from pyvtable.memory.views import is_foreign, is_ours, set_word, word_at
+from pyvtable.structs import sized
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
 from pyvtable.structs.inline import InlineArray
@@ -20,7 +21,8 @@ from pyvtable.structs.tables import table_pointer_of
 from pyvtable.structs.virtuals import Method, declare_methods
 from pyvtable.types.annotations import NoScope, Scope, Unresolved
 from pyvtable.types.base import Abi, NativeType
-from pyvtable.types.pointers import Pointer
+from pyvtable.types.opaque import AnyPointer
+from pyvtable.types.pointers import Pointer, Word
 from pyvtable.types.specs import cloudpickle_frame, kind_of
 
 
@@ -31,6 +33,8 @@ class StructType(NativeType):
     cls: Any
     layout: Layout
     options: ClassOptions
+    unsized: "StructType | None" = None  # these two are for one object's type: see sized.py
+    room = 0
 
     def __init__(self, base: "StructType | None", scope: Scope, options: ClassOptions) -> None:
         if base is not None:
@@ -63,7 +67,7 @@ class StructType(NativeType):
 
     @property
     def spec(self) -> Any:
-        return self.cls
+        return ("sized", self.cls, self.room) if self.room else self.cls
 
     def children(self) -> Iterable[tuple[str, NativeType, int]]:
         return [(field.name, kind, field.offset) for field, kind in self.layout.native_fields()]
@@ -82,7 +86,7 @@ class StructType(NativeType):
                 f"{self.name} is pickled by its name. Define it in a module that both processes "
                 "import, or use cloudpickle."
             )
-        return kind_of, (self.cls,)
+        return kind_of, (self.spec,)
 
     def shape(self) -> tuple[Any, ...]:
         """What two processes must agree on."""
@@ -182,7 +186,7 @@ class StructType(NativeType):
     def slot_methods(self) -> Iterator[tuple[int, Method]]:
         """Each method, with the offset of the struct that it is of: this one, or one inside."""
         for field, kind in self.layout.native_fields():
-            unit = getattr(kind, "element", kind)
+            unit = kind.allocated_as
             if isinstance(unit, StructType) and len(unit.held) < len(unit.pointers):
                 for start in range(field.offset, field.offset + kind.size, unit.size):
                     yield from ((start + at, method) for at, method in unit.slot_methods())
@@ -204,14 +208,18 @@ class StructType(NativeType):
 
     def _install_fields(self, layout: Layout) -> None:
         cls = self.cls
-        for name, field in layout.fields.items():
+        overlaid = _overlaid(layout)
+        for name, field in (layout.fields | layout.promoted).items():
             is_python = field.kind is None and field.default is not MISSING
             self.fields[name] = core.Field(
                 *(field.kind, field.offset, cls, name, f"{self.name}.{name}"),
                 **({"default": field.default} if is_python else {}),
                 factory=field.default_factory,
+                overlaid=name in overlaid,
             )
             type.__setattr__(cls, name, self.fields[name])
+        for _, unnamed in layout.unnamed:
+            type.__delattr__(cls, unnamed.name)
         if self.table is not None:
             type.__setattr__(cls, self.table.name, property(self.table.read))
         self.positional = tuple(name for name, each in layout.fields.items() if not each.kw_only)
@@ -222,17 +230,53 @@ class StructType(NativeType):
         adds_fields = self.base and len(layout.fields) > len(self.base.layout.fields)
         if adds_fields and "__init__" not in vars(cls):
             type.__setattr__(cls, "__init__", core.Struct.__init__)
+        self.describe(self.fields)
+
+    def describe(self, fields: dict[str, core.Field], **details: Any) -> None:
+        cls, layout = self.cls, self.layout
         self._describe(
             *("struct", layout.size, layout.align),
             cls=cls,
-            fields=tuple(self.fields.values()),
+            fields=tuple(fields[name] for name in layout.fields),
             positional=tuple(self.fields[name] for name in self.positional),
             known=self.fields,
             userdata=-1 if layout.userdata is None else layout.userdata,
             slots=len(self.held) < len(self.pointers),
             post_init=hasattr(cls, "__post_init__"),
             union=self.options.union,
+            overlaps=self.options.union or bool(layout.promoted),
+            flexible=layout.flexible is not None,
+            **details,
         )
+
+    # With a flexible array.
+
+    def sized_for(self, arguments: tuple[Any, ...], named: dict[str, Any] | None) -> Any:
+        return sized.with_room(self, sized.length_for(self, arguments, named or {}))
+
+    def start_flexible(self, struct: View) -> None:
+        sized.start(self, struct)
+
+    def fitted_to(self, view: View) -> Any:
+        tail: Any = self.layout.flexible
+        if tail is None or self.room or view._pv_is_array:
+            return self
+        length = tail.kind.checked_length_in(view, tail.offset)
+        return self if is_ours(view) and view._pv_root is view else sized.with_room(self, length)
+
+    def filling(self, size: int) -> Any:
+        tail: Any = self.layout.flexible
+        if tail is None or size < self.size:
+            return self
+        return sized.with_room(self.unsized or self, (size - tail.offset) // tail.kind.unit.size)
+
+    def check_element(self) -> None:
+        super().check_element()
+        if self.layout.flexible is not None:
+            raise LayoutError(
+                f"{self.name} ends in a flexible array, so it cannot be an element. Use "
+                f"Ptr[{self.name}]."
+            )
 
     # Making and copying objects.
 
@@ -241,7 +285,7 @@ class StructType(NativeType):
         self.check_concrete()
         prototype: View = InlineArray(self, 1).new()  # not an instance, which might have a __del__
         for field, kind in self.layout.native_fields():
-            unit = getattr(kind, "element", kind)
+            unit = kind.allocated_as
             if field.default is not MISSING:
                 kind.store(prototype, field.offset, field.default)
             elif isinstance(unit, StructType) and kind.size:
@@ -287,6 +331,10 @@ class StructType(NativeType):
             raise mismatch(f"a {self.name}", value)
         address = admit(value)
         real = real_type(value)
+        if real.unsized is self:
+            raise TypeError(
+                f"a copy would lose this {self.name}'s flexible array. Use Ptr[{self.name}]."
+            )
         if real is not self:
             raise TypeError(
                 f"expected exactly a {self.name}, got a {real.name}, which a copy would slice. "
@@ -307,7 +355,8 @@ class StructType(NativeType):
     def copy(self, struct: View) -> Any:
         if self.options.opaque:
             self.check_concrete()
-        twin = copy_of(self.check_exact(self.view(struct)))
+        own = self.fitted_to(struct)
+        twin = copy_of(own.check_exact(own.view(struct)))
         if self.userdata is not None:
             set_word(twin._pv_address + self.userdata, 0)
         if self.python_fields:
@@ -333,6 +382,17 @@ class StructType(NativeType):
     @property
     def abi(self) -> tuple[Abi, ...]:  # type: ignore[override]
         return abi_of(self)
+
+
+def _overlaid(layout: Layout, in_union: bool = False) -> set[str]:
+    """The names of the pointers that reading would follow, and that lie in a union."""
+    found, in_union = set(), in_union or layout.options.union
+    for field, kind in layout.native_fields():
+        if field.is_anonymous:
+            found |= _overlaid(kind.layout, in_union)  # type: ignore[attr-defined]
+        elif in_union and isinstance(kind, Word) and not isinstance(kind, AnyPointer):
+            found.add(field.name)
+    return found
 
 
 class IncompleteStructType(StructType):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, Never, NoReturn, T
 
 from pyvtable.core import know_annotation, known_type
 from pyvtable.errors import LayoutError
-from pyvtable.types import scalars
+from pyvtable.types import scalars, wide
 from pyvtable.types.base import NO_RETURN, VOID, NativeType
 from pyvtable.types.frames import enclosing, locals_of
 from pyvtable.types.opaque import CSTR, VOID_POINTER
@@ -87,9 +87,10 @@ c_long = Annotated[int, Marker(scalars.Integer("c_long", "q"))]
 c_ulong = Annotated[int, Marker(scalars.Integer("c_ulong", "Q"))]
 c_longlong = Annotated[int, Marker(scalars.Integer("c_longlong", "q"))]
 c_ulonglong = Annotated[int, Marker(scalars.Integer("c_ulonglong", "Q"))]
-_LONG_DOUBLE = NativeType()
-_LONG_DOUBLE.name = "c_longdouble"
-c_longdouble = Annotated[float, Marker(_LONG_DOUBLE)]
+c_longdouble = Annotated[float, Marker(wide.LONG_DOUBLE)]
+c_float_complex = Annotated[complex, Marker(wide.FLOAT_COMPLEX)]
+c_double_complex = Annotated[complex, Marker(wide.DOUBLE_COMPLEX)]
+c_longdouble_complex = Annotated[complex, Marker(wide.LONG_DOUBLE_COMPLEX)]
 CStr = Annotated[str, Marker(CSTR)]
 VoidPtr = Annotated[Address, Marker(VOID_POINTER)]
 Const = Annotated[T, Qualifier.CONST]
@@ -100,14 +101,14 @@ Py = Annotated[T, Qualifier.PYTHON]
 
 for _each in list(globals().values()):
     _marker = _each.__metadata__[0] if typing.get_origin(_each) is Annotated else None
-    if isinstance(_marker, Marker) and _marker.kind is not _LONG_DOUBLE:
+    if isinstance(_marker, Marker):
         know_annotation(_each, _marker.kind)
 know_annotation(bool, scalars.BOOL)
 
 _CHOICES = {
     int: "i8, i16, i32, i64, u8, u16, u32, u64, isize or usize",
     float: "f32 or f64",
-    complex: "a Struct of two floats, as complex numbers are not supported",
+    complex: "c_float_complex or c_double_complex",
     str: "CStr",
     bytes: "Const[Array[u8]], CStr or VoidPtr",
 }
@@ -256,9 +257,9 @@ def peel(annotation: object, scope: Scope | None) -> tuple[Any, Qualifiers]:
         elif origin is Annotated:
             qualifiers.update(tag for tag in arguments if isinstance(tag, Qualifier | Tag))
             annotation = _tagged(*arguments)
-        elif origin in _UNIONS and len(arguments) == 2 and type(None) in arguments:
-            qualifiers.add(Qualifier.OPTIONAL)
-            annotation = arguments[arguments[0] is type(None)]
+        elif origin in _UNIONS and len(native := _native_among(arguments)) == 1:
+            qualifiers.update([Qualifier.OPTIONAL] * (type(None) in arguments))
+            annotation = native[0]
         elif origin is typing.Final or isinstance(annotation, typing.NewType):
             annotation = arguments[0] if arguments else annotation.__supertype__  # type: ignore[attr-defined]
         elif type(annotation).__name__ == "TypeAliasType":
@@ -266,6 +267,17 @@ def peel(annotation: object, scope: Scope | None) -> tuple[Any, Qualifiers]:
         else:
             break
     return annotation, qualifiers
+
+
+def _native_among(options: tuple[Any, ...]) -> list[Any]:
+    """`CStr | Path` and `Ptr[CStr] | list[str]` tell a type checker what else is taken."""
+
+    def is_converted(option: Any) -> bool:
+        cls = typing.get_origin(option) or option
+        return isinstance(cls, type) and issubclass(cls, os.PathLike | list | bytes)
+
+    present = [each for each in options if each is not type(None)]
+    return [each for each in present if not is_converted(each)] or present
 
 
 def _tagged(core: Any, *tags: object) -> object:
@@ -291,8 +303,6 @@ _UNIONS = (typing.Union, types.UnionType)
 def _core_type(core: Any, scope: Scope | None) -> NativeType:
     origin = typing.get_origin(core)
     if isinstance(core, Marker):
-        if core.kind is _LONG_DOUBLE:
-            raise LayoutError("`long double` is not supported. Wrap it in C, and use f64.")
         return core.kind
     if core is None or core is type(None):
         return VOID

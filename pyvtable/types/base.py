@@ -117,6 +117,10 @@ class NativeType(core.Type):
         if not self.size:
             raise LayoutError(f"{self.name} is empty, so it cannot be an element. Add a field.")
 
+    def fitted_to(self, view: core.View) -> "NativeType":
+        """The type of all of that object, with any flexible array."""
+        return self
+
     def checked_length(self, length: object) -> int:
         """The length of an array of these."""
         self.check_element()
@@ -128,6 +132,13 @@ class NativeType(core.Type):
         if count * self.size >= ADDRESS_SPACE:
             raise MemoryError(f"{describe(count)} elements of {self.name} exceed any memory.")
         return count
+
+    def inline(self, length: object) -> "NativeType":
+        """As `field(length=...)` makes it."""
+        raise LayoutError(
+            "length= makes an inline array. Annotate it Array[T] or CStr, with an Array for each "
+            "dimension."
+        )
 
     def filling(self, size: int) -> "NativeType":
         """What a cast to this type makes of `size` bytes."""

@@ -1,6 +1,7 @@
 """Pointers to bytes of no declared type: `CStr` and `VoidPtr`."""
 
 import numbers
+import os
 import sys
 from typing import Any
 
@@ -45,7 +46,7 @@ class Text(Word):
     def coerce(self, value: Any, is_stored: bool) -> object:
         if value is None:
             raise mismatch(self.name, value, "Annotate it `CStr | None` if it may be NULL.")
-        if not isinstance(value, str | bytes):
+        if not isinstance(value, str | bytes | os.PathLike):
             raise mismatch("text (CStr)", value, "Use str().")
         raise ValueError("C would cut this text at its NUL character. Pass it as Array[u8].")
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pyvtable.core import View, word_in
+from pyvtable.core import View, array_of, word_in
 from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous
 from pyvtable.memory.given import give_view, given, key_of
@@ -54,6 +54,11 @@ class Pointer(Word):
             require_dense(value)
             if not value._pv_is_array and self.may_point_to(value._pv_type):
                 return self.target.view(value)
+            rows, count, _ = value._pv_elements
+            if count and hasattr(rows, "element") and rows.allocated_as == self.target:
+                return self.target.view(value)
+        elif isinstance(value, list | tuple) and self.points_to_pointers:
+            return self.target.view(array_of(self.target, [*value, None]))
         elif value is not None and not hasattr(value, "__round__"):  # NumPy's scalars have buffers
             buffer = as_buffer(value)
             if buffer is not None and buffer.nbytes and buffer_holds(buffer, self.target):
@@ -61,6 +66,10 @@ class Pointer(Word):
                 array = borrow(require_contiguous(buffer), self.target, length)
                 return self.target.view(array)
         raise mismatch(self.name, value, self.remedy(value))
+
+    @property
+    def points_to_pointers(self) -> bool:
+        return isinstance(self.target, Word) and self.target.c_parameters == 1
 
     def may_point_to(self, kind: NativeType) -> bool:
         # A callee could store any Base * through a Base **, so that takes no Derived **.

@@ -3,13 +3,13 @@
 import itertools
 import math
 import re
-import struct
 from collections.abc import Iterator
 from typing import Any
 
 from pyvtable.errors import CastError
 from pyvtable.types.base import NativeType
 from pyvtable.types.scalars import scalar_of_code
+from pyvtable.types.wide import WIDE
 
 Leaf = tuple[str, int, str]  # a number's path, its offset, and its type in words
 
@@ -81,10 +81,10 @@ def _leaves_of_dtype(dtype: Any) -> list[Leaf]:
 
 def _number(code: str, is_big_endian: bool) -> tuple[str, int]:
     """Its type in words, and its size."""
-    scalar = scalar_of_code(code)
+    scalar = scalar_of_code(code) or WIDE.get(code)
     if scalar is None:
         return f"format {code!r}", 1
-    size = struct.calcsize(scalar.code)
+    size = scalar.size
     return "big-endian " * (is_big_endian and size > 1) + scalar.name, size
 
 

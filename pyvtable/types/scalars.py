@@ -179,7 +179,8 @@ def scalar_of_buffer(buffer: memoryview) -> Scalar | None:
 
 def buffer_holds(buffer: memoryview, kind: NativeType) -> bool:
     scalar = scalar_of_buffer(buffer)
-    return scalar == kind or (scalar, kind) == (U8, I8)  # C's bytes are often signed
+    is_same = scalar == kind or kind.key == buffer.format.lstrip("@=<^") in ("g", "Zf", "Zd", "Zg")
+    return is_same or (scalar, kind) == (U8, I8)  # C's bytes are often signed
 
 
 def _read_enum(cls: Any, code: str) -> Enumeration:

@@ -24,6 +24,8 @@ from pyvtable.compiler.lowering import (
     marshal,
     mathematics,
     members,
+    numbers,
+    pointers,
     polyarrays,
     prelude,
     reductions,
@@ -32,6 +34,7 @@ from pyvtable.compiler.lowering import (
     structs,
     text,
     ufuncs,
+    variadic,
 )
 from pyvtable.compiler.lowering.constants import fold
 from pyvtable.compiler.lowering.frame import Frame
@@ -63,6 +66,7 @@ from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.cell import Ptr
 from pyvtable.structs.mixins import definition_for
 from pyvtable.structs.queries import alignof, offsetof, sizeof
+from pyvtable.structs.strings import bytes_at, text_at
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.virtuals import Method
 from pyvtable.types.pointers import Pointer
@@ -209,6 +213,9 @@ def _call_mixed_in(
 def _call_declared(
     frame: Frame, declared: Declared, arguments: Sequence[Value], named: Named
 ) -> Value:
+    has_extras = len(arguments) > len(declared.entry._pv_names) and not named
+    if has_extras and getattr(declared, "is_variadic", False):
+        return variadic.call(frame, declared, arguments)
     bound = calls.bind(frame, declared.entry, arguments, named)
     try:
         signature = declared.signature()
@@ -348,6 +355,8 @@ _KNOWN: dict[Any, mathematics.Handler] = {
     **containers.HANDLERS,
     **{each: functools.partial(_query, each) for each in (sizeof, alignof, offsetof)},
     bool: lambda frame, value, /: flag(frame.truth(value)),
+    **{each: functools.partial(pointers.read_at, each) for each in (bytes_at, text_at)},
+    complex: numbers.make_complex,
     len: members.length,
     super: _super,
     type: instances.type_of,

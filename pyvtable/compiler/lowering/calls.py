@@ -15,13 +15,16 @@ from pyvtable.compiler.lowering.frame import FUEL, Frame
 from pyvtable.compiler.lowering.joins import BLANK, shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape
 from pyvtable.compiler.lowering.values import (
+    NONE,
     Container,
     Grid,
+    Group,
     New,
     Ref,
     Span,
     Value,
     changed,
+    concrete,
     registers,
     struct_in,
 )
@@ -73,6 +76,7 @@ def bind(frame: Frame, entry: Any, arguments: Sequence[Value], named: Arguments)
 def _each(
     frame: Frame, name: str, signature: Signature, arguments: Arguments
 ) -> list[tuple[NativeType, Value, str]]:
+    marshal.check_passable(frame, signature)
     if len(signature.parameters) != len(arguments):
         frame.refuse(
             f"{name} takes {len(signature.parameters)} arguments, but got {len(arguments)}."
@@ -270,6 +274,18 @@ def _guarded(frame: Frame, address: Op, signature: Signature) -> Op:
     return chosen.parameters[0]
 
 
+def _listed(frame: Frame, kind: NativeType, value: Value, what: str) -> Value:
+    """A list for a pointer to pointers, as an array that ends in NULL and lasts for the call."""
+    items = concrete(value)
+    if not (isinstance(kind, Pointer) and kind.points_to_pointers and isinstance(items, Group)):
+        return value
+    array = frame.reserve(8 * len(items.items) + 8)
+    for index, item in enumerate((*items.items, NONE)):
+        escape(frame, item, Escape.LENT)
+        frame.store("P", marshal.to_raw(frame, kind.target, item, what)[0], array, 8 * index)
+    return Ref(array, kind.target)
+
+
 def run_native(
     frame: Frame,
     name: str,
@@ -279,6 +295,7 @@ def run_native(
     may_be_c: bool = True,
 ) -> Value:
     each = _each(frame, name, signature, arguments)
+    each = [(kind, _listed(frame, kind, value, what), what) for kind, value, what in each]
     raws = [raw for one in each for raw in marshal.to_raw(frame, *one)]
     writable = [value for kind, value, _ in each if not getattr(kind, "const", True)]
     checks = [views.watch_for_writes(frame, value) for value in writable]

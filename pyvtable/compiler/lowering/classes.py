@@ -117,7 +117,7 @@ def member_question(name: str, after: type | None = None) -> Question:
     """A class's field as its type and offset, a function as itself, and a constant as its class."""
 
     def ask(kind: StructType) -> Any:
-        field = kind.layout.fields.get(name)
+        field = kind.layout.member(name)
         if field is not None and after is None:
             return field.kind, field.offset
         definer = definer_of(kind.cls, name, after)

@@ -136,6 +136,7 @@ def global_views(frame: Frame) -> Iterator[tuple[Op, Op, View]]:
 def define(unit: Unit, key: EntryKey) -> None:
     definition, signature, _ = key
     frame = frame_for(unit, unit.entries[key], definition)
+    marshal.check_passable(frame, signature)
     first, raws = (
         frame.block,
         [marshal.raw_parameters(frame, kind) for kind in signature.parameters],

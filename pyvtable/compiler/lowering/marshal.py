@@ -3,6 +3,7 @@ form, the address of its bytes. What Python would refuse to store or pass is ref
 
 import functools
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -51,12 +52,14 @@ from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.strided import Strided
 from pyvtable.structs.struct_type import StructType
+from pyvtable.structs.va_list import PassedVaList
 from pyvtable.structs.virtuals import Method
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
+from pyvtable.types.wide import Wide
 
 
 def raw_bounds(kind: NativeType, code: str, position: int = 0) -> ir.Bounds | None:
@@ -65,6 +68,12 @@ def raw_bounds(kind: NativeType, code: str, position: int = 0) -> ir.Bounds | No
     if isinstance(kind, Strided):
         return -ir.LONGEST * (position > kind.rank), ir.LONGEST
     return (0, ir.LONGEST) if isinstance(kind, Slice) else ir.bounds_of(code)
+
+
+def check_passable(frame: Frame, signature: Signature) -> None:
+    for kind in (*signature.parameters, signature.result):
+        if isinstance(kind, Wide):
+            frame.refuse(f"compiled code cannot pass a {kind.name} by value. Use Ptr[{kind.name}].")
 
 
 def raw_parameters(frame: Frame, kind: NativeType) -> list[Op]:
@@ -169,7 +178,7 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
     return raws
 
 
-def _refusal(kind: Any, what: str) -> Callable[[Any], Exception]:
+def refusal(kind: Any, what: str) -> Callable[[Any], Exception]:
     """Makes the exception that Python has for a number that does not fit."""
 
     def make(number: Any) -> Exception:
@@ -193,7 +202,7 @@ def _to_number(frame: Frame, kind: scalars.Scalar, value: Value, what: str) -> O
         ):
             frame.fail_if(
                 frame.compare("ne", single, number),
-                _refusal(kind, what),
+                refusal(kind, what),
                 Real(number),
                 cls=OverflowError,
             )
@@ -203,7 +212,7 @@ def _to_number(frame: Frame, kind: scalars.Scalar, value: Value, what: str) -> O
         frame,
         number,
         (0, 1) if kind == scalars.BOOL else ir.bounds_of(kind.code),
-        _refusal(kind, what),
+        refusal(kind, what),
     )
     if (
         isinstance(kind, scalars.Enumeration)
@@ -212,7 +221,7 @@ def _to_number(frame: Frame, kind: scalars.Scalar, value: Value, what: str) -> O
         if own is not None:
             frame.wrong_type(value, f"{what}: expected a {kind.name}, got a {own.__name__}.")
         number = whole(frame, enums.member(frame, kind.python_type, Int(number)))
-        return narrow(frame, number, ir.bounds_of(kind.code), _refusal(kind, what))
+        return narrow(frame, number, ir.bounds_of(kind.code), refusal(kind, what))
     return number
 
 
@@ -229,6 +238,10 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
     if isinstance(kind, ContainerPointer):
         box = frame.to_declared(kind, value, is_stored=False)
         return [box.address] if box else None
+    if isinstance(kind, PassedVaList) and isinstance(value, Ref) and value.target is kind.target:
+        own = frame.reserve(kind.target.size)  # as va_copy
+        views.copy(frame, own, present(frame, value, what).address, kind.target)
+        return [own]
     if (view := view_as(frame, kind, value, what)) is not None:
         if isinstance(view, Grid):
             return registers(view)
@@ -241,7 +254,7 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         case scalars.Scalar(), _ if is_number(value):
             return [_to_number(frame, kind, value, what)]
         case Pointer(), Span() if (
-            kind.target == known.target and kind.const >= known.const and kind.nullable
+            kind.target == known.target.allocated_as and kind.const >= known.const and kind.nullable
         ):
             is_empty = frame.compare("eq", known.length, 0)
             frame.fail_if(is_empty, TypeError, f"{what}: expected {kind.name}, got an empty array.")
@@ -252,7 +265,7 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         case LentPolyArray(), Poly() if kind.accepts(LentPolyArray(known.target, known.const)):
             return [known.address]
         case AnyPointer(), Int():
-            address = narrow(frame, known.reg, (0, ALL_ONES), _refusal(scalars.USIZE, what))
+            address = narrow(frame, known.reg, (0, ALL_ONES), refusal(scalars.USIZE, what))
             return [frame.emit("to_pointer", POINTER, address)]
         case CodePointer(), Code() if kind.signature is None or (
             known.signature and known.signature.fits(kind.signature)
@@ -277,8 +290,8 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
             return [packed]
         case _, Text(address) if kind == CSTR:
             return [address]
-        case _, Static(str() | bytes() as text) if kind == CSTR:
-            return [frame.text_constant(text)]
+        case _, Static(str() | bytes() | os.PathLike() as text) if kind == CSTR:
+            return [frame.text_constant(os.fspath(text))]
     return None
 
 

@@ -14,6 +14,7 @@ from pyvtable.compiler.lowering import (
     items,
     marshal,
     matrices,
+    numbers,
     polyarrays,
     sequences,
     structs,
@@ -89,6 +90,8 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             return Bound(
                 name, value, Static(getattr(int if isinstance(value, Int) else float, name, None))
             )
+        case _ if name in ("real", "imag") and (parts := numbers.parts_of(value)):
+            return parts[name == "imag"]
         case Deferred() | Caught() | Text():
             return text.make(frame, getattr, value, Static(name))
         case Static(None):

@@ -13,6 +13,7 @@ from pyvtable.compiler.lowering import (
     enums,
     marshal,
     matrices,
+    pointers,
     prelude,
     scratch,
     sequences,
@@ -91,6 +92,11 @@ def get_item(frame: Frame, value: Value, index: Value) -> Value:
     def read(method: Value | None, own: Value) -> Value:
         if method is not None:
             return frame.call(method, [index])
+        if isinstance(own, Ref) and pointers.is_cell(own):
+            if parts:
+                return pointers.sliced(frame, own, parts)
+            address = pointers.element_address(frame, own, index)
+            return structs.read_at(frame, own, own.target, address)
         if parts or isinstance(own, Iterated):
             frame.refuse(f"cannot index {own} this way. Slice an Array, or a tuple by constants.")
         return sequences.item_at(frame, own, sequences.checked_index(frame, own, index))
@@ -119,6 +125,16 @@ def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
             structs.write_at(
                 frame, own, own.target, address, value, f"an element of Array[{own.target.name}]"
             )
+        elif (
+            isinstance(own, Ref)
+            and pointers.is_cell(own)
+            and (parts := sequences.slice_parts(index))
+        ):
+            scratch.assign(frame, pointers.sliced(frame, own, parts), value)
+        elif isinstance(own, Ref) and pointers.is_cell(own):
+            address = pointers.element_address(frame, own, index)
+            what = f"an element of Ptr[{own.target.name}]"
+            structs.write_at(frame, own, own.target, address, value, what)
         else:
             frame.wrong_type(own, f"cannot assign into {own}. Use a list or an Array.")
         return NONE
@@ -354,8 +370,8 @@ def _equal(frame: Frame, left: Value, right: Value) -> Op:
                 frame,
                 [
                     (
-                        marshal.load(frame, a.target, a.address),
-                        marshal.load(frame, b.target, b.address),
+                        structs.read_at(frame, a, a.target, a.address),
+                        structs.read_at(frame, b, b.target, b.address),
                     )
                 ],
             )
@@ -393,7 +409,7 @@ def _same_struct(frame: Frame, one: Ref, other: Ref) -> Value:
 
     def by_fields() -> Value:
         in_python = functools.partial(ask_python, frame, operator.eq, BOOL, one, other)
-        if kind.options.union or kind.options.opaque:
+        if kind.options.union or kind.options.opaque or kind.layout.flexible:
             return in_python()
         places = [(own, field.offset) for field, own in kind.layout.native_fields()]
         is_partial = kind.held or kind.python_fields  # but most that differ do so in a number

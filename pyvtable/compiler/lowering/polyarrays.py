@@ -7,7 +7,7 @@ from typing import Any
 
 from pyvtable import refusals
 from pyvtable.compiler.ir import HIGHEST, INT, LONGEST, LOWEST, NOTHING, POINTER, Op
-from pyvtable.compiler.lowering import appends, classes, headers, marshal, views
+from pyvtable.compiler.lowering import appends, classes, headers, marshal, pointers, views
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     Bound,
@@ -38,7 +38,7 @@ def walked(frame: Frame, value: Value, how: str = "elements") -> Value:
     if isinstance(value, Either) and any(isinstance(each, Poly) for each in value.options):
         return frame.split(value, lambda own: walked(frame, own, how))
     if not isinstance(value, Poly):
-        return value
+        return pointers.walked(frame, value) if how == "elements" else value
     frame.effects.holds_pointers = True
     room = 1 + len(classes.answers_of(frame, Ref(value.address, value.target), "class", id).others)
     lengths, stretch = frame.reserve(8 * room), frame.reserve(ffi.sizeof("pv_stretch"))

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, NULL, POINTER, Op
-from pyvtable.compiler.lowering import classes, headers, heap, marshal, views
+from pyvtable.compiler.lowering import classes, headers, heap, marshal, numbers, pointers, views
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
@@ -22,15 +23,18 @@ from pyvtable.compiler.lowering.values import (
     struct_in,
 )
 from pyvtable.errors import BAD_VALUE, CastError, suggestion
+from pyvtable.structs.flexible import Flexible
 from pyvtable.structs.inline import InlineArray, InlineText
 from pyvtable.structs.layout import MISSING
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType
+from pyvtable.types.bits import BitField
 from pyvtable.types.scalars import Scalar
+from pyvtable.types.wide import Wide
 
 
-def _part_of(parent: Ref | Span) -> dict[str, Any]:
+def part_of(parent: Ref | Span) -> dict[str, Any]:
     """What a view shares with the one that it is taken from."""
     return {
         name: getattr(parent, name) for name in ("is_old", "const", "is_private", "sites", "copies")
@@ -45,11 +49,18 @@ def read_at(frame: Frame, parent: Ref | Span, kind: NativeType, address: Op) -> 
         frame.store("B", 0, text.address, kind.length)
         return Text(text.address, text.sites)
     if isinstance(kind, InlineArray):
-        return Span(address, ir.constant(kind.length), kind.element, whole=kind, **_part_of(parent))
+        return Span(address, ir.constant(kind.length), kind.element, whole=kind, **part_of(parent))
     if isinstance(kind, StructType):
         return Ref(
-            address, kind, exact=True, trusted=getattr(parent, "trusted", False), **_part_of(parent)
+            address, kind, exact=True, trusted=getattr(parent, "trusted", False), **part_of(parent)
         )
+    if isinstance(kind, BitField):
+        return numbers.read_bits(frame, kind, address)
+    if isinstance(kind, Wide):
+        return numbers.read_wide(frame, kind, address)
+    if isinstance(kind, Flexible):
+        assert isinstance(parent, Ref)
+        return pointers.read_flexible(frame, parent, kind, address)
     return marshal.load(frame, kind, address, parent.const)
 
 
@@ -73,6 +84,15 @@ def store(
     parent: Ref | Span | None = None,
 ) -> None:
     """With no `parent`, nothing can be viewing what was there."""
+    if isinstance(kind, Flexible):
+        frame.refuse(f"{what} is a flexible array. Assign its elements, or assign it in Python.")
+    if isinstance(kind, BitField | Wide):
+        views.check_in_place(frame, parent or NONE)
+        if isinstance(kind, Wide):
+            numbers.write_wide(frame, kind, address, value, what)
+        else:
+            numbers.write_bits(frame, kind, address, numbers.to_bits(frame, kind, value, what))
+        return
     if kind.held and not kind.is_aggregate:
         heap.store_pointer(frame, parent, kind, address, value, what)
         return
@@ -144,7 +164,7 @@ def native_field(frame: Frame, owner: Ref, name: str) -> tuple[NativeType, Op] |
         if name != "value":
             frame.refuse(f"{owner} has no attribute {name!r}. Use `.value`.")
         return kind, owner.address
-    field = kind.layout.fields.get(name)
+    field = kind.layout.member(name)
     if field is None:
         return None
     if field.kind is None:
@@ -183,6 +203,8 @@ def _table_of(frame: Frame, kind: StructType) -> Op:
 
 def _room_for(frame: Frame, kind: StructType) -> Ref:
     kind.complete()
+    if kind.layout.flexible:
+        frame.refuse(f"{kind.name} ends in a flexible array, so only Python can make or copy one.")
     if kind.python_fields:
         frame.refuse(
             f"{kind.name}.{kind.python_fields[0].name} is Py[...], so only Python can make a "
@@ -197,7 +219,7 @@ def _room_for(frame: Frame, kind: StructType) -> Ref:
 
 def _fill_defaults(frame: Frame, kind: StructType, address: Op) -> None:
     for field, its in kind.layout.native_fields():
-        unit, place = getattr(its, "element", its), frame.offset(address, field.offset)
+        unit, place = its.allocated_as, frame.offset(address, field.offset)
         if kind.arrived_defaults is not None and not isinstance(its, Scalar):
             frame.unit.name(kind.arrived_defaults, field.name)  # the next pickle may bring another
         if isinstance(its, Scalar) and isinstance(field.default, int | float):
@@ -206,6 +228,8 @@ def _fill_defaults(frame: Frame, kind: StructType, address: Op) -> None:
                 float(field.default) if its.code in "fd" else int(field.default),
                 place,
             )
+        elif isinstance(its, BitField) and field.default is not MISSING:
+            numbers.write_bits(frame, its, place, ir.constant(int(field.default)))
         elif field.default is not MISSING:
             views.copy(frame, place, _constant_bytes(frame, its, field.default), its)
         elif isinstance(unit, StructType):
@@ -221,6 +245,7 @@ def set_fields(
     given = dict(zip(kind.positional, arguments, strict=False))
     if len(arguments) > len(given) or given.keys() & named.keys():
         frame.refuse(f"{kind.name}() takes {', '.join(kind.positional) or 'nothing'}, each once.")
+    _check_apart(frame, kind, [*given, *named])
     for name, value in (given | named).items():
         found, what = native_field(frame, struct, name), f"{kind.name}.{name}"
         if found is None:
@@ -229,6 +254,17 @@ def set_fields(
             store(frame, *found, value, what)
         else:
             write_at(frame, struct, *found, value, what)
+
+
+def _check_apart(frame: Frame, kind: StructType, names: list[str]) -> None:
+    spans: dict[str, range] = {}
+    for field in filter(None, map(kind.layout.member, names)):
+        start = 8 * field.offset + getattr(field.kind, "shift", 0)
+        own = range(start, start + getattr(field.kind, "width", 8 * getattr(field.kind, "size", 0)))
+        for name, other in spans.items():
+            if own.start < other.stop and other.start < own.stop:
+                frame.refuse(str(refusals.overlapping(kind, name, field.name)))
+        spans[field.name] = own
 
 
 def plain_copy(frame: Frame, struct: Ref) -> Value:
@@ -334,9 +370,10 @@ def reinterpret(frame: Frame, source: Value, target: Value) -> Value:
         kind = kind.filling(own.size)
     except BAD_VALUE as error:
         frame.refuse(str(error))
-    if own.pointers or kind.pointers:
+    if own.pointers or kind.pointers or vars(kind).get("room"):
         frame.refuse(
-            "in compiled code, ref_to_ref casts only between structs with no pointers or slots."
+            "in compiled code, ref_to_ref casts only between structs with no pointers or slots, "
+            "and to none with a flexible array."
         )
     if kind.size > own.size:
         frame.refuse(
@@ -349,7 +386,7 @@ def reinterpret(frame: Frame, source: Value, target: Value) -> Value:
         frame.fail_if(frame.compare("ne", spare, 0), CastError, message)
     if kind.is_aggregate:
         return read_at(frame, changed(source, trusted=False), kind, source.address)
-    return Ref(source.address, kind, **_part_of(source))
+    return Ref(source.address, kind, **part_of(source))
 
 
 def address_of(frame: Frame, thing: Value) -> Value:

@@ -294,6 +294,8 @@ class Flattener(Lanes):
 
 
 def _scalars_in(kind: Any, start: int = 0) -> Iterator[tuple[int, str]]:
+    if not kind.raw_codes:
+        raise Unsuitable(f"it copies a struct with a {kind.name}")
     if not kind.is_aggregate:
         yield from zip(range(start, start + kind.size, 8), kind.raw_codes, strict=True)
     elif hasattr(kind, "element"):

@@ -1,0 +1,167 @@
+/* What lies around a pointer's target: `pointer[i]`, and the bytes or text at an address. In memory
+ * whose extent we know, none of these leaves it. */
+#include "members.h"
+#include "struct.h"
+
+/* The elements that may be reached from one: indices from `low`, and below `end`. */
+typedef struct {
+    int64_t low, end;
+} range;
+
+static const range ANY = {-((int64_t)1 << PV_ADDRESS_BITS), (int64_t)1 << PV_ADDRESS_BITS};
+
+static Field *field_around(const Type *whole, size_t offset, const Type *wanted) {
+    for (Py_ssize_t i = 0; whole->form == PV_STRUCT && whole->fields && i < PyTuple_GET_SIZE(whole->fields); i++) {
+        Field *field = pv_field_at(whole->fields, i);
+        if (field->type && offset >= (size_t)field->offset && pv_find_part(field->type, offset - (size_t)field->offset, wanted)) return field;
+    }
+    return NULL;
+}
+
+/* Among pointers and slots, that is only the array which holds it. */
+static range range_in(const pv_owner *owner, const char *address, const Type *wanted) {
+    Type *element = pv_type_of_layout(owner->layout);
+    size_t offset = (size_t)(address - pv_first_element(owner)), size = owner->size - owner->layout->prefix, each = wanted->layout.size;
+    if (offset >= size) return (range){0, 0};
+    for (bool is_typed = owner->layout->pointer_count || element->has_slots; is_typed;) {
+        while (element->form == PV_ARRAY || element->form == PV_CHARS) element = element->target;
+        if (pv_same_type(element, wanted)) break;
+        Field *field = field_around(element, offset %= element->layout.size, wanted);
+        if (!field) return (range){0, 1};
+        element = field->type, offset -= (size_t)field->offset, size = element->layout.size;
+    }
+    int bits = __builtin_ctzl(each); /* the size of a number or a pointer is a power of two */
+    return (range){-(int64_t)(offset >> bits), (int64_t)((size - offset) >> bits)};
+}
+
+static bool is_bounded(const pv_owner *owner) {
+    return owner && (pv_is_ours(owner) || (owner->kind == PV_BORROWED && owner->size));
+}
+
+static range range_at(char *address, const Type *wanted) {
+    pv_owner *owner = pv_find_on_any_thread(address, 1);
+    return is_bounded(owner) ? range_in(owner, address, wanted) : ANY;
+}
+
+int64_t pv_lowest_index(char *address, void *type) { return range_at(address, type).low; }
+int64_t pv_end_of_indices(char *address, void *type) { return range_at(address, type).end; }
+
+int64_t pv_count_until_null(char *address, int64_t end) {
+    int64_t count = 0;
+    while (count < end && pv_read_pointer(address + 8 * count)) count++;
+    return count;
+}
+
+PV_INLINE range range_of(View *cell) { return is_bounded(cell->owner) ? range_in(cell->owner, cell->address, cell->type) : ANY; }
+
+/* `pointer[i]`. */
+
+PV_INLINE int offset_of(View *self, PyObject *index, ptrdiff_t *offset) {
+    if (!PyLong_CheckExact(index) && !PyIndex_Check(index)) return pv_refuse("bad_index", "(O)", index);
+    Py_ssize_t position = PyLong_CheckExact(index) && pv_is_small_int(index) ? pv_small_int(index) : PyNumber_AsSsize_t(index, NULL);
+    if ((position == -1 && PyErr_Occurred()) || pv_admit(self, 0, 0, false)) return -1;
+    range valid = range_of(self);
+    *offset = position * (ptrdiff_t)self->type->layout.size;
+    if (position >= valid.low && position < valid.end) return 0;
+    return pv_refuse("beyond", "(OOLL)", self->type, index, (long long)valid.low, (long long)valid.end);
+}
+
+static PyObject *elements(View *self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t step) {
+    if (pv_admit(self, 0, 0, false)) return NULL;
+    range valid = range_of(self);
+    if (start < valid.low || start > valid.end || stop > valid.end)
+        return PV_REFUSE_NULL("beyond", "(OnLL)", self->type, stop > valid.end ? stop - 1 : start, (long long)valid.low, (long long)valid.end);
+    Py_ssize_t size = (Py_ssize_t)self->type->layout.size, count = stop > start ? (stop - start - 1) / step + 1 : 0;
+    return (PyObject *)pv_slice(self->owner, self->address + start * size, self->type, count, count > 1 ? step * size : size, self->flags & PV_INHERITED);
+}
+
+PV_NOINLINE static PyObject *sliced(View *self, PyObject *slice) {
+    Py_ssize_t start, stop, step;
+    if (PySlice_Unpack(slice, &start, &stop, &step)) return NULL;
+    return ((PySliceObject *)slice)->stop == Py_None || step < 0 ? PV_REFUSE_NULL("endless_slice", "()") : elements(self, start, stop, step);
+}
+
+static PyObject *subscript(View *self, PyObject *index) {
+    ptrdiff_t offset = 0;
+    if (PySlice_Check(index)) return sliced(self, index);
+    return offset_of(self, index, &offset) ? NULL : pv_load_inline(self->type, self, offset);
+}
+
+static int assign(View *self, PyObject *index, PyObject *value) {
+    ptrdiff_t offset = 0;
+    if (!value) return pv_refuse("not_deletable", "(s)", "what a Ptr points to");
+    if (!PySlice_Check(index)) {
+        if (offset_of(self, index, &offset)) return -1;
+        return PV_UNLIKELY(pv_store_inline(self->type, self, offset, value)) ? pv_locate("cell_item", "(OO)", self->type, index) : 0;
+    }
+    View *array = (View *)sliced(self, index);
+    int status = array ? pv_assign(array, 0, array->type, pv_length(array), pv_stride(array), NULL, value) : -1;
+    Py_XDECREF(array);
+    return status;
+}
+
+PyMappingMethods pv_cell_mapping = {NULL, (binaryfunc)subscript, (objobjargproc)assign};
+
+/* until_null(a Ptr to pointers) -> an Array */
+static PyObject *until_null(PyObject *module, PyObject *given) {
+    View *cell = (View *)given;
+    if ((void)module, pv_lend(cell, false, PV_IS_STORED)) return NULL;
+    return elements(cell, 0, pv_count_until_null(cell->address, range_of(cell).end), 1);
+}
+
+/* Bytes and text. */
+
+/* `*room` is how many bytes are known to be there, or PV_UNKNOWN. */
+static char *start_of(PyObject *pointer, Py_ssize_t *room) {
+    View *view = pv_is_view(pointer) ? (View *)pointer : NULL;
+    char *address = view ? NULL : (char *)PyLong_AsSize_t(pointer);
+    if (view ? pv_admit(view, 0, 0, false) : address == (char *)-1 && PyErr_Occurred()) return NULL;
+    if (view) address = view->address;
+    if (!address) return PV_REFUSE_NULL("nothing_at_null", "()");
+    pv_owner *owner = view ? view->owner : pv_find(address, 1);
+    bool is_known = view ? is_bounded(owner) : owner && pv_is_ours(owner);
+    *room = is_known ? Py_MAX(pv_start(owner) + owner->size - address, 0) : PV_UNKNOWN;
+    if (PV_LIKELY(!pv_claim_count) || !(view || is_known)) return address;
+    View *holder = view ? (View *)Py_NewRef(view) : pv_root_of(owner);
+    int status = holder ? pv_admit(holder, address - holder->address, is_known ? (size_t)*room : 1, false) : -1;
+    Py_XDECREF(holder);
+    return status ? NULL : view ? view->address : address;
+}
+
+static PyObject *read_at(PyObject *pointer, Py_ssize_t length, bool is_text) {
+    Py_ssize_t room;
+    char *address = start_of(pointer, &room);
+    if (!address) return NULL;
+    if (length == PV_UNKNOWN) length = (Py_ssize_t)(room == PV_UNKNOWN ? strlen(address) : strnlen(address, (size_t)room));
+    if (room != PV_UNKNOWN && length > room) return PV_REFUSE_NULL("too_few_bytes", "(nn)", length, room);
+    return is_text ? pv_decode(address, (size_t)length) : PyBytes_FromStringAndSize(address, length);
+}
+
+/* The usual calls: see shortcuts.c. */
+PV_INLINE PyObject *read_if_usual(PyObject *pointer, PyObject *length, bool is_text) {
+    bool is_usual = (PyLong_CheckExact(pointer) || (pv_is_view(pointer) && pv_is_dense((View *)pointer))) &&
+                    (!length || (PyLong_CheckExact(length) && pv_is_small_int(length) && pv_small_int(length) > 0));
+    return is_usual ? read_at(pointer, length ? pv_small_int(length) : PV_UNKNOWN, is_text) : NULL;
+}
+
+PyObject *pv_bytes_at(PyObject *const *arguments) { return read_if_usual(arguments[0], arguments[1], false); }
+PyObject *pv_text_at(PyObject *const *arguments) { return read_if_usual(arguments[0], arguments[1], true); }
+
+/* read_at(an address or a dense view, a length or -1, is_text) */
+static PyObject *read_for_python(PyObject *module, PyObject *arguments) {
+    PyObject *pointer;
+    Py_ssize_t length;
+    int is_text;
+    return (void)module, PyArg_ParseTuple(arguments, "Onp", &pointer, &length, &is_text) ? read_at(pointer, length, is_text) : NULL;
+}
+
+static PyObject *is_readable(PyObject *module, PyObject *address) {
+    return (void)module, PyBool_FromLong(pv_is_readable((char *)PyLong_AsSize_t(address)));
+}
+
+PyMethodDef pv_indexing_functions[] = {
+    {"until_null", until_null, METH_O, NULL},
+    {"read_at", read_for_python, METH_VARARGS, NULL},
+    {"is_readable", is_readable, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,148 @@
+"""What lies around a pointer's target: `pointer[i]`, a flexible array, and text at an address.
+The C core says how far memory of ours reaches, once for each pointer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyvtable import refusals
+from pyvtable.compiler import ir
+from pyvtable.compiler.ir import ALL_ONES, INT, LONGEST, NULL, POINTER, Op
+from pyvtable.compiler.lowering import marshal, structs, text
+from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
+from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Int,
+    Ref,
+    Span,
+    Text,
+    Value,
+    deferred,
+)
+from pyvtable.core import lib
+from pyvtable.structs.flexible import Flexible
+from pyvtable.types.pointers import Pointer
+
+
+def is_cell(value: Value) -> bool:
+    return isinstance(value, Ref) and not value.target.is_aggregate
+
+
+def _indices(frame: Frame, cell: Ref) -> tuple[Op, Op]:
+    if cell.is_whole and cell.is_private:
+        return ir.constant(0), ir.constant(1)
+    frame.unit.asks_classes = True
+    asked = cell.address, frame.object(cell.target)
+    return (
+        frame.routine("pv_lowest_index", INT, *asked, memory="none", bounds=(-LONGEST, 0)),
+        frame.routine("pv_end_of_indices", INT, *asked, memory="none", bounds=(0, LONGEST)),
+    )
+
+
+def _check(frame: Frame, cell: Ref, is_outside: Op, index: Op, ends: tuple[Op, Op]) -> None:
+    def make(index: int, low: int, end: int, kind: Any = cell.target) -> Exception:
+        return refusals.beyond(kind, index, low, end)
+
+    frame.fail_if(is_outside, make, Int(index), *map(Int, ends), cls=IndexError)
+
+
+def _address_at(frame: Frame, cell: Ref, index: Op) -> Op:
+    index = in_64_bits(frame, index, (-LONGEST, LONGEST))
+    return frame.emit("element", POINTER, cell.address, index, detail=cell.target.size)
+
+
+def element_address(frame: Frame, cell: Ref, given: Value) -> Op:
+    index, (low, end) = whole(frame, given, " as an index"), _indices(frame, cell)
+    is_outside = frame.either(frame.compare("lt", index, low), frame.compare("ge", index, end))
+    _check(frame, cell, is_outside, index, (low, end))
+    frame.effects.uses_addresses = True
+    return _address_at(frame, cell, index)
+
+
+def sliced(frame: Frame, cell: Ref, parts: Sequence[Value]) -> Span:
+    first, last, *step = parts
+    if last == NONE or step not in ([], [NONE]):
+        frame.refuse("slice a pointer to a stop, as [:count]. Then slice that for a step.")
+    start = ir.constant(0) if first == NONE else whole(frame, first, " in a slice")
+    stop, (low, end) = whole(frame, last, " in a slice"), _indices(frame, cell)
+    _check(frame, cell, frame.compare("gt", stop, end), frame.exactly("sub", stop, 1), (low, end))
+    is_outside = frame.either(frame.compare("lt", start, low), frame.compare("gt", start, end))
+    _check(frame, cell, is_outside, start, (low, end))
+    count = frame.exactly("max", frame.exactly("sub", stop, start), 0)
+    frame.effects.uses_addresses = True
+    length = in_64_bits(frame, count, (0, LONGEST))
+    return Span(_address_at(frame, cell, start), length, cell.target, **structs.part_of(cell))
+
+
+def walked(frame: Frame, value: Value) -> Value:
+    """A pointer to pointers as those before its NULL, and anything else as it is."""
+    if not (isinstance(value, Ref) and Pointer(value.target).points_to_pointers):
+        return value
+    cell = marshal.present(frame, value, "a loop")
+    end = _indices(frame, cell)[1]
+    count = frame.routine(
+        "pv_count_until_null", INT, cell.address, end, memory="read", bounds=(0, LONGEST)
+    )
+    frame.effects.uses_addresses = True
+    return Span(cell.address, count, cell.target, **structs.part_of(cell))
+
+
+# Flexible arrays.
+
+
+def _length_of(frame: Frame, struct: Ref, kind: Flexible, address: Op) -> Op:
+    """Or PV_UNKNOWN."""
+    frame.unit.asks_classes = True
+    offset = struct.target.layout.flexible.offset  # type: ignore[attr-defined]
+    asked = struct.address, frame.object(struct.target), offset, kind.unit.size
+    room = frame.routine("pv_flexible_room", INT, *asked, memory="none", bounds=(-1, LONGEST))
+    if kind.counter is None:
+        return room
+    counter = frame.offset(address, -kind.distance)
+    count = whole(frame, structs.read_at(frame, struct, kind.counter, counter))
+    most = frame.select(frame.compare("eq", room, lib.PV_UNKNOWN), LONGEST // kind.unit.size, room)
+    is_wrong = frame.either(frame.compare("lt", count, 0), frame.compare("gt", count, most))
+    frame.fail_if(is_wrong, refusals.miscounted, Int(count), Int(room), cls=ValueError)
+    return in_64_bits(frame, count, (0, LONGEST))
+
+
+def read_flexible(frame: Frame, struct: Ref, kind: Flexible, address: Op) -> Value:
+    length, item = _length_of(frame, struct, kind, address), kind.item
+    frame.effects.uses_addresses = True
+    if item is None:
+        return _copy_of_text(frame, address, length)
+
+    def as_pointer() -> Value:
+        if item.is_aggregate:
+            return structs.read_at(frame, struct, item, address)
+        return Ref(address, item, **structs.part_of(struct))
+
+    def as_array() -> Value:
+        return Span(address, frame.exactly("max", length, 0), item, **structs.part_of(struct))
+
+    if kind.counter is not None:
+        return as_array()
+    return frame.cases(Case(frame.compare("lt", length, 0), as_pointer), Case(None, as_array))
+
+
+# Text.
+
+
+def _copy_of_text(frame: Frame, address: Op, most: ir.Operand) -> Value:
+    frame.note_store()
+    copy = frame.routine("pv_copy_some_text", POINTER, frame.thread(), address, most)
+    frame.check_memory(copy)
+    return Text(copy)
+
+
+def read_at(function: Any, frame: Frame, pointer: Value, length: Value = NONE) -> Value:
+    """`bytes_at` and `text_at`. Bytes, and text that may hold a NUL, are Python's."""
+    frame.effects.uses_addresses = True
+    if isinstance(pointer, Ref | Span):
+        pointer = structs.address_of(frame, marshal.dense(frame, pointer))
+    if function.__name__ == "bytes_at" or length != NONE:
+        return text.make_now(frame, deferred(function, pointer, length))
+    number = in_64_bits(frame, whole(frame, pointer, " as an address"), (0, ALL_ONES))
+    address = frame.emit("to_pointer", POINTER, number)
+    frame.fail_if(frame.compare("eq", address, NULL), refusals.nothing_at_null, cls=ValueError)
+    return _copy_of_text(frame, address, lib.PV_UNKNOWN)

@@ -1,0 +1,75 @@
+"""`long double` and the complex numbers, which no one register holds."""
+
+import numbers
+from typing import Any
+
+from pyvtable.errors import LayoutError, mismatch
+from pyvtable.types.base import NativeType
+from pyvtable.types.scalars import F32, F64
+from pyvtable.types.specs import readers
+
+
+class Wide(NativeType):
+    """Python sees a `float` or a `complex`, so a long double is rounded as it is read."""
+
+    raw_codes = ""
+
+    def __init__(self, name: str, format: str, c_name: str) -> None:
+        self.name, self.format, self.key, self.c_name = name, format, format, c_name
+        self.part, self.is_complex = format[-1], len(format) > 1
+        self.align = {"f": 4, "d": 8, "g": 16}[self.part]
+        self.size = self.align * len(format)
+        self.abi = ((self.size, self.align, (self.part,) * 2),) if self.is_complex else (self.part,)
+        self._describe("wide", self.size, self.align, length=len(format))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_format, (self.format,)
+
+    @property
+    def spec(self) -> Any:
+        return "wide", self.format
+
+    def check(self, value: Any) -> float | complex:
+        is_complex = isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real)
+        if is_complex > self.is_complex or not (is_complex or hasattr(value, "__float__")):
+            raise mismatch(f"a number ({self.name})", value)
+        number = complex(value) if self.is_complex else float(value)
+        try:
+            for part in (number.real, number.imag) if self.part == "f" else ():
+                F32.check(part)
+        except OverflowError:
+            raise OverflowError(
+                f"{number} does not fit {self.name}. Use c_double_complex."
+            ) from None
+        return number
+
+    def agrees_with(self, python_type: object) -> bool:
+        return python_type is (complex if self.is_complex else float)
+
+    def error_value(self, error: object) -> int:
+        return super().error_value(error) if self.is_complex else F64.error_value(error)
+
+    def as_parameter(self) -> NativeType:
+        if self.size > 16:
+            raise LayoutError(f"{self.name} is not supported by value. Use Ptr[{self.name}].")
+        return self
+
+    by_value = as_parameter
+
+
+LONG_DOUBLE = Wide("c_longdouble", "g", "long double")
+FLOAT_COMPLEX = Wide("c_float_complex", "Zf", "float _Complex")
+DOUBLE_COMPLEX = Wide("c_double_complex", "Zd", "double _Complex")
+LONG_DOUBLE_COMPLEX = Wide("c_longdouble_complex", "Zg", "long double _Complex")
+
+# By the formats of the buffer protocol, and by NumPy's letters.
+WIDE = {each.format: each for each in (LONG_DOUBLE, FLOAT_COMPLEX, DOUBLE_COMPLEX)}
+WIDE |= {"Zg": LONG_DOUBLE_COMPLEX, "G": LONG_DOUBLE_COMPLEX}
+WIDE |= {"F": FLOAT_COMPLEX, "D": DOUBLE_COMPLEX}
+
+
+def _of_format(format: str) -> Wide:
+    return WIDE[format]
+
+
+readers["wide"] = _of_format
