@@ -127,6 +127,8 @@ def _job(job: Job[Any], forms: list[str]) -> list[str]:
     lines = [
         f"{plan.function.name} over {plan.count:,} elements{', in parallel' * plan.is_parallel}"
     ]
+    if plan.is_held_back:
+        lines.append("runs on one thread, as it indexes a pointer. An Array[T] has known bounds")
     if plan.totals and plan.totals.obstacle:
         lines.append(f"accumulates on one thread, as {plan.totals.obstacle}")
     if plan.reach().extent.is_visible:

@@ -18,6 +18,7 @@ from pyvtable import (
     Const,
     CStr,
     FunctionPointer,
+    Job,
     LayoutError,
     Library,
     Ptr,
@@ -33,6 +34,7 @@ from pyvtable import (
     c_longdouble,
     c_uint,
     compiled,
+    each,
     emplace,
     explain,
     f32,
@@ -129,6 +131,7 @@ def test_a_pointer_takes_an_index(way):
     def work(pointer: Ptr[c_int], index: i64) -> i64:
         pointer[index] += 10
         pointer[index] -= 10
+        pointer[:1] = pointer[0:1]
         return 100 * pointer[index] + sum(pointer[:2])
 
     assert (work(middle(), 2), work(middle(), -3)) == (609, 109)
@@ -143,6 +146,16 @@ def test_a_pointer_takes_an_index(way):
     with pytest.raises(IndexError, match="indices 0 to 2"):  # a pointer lies after them
         work(as_numbers((command := Command()).numbers), 3)
     assert command.program is None
+
+
+def test_a_parallel_job_that_indexes_a_pointer_equals_the_plain_loop():
+    @compiled
+    def follow(pointer: Ptr[i64]) -> None:
+        pointer[0] = pointer[-1] + 1
+
+    numbers = Array(i64, 100_001)
+    (job := Job(follow, each(numbers[1:]), parallel=True)).run()
+    assert numbers[-1] == 100_000 and "on one thread, as it indexes a pointer" in explain(job)
 
 
 def test_slices_of_a_pointer_and_mistakes():

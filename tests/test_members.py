@@ -139,7 +139,8 @@ library = c_library(
     }
     double complex turn(float complex a, double complex b) { return (a + b) * I; }
     float complex turn_phase(Phase p) { return p.weight * p.z * I; }
-    double call_long(long double (*f)(long double, int)) { return (double)f(1.5L, 2); }
+    double last;
+    double call_long(long double (*f)(long double, int)) { return last = (double)f(1.5L, 2); }
     double call_complex(double complex (*f)(float complex)) { return cimag(f(1 + 2 * I)); }
     """
 )
@@ -352,6 +353,21 @@ def test_several_dimensions_in_code(way):
     assert (grid.corners[1][1].x, grid.names[1], grid.cells[0][2]) == (4, "abcd", 4)
 
 
+@both_ways
+def test_several_dimensions_are_a_matrix(way):
+    @compiled
+    def last(cells: pv.Array2D[f32]) -> f32:
+        cells[0, 0] = 1
+        return cells[1, 2]
+
+    @way
+    def work(grid: Grid) -> f32:
+        return last(grid.cells) + 10 * last(grid.cells[::-1]) + last(Grid().cells)
+
+    assert work(grid := Grid(cells=[[0, 0, 2], [0, 0, 3]])) == 23
+    assert np.asarray(grid.cells)[:, 0].tolist() == [1, 1]
+
+
 # Flexible arrays.
 
 
@@ -380,6 +396,17 @@ def test_a_flexible_array_keeps_its_targets_and_is_kept_whole():
     reuse_freed_memory()
     for twin in (holder, copy.deepcopy(holder)):
         assert [point.x for point in twin.chain.links] == list(range(300))
+
+
+class Framed(Struct):
+    header: Packet
+    after: i32 = 7
+
+
+def test_an_embedded_one_has_no_room():
+    assert all(twin == Framed() and not twin.header.data for twin in twins(Framed()))
+    with pytest.raises(TypeError, match="would lose this Packet's flexible array"):
+        Framed(Packet(count=9))
 
 
 def test_a_flexible_array_in_a_buffer():
@@ -452,18 +479,9 @@ def test_they_are_passed_and_returned():
         4320,
         5321,
     ]
-    with FunctionPointer[[c_longdouble, i32], c_longdouble](lambda a, b: 1 / 0) as failing:
-        seen = []
-        check = FunctionPointer[[f64], None](seen.append)
-        relay = c_library("void go(long double (*f)(long double, int), void (*g)(double))"
-                          "{ g((double)f(1, 2)); }")  # fmt: skip
-
-        @relay.function
-        def go(f: pv.NonGenericFunctionPointer, g: pv.NonGenericFunctionPointer) -> None: ...
-
-        with pytest.raises(ZeroDivisionError):
-            go(failing.erase(), check.erase())
-    assert math.isnan(seen[0])
+    with pytest.raises(ZeroDivisionError):
+        call_long(lambda a, b: 1 / 0)
+    assert math.isnan(library.variable("last", Ptr[f64]).value)
 
 
 @both_ways
@@ -487,6 +505,7 @@ def test_long_double_and_complex_in_code(way):
         ("class A(Struct):\n  a: Array[u8] = field(length=(2, 3))", "an Array for each dimension"),
         ("class A(Packet):\n  more: i32", "nothing can follow the flexible array data"),
         ("class A(Struct):\n  a: Array[u8] = field(length='n')", "not an earlier field"),
+        ("class A(Struct, union=True):\n  a: List[i32]", "has no base, slots, containers"),
         ("Array(Packet, 2)", "ends in a flexible array"),
         ("FunctionPointer[[ByValue[Packet]], None]", "ends in a flexible array"),
         ("FunctionPointer[[ByValue[Numbers]], None]", "has the long double long"),
@@ -503,6 +522,8 @@ def test_what_c_or_the_abi_forbids_is_refused(source, message):
     [
         ("Packet(count=3)", "only Python can make or copy"),
         ("packet.data = (1, 2)", "is a flexible array"),
+        ("sizeof(packet)", "has its own size"),
+        ("abs(complex(1, packet.tag))", "a complex number"),
         ("mix(1, 2, 3, 4)", "cannot pass a c_longdouble by value"),
         ("Event(code=1, x=2)", "share their bytes"),
     ],

@@ -144,8 +144,8 @@ PV_INLINE PyObject *read_if_usual(PyObject *pointer, PyObject *length, bool is_t
     return is_usual ? read_at(pointer, length ? pv_small_int(length) : PV_UNKNOWN, is_text) : NULL;
 }
 
-PyObject *pv_bytes_at(PyObject *const *arguments) { return read_if_usual(arguments[0], arguments[1], false); }
-PyObject *pv_text_at(PyObject *const *arguments) { return read_if_usual(arguments[0], arguments[1], true); }
+PyObject *pv_usual_bytes_at(PyObject *const *arguments) { return read_if_usual(arguments[0], arguments[1], false); }
+PyObject *pv_usual_text_at(PyObject *const *arguments) { return read_if_usual(arguments[0], arguments[1], true); }
 
 /* read_at(an address or a dense view, a length or -1, is_text) */
 static PyObject *read_for_python(PyObject *module, PyObject *arguments) {

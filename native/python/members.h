@@ -28,7 +28,7 @@ int pv_store_chars(Type *type, View *parent, ptrdiff_t offset, PyObject *value, 
 
 extern PyMappingMethods pv_cell_mapping;
 extern PyMethodDef pv_indexing_functions[];
-PyObject *pv_bytes_at(PyObject *const *arguments);
-PyObject *pv_text_at(PyObject *const *arguments);
+PyObject *pv_usual_bytes_at(PyObject *const *arguments);
+PyObject *pv_usual_text_at(PyObject *const *arguments);
 
 #endif

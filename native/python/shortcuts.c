@@ -98,5 +98,5 @@ static PyObject *equal(PyObject *const *arguments) {
 const pv_shortcut pv_shortcuts[] = {
     {"ref_to_ref", 2, ref_to_ref, false}, {"downcast", 2, downcast, false}, {"sizeof", 1, size_of, false}, {"alignof", 1, align_of, false},
     {"offsetof", 2, offset_of, false}, {"__copy__", 1, copy, false}, {"equal", 2, equal, false},
-    {"bytes_at", 2, pv_bytes_at, true}, {"text_at", 2, pv_text_at, true}, {NULL, 0, NULL, false},
+    {"bytes_at", 2, pv_usual_bytes_at, true}, {"text_at", 2, pv_usual_text_at, true}, {NULL, 0, NULL, false},
 };

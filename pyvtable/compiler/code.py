@@ -89,6 +89,7 @@ class Code(core.Code):
         self.listing, self.inlining_depth = listing, unit.inlining_depth
         self.changed: set[Hashable] = {key for key in unit.changed if key in unit.names}
         self.stores_pointers, self.calls_c = unit.effects.stores_pointers, unit.effects.calls_c
+        self._indexes_pointers = unit.effects.indexes_pointers
         self.stores_no_pointers = not (unit.effects.calls_unknown or self.stores_pointers)
         lib.pv_has_storing_code |= self.stores_pointers
         self._never_pointed_to = unit.never_pointed_to
@@ -149,6 +150,7 @@ class Code(core.Code):
         return Footprint(
             [(view, False) for view in views],
             [each for each in self._kept if isinstance(each, Function)],
+            indexes_pointers=self._indexes_pointers,
         )
 
     # Staying up to date.

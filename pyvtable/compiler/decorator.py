@@ -149,7 +149,7 @@ class CompiledFunction(Function):
             self.definition.built[self.signature, self.error] = self.register()
 
     def describe_reach(self) -> None:
-        views, called, _ = self.footprint()
+        views, called, *_ = self.footprint()
         self.globals = tuple(view for view, _ in views)
         self.is_bound = bool(views) or any(each.is_bound for each in called)
 

@@ -64,6 +64,7 @@ class Footprint(NamedTuple):
     views: Sequence[tuple[Any, bool]] = ()  # each with whether it may be written
     functions: Sequence["Function"] = ()
     runs_python: bool = False
+    indexes_pointers: bool = False
 
 
 class Function(core.Function):

@@ -202,9 +202,10 @@ class Plan:
         self._native: Any = None
         self._reach: Reach | None = None
         self.totals: Totals | None = None
-        if is_parallel:
-            self.reach()
-        if marked and is_parallel and self.count > 1:
+        # Through an index, one element could reach another's memory unseen.
+        self.is_held_back = is_parallel and self.reach().indexes_pointers
+        self.is_parallel = is_parallel and not self.is_held_back
+        if marked and self.is_parallel and self.count > 1:
             self._plan_totals(names)
 
     def _plan_totals(self, names: Sequence[str]) -> None:
@@ -234,6 +235,9 @@ class Plan:
         if not all(part.first_slot() == held for part, held in self._slots):
             return False
         try:
+            is_unwatched = self.is_parallel and any(part.code is None for part in self.parts)
+            if is_unwatched and self.reach().indexes_pointers:
+                return False
             return self.totals is None or self.totals.suits(self.reach())
         except RaceError:  # the ledger asks again, and knows if a job is moving pointers
             return True

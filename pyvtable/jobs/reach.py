@@ -19,7 +19,7 @@ class Reach:
         self.bound: list[Use] = []  # memory that all elements reach, with no argument for it
         self._version, self.has_delegates = link_version(), False
         self.methods: frozenset[Method] = frozenset()
-        self.runs_python = False
+        self.runs_python = self.indexes_pointers = False
         self.has_shared_items = False  # what a total's lists point to is reached another way too
         self._compiled: list[Function] = []
         self._seen: set[object] = set()
@@ -62,6 +62,7 @@ class Reach:
         footprint = function.footprint()
         self.extent.is_opaque |= footprint.runs_python
         self.runs_python |= footprint.runs_python
+        self.indexes_pointers |= footprint.indexes_pointers
         self.has_delegates |= function.language == "delegate"
         bound = [Use(parameter, view, writes, False) for view, writes in footprint.views]
         self.bound += bound

@@ -261,6 +261,8 @@ def view_with_strides(value: Any, element: NativeType, rank: int) -> Any:
     """An `Array` or a matrix of `value`'s own memory."""
     name = name_for(element, rank)
     check_matrix_of(element, rank)
+    if isinstance(value, Array) and getattr(value._pv_elements[0], "form", None) == "array":
+        return _of_rows(value, element, rank)
     is_ours = isinstance(value, Matrix | Array)
     buffer = None if is_ours or isinstance(value, View) else as_buffer(value)
     own_rank = value.ndim if is_ours else buffer.ndim if buffer is not None else 0
@@ -280,6 +282,21 @@ def view_with_strides(value: Any, element: NativeType, rank: int) -> Any:
         return borrow(buffer, element, shape[0])
     extent = extent_of(element.size, shape, strides)
     return lying_in(borrow_extent(buffer, U8, extent), element, -extent.start, shape, strides)
+
+
+def _of_rows(rows: Any, element: NativeType, rank: int) -> Any:
+    """For an inline array of several dimensions."""
+    row, length, stride = rows._pv_elements
+    shape, strides = [length], [stride]
+    while getattr(row, "form", None) == "array":
+        shape, strides, row = [*shape, row.length], [*strides, row.element.size], row.element
+    if len(shape) != rank:
+        raise refusals.other_rank(name_for(element, rank), rank, len(shape))
+    if row != element:
+        raise mismatch(name_for(element, rank), rows)
+    extent = extent_of(element.size, shape, strides)
+    memory = slice_of(rows, U8, extent.start, len(extent), 1, False)
+    return lying_in(memory, element, -extent.start, shape, strides)
 
 
 def holds(buffer: memoryview, element: NativeType) -> bool:

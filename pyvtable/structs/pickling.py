@@ -155,7 +155,7 @@ def restore_view(version: int, spec: Any) -> Any:
     kind = kind_of(spec)
     if isinstance(kind, InlineArray):
         kind.element.check_element()
-    elif hasattr(kind, "cls"):
+    elif hasattr(kind, "check_concrete"):
         kind.check_concrete()
     return kind.new()
 

@@ -288,6 +288,8 @@ class StructType(NativeType):
             unit = kind.allocated_as
             if field.default is not MISSING:
                 kind.store(prototype, field.offset, field.default)
+            elif isinstance(unit, StructType) and unit.layout.flexible:  # with no room
+                kind.store(prototype, field.offset, core.Struct.__new__(unit.cls))
             elif isinstance(unit, StructType) and kind.size:
                 fresh = Array(unit.cls, kind.size // unit.size)
                 fresh._pv_type.store(prototype, field.offset, fresh)

@@ -337,7 +337,9 @@ def _super(frame: Frame, cls: Value | None = None, receiver: Value | None = None
 
 
 def _query(function: Callable[..., int], frame: Frame, thing: Value, /, *rest: Value) -> Value:
-    if isinstance(thing, Ref) and struct_in(thing):
+    if isinstance(thing, Ref) and (kind := struct_in(thing)):
+        if kind.layout.flexible and function is sizeof:
+            frame.refuse(f"each {kind.name} has its own size. Use sizeof({kind.name}) and len.")
         return frame.split(
             members.class_of(frame, thing), lambda own: _query(function, frame, own, *rest)
         )

@@ -14,6 +14,7 @@ from pyvtable.compiler.lowering import classes, enums, headers, views
 from pyvtable.compiler.lowering.arithmetic import as_real, narrow, whole
 from pyvtable.compiler.lowering.constants import load_pair
 from pyvtable.compiler.lowering.contents import Contents
+from pyvtable.compiler.lowering.escapes import escape
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.joins import BLANK
 from pyvtable.compiler.lowering.values import (
@@ -303,6 +304,8 @@ def view_as(
         return None
     if value.const and not (kind.const or may_be_const):
         return None
+    if isinstance(kind, Strided) and isinstance(value, Span):
+        value = _as_grid(frame, value, kind.rank)
     if isinstance(kind, Slice | Strided):
         rank = len(value.axes) if isinstance(value, Grid) else int(isinstance(value, Span))
         return value if (kind.target, kind.rank) == (value.target, rank) else None
@@ -320,6 +323,19 @@ def view_as(
             is_other, TypeError, f"{what}: expected {kind.name}, got another {value.target.name}."
         )
     return changed(value, target=kind.target)
+
+
+def _as_grid(frame: Frame, rows: Span, rank: int) -> Span | Grid:
+    """An inline array of several dimensions, if it has so many."""
+    row, axes = rows.target, [(rows.length, rows.stride or ir.constant(rows.target.size))]
+    while type(row) is InlineArray:
+        axes.append((ir.constant(row.length), ir.constant(row.element.size)))
+        row = row.element
+    if not 1 < len(axes) == rank:
+        return rows
+    views.check_in_place(frame, rows)
+    escape(frame, rows)  # a matrix does not say whose memory it is
+    return strided_array(rows.address, axes, row, rows.const)
 
 
 def dense(frame: Frame, view: Any) -> Any:
@@ -344,6 +360,8 @@ def present(frame: Frame, value: Ref, what: str, error: type[Exception] = TypeEr
 
 def unsliced(frame: Frame, value: Ref, kind: StructType, what: str) -> Ref:
     """`value`, once it is known that copying a `kind` copies all of it."""
+    if kind.layout.flexible:
+        frame.refuse(f"{what}: a copy could lose a {kind.name}'s flexible array. Use a Ptr.")
     value = present(frame, value, what)
     if value.exact and value.target is kind:
         return value

@@ -31,7 +31,7 @@ def is_cell(value: Value) -> bool:
 def _indices(frame: Frame, cell: Ref) -> tuple[Op, Op]:
     if cell.is_whole and cell.is_private:
         return ir.constant(0), ir.constant(1)
-    frame.unit.asks_classes = True
+    frame.unit.asks_classes = frame.effects.indexes_pointers = True
     asked = cell.address, frame.object(cell.target)
     return (
         frame.routine("pv_lowest_index", INT, *asked, memory="none", bounds=(-LONGEST, 0)),

@@ -39,6 +39,7 @@ class Effects:
     holds_pointers: bool = False  # that nothing else may keep alive, so the mark pass must see it
     is_long: bool = False  # it loops, recurses or takes the GIL
     uses_addresses: bool = False  # as numbers
+    indexes_pointers: bool = False  # and so reaches more than their targets
     catches: bool = False
     waits: bool = False  # in a loop with no count, perhaps for a change by another
     # These two are its own, and not its callers':

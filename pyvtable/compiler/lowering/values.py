@@ -277,6 +277,8 @@ class Deferred(Value):
     names: tuple[str, ...] = ()  # of the last arguments
 
     def __str__(self) -> str:
+        if self.function.value is complex:
+            return "a complex number, of which compiled code can only take .real and .imag"
         return "text or an exception, which compiled code can only print or raise"
 
 
