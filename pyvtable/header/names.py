@@ -20,7 +20,7 @@ _KEYWORDS = """
     volatile while xor xor_eq"""
 _MACROS = """
     assert assert_perror BUFSIZ CHAR_BIT complex EOF errno i386 imaginary INFINITY linux NAN NDEBUG
-    noreturn NULL offsetof unix unreachable"""
+    noreturn NULL offsetof unix unreachable va_arg va_copy va_end va_list va_start"""
 _RESERVED = re.compile(
     "|".join(
         [
