@@ -105,9 +105,6 @@ int64_t pv_lowest_index(char *address, void *type);
 int64_t pv_end_of_indices(char *address, void *type);
 int64_t pv_count_until_null(char *address, int64_t end);
 
-double pv_read_long_double(const char *location);
-void pv_write_long_double(char *location, double value);
-
 /* Places in the thread record and in a type, as offsets. */
 extern const size_t pv_views_offset, pv_locals_offset, pv_callee_offset, pv_session_offset, pv_layout_offset;
 extern const size_t pv_runs_offset, pv_recent_offset, pv_stack_floor_offset, pv_descents_offset;

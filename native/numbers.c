@@ -1,5 +1,6 @@
 #include "numbers.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -58,4 +59,15 @@ void *pv_wide_routine(const char *name) {
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (!strcmp(name, known[i].name)) return known[i].routine;
     return NULL;
+}
+
+double pv_read_long_double(const char *location) {
+    long double real;
+    return memcpy(&real, location, sizeof real), (double)real;
+}
+
+void pv_write_long_double(char *location, double value) {
+    long double real = value;
+    memset(location, 0, sizeof real);
+    memcpy(location, &real, LDBL_MANT_DIG == 64 ? 10 : sizeof real); /* the rest is padding */
 }

@@ -13,6 +13,9 @@ double pv_round_to(double number, int64_t digits);
 
 /* The routines that LLVM calls for 128-bit integers, by its name for them; or NULL. */
 void *pv_wide_routine(const char *name);
+
+double pv_read_long_double(const char *location);
+void pv_write_long_double(char *location, double value);
 /* cdef: end */
 
 #endif

@@ -55,6 +55,7 @@ typedef struct pv_layout {
         bool is_const;
     } *pointers;
     size_t prefix; /* if not 0: an owner starts with so many bytes, whose first word counts its elements */
+    const struct pv_layout *unsized; /* of an object with room for a flexible array: its class's own */
 } pv_layout;
 
 enum { PV_MOST_HOLDERS = 8 };

@@ -20,7 +20,7 @@ void *pv_type_at(char *address, void *declared) {
     if (element) real = pv_find_part(element, ((uintptr_t)address - pv_known_thread()->walked.start) % element->layout.size, declared);
     pv_owner *owner = real ? NULL : pv_find_on_any_thread(address, ((Type *)declared)->layout.size);
     if (owner) real = pv_type_in(owner, (size_t)(address - pv_start(owner)), declared);
-    return real ? real : declared;
+    return !real ? declared : real->layout.unsized ? pv_type_of_layout(real->layout.unsized) : real;
 }
 
 bool pv_is_subclass(void *type, void *base) { return pv_is_a(type, base); }

@@ -2,7 +2,7 @@
  * flexible arrays. And what a union's members need. */
 #include "members.h"
 
-#include <float.h>
+#include "../numbers.h"
 
 /* Bit-fields. Only the bytes that hold the bits are touched, as a neighbour may be another thread's. */
 
@@ -37,17 +37,6 @@ int pv_store_bits(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {
 }
 
 /* Long doubles and complex numbers. A type's `length` is its number of parts. */
-
-double pv_read_long_double(const char *location) {
-    long double real;
-    return memcpy(&real, location, sizeof real), (double)real;
-}
-
-void pv_write_long_double(char *location, double value) {
-    long double real = value;
-    memset(location, 0, sizeof real);
-    memcpy(location, &real, LDBL_MANT_DIG == 64 ? 10 : sizeof real); /* the rest is padding */
-}
 
 static double read_part(const char *location, size_t size) {
     union { float single; double real; } part;

@@ -11,14 +11,6 @@ PV_UNCHECKED_READS static bool holds_any_for_c(void) { return ((View *)pv_foreig
 
 #include "../hosted/links.h"
 
-char *pv_copy_some_text(pv_thread *thread, const char *text, int64_t most) {
-    pv_owner *owner = most == PV_UNKNOWN ? pv_find_on_any_thread(text, 1) : NULL;
-    if (owner && pv_is_ours(owner)) most = Py_MAX(pv_start(owner) + owner->size - text, 0);
-    size_t size = most == PV_UNKNOWN ? strlen(text) : strnlen(text, (size_t)most);
-    char *copy = pv_new_native(thread, &pv_byte_type->layout, size + 1, 1);
-    return copy ? copy[size] = 0, memcpy(copy, text, size) : NULL;
-}
-
 bool pv_is_called_by_us(const void *compiled_callee, const void *function) {
     return compiled_callee == function || pv_local.callee == function;
 }

@@ -211,7 +211,7 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
         if (flatten(self)) return NULL;
         if ((self->is_container = PyType_IsSubtype(self->cls, &pv_container_class))) pv_prepare_container_class(self);
         else pv_speed_up_struct_class(self->cls);
-        if (length) self->unsized = pv_known_type((PyObject *)self->cls);
+        if (length) self->layout.unsized = &pv_known_type((PyObject *)self->cls)->layout; /* which `cls` keeps */
         if (self->is_flexible) self->cls->tp_vectorcall = NULL; /* its arguments decide its size */
     }
     Py_RETURN_NONE;

@@ -49,7 +49,6 @@ typedef struct Type {
     int64_t lowest;
     uint64_t highest;
     struct Type *target; /* or an element */
-    struct Type *unsized; /* of an object with room for a flexible array: its class's own type, which `cls` keeps */
     PyTypeObject *cls;   /* of a struct, an enum or a function pointer */
     PyObject *fields;    /* of a struct or a tuple: a tuple of Field */
     PyObject *positional;
