@@ -1,6 +1,7 @@
 /* Reading and writing a field, an element or a `Ptr`'s value. */
 #include "containers.h"
 #include "members.h"
+#include "struct.h"
 
 static PyObject *load_pointer(Type *type, View *parent, char *location) {
     if (type->form == PV_POINTER && !pv_read_pointer(location))
@@ -20,6 +21,7 @@ PyObject *pv_load(Type *type, View *parent, ptrdiff_t offset) {
         if (pv_admit(parent, offset, 0, false)) return NULL;
         return pv_part_as(parent->owner, parent->address + offset, type, parent->flags & PV_INHERITED);
     }
+    if (type->form == PV_BITS) return pv_load_bits(type, parent, offset);
     if (type->form == PV_FLEXIBLE) return pv_load_flexible(type, parent, offset);
     if (type->target && pv_ready(type->target)) return NULL;
     if (pv_admit(parent, offset, type->layout.size, false)) return NULL;
@@ -27,7 +29,7 @@ PyObject *pv_load(Type *type, View *parent, ptrdiff_t offset) {
     if (pv_is_number(type)) return pv_number_from_c(type, location);
     if (type->form == PV_CHARS) return pv_decode(location, strnlen(location, type->layout.size));
     if (type->form == PV_POINTER || type->form == PV_SLICE) return load_pointer(type, parent, location);
-    return type->form == PV_BITS ? pv_bits_from_c(type, location) : pv_from_c(type, location, NULL, false, NULL);
+    return pv_from_c(type, location, NULL, false, NULL);
 }
 
 int pv_check_exact(Type *type, PyObject *value) {

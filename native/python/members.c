@@ -1,6 +1,7 @@
 /* The members that are no plain number or pointer: bit-fields, long doubles, complex numbers and
  * flexible arrays. And what a union's members need. */
 #include "members.h"
+#include "struct.h"
 
 #include "../numbers.h"
 
@@ -19,9 +20,13 @@ static uint64_t extended(const Type *type, uint64_t word) {
     return type->target->is_signed ? (uint64_t)((int64_t)(word << spare) >> spare) : word & mask_of(type);
 }
 
-PyObject *pv_bits_from_c(Type *type, const char *location) {
-    uint64_t word = extended(type, (uint64_t)(bytes_at(type, location) >> type->shift));
-    return pv_number_from_c(type->target, &word);
+PyObject *pv_load_bits(Type *type, View *parent, ptrdiff_t offset) {
+    if (pv_admit(parent, offset, type->layout.size, false)) return NULL;
+    const uint8_t *bytes = (uint8_t *)parent->address + offset;
+    uint64_t word = bytes[0] >> type->shift;
+    for (size_t i = 1; i < type->layout.size; i++) word |= (uint64_t)bytes[i] << (8 * i - (size_t)type->shift);
+    word = extended(type, word);
+    return type->target->form == PV_INTEGER && type->length < 64 ? PyLong_FromLong((long)word) : pv_number_from_c(type->target, &word);
 }
 
 int pv_store_bits(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {

@@ -7,7 +7,6 @@
 
 /* members.c. Those that take a view admit it. */
 
-PyObject *pv_bits_from_c(Type *type, const char *location);
 int pv_store_bits(Type *type, View *parent, ptrdiff_t offset, PyObject *value);
 
 PyObject *pv_wide_from_c(Type *type, const char *location);

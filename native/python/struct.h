@@ -4,8 +4,10 @@
 
 #include "convert.h"
 
+PyObject *pv_load_bits(Type *type, View *parent, ptrdiff_t offset); /* members.c */
+
 PV_INLINE PyObject *pv_load_inline(Type *type, View *parent, ptrdiff_t offset) {
-    if (!pv_is_number(type)) return pv_load(type, parent, offset);
+    if (!pv_is_number(type)) return (type->form == PV_BITS ? pv_load_bits : pv_load)(type, parent, offset);
     return pv_admit(parent, offset, type->layout.size, false) ? NULL : pv_number_from_c(type, parent->address + offset);
 }
 
