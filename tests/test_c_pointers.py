@@ -44,6 +44,7 @@ from pyvtable import (
     i32,
     i64,
     sizeof,
+    table_of,
     text_at,
     u8,
     u64,
@@ -399,7 +400,7 @@ def test_a_real_gsource_is_adopted():
             self.seen.append(threading.current_thread().name)
 
     seen = []
-    memory = g_source_new(Array(u64, 6), sizeof(Countdown))
+    memory = g_source_new(table_of(GSourceFuncs, Countdown), sizeof(Countdown))
     with pytest.raises(TypeError, match="a base of Countdown"):
         emplace(memory, Countdown(3, seen), keep=Pair)
     source = emplace(memory, Countdown(3, seen), keep=GSource)

@@ -421,7 +421,7 @@ def test_reading_cs_flexible_array():
     assert list(packet.data) == list(blob.data[:5]) == list(Array.at(u16, blob.data, 5))
     kept = [twins(packet), twins(note)]
     assert repr(blob) == "Blob(tag=0, count=5, data=...)"
-    for mistake in (copy.copy, pickle.dumps, lambda blob: blob == Blob(count=5)):
+    for mistake in (copy.copy, copy.deepcopy, pickle.dumps, lambda blob: blob == Blob(count=5)):
         with pytest.raises(LayoutError, match="only C knows how long"):
             mistake(blob)
     for memory in (packet, blob, note):
@@ -439,6 +439,7 @@ def test_flexible_arrays_in_code(way):
 
     theirs = make_packet(3), make_blob(4), make_note()
     assert work(*theirs, 3) == 108
+    assert list(Job(work, *theirs, each(range(2))).run()) == [105, 106]
     for memory in theirs:
         drop(memory)
     packet, blob = Packet(data=[1, 2]), Blob(data=[5] * 9)

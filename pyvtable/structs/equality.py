@@ -7,7 +7,6 @@ from typing import Any
 from pyvtable import core
 from pyvtable.core import View, word_in
 from pyvtable.structs import unions
-from pyvtable.structs.flexible import Flexible
 from pyvtable.types.base import NativeType
 
 _UNSET = object()
@@ -67,10 +66,10 @@ def _pairs_in(one: Any, other: Any) -> Iterator[tuple[Any, Any]]:
     elif kind.options.union:
         yield from unions.pairs_in(one, other)
     else:
+        if kind.layout.flexible:
+            kind.check_length_is_known(one)
+            kind.check_length_is_known(other)
         for name, field in kind.layout.fields.items():
-            if isinstance(field.kind, Flexible):
-                for each in (one, other):
-                    field.kind.checked_length_in(each, field.offset)
             if not _is_same_pointer(one, other, field.kind, field.offset):
                 yield getattr(one, name, _UNSET), getattr(other, name, _UNSET)
 

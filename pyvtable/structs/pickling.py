@@ -38,6 +38,7 @@ def state_of(view: View, protocol: int) -> tuple[Any, ...]:
     if isinstance(view, Container):
         return view._pv_state()
     original, (kind, length, stride) = view, view._pv_elements
+    kind.check_length_is_known(view)
     if kind.held:
         view = copy_of(view)  # so that its bytes and its pointers are of one moment
     schema, values = schema_of(kind), {}

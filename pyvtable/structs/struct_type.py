@@ -261,8 +261,14 @@ class StructType(NativeType):
         tail: Any = self.layout.flexible
         if tail is None or self.room or view._pv_is_array:
             return self
-        length = tail.kind.checked_length_in(view, tail.offset)
-        return self if is_ours(view) and view._pv_root is view else sized.with_room(self, length)
+        is_whole = is_ours(view) and view._pv_root is view
+        length = 0 if is_whole else tail.kind.length_in(view, tail.offset)
+        return sized.with_room(self, length or 0)
+
+    def check_length_is_known(self, view: View) -> None:
+        tail: Any = self.layout.flexible
+        if tail is not None and not view._pv_is_array:
+            tail.kind.checked_length_in(view, tail.offset)
 
     def filling(self, size: int) -> Any:
         tail: Any = self.layout.flexible
@@ -357,6 +363,7 @@ class StructType(NativeType):
     def copy(self, struct: View) -> Any:
         if self.options.opaque:
             self.check_concrete()
+        self.check_length_is_known(struct)
         own = self.fitted_to(struct)
         twin = copy_of(own.check_exact(own.view(struct)))
         if self.userdata is not None:

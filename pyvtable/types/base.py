@@ -121,6 +121,9 @@ class NativeType(core.Type):
         """The type of all of that object, with any flexible array."""
         return self
 
+    def check_length_is_known(self, view: core.View) -> None:
+        """Raises if a copy of that object could not include its flexible array."""
+
     def checked_length(self, length: object) -> int:
         """The length of an array of these."""
         self.check_element()
