@@ -33,7 +33,7 @@ def append(count: i64) -> i64:
 
 @compiled
 def append_to_field(count: i64) -> i64:
-    world = World()
+    world = World(numbers=[])
     for i in range(count):
         world.numbers.append(i)
     return world.numbers[count // 2]
@@ -123,6 +123,7 @@ def containers() -> Iterator[Result]:
         ("A heap of 1,000 events", "std::priority_queue", _times(hold, "hold", keys, 1000)),
         ("Short-lived lists", "std::vector", _times(short_lists, "short_lists", keys)),
         ("Sorting", "std::stable_sort", _times(median, "median", keys)),
-        ("A list of lists", "std::vector", _times(paths, "paths", int(COUNT**0.5))),
     ):
         yield Result(work, peer, times, within=1.5)
+    times = _times(paths, "paths", int(COUNT**0.5))
+    yield Result("Making a list of lists, and one sweep over it", "std::vector", times)

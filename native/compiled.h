@@ -89,6 +89,9 @@ int64_t pv_check_link(struct pv_thread *thread, const char *location, const char
 bool pv_is_in_cs_memory(struct pv_thread *thread, const char *location);
 bool pv_is_traced(struct pv_thread *thread, const char *location); /* the opposite, and it remembers nothing */
 
+/* As pv_fill_field, but it also gives NULL for a field that the mark pass would not see. */
+void *pv_container_in(struct pv_thread *thread, void *field, const struct pv_layout *header);
+
 char *pv_copy_text(struct pv_thread *thread, const char *text); /* as pv_new_native does */
 char *pv_copy_some_text(struct pv_thread *thread, const char *text, int64_t most); /* that may be PV_UNKNOWN */
 

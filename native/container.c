@@ -1,6 +1,6 @@
 #include "container.h"
 
-enum { FIRST_BYTES = 64 }; /* of a list's items, so that short ones grow only once */
+enum { FIRST_CAPACITY = 8 }; /* so that short lists grow only once */
 
 static const uint32_t no_index;
 pv_table pv_no_items = {.index = (uint32_t *)&no_index};
@@ -30,7 +30,7 @@ pv_container *pv_fill_field(pv_container **field, const pv_layout *header) {
     return __atomic_compare_exchange_n(field, &present, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE) ? made : present;
 }
 
-pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes) {
+inline pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes) {
     size_t size;
     if (__builtin_mul_overflow(capacity, layout->size, &size) || (size | capacity) >> (PV_ADDRESS_BITS - 1)) return NULL;
     size += layout->prefix + more_bytes;
@@ -50,13 +50,14 @@ PV_UNCHECKED_READS void pv_move_items(char *to, const char *from, size_t size) {
 int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
     if (!pv_is_still_user(thread, list)) return PV_IN_USE;
     for (pv_items *items = pv_items_of(list), *larger = NULL;; items = pv_items_of(list)) {
-        size_t wanted = items->count + more, usual = items->capacity ? 2 * items->capacity : FIRST_BYTES / layout->size;
+        size_t wanted = items->count + more;
         if (wanted <= items->capacity) return PV_CHANGED;
         if (larger && wanted <= larger->capacity) {
             if (items->count) memcpy(larger + 1, items + 1, items->count * layout->size);
             __atomic_store_n(&larger->count, items->count, __ATOMIC_RELEASE);
             return pv_set_items(list, larger), PV_CHANGED;
         }
+        size_t usual = items->capacity ? 2 * items->capacity : layout->size > 8 ? FIRST_CAPACITY / 2 : FIRST_CAPACITY;
         if (!(larger = pv_new_items(thread, layout, wanted > usual ? wanted : usual, 0))) return PV_NO_MEMORY;
         if (!pv_is_still_user(thread, list)) return PV_IN_USE;
     }

@@ -56,6 +56,10 @@ def last(numbers: Const[Array[f64]]) -> f64:
     return numbers[-1]
 
 @compiled
+def count_reals(bag: Const[Bag]) -> i64:
+    return len(bag.reals)
+
+@compiled
 def grow(items: List[i64], more: i64) -> None:
     items.append(more)
 
@@ -256,6 +260,15 @@ PROGRAMS = {
         mine.append(TABLE[n % 2] + LOOKUP.get(n, 0))
         triple.inline = triple.apart = mine
         print(triple, last(mine), last([n]), TABLE)
+    """,
+    "a field's first use is seen by what only reads it": """
+        total_count = 0
+        for i in range(n):
+            own = Bag()
+            own.reals.append(i)
+            bag.reals.append(i)
+            total_count += count_reals(own) + 100 * count_reals(bag)
+        print(total_count)
     """,
     "random draws": """
         luck, cards = Random(n), list(range(5))

@@ -1,6 +1,8 @@
 /* The part of compiled.h about stored pointers that is the same in every host: see classes.h.
  * This also needs pv_byte_type and holds_any_for_c. */
 
+#include "../container.h"
+
 typedef enum { TRACED, MOVABLE, LOCAL, ELSEWHERE } whereabouts;
 
 static bool is_on_stack(pv_thread *thread, const char *address) {
@@ -37,6 +39,11 @@ bool pv_is_in_cs_memory(pv_thread *thread, const char *location) { return find(t
 
 bool pv_is_traced(pv_thread *thread, const char *location) {
     return pv_is_in_page(location) || is_on_stack(thread, location) || pv_find_on_any_thread(location, 1);
+}
+
+void *pv_container_in(pv_thread *thread, void *field, const pv_layout *header) {
+    char *present = pv_read_pointer(field);
+    return present || !pv_is_traced(thread, field) ? (void *)present : pv_fill_field(field, header);
 }
 
 char *pv_copy_text(pv_thread *thread, const char *text) {

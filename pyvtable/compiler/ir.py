@@ -118,9 +118,9 @@ class Routine(NamedTuple):
     Its parameters are all 64 bits wide."""
 
     name: str
-    memory: str = (
-        "any"  # that it touches: "any", "none", "read"; "own", which we never see, and "given"
-    )
+    # What it touches: "any", "none", "read", or "own", which we never see. "given" also reads its
+    # operands' targets, and "items" is any but the fields that point to containers.
+    memory: str = "any"
 
 
 class Note(NamedTuple):

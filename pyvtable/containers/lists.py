@@ -98,7 +98,7 @@ class List(core.List, Container, MutableSequence[Any]):
                 return
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if isinstance(index, SupportsIndex):
+        if hasattr(index, "__index__"):
             self._replace(index, (value,))
         elif isinstance(index, slice) and index.step is None:
             self._pv_splice(*_ends(index), tuple(value))
@@ -107,7 +107,7 @@ class List(core.List, Container, MutableSequence[Any]):
             self._edit(lambda items: operator.setitem(items, index, values))
 
     def __delitem__(self, index: Any) -> None:
-        if isinstance(index, SupportsIndex):
+        if hasattr(index, "__index__"):
             self._replace(index, ())
         elif isinstance(index, slice) and index.step is None:
             self._pv_splice(*_ends(index), ())

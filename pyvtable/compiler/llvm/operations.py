@@ -13,6 +13,7 @@ from pyvtable.compiler.llvm.text import (
     NULL,
     SCALARS,
     SLOT,
+    SPARES_FIELDS,
     TRUE,
     Reg,
     integer,
@@ -25,6 +26,7 @@ SLOTS_LINK = 1  # as in lowering/unit.py
 
 _MEMORY = {
     "any": "",
+    "items": "",
     "none": "memory(none) willreturn",
     "read": "memory(read) willreturn",
     "own": "memory(inaccessiblemem: readwrite)",
@@ -197,4 +199,5 @@ class Operations(Integers, abc.ABC):
         result = self.external(
             "i8" if op.type is FLAG else TYPES[op.type], name, self.operands(op), traits
         )
+        self.lines[-1] += f", {SPARES_FIELDS}" * (memory == "items")
         self.from_raw(op, self.compare("ne", result, 0) if op.type is FLAG else result, "q")

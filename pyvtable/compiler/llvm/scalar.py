@@ -35,6 +35,10 @@ def _usual_blocks(function: Function) -> set[Block]:
     return usual
 
 
+def _tag_of(code: str, space: str) -> str:
+    return IN_CONTAINERS["pointer" if (code, space) == ("P", "item") else space]
+
+
 def scalar_of(op: Op) -> str:
     return f"i{width(op)}" if op.type is INT else TYPES[op.type]
 
@@ -184,7 +188,12 @@ class ScalarWriter(Operations):
 
     def on_load_in(self, op: Op) -> None:
         code, space = op.detail
-        raw = self.load(SCALARS[code], self.value(op.operands[0]), tag=IN_CONTAINERS[space])
+        place = self.value(op.operands[0])
+        raw = (
+            self.assign("ptr", f"load volatile ptr, {place}, align 1")
+            if space == "again"
+            else self.load(SCALARS[code], place, tag=_tag_of(code, space))
+        )
         self.from_raw(op, raw, code)
 
     def on_store_in(self, op: Op) -> None:
@@ -194,7 +203,7 @@ class ScalarWriter(Operations):
         store = f"store {'volatile' * is_ordered} {operands}"
         if is_ordered and not IS_X86_64:
             store = f"store atomic {operands} release"
-        self.lines.append(f"{store}, align {ir.SIZES[code]}, {IN_CONTAINERS[space]}")
+        self.lines.append(f"{store}, align {ir.SIZES[code]}, {_tag_of(code, space)}")
 
     def on_store_pair(self, op: Op) -> None:
         """In one instruction, as `pv_store_pair` in native/system.h does."""

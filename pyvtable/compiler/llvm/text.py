@@ -32,6 +32,9 @@ SCALARS |= {code: f"i{8 * struct.calcsize(code)}" for code in "bBhHiIqQ"}
 # No store of compiled code changes a name's slot, so that loops may keep it in a register.
 DATA, SLOT, RARELY, INVARIANT = "!tbaa !3", "!tbaa !4", "!prof !5", "!invariant.load !6"
 IN_CONTAINERS = {"header": "!tbaa !12", "count": "!tbaa !13", "item": "!tbaa !14"}
+IN_CONTAINERS["pointer"] = "!tbaa !19"  # in an item
+# Growing a container leaves each field with the one that it has.
+IN_CONTAINERS["field"], SPARES_FIELDS = f"{DATA}, !alias.scope !17", "!noalias !17"
 UNROLLED = "!llvm.loop !7"
 METADATA = """
 !0 = !{!"memory"}
@@ -49,6 +52,11 @@ METADATA = """
 !12 = !{!9, !9, i64 0}
 !13 = !{!10, !10, i64 0}
 !14 = !{!11, !11, i64 0}
+!15 = distinct !{!15}
+!16 = distinct !{!16, !15}
+!17 = !{!16}
+!18 = !{!"pointer", !0}
+!19 = !{!18, !18, i64 0}
 """
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 

@@ -7,7 +7,18 @@ while elements and fields are written.
 from collections.abc import Hashable
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import FALSE, FLAG, INT, LONGEST, NOTHING, NULL, POINTER, Op, Operand
+from pyvtable.compiler.ir import (
+    FALSE,
+    FLAG,
+    INT,
+    LONGEST,
+    NOTHING,
+    NULL,
+    POINTER,
+    TRUE,
+    Op,
+    Operand,
+)
 from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.frame import NO_MEMORY, Frame
 from pyvtable.compiler.lowering.values import Container
@@ -129,7 +140,9 @@ def take(frame: Frame, box: Container) -> None:
     """Before a change, and after all that may pause."""
     if (is_anothers := _is_anothers(frame, box)) is not FALSE:
         with frame.when(is_anothers, is_rare=True):
-            is_taken = frame.routine("pv_take_container", FLAG, frame.thread(), box.address)
+            is_taken = frame.routine(
+                "pv_take_container", FLAG, frame.thread(), box.address, memory="items"
+            )
             frame.fail_if(frame.negate(is_taken), RuntimeError, IN_USE)
 
 
@@ -137,7 +150,7 @@ def change(frame: Frame, routine: str, box: Container, *details: Operand) -> Non
     """Calls one that may allocate."""
     frame.effects.is_long = True
     arguments = frame.thread(), box.address, layout_of(frame, box), *details
-    outcome = frame.routine(routine, INT, *arguments, bounds=(0, 2))
+    outcome = frame.routine(routine, INT, *arguments, memory="items", bounds=(0, 2))
     if box.contents.declared:
         frame.fail_if(frame.compare("eq", outcome, lib.PV_IN_USE), RuntimeError, IN_USE)
     frame.fail_if(frame.compare("ne", outcome, lib.PV_CHANGED), MemoryError, NO_MEMORY)
@@ -171,24 +184,32 @@ def clear(frame: Frame, box: Container) -> None:
 
 
 def in_field(frame: Frame, kind: ContainerType, field: Op, const: bool) -> Op:
-    """LLVM is not told that filling it is a write, as asking again gives the same."""
+    """LLVM is not told that filling it is a write, so that loops keep it in a register. It may
+    then go on taking it for NULL, which is why that always leads to another look."""
     frame.effects.holds_pointers = True
-    address = frame.load("P", field)
-    is_null = frame.compare("eq", address, NULL)
-    if const:
-        return frame.select(is_null, constant(frame, "pv_empty_container"), address)
+    address = load(frame, "field", "P", field)
+    found = frame.new_block(POINTER)
+    with frame.when(frame.compare("eq", address, NULL), is_rare=True):
+        if const:
+            again, empty = load(frame, "again", "P", field), constant(frame, "pv_empty_container")
+            frame.jump(found, frame.select(frame.compare("eq", again, NULL), empty, again))
+        else:
+            frame.jump(found, _fill(frame, kind, field))
+    frame.jump(found, address)
+    frame.block = found
+    return found.parameters[0]
+
+
+def _fill(frame: Frame, kind: ContainerType, field: Op) -> Op:
     frame.note_store()
-    filled = frame.new_block(POINTER)
-    frame.block, present, _ = frame.branch(is_null, is_rare=True)
-    is_traced = frame.routine("pv_is_traced", FLAG, frame.thread(), field, memory="own")
-    frame.fail_if(frame.negate(is_traced), TypeError, f"this {kind.name} {_IN_CS_MEMORY}")
-    made = frame.routine("pv_fill_field", POINTER, field, _layout(frame, kind), memory="given")
-    frame.check_memory(made)
-    frame.jump(filled, made)
-    frame.block = present
-    frame.jump(filled, address)
-    frame.block = filled
-    return filled.parameters[0]
+    given = frame.thread(), field, _layout(frame, kind)
+    made = frame.routine("pv_container_in", POINTER, *given, memory="given")
+    with frame.when(frame.compare("eq", made, NULL), is_rare=True):
+        is_traced = frame.routine("pv_is_traced", FLAG, frame.thread(), field, memory="own")
+        frame.fail_if(is_traced, MemoryError, NO_MEMORY)
+        frame.fail_if(TRUE, TypeError, f"this {kind.name} {_IN_CS_MEMORY}")
+        frame.emit("unreachable", NOTHING)
+    return made
 
 
 def before_copying(frame: Frame, kind: NativeType, address: Op) -> None:

@@ -162,8 +162,8 @@ class Tracer:
             case "load" | "load_in" | "part":
                 load = op.operands[0] if op.name == "part" else op
                 return NOWHERE.union(*map(self._loaded, visit.of(load.operands[0])))
-            case "routine" if op.detail.name == "pv_fill_field":
-                return NOWHERE.union(*map(self._loaded, visit.of(op.operands[0])))
+            case "routine" if op.detail.name == "pv_container_in":
+                return NOWHERE.union(*map(self._loaded, visit.of(op.operands[1])))
             case "routine" if op.detail.name.startswith("pv_dict_"):  # an entry of its table
                 tables = (place for each in op.operands for place in visit.shared_at(each))
                 return ELSEWHERE.union(each.moved(0, 2**63, 1) for each in tables)

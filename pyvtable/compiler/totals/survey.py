@@ -27,7 +27,7 @@ _LOOKS_AT_NO_FIELD = {
     "pv_replacing",
     "pv_check_link",
     "pv_is_traced",
-    "pv_fill_field",
+    "pv_container_in",
 }
 
 
