@@ -1,6 +1,6 @@
 #include "container.h"
 
-enum { FIRST_CAPACITY = 8 }; /* so that short lists grow only once */
+enum { FIRST_BYTES = 40 }; /* of a list's items: with their counts, one cache line */
 
 static const uint32_t no_index;
 pv_table pv_no_items = {.index = (uint32_t *)&no_index};
@@ -30,7 +30,7 @@ pv_container *pv_fill_field(pv_container **field, const pv_layout *header) {
     return __atomic_compare_exchange_n(field, &present, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE) ? made : present;
 }
 
-inline pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes) {
+pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes) {
     size_t size;
     if (__builtin_mul_overflow(capacity, layout->size, &size) || (size | capacity) >> (PV_ADDRESS_BITS - 1)) return NULL;
     size += layout->prefix + more_bytes;
@@ -47,20 +47,30 @@ PV_UNCHECKED_READS void pv_move_items(char *to, const char *from, size_t size) {
     else for (size_t i = size / 8; i--;) target[i] = source[i];
 }
 
-int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
+PV_NOINLINE static pv_change grow(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
     if (!pv_is_still_user(thread, list)) return PV_IN_USE;
     for (pv_items *items = pv_items_of(list), *larger = NULL;; items = pv_items_of(list)) {
-        size_t wanted = items->count + more;
+        size_t wanted = items->count + more, usual = items->capacity ? 2 * items->capacity : FIRST_BYTES / layout->size;
         if (wanted <= items->capacity) return PV_CHANGED;
         if (larger && wanted <= larger->capacity) {
             if (items->count) memcpy(larger + 1, items + 1, items->count * layout->size);
             __atomic_store_n(&larger->count, items->count, __ATOMIC_RELEASE);
             return pv_set_items(list, larger), PV_CHANGED;
         }
-        size_t usual = items->capacity ? 2 * items->capacity : layout->size > 8 ? FIRST_CAPACITY / 2 : FIRST_CAPACITY;
         if (!(larger = pv_new_items(thread, layout, wanted > usual ? wanted : usual, 0))) return PV_NO_MEMORY;
         if (!pv_is_still_user(thread, list)) return PV_IN_USE;
     }
+}
+
+int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
+    if (!thread || pv_items_of(list)->capacity || !more || more > FIRST_BYTES || more * layout->size > FIRST_BYTES) return grow(thread, list, layout, more);
+    size_t capacity = (uint32_t)FIRST_BYTES / (uint32_t)layout->size;
+    pv_items *first = (pv_items *)pv_new_usual_items(thread, layout, layout->prefix + capacity * layout->size);
+    if (!first) return PV_NO_MEMORY;
+    *first = (pv_items){0, capacity};
+    if (!pv_is_still_user(thread, list)) return PV_IN_USE;
+    if (pv_items_of(list)->capacity) return grow(thread, list, layout, more); /* another has filled it during a pause */
+    return pv_set_items(list, first), PV_CHANGED;
 }
 
 bool pv_splice(pv_items *items, size_t size, size_t start, size_t removed, const char *source, size_t added) {

@@ -97,12 +97,24 @@ static void give_up(pv_run *run) {
     *run = (pv_run){0};
 }
 
-PV_UNCHECKED_READS char *pv_new_with_run(pv_thread *thread, const pv_layout *layout, size_t align, pv_run *run) {
-    size_t step = pv_step_in_run(layout->size, align);
+PV_UNCHECKED_READS PV_INLINE char *fill_run(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
+    size_t step = pv_slot_size(layout, size, &align);
     uint32_t count = run->next < run->end ? 1 : LONGEST_RUN; /* another layout's stays, or the two would take turns */
-    char *start = take_slots(thread->pages[step / 16], layout, layout->size, &count);
-    if (!start) return new_slowly(thread, layout, layout->size, align);
+    char *start = take_slots(thread->pages[step / 16], layout, size, &count);
+    if (!start) return new_slowly(thread, layout, size, align);
     if (count > 1) *run = (pv_run){start + step, start + count * step, layout};
+    return start;
+}
+
+PV_UNCHECKED_READS char *pv_new_with_run(pv_thread *thread, const pv_layout *layout, size_t align, pv_run *run) {
+    return fill_run(thread, layout, layout->size, align, run);
+}
+
+PV_UNCHECKED_READS char *pv_new_usual_items(pv_thread *thread, const pv_layout *layout, size_t size) {
+    pv_run *run = &thread->runs[(uintptr_t)layout * 0x9E3779B97F4A7C15u >> 32 & (PV_RUNS - 1)];
+    char *start = run->next;
+    if (start == run->end || run->layout != layout) return fill_run(thread, layout, size, 8, run);
+    run->next += pv_page_of(start)->slot_size;
     return start;
 }
 

@@ -20,7 +20,10 @@ char *pv_new_with_run(struct pv_thread *thread, const struct pv_layout *layout, 
 size_t pv_step_in_run(size_t size, size_t align); /* or 0, for an object that is too large for one */
 /* cdef: end */
 
-/* The same for any code, and zeroed. It takes a lock, and never pauses. */
+/* From a run, for the first items of a list. Their `size` is small, and always the same for a layout. */
+char *pv_new_usual_items(pv_thread *thread, const pv_layout *layout, size_t size);
+
+/* As pv_new_native for any code, and zeroed. It takes a lock, and never pauses. */
 char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align);
 
 extern bool pv_has_new_natives; /* the host resets it */

@@ -14,13 +14,23 @@ Type *pv_type_of_local(char *address, Type *declared) {
     return NULL;
 }
 
-void *pv_type_at(char *address, void *declared) {
+PV_NOINLINE static Type *search_for_type(char *address, Type *declared) {
     Type *real = pv_is_in_page(address) ? NULL : pv_type_of_local(address, declared);
     Type *element = real || pv_is_in_page(address) ? NULL : pv_type_of_walked(pv_this_thread(), address);
     if (element) real = pv_find_part(element, ((uintptr_t)address - pv_known_thread()->walked.start) % element->layout.size, declared);
     pv_owner *owner = real ? NULL : pv_find_on_any_thread(address, ((Type *)declared)->layout.size);
     if (owner) real = pv_type_in(owner, (size_t)(address - pv_start(owner)), declared);
     return !real ? declared : real->layout.unsized ? pv_type_of_layout(real->layout.unsized) : real;
+}
+
+void *pv_type_at(char *address, void *declared) {
+    pv_owner *owner = pv_is_in_page(address) ? pv_find_in_page(address) : NULL;
+    pv_page *page = pv_page_of(address);
+    if (PV_LIKELY(owner && page->slots + (size_t)(owner - page->owners) * page->slot_size == address)) {
+        Type *whole = pv_type_of_layout(owner->layout);
+        if (!whole->layout.unsized && pv_is_a(whole, declared)) return whole;
+    }
+    return search_for_type(address, declared);
 }
 
 bool pv_is_subclass(void *type, void *base) { return pv_is_a(type, base); }

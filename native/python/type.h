@@ -95,7 +95,10 @@ static inline bool pv_same_type(const Type *one, const Type *other) {
 static inline bool pv_is_a(const Type *real, const Type *wanted) {
     if (real == wanted) return true;
     if (real->form != PV_STRUCT || wanted->form != PV_STRUCT) return pv_compare_types(real, wanted);
-    return PyType_IsSubtype(real->cls, wanted->cls);
+    PyObject *order = real->cls->tp_mro; /* as PyType_IsSubtype does, less the call */
+    for (Py_ssize_t i = order ? PyTuple_GET_SIZE(order) - 1 : 0; i--;)
+        if (PyTuple_GET_ITEM(order, i) == (PyObject *)wanted->cls) return true;
+    return false;
 }
 
 /* The real type of the `wanted` that lies `offset` bytes into a `whole`, or NULL. */

@@ -17,10 +17,11 @@ EXACT_IN_A_FLOAT = 52  # bits
 
 _PREDICATES = ("eq", "ne")
 _DIVIDE_128 = """
-define internal i128 @divide128(i128 %n, i128 %d) alwaysinline nounwind #0 {
+define internal i128 @divide{bits}(i128 %n, i128 %d) alwaysinline nounwind #0 {{
   %both = or i128 %n, %d
-  %is_small = icmp ult i128 %both, 18446744073709551616
-  br i1 %is_small, label %small, label %large
+  %is_small = icmp ult i128 %both, {limit}
+  %is_usual = call i1 @llvm.expect.i1(i1 %is_small, i1 true)
+  br i1 %is_usual, label %small, label %large
 small:
   %n64 = trunc i128 %n to i64
   %d64 = trunc i128 %d to i64
@@ -30,7 +31,7 @@ small:
 large:
   %whole = udiv i128 %n, %d
   ret i128 %whole
-}"""
+}}"""
 
 
 def limits_of(bits: int, is_signed: bool) -> tuple[int, int]:
@@ -211,13 +212,16 @@ class Integers(Text, abc.ABC):
     def on_floordiv(self, op: Op) -> None:
         """With unlike signs, the floor of n / d is ~((|n| - 1) / |d|)."""
         a, b = op.operands
-        dividend, divisor = self.magnitude(a), self.magnitude(b)
-        differ = self.is_negative(a)
+        divisor, differ = self.magnitude(b), self.is_negative(a)
         if b.low < 0:
+            dividend = self.magnitude(a)
             differ = self.op("xor", differ, self.is_negative(b))
             differ = self.op("and", differ, self.compare("ne", dividend, 0))
-        if differ is not FALSE:
             dividend = self.op("sub", dividend, self.cast("zext", differ, dividend.scalar))
+        else:
+            dividend = self.number(a, bits_for(a.low, a.high))
+            if differ is not FALSE:
+                dividend = self.op("xor", dividend, self.cast("sext", differ, dividend.scalar))
         quotient = self._divide(op, dividend, divisor)
         bits = max(width(op), 2 * quotient.bits * op.is_checked)
         quotient = self.resize(quotient, bits, False)
@@ -251,8 +255,9 @@ class Integers(Text, abc.ABC):
             divisor = self.intrinsic("umax", divisor, 1)
         if bits != 128:
             return self.op("udiv", dividend, divisor)
-        self.declarations["divide128"] = _DIVIDE_128
-        return self.call("i128", "@divide128", [dividend, divisor])
+        small = 63 if op.operands[0].low < 0 else 64  # the fewer bits, the shorter a reciprocal
+        self.declarations[f"divide{small}"] = _DIVIDE_128.format(bits=small, limit=1 << small)
+        return self.call("i128", f"@divide{small}", [dividend, divisor])
 
     def on_narrow(self, op: Op) -> None:
         (a,) = op.operands

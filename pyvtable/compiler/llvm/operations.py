@@ -193,8 +193,14 @@ class Operations(Integers, abc.ABC):
         )
         self.from_raw(op, word if op.type is INT else self.cast("inttoptr", word, "ptr"), "Q")
 
+    def thread(self) -> Reg:
+        return self.external("ptr", "pv_thread_record", [], f"{_MEMORY['none']} speculatable")
+
     def on_routine(self, op: Op) -> None:
         name, memory = op.detail
+        if name == "pv_thread_record":
+            self.values[op] = self.thread()
+            return
         traits = _MEMORY[memory] + " speculatable" * (memory == "none" and not op.operands)
         result = self.external(
             "i8" if op.type is FLAG else TYPES[op.type], name, self.operands(op), traits

@@ -23,6 +23,7 @@ from pyvtable.compiler.llvm.text import (
 # Endless recursion must reach the depth check, and not become an endless loop.
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
 _INLINING = 'inlinehint "function-inline-threshold"="3000"'
+_THREAD = Reg("ptr", "%thread")
 
 
 def _usual_blocks(function: Function) -> set[Block]:
@@ -52,6 +53,7 @@ class ScalarWriter(Operations):
         self.labels: dict[Block, str] = collections.defaultdict(self.new_label)
         self.usual = _usual_blocks(function)
         self.arrivals: dict[Block, list[tuple[str, list[Reg]]]] = {}
+        self.given_thread: Reg | None = None
 
     def text(self) -> str:
         header = self.receive()
@@ -94,6 +96,9 @@ class ScalarWriter(Operations):
             reg = Reg(TYPES[op.type], self.new_name())
             spelled.append(f"{reg.type} {function.traits.get(op, '')} {reg.text}")
             self.from_raw(op, reg, "q" if op.low < 0 else "Q")
+        if function.role == "body":
+            spelled.append(str(_THREAD))
+            self.given_thread = _THREAD
         rest = f"@{symbol}({', '.join(spelled)})"
         if function.role == "body":
             inlining = "alwaysinline" if function.is_inlined else _INLINING
@@ -232,10 +237,13 @@ class ScalarWriter(Operations):
     def on_frame_top(self, op: Op) -> Reg:
         return self.external("ptr", "llvm.addressofreturnaddress.p0", [])
 
+    def thread(self) -> Reg:
+        """Bodies pass it on, as finding it is a call. LLVM drops it where it is not needed."""
+        return self.given_thread or super().thread()
+
     def on_call(self, op: Op) -> None:
-        self.from_raw(
-            op, self.call(TYPES[op.type], f"@{self.symbols[op.detail]}", self.operands(op)), "q"
-        )
+        arguments = self.operands(op) + ([self.thread()] if op.detail.role == "body" else [])
+        self.from_raw(op, self.call(TYPES[op.type], f"@{self.symbols[op.detail]}", arguments), "q")
 
     def on_call_one_of(self, op: Op) -> Reg:
         position, *arguments = self.operands(op)
@@ -246,7 +254,7 @@ class ScalarWriter(Operations):
         callee = self.assign(
             "ptr", f"load ptr, {self.element(Reg('ptr', '@' + name), position, 8, True)}"
         )
-        return self.call("ptr", callee.text, arguments)
+        return self.call("ptr", callee.text, [*arguments, self.thread()])
 
     def on_native(self, op: Op) -> None:
         callee, *arguments = op.operands
