@@ -64,7 +64,7 @@ PV_NOINLINE static pv_change grow(pv_thread *thread, pv_container *list, const p
 
 int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
     if (!thread || pv_items_of(list)->capacity || !more || more > FIRST_BYTES || more * layout->size > FIRST_BYTES) return grow(thread, list, layout, more);
-    size_t capacity = (uint32_t)FIRST_BYTES / (uint32_t)layout->size;
+    size_t capacity = layout->size == 8 ? FIRST_BYTES / 8 : FIRST_BYTES / layout->size;
     pv_items *first = (pv_items *)pv_new_usual_items(thread, layout, layout->prefix + capacity * layout->size);
     if (!first) return PV_NO_MEMORY;
     *first = (pv_items){0, capacity};

@@ -24,6 +24,7 @@ from pyvtable.compiler.llvm.text import (
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
 _INLINING = 'inlinehint "function-inline-threshold"="3000"'
 _THREAD = Reg("ptr", "%thread")
+_BODY_CONVENTION = "preserve_nonecc"  # or each would save registers for its rare paths' sake
 
 
 def _usual_blocks(function: Function) -> set[Block]:
@@ -102,7 +103,7 @@ class ScalarWriter(Operations):
         rest = f"@{symbol}({', '.join(spelled)})"
         if function.role == "body":
             inlining = "alwaysinline" if function.is_inlined else _INLINING
-            return f"internal ptr {rest} {inlining} {TRAITS}"
+            return f"internal {_BODY_CONVENTION} ptr {rest} {inlining} {TRAITS}"
         return f"i64 {rest}" if function.role == "kernel" else f"internal i64 {rest} noinline"
 
     # Control.
@@ -242,8 +243,14 @@ class ScalarWriter(Operations):
         return self.given_thread or super().thread()
 
     def on_call(self, op: Op) -> None:
-        arguments = self.operands(op) + ([self.thread()] if op.detail.role == "body" else [])
-        self.from_raw(op, self.call(TYPES[op.type], f"@{self.symbols[op.detail]}", arguments), "q")
+        callee, arguments = f"@{self.symbols[op.detail]}", self.operands(op)
+        if op.detail.role == "body":
+            self.values[op] = self._call_body(callee, arguments)
+        else:
+            self.from_raw(op, self.call(TYPES[op.type], callee, arguments), "q")
+
+    def _call_body(self, callee: str, arguments: list[Reg]) -> Reg:
+        return self.call("ptr", callee, [*arguments, self.thread()], _BODY_CONVENTION)
 
     def on_call_one_of(self, op: Op) -> Reg:
         position, *arguments = self.operands(op)
@@ -254,7 +261,7 @@ class ScalarWriter(Operations):
         callee = self.assign(
             "ptr", f"load ptr, {self.element(Reg('ptr', '@' + name), position, 8, True)}"
         )
-        return self.call("ptr", callee.text, [*arguments, self.thread()])
+        return self._call_body(callee.text, arguments)
 
     def on_native(self, op: Op) -> None:
         callee, *arguments = op.operands

@@ -197,8 +197,8 @@ class Text:
 
     # Calls and control.
 
-    def call(self, result: str, callee: str, arguments: Sequence[object]) -> Reg:
-        instruction = f"call {result} {callee}({', '.join(map(str, arguments))})"
+    def call(self, result: str, callee: str, arguments: Sequence[object], how: str = "") -> Reg:
+        instruction = f"call {how} {result} {callee}({', '.join(map(str, arguments))})"
         if result != "void":
             return self.assign(result.removeprefix("nonnull "), instruction)
         self.lines.append(instruction)

@@ -90,9 +90,10 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
 
 
 def _is_leaf(method: Method) -> bool:
-    """So short that a call would cost more than its body."""
+    """So short that a call would cost more than its body, and not just a base's placeholder."""
     code = declared_by(method.source).body.__code__  # type: ignore[union-attr]
-    return len(code.co_code) <= LONGEST_LEAF and method.slot.name not in code.co_names
+    is_short = len(code.co_code) <= LONGEST_LEAF
+    return is_short and not {method.slot.name, "NotImplementedError"} & {*code.co_names}
 
 
 def _look_up(frame: Frame, methods: Sequence[Method], held: Op) -> tuple[Op, Op]:

@@ -172,7 +172,7 @@ def clear(frame: Frame, box: Container) -> None:
     take(frame, box)
     if box.contents.sort is list:
         items = items_of(frame, box)
-        with frame.when(frame.compare("ne", count_in(frame, items), 0)):
+        with frame.when(frame.compare("ne", items, constant(frame, "pv_no_items"))):
             set_count(frame, box, items, 0)
     elif box.contents.sort is dict:
         set_items(frame, box, constant(frame, "pv_no_items"))
