@@ -39,12 +39,28 @@ pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capaci
     return items;
 }
 
+/* Processors keep each aligned word of a vector whole. */
+PV_UNCHECKED_READS PV_INLINE void move_eight(volatile uint64_t *to, const volatile uint64_t *from) {
+    typedef volatile uint64_t pair __attribute__((vector_size(16), aligned(8), may_alias));
+    const pair *source = (const pair *)from;
+    pair *target = (pair *)to;
+    uint64_t __attribute__((vector_size(16))) a = source[0], b = source[1], c = source[2], d = source[3];
+    target[0] = a, target[1] = b, target[2] = c, target[3] = d;
+}
+
 PV_UNCHECKED_READS void pv_move_items(char *to, const char *from, size_t size) {
     volatile uint64_t *target = (uint64_t *)to;
     const volatile uint64_t *source = (const uint64_t *)from;
     if (((uintptr_t)to | (uintptr_t)from | size) & 7) memmove(to, from, size);
-    else if (to < from) for (size_t i = 0; i < size / 8; i++) target[i] = source[i];
-    else for (size_t i = size / 8; i--;) target[i] = source[i];
+    else if (to < from) {
+        size_t i = 0;
+        for (; i + 8 <= size / 8; i += 8) move_eight(target + i, source + i);
+        for (; i < size / 8; i++) target[i] = source[i];
+    } else {
+        size_t i = size / 8;
+        for (; i >= 8; i -= 8) move_eight(target + i - 8, source + i - 8);
+        while (i--) target[i] = source[i];
+    }
 }
 
 PV_NOINLINE static pv_change grow(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {

@@ -277,6 +277,12 @@ PROGRAMS = {
         luck.shuffle(few)
         print(cards, few, luck.choice(cards), luck.choice([n, 9]), luck.choice(cards[:n]))
     """,
+    "the first that fits": """
+        numbers = list(range(40 * n))
+        numbers.insert(1, numbers.pop(0) if n else 7)
+        print(numbers, next((x for x in numbers if x > 50), None), next((x for x in ()), 0.5))
+        print(next(x * x for x in numbers if x > 50))
+    """,
     "scratch arrays": """
         sums, things = Array(f64, n), Array(Big, 2)
         small = Array(u8, [i * 20 for i in range(n + 2)])
@@ -429,6 +435,11 @@ REFUSED = {
     "x = [1.5]\ngrow(x, 1)": "expected an integer",
     "grow(bag.reals, 1)": r"expected List\[i64\], got a List\[f64\]",
     "bag.queue.append((1.0, 2))": r"expected tuple\[f64, i64, Thing\]",
+    "x = [1.0]\nbag.reals = x\nbag.reals.append(2)\nprint(x)": "x has been copied",
+    "x = [1]\nbag.rows.append(x)\nbag.rows.append(x)": "x has been copied",
+    "x = ([1], n)\nbag.rows.append(x[0])\nprint(x)": "x has been copied",
+    "x = [[n] for n in range(2)]\nbag.rows.append(x[0])\nx[0].append(1)": "has been copied",
+    "print(next([n]))": "next takes a generator expression",
     "bag.reals.push(1)": "no method 'push'",
     "x = {1, n}\nprint(x[0])": "cannot index a set",
     "a = Array(Thing, 2)\nfor i, x in enumerate(sorted(a, key=lambda x: x.size)):\n a[i] = x": (

@@ -62,7 +62,7 @@ def accumulate(total: T) -> T:
     """Marks a shared argument of a parallel job that its function only adds to: a struct, a `Ptr`,
     an array or something to append to. It ends as the plain loop would leave it."""
     if not isinstance(total, View | PolyArray) and as_buffer(total) is None:
-        remedy = "Keep a number in a cell, such as Ptr[f64](0)."
+        remedy = "Keep a number in a cell, such as Ptr[f64](0), and items in a List."
         raise mismatch("a struct, a Ptr or an array to add to", total, remedy)
     return Accumulated(total)  # type: ignore[return-value]
 

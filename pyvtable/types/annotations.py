@@ -329,10 +329,16 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
             f"{core!r} is Python's own. Use pyvtable's List[T] or Dict[K, V], or Py[...] for a "
             "field that only Python sees."
         )
+    if (origin or core) in (set, frozenset):
+        raise LayoutError(
+            "a set can only be a local of compiled code. Use the keys of a Dict[K, bool], or "
+            "Py[...] for a field that only Python sees."
+        )
     name = core.__name__ if isinstance(core, type) and origin is None else repr(core)
     raise LayoutError(
-        f"{name} is not a native type. Use a scalar such as i32, a Struct, Array[T], Ptr[T], CStr, "
-        "VoidPtr or FunctionPointer[[...], R], or Py[...] for a field that only Python sees."
+        f"{name} is not a native type. Use a scalar such as i32, a Struct, Array[T], List[T], "
+        "Ptr[T], CStr, VoidPtr or FunctionPointer[[...], R], or Py[...] for a field that only "
+        "Python sees."
     )
 
 

@@ -30,6 +30,9 @@ class NumberTuple(NativeType):
     def spec(self) -> Any:
         return "tuple", *(item.spec for item in self.items)
 
+    def as_optional(self) -> NativeType:
+        raise LayoutError(f"{self.name} cannot be None. Use a Struct, or add a bool to the tuple.")
+
     def check_storable(self) -> None:
         raise LayoutError(
             f"{self.name} is only for a parameter or a result, and cannot be stored in a field, "

@@ -80,6 +80,14 @@ _REMEDIES = {
     "random": "Embed a pyvtable.Random, whose results repeat on any number of threads.",
     "compiled": "A nested function needs no decorator.",
     "numpy": "Use `math` and a loop.",
+    **dict.fromkeys(("collections", "deque"), "Use a list or a dict."),
+    **dict.fromkeys(("map", "filter", "itertools"), "Use a loop or a comprehension."),
+    **dict.fromkeys(("operator", "_operator"), "Use a lambda."),
+    **dict.fromkeys(("bisect", "_bisect", "iter"), "Write it as a loop."),
+    "tuple": "A tuple's length must be known: write out its items, or use a list.",
+    "frozenset": "Use a set.",
+    "deepcopy": "Use copy.copy, and give the class a compiled method that copies its links.",
+    "id": "Use `is`, or give each object a number.",
 }
 
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 import typing
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import BuiltinMethodType
 from typing import Any
 
@@ -27,6 +27,7 @@ from pyvtable.compiler.lowering.values import (
     changed,
     flag,
     is_number,
+    rebuild,
     within,
 )
 from pyvtable.containers import heaps
@@ -228,23 +229,33 @@ def to_declared(
             if may_copy and is_sequence and not target.is_dict
             else None
         )
-    origins = box.origins.union(*(each.origins for each in box.contents.inner()))
+    origins = _all_origins(box)
     is_held = is_stored and any(each.origins & origins for each in items.held_containers(frame))
     if may_copy and (is_held or not items.fits(box.contents, target)):
         twin = _construct(target, frame, box)
         if is_stored:
-            frame.variables = {
-                key: changed(own, was_copied=True)
-                if isinstance(own, Container) and own.origins & box.origins
-                else own
-                for key, own in frame.variables.items()
-            }
+            frame.variables = {key: _left_by(own, origins) for key, own in frame.variables.items()}
         return twin
     if (box.const and not kind.const) or not box.contents.unite(Contents.of(target), join):
         return None
     if not may_copy and box.was_copied:
         headers.take(frame, box)
     return box
+
+
+def _all_origins(box: Container) -> frozenset[Hashable]:
+    return box.origins.union(*(each.origins for each in box.contents.inner()))
+
+
+def _left_by(value: Value, copied: frozenset[Hashable]) -> Value:
+    """A variable's value, once the containers of some origins have been copied."""
+    if not any(isinstance(each, Container) for each in within(value)):
+        return value
+    if not isinstance(value, Container):
+        return rebuild(value, lambda reg: reg, lambda part: _left_by(part, copied))
+    if value.origins & copied:
+        return changed(value, was_copied=True, has_twin=True)
+    return changed(value, was_copied=True) if _all_origins(value) & copied else value
 
 
 def check_no_views_move(frame: Frame) -> None:

@@ -40,6 +40,7 @@ from pyvtable.compiler.lowering.values import (
     deferred,
     flag,
     group,
+    within,
 )
 from pyvtable.compiler.names import ABSENT
 from pyvtable.compiler.read.flow import Step
@@ -139,6 +140,12 @@ class Instructions:
                 frame.compare("gt", value.tag, index), frame.exactly("sub", value.tag, 1), value.tag
             )
             own = rest[0] if len(rest) == 1 else Either(tag, rest)
+        if any(getattr(part, "has_twin", False) for part in within(own)):
+            frame.refuse(
+                f"{name} has been copied into a field or a container, and would not stay the same "
+                "as it. Make it a List[T](...) or a Dict[K, V](...), which is shared, or store its "
+                ".copy()."
+            )
         if self._is_dead(name):
             self.set(key, None)
         self.push(own)

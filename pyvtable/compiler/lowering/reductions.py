@@ -15,6 +15,7 @@ from pyvtable.compiler.lowering.values import (
     NONE,
     UNBOUND,
     Either,
+    Generator,
     Group,
     Int,
     Real,
@@ -95,6 +96,19 @@ def _search(wanted: bool, frame: Frame, items: Value, /) -> Value:
     return frame.reduce(items, Static(not wanted), look)
 
 
+def _next(frame: Frame, items: Value, default: Value | None = None, /) -> Value:
+    if not isinstance(items, Generator):
+        frame.wrong_type(items, f"next takes a generator expression, not {items}.")
+
+    def finish(first: Value) -> Value:
+        if first == UNBOUND and default is None:
+            frame.fail(StopIteration)
+        return default if first == UNBOUND and default else first
+
+    first = frame.reduce(items, UNBOUND, lambda _, item: (item, TRUE))
+    return frame.split(first, finish) if isinstance(first, Either) else finish(first)
+
+
 def _better(frame: Frame, beats: Any, best: Value, item: Value) -> Value:
     """The first of equals stays, as in Python."""
     a, b = concrete(best), concrete(item)
@@ -145,6 +159,7 @@ HANDLERS: dict[object, Handler] = {
     max: functools.partial(_extreme, max),
     any: functools.partial(_search, True),
     all: functools.partial(_search, False),
+    next: _next,
     math.fsum: _exact_sum,
     math.prod: lambda frame, items, /, *, start=None: _fold(
         operator.mul, frame, items, start or Static(1)

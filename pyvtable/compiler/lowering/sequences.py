@@ -68,6 +68,8 @@ def count_of(frame: Frame, value: Value) -> Op:
         case Either():
             return whole(frame, frame.split(own, lambda each: Int(count_of(frame, each))))
     remedy = "Use a range, an Array, a list or a tuple."
+    if isinstance(own, Static) and isinstance(own.value, list | dict | set):
+        remedy = "Python may change this one unseen. Make it a tuple, or pass a List or a Dict."
     frame.wrong_type(value, f"cannot walk or index {value}. {remedy}")
 
 

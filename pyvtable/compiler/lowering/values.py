@@ -204,7 +204,8 @@ class Container(Value):
     contents: Any  # see contents.py
     const: bool = False
     origins: Sites = frozenset()  # where it was made, if Python would have a plain one
-    was_copied: bool = False  # into a field, where Python would not see a change to it
+    was_copied: bool = False  # it or a part, into a field, which would not see a change to it
+    has_twin: bool = False  # it was copied itself, so it would not see a change to the field
 
     is_old = None  # nothing replaces it
 
