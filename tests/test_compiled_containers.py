@@ -221,9 +221,9 @@ PROGRAMS = {
         print(bag.things.index(Big(2)))
         bag.small.append(100 * n)
     """,
-    "a stored list is a copy": """
+    "copies, and what they share": """
         mine = [n]
-        bag.rows.append(mine)
+        bag.rows.append(mine.copy())
         bag.rows[0].append(2)
         other = Bag()
         twin = copy.copy(other)

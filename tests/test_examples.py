@@ -1,5 +1,6 @@
 """Every example, run as its reader would."""
 
+import ast
 import importlib
 import re
 import shutil
@@ -57,6 +58,35 @@ def test_the_battle_ends_the_same_on_any_number_of_threads(tmp_path, monkeypatch
         endings.add((*output.splitlines()[:2], (tmp_path / "battle.gif").read_bytes()))
     assert len(endings) == 1
     assert re.search("Captains lost: [1-9]", output)
+
+
+def statements_of(path):
+    """Each function's, less the annotations of its locals."""
+    tree = ast.parse(path.read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.AnnAssign):
+            node.annotation = ast.Constant(None)
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return [(each.name, list(map(ast.dump, each.body))) for each in functions]
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("galaxy", 60), ("factory", 500), ("meadow", 5), ("interpreter", 5)]
+)
+def test_a_program_differs_from_its_plain_form_only_in_declarations(name, size):
+    folders = EXAMPLES / "programs", ROOT / "benchmarks" / "peers" / "plain"
+    for module in (name, "dice"):
+        compiled, plain = (statements_of(folder / f"{module}.py") for folder in folders)
+        assert compiled == plain != []
+    script = f"import {name}; print({name}.simulate({size}))"
+    compiled, plain = (run("-c", script, cwd=folder) for folder in folders)
+    assert float(compiled) == float(plain) != 0
+
+
+def test_the_galaxies_are_drawn(tmp_path):
+    run(EXAMPLES / "programs" / "collision.py", "--stars", "400", "--steps", "3", cwd=tmp_path)
+    with Image.open(tmp_path / "galaxies.png") as picture:
+        assert len(set(picture.tobytes())) > 5
 
 
 @pytest.mark.parametrize("name", ["pool", "dask_cluster"])
