@@ -431,7 +431,7 @@ REFUSED = {
     "x = {}\nx[Thing(1)] = 2": "cannot be a key",
     "x = {1: 1}\nx[n, n] = 2": "has an integer for one",
     "x = []\nx.append(x)": "cannot hold others like itself",
-    "x = [1.5]\nbag.reals = x\nx.append(n)": "would lose this change",
+    "x = [1.5]\nbag.reals = x\nx.append(n)": "has been copied into a field",
     "x = [1.5]\ngrow(x, 1)": "expected an integer",
     "grow(bag.reals, 1)": r"expected List\[i64\], got a List\[f64\]",
     "bag.queue.append((1.0, 2))": r"expected tuple\[f64, i64, Thing\]",

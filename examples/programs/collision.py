@@ -26,8 +26,8 @@ def expose(sky: Sky, light: Array3D[f64]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stars", type=int, default=60_000)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--stars", type=int, default=40_000)
+    parser.add_argument("--steps", type=int, default=330)
     parser.add_argument("--output", default="galaxies.png")
     options = parser.parse_args()
     sky, light = two_galaxies(options.stars), np.zeros((HEIGHT, WIDTH, 3))
