@@ -8,6 +8,7 @@ from benchmarks import (  # noqa: F401
     containers,
     core,
     delegates,
+    headers,
     interfaces,
     matrices,
     objects,

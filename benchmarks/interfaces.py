@@ -1,25 +1,30 @@
 """`SELECT sum(a)` over a virtual table, written four ways."""
 
 import functools
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import apsw
 import cffi
 
 from benchmarks.harness import Result, benchmark, build, race
-from examples import sqlite_table as ours
-from examples.sqlite_table import OK, Context, Cursor, sqlite3_result_int64
-from pyvtable import Array, Const, Library, Py, addressof, i64
+from pyvtable import Array, Const, Library, Ptr, Py, addressof, i64
 
-ROWS = 1_000_000
+sys.path.append(str(Path(__file__).parent.parent / "examples"))
+from sqlite_scan import ArrayScan
+from sqlite_table import add_table, c, query
+
+OK, ROWS = 0, 1_000_000
+sqlite3_result_int64 = c.sqlite3_result_int64
 
 
-class PythonScan(Cursor):
+class PythonScan(c.sqlite3_vtab_cursor):
     items: Py[list[int]]
     index: i64 = 0
 
-    def xFilter(self, plan: int, name: str, argc: int, argv: int) -> int:
+    def xFilter(self, plan: int, name: str, argc: int, argv: object) -> int:
         self.index = 0
         return OK
 
@@ -30,8 +35,11 @@ class PythonScan(Cursor):
     def xEof(self) -> int:
         return self.index >= len(self.items)
 
-    def xColumn(self, context: Context, column: int) -> int:
+    def xColumn(self, context: c.sqlite3_context, column: int) -> int:
         sqlite3_result_int64(context, self.items[self.index])
+        return OK
+
+    def xClose(self) -> int:
         return OK
 
 
@@ -117,20 +125,21 @@ class ApswTable:
 @benchmark
 def sqlite() -> Iterator[Result]:
     @Library(build("sqlite_table.c", "-lsqlite3")).function
-    def add_c_table(db: ours.Database, numbers: Const[Array[i64]]) -> None: ...
+    def add_c_table(db: c.sqlite3, numbers: Const[Array[i64]]) -> None: ...
 
-    db, items, numbers = ours.connect(), list(range(ROWS)), Array(i64, range(ROWS))
+    c.sqlite3_open(":memory:", out := Ptr[Ptr[c.sqlite3]]())
+    db, items, numbers = out.value, list(range(ROWS)), Array(i64, range(ROWS))
     add_c_table(db, numbers)
     kept = add_cffi_table(addressof(db), items)
-    ours.add_table(db, "compiled", lambda: ours.ArrayScan(ROWS, items=numbers))
-    ours.add_table(db, "python", lambda: PythonScan(items))
+    add_table(db, "compiled", lambda: ArrayScan(numbers))
+    add_table(db, "python", lambda: PythonScan(items))
     other = apsw.Connection(":memory:")
     other.create_module("in_apsw", ApswTable(items), eponymous_only=True)
 
     def total(table: str) -> None:
         sql = f"SELECT sum(a) FROM {table}"
         assert (
-            int(other.execute(sql).get if table == "in_apsw" else ours.query(db, sql)[0])
+            int(other.execute(sql).get if table == "in_apsw" else query(db, sql)[0])
             == ROWS * (ROWS - 1) // 2
         )
 

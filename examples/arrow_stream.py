@@ -1,152 +1,58 @@
 """An Arrow C stream of Python's making, which pyarrow reads."""
 
 import errno
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import pyarrow
 
-from pyvtable import (
-    Array,
-    CStr,
-    Ptr,
-    Py,
-    Struct,
-    UnboundError,
-    VoidPtr,
-    addressof,
-    c_int,
-    check_header,
-    emplace,
-    field,
-    give,
-    guard,
-    i64,
-    virtual,
-)
+import pyvtable as pv
 
-# The declarations, as in arrow/c/abi.h. A released struct is one whose `release` is NULL.
-
-releases = virtual(before="private_data", destructor=True, optional=True)
-
-
-class ArrowSchema(Struct):
-    format: CStr = ""
-    name: CStr = ""
-    metadata: VoidPtr = 0
-    flags: i64 = 0
-    n_children: i64 = 0
-    children: VoidPtr = 0
-    dictionary: "Ptr[ArrowSchema]" = field()
-    private_data: VoidPtr = field(userdata=True)
-
-    @releases
-    def release(self) -> None: ...
-
-
-class ArrowArray(Struct):
-    length: i64 = 0
-    null_count: i64 = 0
-    offset: i64 = 0
-    n_buffers: i64 = 0
-    n_children: i64 = 0
-    buffers: VoidPtr = 0
-    children: VoidPtr = 0
-    dictionary: "Ptr[ArrowArray]" = field()
-    private_data: VoidPtr = field(userdata=True)
-
-    @releases
-    def release(self) -> None: ...
-
-
-def remember(error: BaseException, stream: "ArrowArrayStream", out: object) -> None:
-    stream.last_error = repr(error)
-
-
-class ArrowArrayStream(Struct, kw_only=True):
-    private_data: VoidPtr = field(userdata=True)
-    last_error: Py[str] = ""
-
-    @virtual(before="private_data", error=errno.EIO, on_error=remember)
-    @abstractmethod
-    def get_schema(self, out: ArrowSchema) -> c_int: ...
-
-    @virtual(before="private_data", error=errno.EIO, on_error=remember)
-    @abstractmethod
-    def get_next(self, out: ArrowArray) -> c_int: ...
-
-    @virtual(before="private_data")
-    def get_last_error(self) -> CStr:
-        return self.last_error
-
-    @virtual(before="private_data", destructor=True)
-    def release(self) -> None: ...
-
-
-# The implementation.
+c = pv.bind_header("arrow/c/abi.h", include_dirs=[pyarrow.get_include()])
+for struct in (c.ArrowSchema, c.ArrowArray, c.ArrowArrayStream):
+    pv.amend(struct, "release", destructor=True)
+    pv.amend(struct, "private_data", userdata=True)  # C moves them all
+pv.amend(c.ArrowArrayStream, error=errno.EIO, on_error=lambda e, self, _: self.errors.append(e))
 
 
 class Parent:
-    child: Any = None
-
-    def release(self) -> None:
-        with suppress(UnboundError):  # the consumer may have moved the child out
-            if self.child is not None:
-                self.child.release()
+    def release(self: Any) -> None:
+        with suppress(pv.UnboundError):  # the consumer may have moved the child out
+            if self.n_children:
+                self.children[0].release()
 
 
-class Schema(Parent, ArrowSchema):
-    child: "Py[Schema | None]" = None
+class Schema(Parent, c.ArrowSchema): ...
 
 
-class Column(Parent, ArrowArray):
-    child: "Py[Column | None]" = None
+class Column(Parent, c.ArrowArray): ...
 
 
-class Numbers(ArrowArrayStream):
-    """Batches of one column of integers, named x."""
+class Numbers(c.ArrowArrayStream):
+    batches: pv.Py[Iterator[Iterable[int]]]
+    errors: pv.Py[list[BaseException]] = pv.field(default_factory=list)
+    get_last_error, release = lambda self: repr(self.errors[-1]), lambda self: None
 
-    batches: Py[Iterator[Iterable[int]]]
-
-    def get_schema(self, out: ArrowSchema) -> int:
-        x = give(Schema("l", "x"))
-        emplace(out, Schema("+s", n_children=1, children=Array(VoidPtr, [x]), child=x))
+    def get_schema(self, out: c.ArrowSchema) -> int:
+        x = pv.Array(pv.Ptr[c.ArrowSchema], [pv.give(Schema(format="l", name="x"))])
+        pv.emplace(out, Schema(format="+s", name="", n_children=1, children=x))
         return 0
 
-    def get_next(self, out: ArrowArray) -> int:
-        batch = ArrowArray()  # a released one ends the stream
+    def get_next(self, out: c.ArrowArray) -> int:
+        batch = c.ArrowArray()  # one whose `release` is NULL ends the stream
         if (items := next(self.batches, None)) is not None:
-            values = Array(i64, items)
-            x = give(Column(len(values), n_buffers=2, buffers=Array(VoidPtr, [None, values])))
-            batch = Column(len(values), n_buffers=1, n_children=1, child=x)
-            batch.buffers, batch.children = Array(VoidPtr, 1), Array(VoidPtr, [x])
-        emplace(out, batch)
+            values = pv.Array(pv.i64, items)
+            x = Column(length=len(values), n_buffers=2, buffers=pv.Array(pv.VoidPtr, [0, values]))
+            batch = Column(length=x.length, n_buffers=1, buffers=x.buffers, n_children=1)
+            batch.children = pv.Array(pv.Ptr[c.ArrowArray], [pv.give(x)])
+        pv.emplace(out, batch)
         return 0
 
 
 def read(batches: Iterable[Iterable[int]]) -> pyarrow.RecordBatchReader:
-    return pyarrow.RecordBatchReader._import_from_c(addressof(give(Numbers(iter(batches)))))
+    return pyarrow.RecordBatchReader._import_from_c(pv.addressof(pv.give(Numbers(iter(batches)))))
 
-
-# Trying it.
 
 if __name__ == "__main__":
-    structs = ArrowSchema, ArrowArray, ArrowArrayStream
-    check_header("arrow/c/abi.h", *structs, include_dirs=[pyarrow.get_include()])
-
-    table = read([[1, 2], [3]]).read_all()
-    print("the batches outlive their stream:", table["x"].to_pylist())
-    print("dropped half-read:", read([[4], [5]]).read_next_batch()["x"].to_pylist())
-    try:
-        print([read([[6]]), 1 / 0])
-    except ZeroDivisionError:
-        print("dropped during an exception")
-    try:
-        with guard():
-            read([[2**70]]).read_all()
-    except OverflowError as error:
-        print("Python raises OverflowError, and Arrow said:", str(error.__context__)[:13])
-    still_open_at_exit = read([[7], [8]])
-    still_held_at_exit = still_open_at_exit.read_next_batch()
+    print("the batches outlive their stream:", read([[1, 2], [3]]).read_all()["x"].to_pylist())

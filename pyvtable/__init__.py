@@ -21,6 +21,8 @@ from pyvtable.functions.guards import guard
 from pyvtable.functions.library import Library, get_errno, set_errno
 from pyvtable.functions.lifetime import give, release
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
+from pyvtable.header.amend import amend
+from pyvtable.header.bind import bind_header
 from pyvtable.header.check import check_header
 from pyvtable.header.export import c_header
 from pyvtable.jobs.arguments import accumulate, each
@@ -123,6 +125,8 @@ __all__ = [
     "accumulate",
     "addressof",
     "alignof",
+    "amend",
+    "bind_header",
     "bytes_at",
     "c_char",
     "c_double_complex",

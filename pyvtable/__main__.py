@@ -3,10 +3,15 @@
 import argparse
 import os
 import pkgutil
+import shlex
 import sys
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
-from pyvtable import CompileError, c_header, check_header, demo, explain, get_include
+from pyvtable import CompileError, Library, c_header, check_header, demo, explain, get_include
+from pyvtable.header.bind import libraries_for, source_for
+from pyvtable.header.request import request_for
 
 
 def load(target: str) -> object:
@@ -17,10 +22,38 @@ def load(target: str) -> object:
         raise argparse.ArgumentTypeError(f"cannot load {target}: {error}") from None
 
 
+def add_reading_options(command: argparse.ArgumentParser) -> None:
+    def add(flag: str, dest: str, metavar: str, text: str) -> None:
+        command.add_argument(
+            flag, dest=dest, action="append", default=[], metavar=metavar, help=text
+        )
+
+    add("-I", "include_dirs", "FOLDER", "a folder of headers")
+    add("-D", "defines", "NAME[=VALUE]", "a macro to define")
+    add("--first", "first", "HEADER", "a header that must be included first")
+    add("--pkg-config", "pkg_config", "PACKAGE", "a package that gives the folders and libraries")
+    command.add_argument("--cpp", action="store_true", default=None, help="read it as C++")
+
+
+def reading(options: argparse.Namespace) -> dict[str, Any]:
+    names = ("include_dirs", "defines", "first", "pkg_config", "cpp")
+    return {name: getattr(options, name) for name in names}
+
+
+def bind(options: argparse.Namespace) -> None:
+    request = request_for(options.headers, **reading(options))
+    libraries = libraries_for(options.libraries, options.pkg_config)
+    for each in libraries:
+        Library(each)
+    source = source_for(request, libraries, shlex.join(["pyvtable", *sys.argv[1:]]))[0].encode()
+    if options.output is None:
+        sys.stdout.buffer.write(source)
+    else:
+        options.output.write_bytes(source)
+
+
 def check(options: argparse.Namespace) -> None:
-    check_header(
-        options.header, *options.targets, include_dirs=options.folders, prefix=options.prefix
-    )
+    check_header(options.header, *options.targets, prefix=options.prefix, **reading(options))
     print(f"The declarations match {options.header}.")
 
 
@@ -47,15 +80,21 @@ def main() -> None:
     )
     command.add_argument("header")
     command.add_argument("targets", type=load, nargs="+", metavar="module:Name")
-    command.add_argument(
-        "-I", dest="folders", action="append", default=[], help="a folder of headers"
-    )
+    add_reading_options(command)
     command.add_argument("--prefix", action="store_true", help="let the header's structs be longer")
     command.set_defaults(run=check)
+    command = commands.add_parser("bind", help="write a Python module for a C library's header")
+    command.add_argument("headers", nargs="+", metavar="header")
+    command.add_argument(
+        "--library", dest="libraries", action="append", metavar="NAME", help="such as libz.so.1"
+    )
+    command.add_argument("-o", "--output", type=Path, metavar="FILE", help="by default, print it")
+    add_reading_options(command)
+    command.set_defaults(run=bind)
     options = parser.parse_args()
     try:
         options.run(options)
-    except (TypeError, OSError, CompileError) as error:
+    except (TypeError, OSError, ImportError, CompileError) as error:
         sys.exit(f"pyvtable: {error}")
 
 

@@ -285,3 +285,76 @@ def test_both_are_commands(tmp_path):
     (tmp_path / "old.h").write_text("struct Player { int mana, health; };")
     result = command("check-header", tmp_path / "old.h", "pyvtable.spells:Player")
     assert (result.returncode, "Player.health is at byte 0" in result.stderr) == (1, True)
+
+
+AS_IN_THE_WILD = """
+    #include <stdarg.h>
+    typedef struct _Foo { int (*visit)(struct _Foo *); struct _Foo *next; } Foo;
+    struct Event {
+        int from; union { int code; float level; }; unsigned a : 3, b : 5; char tail[];
+    };
+    typedef enum { COLOUR_RED, COLOUR_GREEN = 5 } colour_t;
+    struct Pen { colour_t colour; int mode; };
+    #define MODE_FAST 2
+    int printf(const char *, ...), vprintf(const char *, va_list);
+"""
+WILD = """
+    class Foo(Struct):
+        next: "Ptr[Foo]"
+        @virtual(before="next")
+        def visit(self) -> c_int: ...
+    class Either(Struct, union=True):
+        code: c_int
+        level: f32
+    class Event(Struct):
+        from_: c_int
+        _1: Either = field(anonymous=True)
+        a: c_uint = field(bits=3)
+        b: c_uint = field(bits=5)
+        tail: CStr = field(length=...)
+    class OneAlternative(Struct, c_name="Event"):
+        from_: c_int
+        code: c_int
+    class Colour(enum.IntEnum):
+        RED, GREEN = 0, 5
+    class Mode(enum.IntEnum):
+        FAST = 2
+    class Pen(Struct):
+        colour: Colour
+        mode: Mode
+    @Library(None).function
+    def printf(text: CStr, *values: object) -> c_int: ...
+    @Library(None).function
+    def vprintf(text: CStr, values: VaList) -> c_int: ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("0, 5", "0, 1", r"Colour\.GREEN is 1, but the header's COLOUR_GREEN is 5"),
+        ("RED, GREEN = 0, 5", "BLUE = 7", r"Colour\.BLUE is 7, which the header's colour_t does"),
+        ("FAST = 2", "FAST = 3", r"Mode\.FAST is 3, but the header's MODE_FAST is 2"),
+        ("bits=5", "bits=4", r"Event\.b .* a bit-field of 5"),
+        ("level: f32", "level: i32", r"Event\.level is i32, but the header has float"),
+    ],
+)
+def test_a_header_check_reads_c_as_it_is_written(right, wrong, message, tmp_path):
+    (header := tmp_path / "wild.h").write_text(AS_IN_THE_WILD)
+
+    def check(source):
+        names = define(source, enum=enum)
+        wanted = ("Foo", "Event", "Pen", "Mode", "printf", "vprintf")
+        check_header(header, *(names[each] for each in wanted))
+        check_header(header, names["OneAlternative"], prefix=True)
+
+    check(WILD)
+    with pytest.raises(LayoutError, match=message):
+        check(WILD.replace(right, wrong))
+
+
+def test_a_header_check_takes_the_headers_that_must_come_first():
+    source = "class JHUFF_TBL(Struct):\n    bits: Array[u8] = field(length=%d)"
+    check_header("jpeglib.h", define(source % 17)["JHUFF_TBL"], first="stdio.h", prefix=True)
+    with pytest.raises(LayoutError, match=r"JHUFF_TBL\.bits"):
+        check_header("jpeglib.h", define(source % 16)["JHUFF_TBL"], first="stdio.h", prefix=True)

@@ -1,9 +1,11 @@
 """Every example, run as its reader would."""
 
 import ast
+import contextlib
 import importlib
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 
@@ -97,12 +99,75 @@ def test_jobs_run_in_other_processes(name, monkeypatch):
     assert run(EXAMPLES / "processes" / f"{name}.py").endswith(f": {mean:.1f}\n")
 
 
+SQLITE = f"""
+        import sys
+        sys.path.append({str(EXAMPLES)!r})
+        from sqlite_scan import ArrayScan
+        from sqlite_table import *
+        c.sqlite3_open(":memory:", out := Ptr[Ptr[c.sqlite3]]())
+        db = out.value
+"""
+
+
 def test_sqlite():
-    assert run(EXAMPLES / "sqlite_table.py").splitlines() == [
-        "words: ['20', '300']",
-        "numbers: ['4999950000']",
-        "Python raises ValueError, and SQLite says: invalid literal for int() with base 10: 'four'",
+    assert run(EXAMPLES / "sqlite_table.py") == "words: ['20', '300']\n"
+    assert run(EXAMPLES / "sqlite_scan.py") == "numbers: ['4999950000']\n"
+
+
+def test_sqlite_is_told_of_an_exception_and_frees_the_message():
+    script = f"""{SQLITE}
+        add_table(db, "words", lambda: ListScan(["1", "four"]))
+        used = []
+        for _ in range(5):
+            try:
+                query(db, "SELECT a FROM words")
+            except ValueError:
+                used.append(c.sqlite3_memory_used())
+        print(c.sqlite3_errmsg(db), used[1] == used[4])
+    """
+    assert run_script(script) == "invalid literal for int() with base 10: 'four' True"
+
+
+def test_a_database_runs_on_the_vfs(tmp_path):
+    script = f"""
+        import pathlib, sys
+        sys.path.append({str(EXAMPLES)!r})
+        from sqlite_vfs import c, db, files
+        sql = "BEGIN; INSERT INTO t VALUES (zeroblob(9000000)); ROLLBACK; VACUUM"
+        print(c.sqlite3_exec(db.value, sql, None, None, None), c.sqlite3_close(db.value), *files)
+        pathlib.Path({str(tmp_path / "copy.db")!r}).write_bytes(files["/numbers.db"])
+    """
+    assert run_script(script) == "{'/numbers.db': 8192}\n0 0 /numbers.db"
+    with contextlib.closing(sqlite3.connect(tmp_path / "copy.db")) as db:
+        assert db.execute("SELECT a FROM t").fetchall() == [(1,), (20,)]
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_libuv():
+    assert run(EXAMPLES / "libuv_loop.py") == "totals: [45, 499500, 4999950000] closed: True\n"
+
+
+def test_the_jpeg_decoder_survives_corrupt_files(tmp_path):
+    Image.radial_gradient("L").convert("RGB").resize((40, 30)).save(good := tmp_path / "good.jpg")
+    (tmp_path / "text.jpg").write_text("not a picture")
+    (tmp_path / "short.jpg").write_bytes(good.read_bytes()[:-40])
+    (tmp_path / "empty.jpg").touch()
+    names = ["text.jpg", "short.jpg", "empty.jpg", "good.jpg"]
+    assert run(EXAMPLES / "jpeg_decoder.py", *names, cwd=tmp_path).splitlines() == [
+        "text.jpg: Not a JPEG file: starts with 0x6e 0x6f",
+        "short.jpg: Premature end of JPEG file",
+        "empty.jpg: Empty input file",
+        "good.jpg: 40 by 30",
     ]
+    script = f"""
+        import sys
+        sys.path.append({str(EXAMPLES)!r})
+        from jpeg_decoder import Path, decode
+        print(decode(Path({str(good)!r}).read_bytes())[2].hex())
+    """
+    with Image.open(good) as picture:
+        pairs = zip(bytes.fromhex(run_script(script)), picture.tobytes(), strict=True)
+        assert max(abs(ours - theirs) for ours, theirs in pairs) <= 2
 
 
 JOINS = [
@@ -119,13 +184,10 @@ JOINS = [
 
 
 def test_sqlite_joins_its_tables_as_it_does_a_plain_one():
-    script = f"""
-        import sys
-        sys.path.append({str(EXAMPLES)!r})
-        from sqlite_table import *
-        db, numbers = connect(), Array(i64, [5, 1, 5, 9])
-        add_table(db, "listed", lambda: ListScan(4, items=list(map(str, numbers))))
-        add_table(db, "scanned", lambda: ArrayScan(4, items=numbers))
+    script = f"""{SQLITE}
+        numbers = Array(i64, [5, 1, 5, 9])
+        add_table(db, "listed", lambda: ListScan(list(map(str, numbers))))
+        add_table(db, "scanned", lambda: ArrayScan(numbers))
         query(db, "CREATE TABLE plain(a); INSERT INTO plain VALUES (5), (1), (5), (9)")
         query(db, "CREATE TABLE other(a); INSERT INTO other VALUES (1), (2), (5), (NULL)")
         for join in {JOINS}:
@@ -138,27 +200,26 @@ def test_sqlite_joins_its_tables_as_it_does_a_plain_one():
     assert run_script(script) == "[None, '1', '5', '5']"
 
 
-def test_sqlite_frees_a_message_that_was_never_taken():
+def test_arrow():
+    assert run(EXAMPLES / "arrow_stream.py") == "the batches outlive their stream: [1, 2, 3]\n"
     script = f"""
         import sys
         sys.path.append({str(EXAMPLES)!r})
-        from sqlite_table import *
-        @sqlite.function
-        def sqlite3_memory_used() -> i64: ...
-        connect()
-        table, used = Table(), [sqlite3_memory_used()]
-        for _ in range(3):
-            report(ValueError("a message"), table)
-            used.append(sqlite3_memory_used())
-        Module.xDisconnect(table)
-        print(used[0] < used[1] == used[3], sqlite3_memory_used() == used[0])
+        from arrow_stream import read
+        print("dropped half-read:", read([[4], [5]]).read_next_batch()["x"].to_pylist())
+        try:
+            print([read([[6]]), 1 / 0])
+        except ZeroDivisionError:
+            print("dropped during an exception")
+        try:
+            with guard():
+                read([[2**70]]).read_all()
+        except OverflowError as error:
+            print("Python raises OverflowError, and Arrow said:", str(error.__context__)[:13])
+        still_open_at_exit = read([[7], [8]])
+        still_held_at_exit = still_open_at_exit.read_next_batch()
     """
-    assert run_script(script) == "True True"
-
-
-def test_arrow():
-    assert run(EXAMPLES / "arrow_stream.py").splitlines() == [
-        "the batches outlive their stream: [1, 2, 3]",
+    assert run_script(script).splitlines() == [
         "dropped half-read: [4]",
         "dropped during an exception",
         "Python raises OverflowError, and Arrow said: OverflowError",
@@ -188,8 +249,8 @@ def test_plugin():
 
 ROUNDS = {
     "sqlite_table": """
-        db = connect()
-        add_table(db, "words", lambda: ListScan(2, items=["1", "x"]))
+        c.sqlite3_open(":memory:", out := Ptr[Ptr[c.sqlite3]]())
+        add_table(db := out.value, "words", lambda: ListScan(["1", "x"]))
         def work():
             with contextlib.suppress(ValueError):
                 query(db, "SELECT a FROM words")

@@ -83,11 +83,11 @@ static View *given_copy(PyObject *value) {
     return (View *)copy;
 }
 
-static int take_text(PyObject *value, Raw *raw, unsigned mode) {
+PV_INLINE int take_any_text(PyObject *value, bool may_hold_nul, Raw *raw, unsigned mode) {
     Py_ssize_t size;
     PyObject *temporary;
     const char *text = pv_encode(value, &size, &temporary);
-    int outcome = text && strlen(text) == (size_t)size ? DONE : PyErr_Occurred() ? FAILED : UNUSUAL;
+    int outcome = text && (may_hold_nul || strlen(text) == (size_t)size) ? DONE : PyErr_Occurred() ? FAILED : UNUSUAL;
     View *given = outcome == DONE ? given_copy(value) : NULL;
     if (given) {
         outcome = take_view(given, false, false, raw, mode);
@@ -103,6 +103,8 @@ static int take_text(PyObject *value, Raw *raw, unsigned mode) {
     Py_XDECREF(temporary);
     return outcome;
 }
+
+static int take_text(PyObject *value, Raw *raw, unsigned mode) { return take_any_text(value, false, raw, mode); }
 
 static bool is_plain_data(const Py_buffer *buffer) { return buffer->ndim && !(buffer->format && strchr(buffer->format, 'O')); }
 
@@ -149,6 +151,12 @@ static int take_address(Type *type, PyObject *value, bool was_coerced, Raw *raw,
     pv_owner *owner = mode & PV_IS_STORED ? pv_find((char *)raw->words[0], 1) : NULL;
     if (owner) pin(raw, owner);
     return DONE;
+}
+
+/* Text that is marked const is `Chars`, whose length C is told. */
+static int take_counted_text(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsigned mode) {
+    if (!PyUnicode_Check(value) && !PyBytes_Check(value)) return take_address(type, value, was_coerced, raw, mode);
+    return take_any_text(value, true, raw, mode);
 }
 
 static int take_function(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsigned mode) {
@@ -227,7 +235,7 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
         if (!(view->flags & PV_IS_ARRAY) || !pv_is_dense(view) || !pv_same_type(view->type, type->target)) return UNUSUAL;
         return take_view(view, !type->is_const, false, raw, mode);
     case PV_STRIDED: return take_strided(type, value, was_coerced, raw, mode);
-    case PV_TEXT: return take_text(value, raw, mode);
+    case PV_TEXT: return type->is_const ? take_counted_text(type, value, was_coerced, raw, mode) : take_text(value, raw, mode);
     case PV_ADDRESS: return take_address(type, value, was_coerced, raw, mode);
     case PV_CODE: return take_function(type, value, was_coerced, raw, mode);
     case PV_COPY: return take_copy(type, value, raw, mode);

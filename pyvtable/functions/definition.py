@@ -10,6 +10,7 @@ from pyvtable.functions.declarations import check_synchronous, declared_signatur
 from pyvtable.functions.error_values import error_word, own_error_value
 from pyvtable.functions.function import Declared, Function
 from pyvtable.functions.signature import Signature, misfit
+from pyvtable.lazy import lazy
 from pyvtable.types.annotations import Scope, Unresolved
 from pyvtable.types.base import NativeType
 
@@ -26,18 +27,22 @@ class Definition(Declared):
     is_variadic = False
 
     def __init__(self, source: Callable[..., Any], scope: Scope | None = None) -> None:
-        """It has a `scope` if it comes from another process, and must not resolve anything yet."""
-        check_synchronous(source)
+        """It has a `scope` if it is generated or sent, and must not resolve anything yet."""
+        if scope is None:
+            check_synchronous(source)
         self.source = source
         self.entry = self.make_entry(self._prepare, source)
         self.scope: Scope | None = scope or Scope.of_caller()
         self._receiver: Sequence[NativeType] = ()
         self._signature: Signature | None = None
         self.built: dict[tuple[Signature, int], Function] = {}
-        self._copies: weakref.WeakSet[Definition] = weakref.WeakSet()
         if scope is None and "." not in name_of(source):  # a method waits for its class
             with contextlib.suppress(Unresolved):
                 self.signature()
+
+    @lazy
+    def _copies(self) -> "weakref.WeakSet[Definition]":
+        return weakref.WeakSet()
 
     def build(self, signature: Signature, error: int) -> Function:
         raise NotImplementedError

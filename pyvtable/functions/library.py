@@ -12,6 +12,7 @@ from pyvtable.functions import variadic
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
+from pyvtable.lazy import lazy
 from pyvtable.memory.views import SINGLE
 from pyvtable.types.annotations import Scope, passed_type
 from pyvtable.types.base import NativeType
@@ -110,6 +111,9 @@ class _Imported(Definition):
                 f"{library!r} exports no function named {symbol!r}. Give the right name, as in "
                 '@library.function("name").'
             )
+        self._declare(source, scope)
+
+    def _declare(self, source: Callable[..., Any], scope: Scope | None) -> None:
         self.is_variadic = variadic.is_variadic(source)
         self.extra_type: NativeType | None = None
         self._variants: dict[tuple[NativeType, ...], Function] = {}
@@ -159,6 +163,24 @@ class _Imported(Definition):
         function = Function(self.symbol, signature, self.address, kernel=kernel)
         function.is_variadic = self.is_variadic
         return function.register()
+
+
+class LateImport(_Imported):
+    """One of the thousands in a generated file. Its symbol and its annotations wait for its use."""
+
+    def __init__(
+        self, locate: Callable[[str], tuple[Library, int]], symbol: str, source: Any
+    ) -> None:
+        self.locate, self.symbol = locate, symbol
+        self._declare(source, Scope(source.__globals__))
+
+    @lazy
+    def library(self) -> Library:  # type: ignore[override]
+        return self.locate(self.symbol)[0]
+
+    @lazy
+    def address(self) -> int:  # type: ignore[override]
+        return self.locate(self.symbol)[1]
 
 
 def get_errno() -> int:

@@ -51,6 +51,17 @@ class FieldOptions(typing.NamedTuple):
     anonymous: bool = False
 
 
+class FunctionField(FieldOptions):
+    """A field that is spelled as a `def`, whose annotations are its signature."""
+
+    stub: Any
+
+    def annotation(self) -> object:
+        parameters = dict(self.stub.__annotations__)
+        result = parameters.pop("return")
+        return Callable[[*parameters.values()], result]
+
+
 def field(
     *,
     default: Any = MISSING,
@@ -150,7 +161,7 @@ class Layout:
 
     def add_slots(self, slots: list[Slot], before: str | None) -> None:
         for slot in slots:
-            if slot.options.before == before:
+            if slot.options.before == before and not slot.was_field:
                 slot.place = SlotPlace(self.reserve(8, 8))
                 self.slots[slot.name] = slot
 
@@ -209,8 +220,15 @@ def lay_out(
     _check_alignment(options.align)
     _check_alignment(options.packed or 1, "packed", LARGEST_PACKING)
     layout = Layout(base, options)
-    annotations = _own_annotations(cls)
-    if table is not None and table.name not in annotations:
+    annotations = own_annotations(cls)
+    for slot in slots:
+        if slot.was_field:
+            del layout.fields[slot.name]
+            layout.slots[slot.name] = slot
+    if table is not None and table.name in base.fields:
+        table.offset, layout.table = layout.fields.pop(table.name).offset, table
+        annotations.pop(table.name, None)
+    elif table is not None and table.name not in annotations:
         layout.add_table(table)
     for name, annotation in annotations.items():
         try:
@@ -274,11 +292,19 @@ def _check_kind_of_class(name: str, base: Layout, layout: Layout) -> None:
         raise LayoutError(f"{name} is a union, so only one of its fields can have a default.")
 
 
-def _own_annotations(cls: type) -> dict[str, Any]:
+def own_annotations(cls: type) -> dict[str, Any]:
     try:
-        return inspect.get_annotations(cls)
+        annotations = inspect.get_annotations(cls)
     except NameError as error:  # Python 3.14 evaluates annotations here
         raise Unresolved(f"{cls.__name__}: {error}. Define or import it first.") from None
+    members = vars(cls)
+    spelled = {n: it.annotation() for n, it in members.items() if isinstance(it, FunctionField)}
+    if not spelled:
+        return annotations
+    if unplaced := annotations.keys() - members.keys():
+        raise LayoutError(f"{cls.__name__}.{min(unplaced)} has no known place. Add `= field()`.")
+    annotations = spelled | annotations
+    return {name: annotations[name] for name in members if name in annotations}
 
 
 def _is_field(annotation: object, scope: Scope) -> bool:
@@ -442,6 +468,8 @@ def _check_promoted(cls: type, layout: Layout) -> None:
 
 def _take_unannotated_defaults(cls: type, layout: Layout, annotations: dict[str, Any]) -> None:
     for name, value in vars(cls).items():
+        if layout.table is not None and name == layout.table.name:
+            continue
         if name in annotations or not (name in layout.fields or isinstance(value, FieldOptions)):
             continue
         try:

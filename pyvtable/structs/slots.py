@@ -86,6 +86,7 @@ class Slot:
     place: SlotPlace
     signature: Signature
     origin: "Slot | None" = None  # for an object's slot in a table, the table's own
+    was_field = False  # it has the place and the signature of a base's field
 
     def __init__(self, name: str, source: Any, has_self: bool) -> None:
         self.name, self.source, self.has_self = name, source, has_self

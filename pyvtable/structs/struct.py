@@ -22,7 +22,7 @@ from pyvtable.structs.layout import MISSING, ClassOptions, Field, Layout
 from pyvtable.structs.sending import Passport
 from pyvtable.structs.struct_type import IncompleteStructType, StructType
 from pyvtable.structs.unions import show_member
-from pyvtable.types.annotations import NoScope, Scope, Unresolved
+from pyvtable.types.annotations import BUILDS_LAZILY, NoScope, Scope, Unresolved
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import for_ctypes, locate
 from pyvtable.types.specs import cloudpickle_frame
@@ -68,8 +68,11 @@ class StructMeta(abc.ABCMeta):
             and getattr(other, "_pv_serial", 0) > earlier
         )
         type.__setattr__(cls, "_pv_serial", next(_serials))
-        with contextlib.suppress(Unresolved):
-            kind.complete()
+        if BUILDS_LAZILY in scope.globals:
+            kind.lazy_module = scope.globals
+        else:
+            with contextlib.suppress(Unresolved):
+                kind.complete()
         scope.is_stale = lambda other: False
         return cls
 

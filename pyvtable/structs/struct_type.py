@@ -6,13 +6,14 @@ from typing import Any
 
 from pyvtable import core
 from pyvtable.core import View, admit, copy_of, real_type
-from pyvtable.errors import LayoutError, mismatch
+from pyvtable.errors import LayoutError, SignatureError, mismatch
 from pyvtable.functions.definition import Definition
 from pyvtable.lazy import building, lazy
 from pyvtable.memory.views import is_foreign, is_ours, set_word, word_at
 from pyvtable.structs import sized
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
+from pyvtable.structs.function_fields import may_fill_table
 from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.layout import MISSING, ClassOptions, FieldOptions, Layout, lay_out
 from pyvtable.structs.mixins import mix_in, native_methods
@@ -35,6 +36,8 @@ class StructType(NativeType):
     options: ClassOptions
     unsized: "StructType | None" = None  # these two are for one object's type: see sized.py
     room = 0
+    lazy_module: dict[str, Any] | None = None  # its globals, if it is from a generated file
+    check_layout: Callable[[Layout], None] | None = None
 
     def __init__(self, base: "StructType | None", scope: Scope, options: ClassOptions) -> None:
         if base is not None:
@@ -49,6 +52,7 @@ class StructType(NativeType):
         self.supplied: set[str] = set()  # the methods that its own body lacks
         self.mixed_in: dict[Definition, Definition] = {}  # see mixins.py
         self.fields: dict[str, core.Field] = {}  # their descriptors
+        self.slot_options: dict[str, dict[str, Any]] = {}  # for fields that subclasses take over
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
         self.is_held_by_value = False  # anywhere, so far
@@ -152,14 +156,21 @@ class StructType(NativeType):
             scope,
             self.options,
         )
+        if self.check_layout is not None:
+            self.check_layout(layout)
         if self.table is not None:
             self.table.settle(self, added)
         for method in self.methods.values():
-            method.check(scope, introduces=method.slot in added and method.slot.origin is None)
-        for _, definition, has_self in native_methods(self.cls):
+            is_new = method.slot in added and not (method.slot.origin or method.slot.was_field)
+            method.check(scope, introduces=is_new)
+        for name, definition, has_self in native_methods(self.cls):
             receiver = [receiver_of(self, definition.entry)] * has_self
             definition.join_class(receiver, scope.around(definition.source))
-            definition.signature()
+            try:
+                definition.signature()
+            except (LayoutError, SignatureError):
+                if not may_fill_table(self, name):
+                    raise
         mix_in(self, scope)
         self.size, self.align, self.format = layout.size, layout.align, layout.format()
         self.layout, self.userdata = layout, layout.userdata
@@ -227,7 +238,7 @@ class StructType(NativeType):
         if "__match_args__" not in vars(cls):
             type.__setattr__(cls, "__match_args__", self.positional)
         # Like a dataclass, a class that adds fields takes them all, whatever its base takes.
-        adds_fields = self.base and len(layout.fields) > len(self.base.layout.fields)
+        adds_fields = self.base and layout.fields.keys() - self.base.layout.fields.keys()
         if adds_fields and "__init__" not in vars(cls):
             type.__setattr__(cls, "__init__", core.Struct.__init__)
         self.describe(self.fields)

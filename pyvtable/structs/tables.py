@@ -7,11 +7,14 @@ from typing import Any, TypeVar
 from pyvtable import core
 from pyvtable.core import View, lend, word_in
 from pyvtable.errors import LayoutError
-from pyvtable.functions.function import SlotPlace, declared_by
+from pyvtable.functions.function import SlotPlace, declared_by, is_def
+from pyvtable.functions.signature import Signature
 from pyvtable.memory.views import SINGLE, set_word
+from pyvtable.structs.function_fields import is_about, with_slots
 from pyvtable.structs.layout import FieldOptions
-from pyvtable.structs.slots import Slot, TablePointer
+from pyvtable.structs.slots import Slot, TablePointer, function_of
 from pyvtable.structs.virtuals import Method
+from pyvtable.types.opaque import AnyPointer
 from pyvtable.types.pointers import Pointer
 
 T = TypeVar("T")
@@ -23,12 +26,18 @@ def table_of(table: Callable[..., T], /, *classes: type, **fields: object) -> T:
     A slot whose first parameter points to one of the classes, or to a base of it, gets that class's
     method. Any other gets a static or class method. A required slot that none has is refused.
     """
-    kind = _struct_type(table)
+
+    def is_defined(name: str, signature: Signature) -> bool:
+        members = (inspect.getattr_static(cls, name, None) for cls in classes)
+        return name not in fields and any(is_def(function_of(each)) for each in members)
+
+    kind = _struct_type(with_slots(_struct_type(table), is_defined, ()))
     members: dict[str, Any] = {"__module__": kind.cls.__module__, "_pv_receivers": {}}
     for name, method in kind.methods.items():
         if method.slot.has_self:
             raise LayoutError(f"{method.name} takes the table as `self`. Make it a @staticmethod.")
-        receiver = next((cls for cls in classes if _is_about(method.slot, _struct_type(cls))), None)
+        signature = method.slot.signature
+        receiver = next((cls for cls in classes if is_about(signature, _struct_type(cls))), None)
         found = [
             getattr(cls, name)
             for cls in ([receiver] if receiver else classes)
@@ -64,11 +73,6 @@ def _struct_type(cls: Any) -> Any:
     return kind
 
 
-def _is_about(slot: Slot, kind: Any) -> bool:
-    first = slot.signature.parameters[:1]
-    return bool(first) and isinstance(first[0], Pointer) and first[0].target.accepts(kind)
-
-
 def _is_constant(cls: type, name: str) -> bool:
     return hasattr(cls, name) and not hasattr(type(inspect.getattr_static(cls, name)), "__get__")
 
@@ -83,12 +87,25 @@ class DeclaredTable(TablePointer):
         scope = getattr(getattr(self.table, "_pv_type", None), "scope", None)
         if scope is not None:  # it refers to the class whose definition is ending
             scope.names[kind.name] = kind.cls
-        slots = []
-        for name, method in _struct_type(self.table).methods.items():
-            if _is_about(method.slot, kind):
+        table, slots = _struct_type(self.table), []
+        if self.name in kind.base.layout.fields:
+            self._check_fits(kind, table)
+        self.filled = with_slots(table, lambda _, each: is_about(each, kind), (kind.cls,))
+        for name, method in _struct_type(self.filled).methods.items():
+            if is_about(method.slot.signature, kind):
                 slots.append(slot := Slot(name, method.slot.source, has_self=True))
                 slot.origin, slot.signature = method.slot, method.slot.signature
         return slots
+
+    def _check_fits(self, kind: Any, table: Any) -> None:
+        held = kind.base.layout.fields[self.name].kind
+        if not isinstance(held, AnyPointer) and not (
+            isinstance(held, Pointer) and held.target.accepts(table)
+        ):
+            raise LayoutError(
+                f"{kind.base.name}.{self.name} is {held}, which cannot point to a {table.name}. "
+                "Name the table that the base declares."
+            )
 
     def inline(self, added: list[Slot]) -> list[Slot]:
         return [slot for slot in added if slot.origin is None]
@@ -99,7 +116,7 @@ class DeclaredTable(TablePointer):
                 slot.place = SlotPlace(self.offset, slot.origin.place.offset)
 
     def build(self, kind: Any) -> tuple[object, int]:
-        table: View = table_of(self.table, kind.cls)
+        table: View = table_of(self.filled, kind.cls)
         address = lend(table, True)
         for method in kind.methods.values():  # the class's own, so an address tells which it is
             if method.slot.origin is not None:

@@ -24,6 +24,7 @@ from pyvtable.functions.signature import Signature, misfit
 from pyvtable.lazy import lazy
 from pyvtable.memory.views import is_foreign
 from pyvtable.structs import duties
+from pyvtable.structs.function_fields import slot_over_field
 from pyvtable.structs.slots import Slot, VirtualOptions, function_of, receiver_of
 from pyvtable.types.annotations import Scope
 from pyvtable.types.pointers import Pointer
@@ -115,6 +116,8 @@ class Method(Declared):
             raise
         self._hook = hook and functools.partial(duties.error_hook, hook, wanted, error, self.name)
         if isinstance(definition := declared_by(self.source), Definition):
+            if not slot.has_self and definition.scope and slot.was_field:
+                definition.know_signature(self.own_signature)
             definition.scope, definition.on_error = None, self._hook() if self._hook else None
 
     def _check_defaults(self) -> None:
@@ -272,7 +275,10 @@ def declare_methods(kind: Any) -> tuple[dict[str, Method], list[Slot]]:
             raise LayoutError(
                 f"{cls.__name__}.{name}: a property cannot be @virtual. Make it a method."
             )
-        if is_def(function) and hasattr(function, "_pv_virtual") and name not in known:
+        if name not in known and (slot := slot_over_field(kind, name, member)):
+            added.append(slot)
+            known.add(name)
+        elif is_def(function) and hasattr(function, "_pv_virtual") and name not in known:
             added.append(Slot(name, _callable(member, cls), has_self=function is member))
             known.add(name)
     slots = [method.slot for method in inherited.values()] + added

@@ -16,7 +16,8 @@ from pyvtable.errors import LayoutError
 from pyvtable.types import scalars, wide
 from pyvtable.types.base import NO_RETURN, VOID, NativeType
 from pyvtable.types.frames import enclosing, locals_of
-from pyvtable.types.opaque import CSTR, VOID_POINTER
+from pyvtable.types.opaque import CHARS, CSTR, VOID_POINTER
+from pyvtable.types.pointers import Pointer
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Qualifier(enum.Enum):
     BORROWED = "Borrowed"
     PYTHON = "Py"
     OPTIONAL = "| None"
+    UNSTATED = "Nullable"
     REFERENCE = "Ref"
 
 
@@ -93,6 +95,7 @@ c_double_complex = Annotated[complex, Marker(wide.DOUBLE_COMPLEX)]
 c_longdouble_complex = Annotated[complex, Marker(wide.LONG_DOUBLE_COMPLEX)]
 CStr = Annotated[str, Marker(CSTR)]
 VoidPtr = Annotated[Address, Marker(VOID_POINTER)]
+Chars = Annotated[str | bytes | Any, Marker(CHARS)]
 Const = Annotated[T, Qualifier.CONST]
 ByValue = Annotated[T, Qualifier.BY_VALUE]
 Borrowed = Annotated[T, Qualifier.BORROWED]
@@ -115,6 +118,10 @@ _CHOICES = {
 
 # How the layers above add `Ptr[T]`, `Array[T]` and `Callable[...]`: origin -> f(arguments, scope).
 generic_types: dict[object, Callable[[tuple[Any, ...], "Scope"], NativeType]] = {}
+
+
+# In the globals of a module whose classes are completed at their first use.
+BUILDS_LAZILY = "_pv_builds_lazily"
 
 
 class Unresolved(LayoutError):
@@ -397,4 +404,6 @@ def passed_type(annotation: object, scope: Scope | None) -> NativeType:
         kind = kind.as_const()
     if Qualifier.OPTIONAL in qualifiers:
         kind = OptionalNumber(kind) if isinstance(kind, scalars.Scalar) else kind.as_optional()
+    if Qualifier.UNSTATED in qualifiers and isinstance(kind, Pointer):
+        kind.is_unstated = True
     return kind.as_borrowed() if Qualifier.BORROWED in qualifiers else kind

@@ -54,6 +54,22 @@ class Text(Word):
         return python_type is str
 
 
+class CountedText(Text):
+    """A `const char *` parameter with a length beside it: text with any NULs, or any memory."""
+
+    spec = ("Chars",)
+
+    def __init__(self) -> None:
+        self.is_optional = True
+        Word.__init__(self, "text", "Chars", "char*", optional=True, const=True)
+
+    def as_optional(self) -> NativeType:
+        return self
+
+    def coerce(self, value: Any, is_stored: bool) -> object:
+        return AnyPointer(const=True).coerce(value, is_stored)
+
+
 def foreign_pointer(value: Any) -> int | None:
     """The address in a cffi or ctypes pointer."""
     if isinstance(value, ffi.CData):
@@ -129,7 +145,9 @@ class AnyPointer(Word):
 
 
 CSTR = Text(is_optional=False)
+CHARS = CountedText()
 VOID_POINTER = AnyPointer(const=False)
 
 readers["CStr"] = lambda: CSTR
+readers["Chars"] = lambda: CHARS
 readers["VoidPtr"] = lambda const: AnyPointer(const=const)

@@ -39,6 +39,8 @@ class Word(NativeType):
 class Pointer(Word):
     """`Ptr[T]`, and a struct in a signature."""
 
+    is_unstated = False  # no header says if it may be NULL, so a callback's annotation decides
+
     def __init__(self, target: NativeType, *, const: bool = False, nullable: bool = True) -> None:
         self.target, self.const, self.nullable = target, const, nullable
         name = f"Const[{target.name}]" if const else target.name
@@ -92,7 +94,7 @@ class Pointer(Word):
             isinstance(passed, Pointer)
             and self.may_point_to(passed.target)
             and self.const >= passed.const
-            and self.nullable >= passed.nullable
+            and (self.nullable >= passed.nullable or passed.is_unstated)
         )
 
     def as_const(self) -> NativeType:

@@ -15,14 +15,17 @@ SHELVES = 16  # by a name's first digit: each is bounded alone, so a write never
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
-def remembered(key: str, make: Callable[[], bytes]) -> bytes:
+def remembered(
+    key: str, make: Callable[[], bytes], is_fresh: Callable[[bytes], bool] = lambda code: True
+) -> bytes:
+    """`is_fresh` is for an entry that lists the files that it was made from."""
     name, path = hashlib.sha256(key.encode()).hexdigest(), None
     with contextlib.suppress(OSError):
         path = os.path.join(_private_folder(), name[0], name)
         with open(path, "rb") as file:
             is_ours = os.fstat(file.fileno()).st_uid == os.geteuid()
             checksum, code = file.read(_CHECKSUM_SIZE), file.read(MOST_BYTES // SHELVES)
-        if is_ours and checksum == _checksum(name, code):
+        if is_ours and checksum == _checksum(name, code) and is_fresh(code):
             with contextlib.suppress(OSError):
                 os.utime(path)
             return code

@@ -1,0 +1,197 @@
+"""What a file from `pyvtable bind` imports besides the public names. Such files outlive a release,
+so this module only grows."""
+
+import enum
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
+
+from pyvtable.errors import LayoutError
+from pyvtable.functions.library import LateImport, Library
+from pyvtable.header.request import Request
+from pyvtable.lazy import building
+from pyvtable.structs.layout import FunctionField
+from pyvtable.structs.struct import Struct
+from pyvtable.types.annotations import BUILDS_LAZILY, Chars, Qualifier, Scope
+
+__all__ = ["Bindings", "CEnum", "Chars", "Nullable", "Unavailable", "function_field"]
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# A pointer of which the header does not say whether it may be NULL. It reads as None if it is, and
+# a callback may annotate it either way.
+if TYPE_CHECKING:
+    Nullable: TypeAlias = T | Any
+
+    class function_field(Generic[P, R]):
+        def __init__(self, stub: Callable[P, R]) -> None: ...
+        def __get__(self, instance: object, owner: object) -> Any: ...
+        def __set__(self, instance: object, value: Callable[P, R] | None) -> None: ...
+
+else:
+    Nullable = Annotated[T, Qualifier.OPTIONAL, Qualifier.UNSTATED]
+
+    def function_field(stub):
+        """A `FunctionPointer` field, in the form that lets a type checker accept an override."""
+        options = FunctionField()
+        options.stub = getattr(stub, "__func__", stub)
+        return options
+
+
+class CEnum(enum.IntEnum):
+    """As in C, it holds any value of its integer, such as two members joined by `|`."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        if not isinstance(value, int):
+            return None
+        member = int.__new__(cls, value)
+        member._name_, member._value_ = str(value), value
+        return member
+
+    if TYPE_CHECKING:
+
+        def __or__(self, other: int) -> Self: ...
+        def __and__(self, other: int) -> Self: ...
+        def __xor__(self, other: int) -> Self: ...
+
+
+class Unavailable(Struct, opaque=True):
+    """The parameter of a C++ virtual function that was left out, and only keeps its place."""
+
+
+class Bindings:
+    """Makes a module's declarations wait for their first use, and finds their symbols."""
+
+    def __init__(self, names: dict[str, Any], *libraries: str | os.PathLike[str]) -> None:
+        self._names, self._left_out = names, dict[str, str]()
+        self._libraries = [Library(each) for each in libraries] or [Library(None)]
+        self._variables: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._request = Request(())
+        self._inline: list[str] = []
+        self._compiled: dict[str, tuple[Library, int]] = {}
+        names.update({BUILDS_LAZILY: True, "__getattr__": self._look_up, "__dir__": self._dir})
+
+    @overload
+    def function(self, stub: str, /) -> Callable[[C], C]: ...
+    @overload
+    def function(self, stub: C, /) -> C: ...
+    def function(self, stub: Any, /) -> Any:
+        """As `Library.function`."""
+        if isinstance(stub, str):
+            return lambda function: LateImport(self._locate, stub, function).entry
+        return LateImport(self._locate, stub.__name__, stub).entry
+
+    @overload
+    def inline(self, stub: str, /) -> Callable[[C], C]: ...
+    @overload
+    def inline(self, stub: C, /) -> C: ...
+    def inline(self, stub: Any, /) -> Any:
+        """For a function whose code is in the header."""
+        name = stub if isinstance(stub, str) else stub.__name__
+        self._inline.append(name)
+
+        def bind(function: Any) -> Any:
+            return LateImport(self._compile, name, function).entry
+
+        return bind if isinstance(stub, str) else bind(stub)
+
+    def headers(
+        self, *headers: str, first: Sequence[str] = (), flags: Sequence[str] = (), cpp: bool = False
+    ) -> None:
+        """How to compile the inline functions."""
+        self._request = Request(headers, tuple(first), tuple(flags), cpp)
+
+    def variable(self, name: str, symbol: str | None = None, **options: Any) -> None:
+        """For a name that the module only annotates. The options are `Library.variable`'s."""
+        self._variables[name] = symbol or name, options
+
+    def layout(self, size: int, align: int, offsets: Sequence[object]) -> Callable[[T], T]:
+        """Asserts a class's layout. A bit-field's offset is a byte and a bit."""
+
+        def expect(cls: Any) -> Any:
+            cls._pv_type.check_layout = functools.partial(_check, cls, size, align, list(offsets))
+            return cls
+
+        return expect
+
+    def left_out(self, reasons: dict[str, str]) -> None:
+        self._left_out |= reasons
+
+    def _locate(self, symbol: str) -> tuple[Library, int]:
+        for library in self._libraries:
+            if address := library._find(symbol):
+                return library, address
+        names = [each.name for each in self._libraries if each.name]
+        remedy = "It may be in another library, or in another version or build of this one."
+        if not names:
+            raise AttributeError(f"no loaded library exports {symbol}. Bind it with its library.")
+        raise AttributeError(f"{' or '.join(names)} does not export {symbol}. {remedy}")
+
+    def _compile(self, name: str) -> tuple[Library, int]:
+        from pyvtable.header.inline import compile_inline
+
+        with building:
+            if name not in self._compiled:
+                others = [each for each in self._inline if not self._compiled]
+                self._compiled |= compile_inline(self._request, name, others, self._libraries)
+            return self._compiled[name]
+
+    def _look_up(self, name: str) -> Any:
+        if name == "__all__":
+            exported = [key for key, (symbol, _) in self._variables.items() if self._has(symbol)]
+            return [key for key in (*self._names, *exported) if key[0] != "_"]
+        if name in self._variables:
+            symbol, options = self._variables[name]
+            kind = Scope(self._names).evaluate(self._names["__annotations__"][name])
+            variable = self._locate(symbol)[0].variable(symbol, kind, **options)
+            return self._names.setdefault(name, variable)
+        module = self._names["__name__"]
+        if name not in self._left_out:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        import opcode
+
+        # `from module import name` would replace an AttributeError's message with its own.
+        caller = sys._getframe(1)
+        is_import = caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]
+        message = f"{name} was left out of {module}, as {self._left_out[name]}"
+        raise (ImportError if is_import else AttributeError)(message)
+
+    def _has(self, symbol: str) -> bool:
+        return any(library._find(symbol) for library in self._libraries)
+
+    def _dir(self) -> list[str]:
+        return list({*self._names, *(n for n, (s, _) in self._variables.items() if self._has(s))})
+
+
+def _check(cls: Any, size: int, align: int, offsets: list[object], layout: Any) -> None:
+    base = cls._pv_type.base.layout.fields
+    own = {
+        field.name: (field.offset, kind.shift) if hasattr(kind, "shift") else field.offset
+        for field, kind in layout.native_fields()
+        if field.name not in base
+    }
+    facts: list[tuple[str, object, object]] = [("the number of fields", len(own), len(offsets))]
+    facts += zip((f"the offset of {name}" for name in own), own.values(), offsets, strict=False)
+    facts += [("its size", layout.size, size), ("its alignment", layout.align, align)]
+    for what, ours, theirs in facts:
+        if ours != theirs:
+            raise LayoutError(
+                f"{cls.__name__}: {what} is {ours}, but in the header it was {theirs}. Undo the "
+                "change to the class, or run `pyvtable bind` again on this machine."
+            )
