@@ -296,6 +296,17 @@ def test_a_parallel_job_may_change_each_elements_own_list():
         Job(fill, each(nodes), 1, parallel=True).schedule()
 
 
+def test_a_job_walks_and_returns_lists():
+    @compiled
+    def twice(items: List[i64], number: i64) -> List[i64]:
+        items.append(number)
+        return items * 2
+
+    lists = Array(List[i64], 2)
+    results = Job(twice, each(lists), each(range(2)), parallel=True).run()
+    assert (list(lists), list(results)) == ([[0], [1]], [[0, 0], [1, 1]])
+
+
 def test_python_waits_for_a_job_that_changes_a_list():
     node = Node()
     weights = node.weights

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.core import View, check
 from pyvtable.errors import mismatch
 from pyvtable.jobs.rows import row_type, walked_rows
@@ -120,6 +121,8 @@ def walked(
     if not by_reference and not _takes_value(kind, _passing(element, items), element):
         remedy = f"Make its elements {kind.name}, or annotate the parameter to match."
         raise mismatch(f"each(...) of {kind.name}", items, remedy)
+    if isinstance(element, ContainerPointer):
+        list(items)  # each is made as it is first read
     origin = check(items, writes)
     required = not by_reference and isinstance(kind, Pointer) and not kind.nullable
     columns = [

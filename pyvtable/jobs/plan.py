@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.core import Argument, Extent, check, ffi
 from pyvtable.errors import BAD_VALUE, RaceError, SignatureError, located, mismatch
 from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_at
@@ -361,7 +362,7 @@ def _result_element(function: Function) -> NativeType | None:
             "collect it. Store the text in a field instead."
         )
     if isinstance(result, Pointer):
-        return result.as_optional()
+        return result if isinstance(result, ContainerPointer) else result.as_optional()
     element: NativeType = getattr(result, "target", result)
     element.check_storable()
     return element
