@@ -1,11 +1,13 @@
 """Describes the C core to cffi, which builds it as the extension module `pyvtable._core`."""
 
 import re
+import sys
 from pathlib import Path
 
 from cffi import FFI
 
 ROOT = Path(__file__).parent
+IS_WINDOWS = sys.platform == "win32"
 HEADERS = [
     "call.h",
     "guard.h",
@@ -39,9 +41,6 @@ extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double, ffi_type_longdou
 #define FFI_TYPE_STRUCT ...
 
 void *malloc(size_t);
-void *dlopen(const char *, int);
-void *dlsym(void *, const char *);
-char *dlerror(void);
 void *pv_find_variable(void *, const char *);
 
 typedef struct { uintptr_t origin; ptrdiff_t stride; bool stored; bool required; } pyvtable_column;
@@ -56,9 +55,17 @@ typedef size_t (*pyvtable_kernel)(const pyvtable_batch *);
 extern "Python" void pv_first_visit(void);
 """
 
+LOADER_DECLARATIONS = """
+void *dlopen(const char *, int);
+void *dlsym(void *, const char *);
+char *dlerror(void);
+"""
+
 # cffi keeps foreign threads' states behind a function that only its own file can see.
 GLUE = """
+#ifndef _WIN32
 #include <dlfcn.h>
+#endif
 static void pv_first_visit(void);
 void pv_adopt_thread(void) { pv_first_visit(); }
 """
@@ -76,13 +83,15 @@ def files(pattern: str) -> list[str]:
 
 builder = FFI()
 builder.cdef(FOREIGN_DECLARATIONS + "".join(map(marked_declarations, HEADERS)))
+builder.cdef(marked_declarations("windows/system.h") if IS_WINDOWS else LOADER_DECLARATIONS)
 builder.set_source(
     "pyvtable._core",
     "".join(f'#include "{header}"\n' for header in HEADERS) + GLUE,
     sources=files("native/**/*.c"),
     depends=files("native/**/*.h") + files("pyvtable/include/*.h"),
-    include_dirs=["native", "pyvtable/include"],
-    libraries=["ffi", "dl", "m", "pthread"],
+    include_dirs=["native", "pyvtable/include", *["native/windows"] * IS_WINDOWS],
+    libraries=[] if IS_WINDOWS else ["ffi", "dl", "m", "pthread"],
+    extra_link_args=["-static"] * IS_WINDOWS,  # so that it needs none of gcc's DLLs
     define_macros=[("_CFFI_NO_LIMITED_API", None)],
     py_limited_api=False,
     extra_compile_args=[
@@ -91,7 +100,7 @@ builder.set_source(
         "-fwrapv",
         "-fexceptions",  # see native/python/gate.c
         "-ffp-contract=off",
-        "-fno-plt",
+        *(["-DMS_WIN64="] if IS_WINDOWS else ["-fno-plt"]),
         "-fvisibility=hidden",
         "-fno-semantic-interposition",
     ],

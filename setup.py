@@ -1,5 +1,6 @@
 """Builds the C core. Everything else about the package is in pyproject.toml."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,9 +12,16 @@ SYSTEM_NEEDS = [
     ("a C compiler", "stddef.h", "apt install gcc` or `dnf install gcc"),
     ("libffi's headers", "ffi.h", "apt install libffi-dev` or `dnf install libffi-devel"),
 ]
+if sys.platform == "win32":
+    SYSTEM_NEEDS = [("MinGW-w64's gcc", "stddef.h", "pacman -S mingw-w64-ucrt-x86_64-gcc")]
 
 
 class BuildCore(build_ext):
+    def initialize_options(self) -> None:
+        super().initialize_options()
+        if sys.platform == "win32":
+            self.compiler = "mingw32"  # Microsoft's has no 128-bit integers or variable arrays
+
     def build_extensions(self) -> None:
         for need, header, commands in SYSTEM_NEEDS:
             if not self.can_include(header):

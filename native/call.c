@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-#ifdef __x86_64__
+#include "system.h"
+
+#if defined(__x86_64__) && !defined(_WIN32)
 #define PV_X86_64 true
 #else
 #define PV_X86_64 false
@@ -16,7 +18,7 @@ static bool fits_registers(const ffi_cif *cif) {
         if (!is_scalar(cif->arg_types[i])) return false;
         reals += pv_is_real(cif->arg_types[i]);
     }
-    return is_scalar(cif->rtype) && reals <= PV_REAL_REGISTERS &&
+    return !PV_WINDOWS && is_scalar(cif->rtype) && reals <= PV_REAL_REGISTERS &&
            cif->nargs - reals <= PV_WORD_REGISTERS;
 }
 
@@ -49,6 +51,18 @@ static int argument_to_split(const ffi_cif *cif) {
     return -1;
 }
 
+#ifdef _WIN32
+static int plan_moves(pv_signature *signature) {
+    const ffi_cif *cif = &signature->cif;
+    if (!pv_fits_word(cif->rtype) || cif->nargs > sizeof signature->moves / sizeof *signature->moves) return -1;
+    signature->result_words = !pv_is_real(cif->rtype);
+    for (unsigned i = 0; i < cif->nargs; i++) {
+        if (!pv_fits_word(cif->arg_types[i])) return -1;
+        signature->moves[i] = (struct pv_move){i, 0, cif->arg_types[i]->size, pv_is_signed(cif->arg_types[i]), i};
+    }
+    return (int)cif->nargs;
+}
+#else
 static bool is_in_registers(const ffi_type *type) { return is_scalar(type) || (PV_X86_64 && type->type == FFI_TYPE_STRUCT && type->size <= 16); }
 
 static int plan_moves(pv_signature *signature) {
@@ -70,6 +84,7 @@ static int plan_moves(pv_signature *signature) {
     }
     return (int)(words + reals);
 }
+#endif
 
 static bool prepare_split(pv_signature *signature) {
     const ffi_cif *cif = &signature->cif;

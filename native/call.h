@@ -3,6 +3,7 @@
  * On x86-64 and AArch64, integers and floats travel in separate banks of registers, and a callee
  * ignores those that it does not use. So one C call serves every signature that fits in
  * registers, small structs included on x86-64, at a tenth of libffi's cost. libffi takes the rest.
+ * Windows has one row of words instead: see windows/convention.c.
  */
 #ifndef PV_CALL_H
 #define PV_CALL_H
@@ -138,6 +139,10 @@ static inline void pv_clear_registers(pv_register_file r) {
 /* `result` has room for 16 bytes. Those past the result's size mean nothing. */
 PV_ERASED_CALL static inline __attribute__((always_inline)) void pv_call_with(const pv_signature *signature, void *function,
                                                                             uint64_t *result, const pv_register_file r) {
+#ifdef _WIN32
+    pv_call_words(function, r, (size_t)signature->move_count, result);
+    if (!signature->result_words) result[0] = result[1];
+#else
 #define PV_CALL(First, Second) {                                                                                      \
         typedef struct { First first; Second second; } Both;                                                          \
         Both both = ((Both(*)(PV_ALL_REGISTERS))function)(                                                            \
@@ -150,6 +155,7 @@ PV_ERASED_CALL static inline __attribute__((always_inline)) void pv_call_with(co
     else if (signature->result_words == 1) PV_CALL(uint64_t, double)
     else PV_CALL(double, uint64_t)
 #undef PV_CALL
+#endif
 }
 
 /* Calls with `first` ahead of the others, unless it is 0. */

@@ -46,7 +46,7 @@ static pv_delegate *take_entry(void) {
     uint32_t index = made + 1; /* no handle is 0 */
     if (index >> INDEX_BITS) return NULL;
     if (!chunks[index >> CHUNK_BITS]) {
-        pv_delegate *chunk = aligned_alloc(_Alignof(pv_delegate), CHUNK * sizeof *chunk);
+        pv_delegate *chunk = pv_allocate_for_ever(CHUNK * sizeof *chunk, _Alignof(pv_delegate));
         if (!chunk) return NULL;
         chunks[index >> CHUNK_BITS] = memset(chunk, 0, CHUNK * sizeof *chunk);
     }

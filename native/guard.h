@@ -16,6 +16,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "system.h"
+
 typedef struct pv_signature pv_signature; /* call.h needs libffi, which an exported library does without */
 
 /* cdef: begin */
@@ -85,7 +87,7 @@ extern _Thread_local struct pv_local {
     struct pv_thread *thread; /* see frames.h */
     void *python_state;       /* while a call from Python has released the GIL */
     int *error_number;        /* &errno, once it is known */
-    int errno_for_python;
+    pv_errors errno_for_python;
     bool needs_job_context;   /* see python/context.c */
     pv_failure_kind last_kind;
     const void *callee;       /* of the innermost guarded call */

@@ -13,7 +13,7 @@ typedef struct {
     const void *callee;
     size_t root_count; /* these two show other frames that lie between it and a jump */
     int python_depth;
-    sigjmp_buf place;
+    PV_JUMP_PLACE place;
 } landing;
 
 void pv_check_marker_slowly(const pv_marker *marker) {
@@ -28,7 +28,7 @@ void pv_run_with_landing(const void *callee, void (*run)(void *), void *context)
     landing here;
     here.callee = callee, here.root_count = pv_this_thread()->root_count, here.python_depth = pv_gate_depth();
     pv_push_marker(&pv_local, &here.marker, PV_AT_LANDING);
-    if (!sigsetjmp(here.place, false)) run(context);
+    if (!PV_SET_JUMP(here.place)) run(context);
     if (pv_local.marker != &here.marker || pv_local.thread->root_count != here.root_count) pv_gate_stop(PV_JUMPED_OVER, pv_local.callee);
     pv_local.marker = here.marker.outer;
 }
@@ -66,7 +66,7 @@ bool pv_take_exit(const void *function, int64_t never_returns) {
     landing *nearest = nearest_landing();
     if (nearest && nearest->callee == function) return true;
     if (exit == &pv_to_landing) {
-        if (nearest) siglongjmp(nearest->place, 1);
+        if (nearest) PV_JUMP(nearest->place);
         pv_gate_stop(PV_NO_LANDING, function);
     }
     uint64_t nothing;

@@ -1,8 +1,5 @@
 #include "pool.h"
 
-#include <pthread.h>
-#include <time.h>
-
 #include "watchdog.h"
 
 typedef struct {
@@ -10,31 +7,28 @@ typedef struct {
 } queue;
 
 static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t work, progress, attention;
+    pv_mutex lock;
+    pv_condition work, progress, attention;
     queue ready, finished;
     unsigned workers;
     bool has_notifier, needs_attention;
     void (*notify)(void);
 } pool;
 
-static void lock(void) { pthread_mutex_lock(&pool.lock); }
-static void unlock(void) { pthread_mutex_unlock(&pool.lock); }
+static void lock(void) { pv_lock(&pool.lock); }
+static void unlock(void) { pv_unlock(&pool.lock); }
 
 static void reset(void) {
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
     memset(&pool, 0, sizeof pool);
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.work, NULL);
-    pthread_cond_init(&pool.progress, &steady);
-    pthread_cond_init(&pool.attention, NULL);
+    pool.lock = (pv_mutex)PV_MUTEX_INITIALIZER;
+    pv_start_condition(&pool.work);
+    pv_start_condition(&pool.progress);
+    pv_start_condition(&pool.attention);
 }
 
 __attribute__((constructor)) static void survive_fork(void) {
     reset();
-    pthread_atfork(lock, unlock, reset);
+    pv_at_fork(lock, unlock, reset);
 }
 
 static void push(queue *queue, pv_task *task) {
@@ -69,12 +63,12 @@ static void enqueue(pv_task *task) {
         push(&pool.ready, task);
         task->pool.is_queued = true;
     }
-    for (unsigned i = 0; i < shares_for_workers(task); i++) pthread_cond_signal(&pool.work);
+    for (unsigned i = 0; i < shares_for_workers(task); i++) pv_wake_one(&pool.work);
 }
 
 static void call_notifier(void) {
     pool.needs_attention = true;
-    pthread_cond_signal(&pool.attention);
+    pv_wake_one(&pool.attention);
 }
 
 /* A cancelled follower finishes at once. The list of finished tasks is the list of work to do, so
@@ -93,7 +87,7 @@ static void finish(pv_task *task) {
         if (task->pool.is_watched) call_notifier();
         __atomic_store_n(&task->is_finished, true, __ATOMIC_RELEASE);
     }
-    pthread_cond_broadcast(&pool.progress);
+    pv_wake_all(&pool.progress);
 }
 
 static void work_on(pv_task *task, unsigned share, bool is_worker) {
@@ -123,7 +117,7 @@ static void *work_for_ever(void *unused) {
             pv_set_blocked_signals(when_idle);
             lock();
         } else {
-            pthread_cond_wait(&pool.work, &pool.lock);
+            pv_wait(&pool.work, &pool.lock);
         }
     }
     return unused;
@@ -132,7 +126,7 @@ static void *work_for_ever(void *unused) {
 static void *notify_for_ever(void *unused) {
     for (;;) {
         lock();
-        while (!pool.needs_attention) pthread_cond_wait(&pool.attention, &pool.lock);
+        while (!pool.needs_attention) pv_wait(&pool.attention, &pool.lock);
         pool.needs_attention = false;
         void (*notify)(void) = pool.notify;
         unlock();
@@ -179,9 +173,7 @@ bool pv_pool_wait(pv_task *task, bool may_work) {
             work_on(task, task->pool.joined++, false);
             break;
         }
-        int64_t end = pv_now_ns() + PV_PAUSE_NS;
-        struct timespec deadline = {end / 1000000000, end % 1000000000};
-        timed_out = pthread_cond_timedwait(&pool.progress, &pool.lock, &deadline);
+        timed_out = !pv_wait_at_most(&pool.progress, &pool.lock, PV_PAUSE_NS);
     }
     bool is_finished = task->is_finished;
     unlock();

@@ -1,3 +1,4 @@
+#ifndef _WIN32
 #define _GNU_SOURCE
 #include "system.h"
 
@@ -59,6 +60,18 @@ int64_t pv_now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void pv_start_condition(pv_condition *condition) {
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &steady);
+}
+
+bool pv_wait_at_most(pv_condition *condition, pv_mutex *mutex, int64_t nanoseconds) {
+    int64_t end = pv_now_ns() + nanoseconds;
+    return !pthread_cond_timedwait(condition, mutex, &(struct timespec){end / 1000000000, end % 1000000000});
 }
 
 void pv_sleep_us(unsigned microseconds) { usleep(microseconds); }
@@ -148,3 +161,4 @@ void *pv_find_variable(void *library, const char *name) {
     bool is_copied = first && dladdr(first, &holder) && dladdr((void *)getauxval(AT_PHDR), &executable) && holder.dli_fbase == executable.dli_fbase;
     return is_copied ? first : own;
 }
+#endif

@@ -1,9 +1,9 @@
 /* What the core asks of the operating system and the compiler. A port changes this file and
- * system.c, besides the pool's threads and the calling convention in call.h and closure.c. */
+ * system.c, or has a folder as windows/ does, besides the calling convention in call.h and closure.c. */
 #ifndef PV_SYSTEM_H
 #define PV_SYSTEM_H
 
-#include <pthread.h>
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -53,10 +53,35 @@ static inline void pv_store_pair(void *location, const uint64_t *words) {
 
 enum { PV_ADDRESS_BITS = 48 };
 
+#ifdef _WIN32
+#include "windows/system.h"
+#else
+#include <pthread.h>
+
+#define PV_WINDOWS false
+#define pv_allocate_for_ever(size, align) aligned_alloc(align, size)
+#define PV_JUMP_PLACE sigjmp_buf
+#define PV_SET_JUMP(place) sigsetjmp(place, false)
+#define PV_JUMP(place) siglongjmp(place, 1)
+
+/* All that the system leaves on a thread to say why a call has failed. Its low half is errno. */
+typedef int pv_errors;
+PV_INLINE pv_errors pv_read_errors(const int *error_number) { return *error_number; }
+PV_INLINE void pv_write_errors(int *error_number, pv_errors errors) { *error_number = errors; }
+
 typedef pthread_mutex_t pv_mutex;
 #define PV_MUTEX_INITIALIZER PTHREAD_MUTEX_INITIALIZER
 static inline void pv_lock(pv_mutex *mutex) { pthread_mutex_lock(mutex); }
 static inline void pv_unlock(pv_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+typedef pthread_cond_t pv_condition;
+static inline void pv_wake_one(pv_condition *condition) { pthread_cond_signal(condition); }
+static inline void pv_wake_all(pv_condition *condition) { pthread_cond_broadcast(condition); }
+static inline void pv_wait(pv_condition *condition, pv_mutex *mutex) { pthread_cond_wait(condition, mutex); }
+#endif
+
+void pv_start_condition(pv_condition *condition);
+bool pv_wait_at_most(pv_condition *condition, pv_mutex *mutex, int64_t nanoseconds); /* false if the time ran out */
 
 /* Zeroed, writable memory, or NULL. Only a library that is unloaded unmaps it. */
 void *pv_map_pages(size_t size, size_t align);

@@ -69,7 +69,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
     pv_local.needs_job_context = task->snapshot != 0;
     pv_guard_open(&share->guard);
     bool is_plain_run = task->is_the_callers && task->share_count == 1;
-    if (is_plain_run) errno = pv_local.errno_for_python;
+    if (is_plain_run) pv_write_errors(&errno, pv_local.errno_for_python);
     int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before;
     while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
         if (has_totals(task) && pv_totals_rest(task, share)) before = pv_now_ns();
@@ -90,7 +90,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
         }
     }
     if (has_totals(task)) pv_totals_leave(task->totals);
-    if (is_plain_run) pv_local.errno_for_python = errno;
+    if (is_plain_run) pv_local.errno_for_python = pv_read_errors(&errno);
     pv_guard_close(&share->guard);
     pv_forget_results(pv_local.thread);
     if (share->outcome) __atomic_store_n(&task->is_stopped, true, __ATOMIC_RELAXED);

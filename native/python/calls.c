@@ -104,12 +104,12 @@ PV_INLINE int call_guarded(request call) {
     const void *outer_state = local->python_state, *outer_callee = local->callee, *marker = local->marker;
     size_t root_count = local->thread ? local->thread->root_count : 0;
     PyThreadState *state = local->python_state = PyEval_SaveThread();
-    *error_number = local->errno_for_python, local->callee = call.address;
+    pv_write_errors(error_number, local->errno_for_python), local->callee = call.address;
     if (!pv_may_jump()) make_call(call);
     else pv_run_with_landing(call.address, run_call, &(request){call.signature, call.address, call.result, call.registers, call.arguments}), pv_settle_exit();
     if (PV_UNLIKELY(local->marker != marker || local->callee != call.address || (local->thread && local->thread->root_count != root_count)))
         pv_gate_stop(PV_JUMPED_OVER, local->callee == call.address ? NULL : local->callee);
-    local->errno_for_python = *error_number, local->python_state = (void *)outer_state, local->callee = outer_callee;
+    local->errno_for_python = pv_read_errors(error_number), local->python_state = (void *)outer_state, local->callee = outer_callee;
     PyEval_RestoreThread(state);
     pv_guard_close_on(local, &guard);
     pv_forget_results(local->thread);

@@ -187,7 +187,7 @@ static PyObject *hook_for(pv_guard *innermost) {
 
 static void call_hook(PyObject *hook, PyObject *exception) {
     pv_marker marker; /* it is no callback, so it cannot unwind for a last call */
-    int error_number = pv_local.errno_for_python;
+    pv_errors error_number = pv_local.errno_for_python;
     pv_push_marker(&pv_local, &marker, PV_IN_VISIT);
     PyObject *answer = PyObject_CallOneArg(hook, exception);
     if (!answer) PyErr_WriteUnraisable(hook);

@@ -25,7 +25,7 @@ typedef struct {
     PyThreadState *resumed; /* or NULL, if it has used `gil` */
     PyGILState_STATE gil;
     PyObject *type, *value, *traceback, *job_context;
-    int saved_errno; /* C's; or under a callback, that of the Python code further out */
+    pv_errors saved_errno; /* C's; or under a callback, that of the Python code further out */
     bool is_pause, is_inside;
     pv_marker marker;
     pv_pause pause;
@@ -71,7 +71,7 @@ PV_INLINE bool enter_as(visit *visit, pv_marker_kind kind) {
     PV_SAVE_REGISTERS();
     struct pv_local *local = &pv_local;
     PV_HIDE_VALUE(local);
-    int error_number = *pv_error_number(visit->local = local);
+    pv_errors error_number = pv_read_errors(pv_error_number(visit->local = local));
     pv_thread *thread = visit->thread = PV_LIKELY(local->thread) ? local->thread : pv_take_thread_record();
     __atomic_store_n(&thread->visits, thread->visits + 1, __ATOMIC_RELEASE);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
@@ -107,7 +107,7 @@ PV_INLINE void leave(visit *visit) {
     if (visit->resumed) PyEval_SaveThread();
     else PyGILState_Release(visit->gil);
     bool is_callback = visit->marker.kind == PV_IN_CALLBACK;
-    *local->error_number = is_callback ? local->errno_for_python : visit->saved_errno;
+    pv_write_errors(local->error_number, is_callback ? local->errno_for_python : visit->saved_errno);
     if (is_callback) local->errno_for_python = visit->saved_errno;
     local->marker = visit->marker.outer, visit->is_inside = false;
     __atomic_store_n(&thread->visits, thread->visits - 1, __ATOMIC_RELEASE);
@@ -168,9 +168,9 @@ static PyObject *call_function(void *context, PyObject **arguments, Py_ssize_t c
 }
 
 PV_NOINLINE static void call_error_hook(pv_closure *closure, void *result, void **arguments) {
-    errno = pv_local.errno_for_python;
+    pv_write_errors(&errno, pv_local.errno_for_python);
     pv_call(closure->signature, closure->on_error, result, arguments);
-    pv_local.errno_for_python = errno;
+    pv_local.errno_for_python = pv_read_errors(&errno);
 }
 
 void pv_gate_call(pv_closure *closure, void *result, void **arguments) {

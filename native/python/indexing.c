@@ -30,7 +30,7 @@ static range range_in(const pv_owner *owner, const char *address, const Type *wa
         if (!field) return (range){0, 1};
         element = field->type, offset -= (size_t)field->offset, size = element->layout.size;
     }
-    int bits = __builtin_ctzl(each); /* the size of a number or a pointer is a power of two */
+    int bits = __builtin_ctzll(each); /* the size of a number or a pointer is a power of two */
     return (range){-(int64_t)(offset >> bits), (int64_t)((size - offset) >> bits)};
 }
 

@@ -26,7 +26,7 @@ PyObject *pv_load_bits(Type *type, View *parent, ptrdiff_t offset) {
     uint64_t word = bytes[0] >> type->shift;
     for (size_t i = 1; i < type->layout.size; i++) word |= (uint64_t)bytes[i] << (8 * i - (size_t)type->shift);
     word = extended(type, word);
-    return type->target->form == PV_INTEGER && type->length < 64 ? PyLong_FromLong((long)word) : pv_number_from_c(type->target, &word);
+    return type->target->form == PV_INTEGER && type->length < 64 ? PyLong_FromLongLong((int64_t)word) : pv_number_from_c(type->target, &word);
 }
 
 int pv_store_bits(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {

@@ -20,12 +20,23 @@ static PyObject *current_batch(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *get_errno(PyObject *module, PyObject *unused) {
-    return (void)module, (void)unused, PyLong_FromLong(pv_local.errno_for_python);
+    return (void)module, (void)unused, PyLong_FromLong((int)pv_local.errno_for_python);
 }
 
 static PyObject *set_errno(PyObject *module, PyObject *arguments) {
-    return (void)module, PyArg_ParseTuple(arguments, "i", &pv_local.errno_for_python) ? Py_NewRef(Py_None) : NULL;
+    return (void)module, PyArg_ParseTuple(arguments, "i", (int *)&pv_local.errno_for_python) ? Py_NewRef(Py_None) : NULL;
 }
+
+#ifdef _WIN32
+static PyObject *get_last_error(PyObject *module, PyObject *unused) {
+    return (void)module, (void)unused, PyLong_FromUnsignedLongLong(pv_local.errno_for_python >> 32);
+}
+
+static PyObject *set_last_error(PyObject *module, PyObject *value) {
+    pv_local.errno_for_python = PyLong_AsUnsignedLongLongMask(value) << 32 | (uint32_t)pv_local.errno_for_python;
+    return (void)module, PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+#endif
 
 static PyObject *immortalise(PyObject *module, PyObject *thing) {
     (void)module;
@@ -61,6 +72,10 @@ static PyMethodDef functions[] = {
     {"snapshot_context", pv_snapshot_context, METH_NOARGS, NULL},
     {"get_errno", get_errno, METH_NOARGS, NULL},
     {"set_errno", set_errno, METH_VARARGS, NULL},
+#ifdef _WIN32
+    {"get_last_error", get_last_error, METH_NOARGS, NULL},
+    {"set_last_error", set_last_error, METH_O, NULL},
+#endif
     {"know_annotation", pv_know_annotation, METH_VARARGS, NULL},
     {"known_type", pv_known_type_or_none, METH_O, NULL},
     {"object_at", object_at, METH_O, NULL},

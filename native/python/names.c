@@ -13,7 +13,7 @@
 #include <internal/pycore_dict.h>
 
 typedef enum { IN_DICT, NOT_IN_DICT, IN_WORD } location;
-typedef enum { OBJECT, REAL, INTEGER, BOOLEAN } form;
+typedef enum { OBJECT, REAL, INTEGER, TRUTH } form;
 
 /* Its code's Python object keeps all of these alive. */
 struct pv_watch {
@@ -61,7 +61,7 @@ PV_UNCHECKED_READS static inline bool read_integer(PyLongObject *number, int64_t
 }
 
 PV_UNCHECKED_READS static inline bool read_number(struct pv_watch *watch, PyObject *object, uint64_t *word) {
-    if (watch->form == BOOLEAN) return *word = object == Py_True, object == Py_True || object == Py_False;
+    if (watch->form == TRUTH) return *word = object == Py_True, object == Py_True || object == Py_False;
     if (!object || PEEK(object->ob_type) != watch->number_type) return false;
     if (watch->form == REAL) return *word = (uint64_t)pv_read_pointer((char *)&((PyFloatObject *)object)->ob_fval), true;
     int64_t value;

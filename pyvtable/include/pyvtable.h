@@ -86,10 +86,16 @@ static inline bool pyvtable_failed(const pyvtable_batch *batch) {
     return *batch->failure != NULL;
 }
 
-#ifdef __cplusplus
-#define PYVTABLE_EXPORT extern "C" __attribute__((visibility("default")))
+#ifdef _WIN32
+#define PYVTABLE_VISIBLE __declspec(dllexport)
 #else
-#define PYVTABLE_EXPORT __attribute__((visibility("default")))
+#define PYVTABLE_VISIBLE __attribute__((visibility("default")))
+#endif
+
+#ifdef __cplusplus
+#define PYVTABLE_EXPORT extern "C" PYVTABLE_VISIBLE
+#else
+#define PYVTABLE_EXPORT PYVTABLE_VISIBLE
 #endif
 
 /* Opens the definition of `function`'s kernel, whose parameter is named `batch`. */
