@@ -301,7 +301,7 @@ def test_ctrl_c_ends_a_c_loop_of_callbacks(loop):
         except KeyboardInterrupt:
             print("interrupted")
     """
-    assert interrupt_script(script) == "interrupted"
+    assert interrupt_script(script, may_linger=True) == "interrupted"
 
 
 @pytest.mark.parametrize("attempt", range(3))

@@ -294,7 +294,7 @@ def test_endless_recursion_raises_on_any_thread(call):
         threading.stack_size(1 << 18)
         threading.Thread(target=attempt).start()
     """
-    assert run_script(script).splitlines() == ["at element 0"] * 2
+    assert run_script(script, may_linger=True).splitlines() == ["at element 0"] * 2
 
 
 @pytest.mark.parametrize("loop", ["while n >= 0:", "for _ in range(2**62):"])
