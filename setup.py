@@ -1,11 +1,13 @@
 """Builds the C core. Everything else about the package is in pyproject.toml."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 from setuptools.errors import CCompilerError, ExecError
 
 SYSTEM_NEEDS = [
@@ -44,7 +46,16 @@ class BuildCore(build_ext):
         super().run()
 
 
+class BuildPackage(build_py):
+    def run(self) -> None:
+        """`pyvtable export` compiles the core into each library, so its sources ship."""
+        super().run()
+        shipped = Path(self.build_lib, "pyvtable", "exports", "native")
+        skipped = shutil.ignore_patterns("python")
+        shutil.copytree("native", shipped, ignore=skipped, dirs_exist_ok=True)
+
+
 setup(
     cffi_modules=["build_ffi.py:builder"],
-    cmdclass={"build_ext": BuildCore},
+    cmdclass={"build_ext": BuildCore, "build_py": BuildPackage},
 )

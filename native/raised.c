@@ -31,6 +31,8 @@ pv_error *pv_raise(uint64_t site, const uint64_t *words, uint64_t count) {
     return pv_trace(error, site);
 }
 
+pv_error *pv_no_memory_error(void) { return &no_memory; }
+
 pv_error *pv_new_error_at(uint64_t site) { return allocate((uint32_t)site, 0); }
 
 pv_error *pv_new_error(void *object, bool is_reported) {

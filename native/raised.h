@@ -44,6 +44,7 @@ void pv_set_context(pv_error *error, pv_error *handled);
 /* cdef: end */
 
 void pv_detach_error(pv_error *error); /* from its thread, if its words are only numbers */
+pv_error *pv_no_memory_error(void);
 pv_error *pv_new_error_at(uint64_t site); /* with no frame yet */
 pv_error *pv_new_error(void *object, bool is_reported); /* takes over the reference to `object` */
 

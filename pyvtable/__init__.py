@@ -16,6 +16,7 @@ from pyvtable.errors import (
     UnboundError,
 )
 from pyvtable.explain import explain
+from pyvtable.exports.marks import export
 from pyvtable.functions.error_values import error_value
 from pyvtable.functions.guards import guard
 from pyvtable.functions.library import Library, get_errno, set_errno
@@ -33,6 +34,7 @@ from pyvtable.structs.array import Array
 from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.cell import Ptr
 from pyvtable.structs.cpp import CppInterface
+from pyvtable.structs.error_info import ErrorInfo
 from pyvtable.structs.layout import field
 from pyvtable.structs.placement import emplace
 from pyvtable.structs.polyarray import PolyArray
@@ -103,6 +105,7 @@ __all__ = [
     "CppInterface",
     "Delegate",
     "Dict",
+    "ErrorInfo",
     "FunctionPointer",
     "Job",
     "JobHandle",
@@ -152,6 +155,7 @@ __all__ = [
     "emplace",
     "error_value",
     "explain",
+    "export",
     "f32",
     "f64",
     "field",

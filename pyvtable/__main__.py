@@ -57,6 +57,12 @@ def check(options: argparse.Namespace) -> None:
     print(f"The declarations match {options.header}.")
 
 
+def export(options: argparse.Namespace) -> None:
+    from pyvtable.exports.command import export_modules
+
+    print("Wrote {} and {}.".format(*export_modules(options.modules, options.output, options.cpu)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="pyvtable")
     parser.add_argument("--version", action="version", version=version("pyvtable"))
@@ -91,6 +97,11 @@ def main() -> None:
     command.add_argument("-o", "--output", type=Path, metavar="FILE", help="by default, print it")
     add_reading_options(command)
     command.set_defaults(run=bind)
+    command = commands.add_parser("export", help="write a shared library that needs no Python")
+    command.add_argument("modules", type=load, nargs="+", metavar="module")
+    command.add_argument("-o", dest="output", metavar="FILE", help="by default libMODULE.so")
+    command.add_argument("--cpu", choices=["portable", "native"], default="portable")
+    command.set_defaults(run=export)
     options = parser.parse_args()
     try:
         options.run(options)

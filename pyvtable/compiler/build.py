@@ -45,12 +45,12 @@ def build_kernel(function: CompiledFunction, shape: JobShape) -> Kernel:
 def _lower(changed: set[Hashable], begin: Callable[[Unit], object]) -> tuple[Unit, object]:
     """An override that is only hoped for must cost the unit nothing: neither a refusal, nor a claim
     on a module's memory."""
-    unit, begun = _settle(changed, begin, lessons := Lessons())
+    unit, begun = settle(changed, begin, lessons := Lessons())
     hoped_for = {key for key, is_hoped_for in unit.missed.items() if is_hoped_for}
     if hoped_for:
         with contextlib.suppress(CompileError):
             lessons.entries |= hoped_for
-            fuller = _settle(changed, begin, lessons)
+            fuller = settle(changed, begin, lessons)
             if len(fuller[0].global_views()) == len(unit.global_views()):
                 unit, begun = fuller
     for finish in unit.finishers:
@@ -58,7 +58,7 @@ def _lower(changed: set[Hashable], begin: Callable[[Unit], object]) -> tuple[Uni
     return unit, begun
 
 
-def _settle(
+def settle(
     changed: set[Hashable], begin: Callable[[Unit], object], lessons: Lessons
 ) -> tuple[Unit, object]:
     refusal = None
@@ -140,13 +140,13 @@ def _lower_kernel(function: CompiledFunction, shape: JobShape) -> Lowered:
         except Unsuitable as reason:
             outcome = f"not vectorised, as {reason}"
             loop.is_short = (
-                sum(len(list(each.ops())) for each in _with_callees([loop])) < SHORT_KERNEL
+                sum(len(list(each.ops())) for each in with_callees([loop])) < SHORT_KERNEL
             )
     kernel = kernels.define(function, step, loop, not hindrance)
     return Lowered(unit, kernel, f"a compiled kernel, {outcome}", fold, findings)
 
 
-def _with_callees(roots: list[ir.Function]) -> list[ir.Function]:
+def with_callees(roots: list[ir.Function]) -> list[ir.Function]:
     found = dict.fromkeys(pending := list(roots))
     for function in pending:
         for op in function.ops():
@@ -160,18 +160,23 @@ def _with_callees(roots: list[ir.Function]) -> list[ir.Function]:
 
 def _optimised(roots: list[ir.Function]) -> list[ir.Function]:
     """Them, and all that they call."""
-    for function in _with_callees(roots):
+    for function in with_callees(roots):
         if not function.is_optimised:
             optimise(function)
-    return _with_callees(roots)
+    return with_callees(roots)
 
 
 def _functions_of(lowered: Lowered) -> list[ir.Function]:
     roots = [*filter(None, [lowered.kernel, lowered.fold]), *lowered.unit.entries.values()]
+    return finished(roots, machine.VECTOR_BYTES)
+
+
+def finished(roots: list[ir.Function], vector_bytes: int) -> list[ir.Function]:
+    """Them and all that they call, ready to be written as LLVM's text."""
     for function in _optimised(roots):
         if function.role == "body":
-            vectorise_loops(function, machine.VECTOR_BYTES)
-    return _with_callees(roots)
+            vectorise_loops(function, vector_bytes)
+    return with_callees(roots)
 
 
 def _text_of(unit: Unit, functions: list[ir.Function]) -> str:

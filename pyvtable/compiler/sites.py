@@ -203,4 +203,5 @@ def as_python_would(function: Callable[..., object], fallback: BaseException) ->
             return error.with_traceback(None)
         return copy.copy(fallback)
 
+    vars(make).update(function=function, fallback=fallback)  # for an export
     return make

@@ -81,7 +81,7 @@ _MISALIGNED = """\
 def c_header(*classes: type | ModuleType) -> str:
     """A header, for C and C++, of these classes and all that they use, with static assertions on
     their layout. A module stands for the Struct classes that it defines."""
-    writer = _Writer()
+    writer = Writer()
     for each in classes:
         own = (
             [
@@ -96,9 +96,14 @@ def c_header(*classes: type | ModuleType) -> str:
             if not isinstance(cls, StructMeta):
                 raise mismatch("a Struct class or a module", cls)
             writer.define(cls._pv_type)  # type: ignore[attr-defined]
+    return finished(writer)
+
+
+def finished(writer: "Writer", last: str = "") -> str:
+    """The header of all that it has named, with some `last` declarations."""
     while pending := [kind for kind in writer.named.values() if kind not in writer.defined]:
         writer.define(pending[0])
-    structs = "\n\n".join(["\n".join(writer.declarations), *writer.definitions])
+    structs = "\n\n".join(["\n".join(writer.declarations), *writer.definitions, *[last] * bool(last)])
     constants = "\n".join(_constants(writer.enums.values(), set(re.findall(r"\w+", structs))))
     body = f"{constants}\n\n{structs}".lstrip()
     return _FRAME.format(guard=f"PYVTABLE_{zlib.crc32(body.encode()):08X}_H", body=body)
@@ -155,7 +160,7 @@ def _definition(
     return lines
 
 
-class _Writer:
+class Writer:
     def __init__(self) -> None:
         self.named: dict[str, StructType] = {}
         self.enums: dict[type, Enumeration] = {}

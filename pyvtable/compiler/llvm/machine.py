@@ -2,7 +2,8 @@
 
 import functools
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -18,15 +19,31 @@ _TRIPLE, _CPU = llvm.get_process_triple(), llvm.get_host_cpu_name()
 _FEATURES = llvm.get_host_cpu_features().flatten()
 _SPEED_LEVEL = 3
 
-VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
-
 # Across the fields of structs, LLVM's own gathers are slower than scalar code, whatever it reckons.
 _NO_GATHER = ",+prefer-no-gather,+prefer-no-scatter" * IS_X86_64
-ATTRIBUTES = f"""
-attributes #0 = {{"target-cpu"="{_CPU}" "target-features"="{_FEATURES}{_NO_GATHER}"}}
-attributes #1 = {{"target-cpu"="{_CPU}" "target-features"="{_FEATURES}"
-    "min-legal-vector-width"="{8 * VECTOR_BYTES}" "prefer-vector-width"="{8 * VECTOR_BYTES}"}}
+
+
+class Cpu(NamedTuple):
+    name: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "+avx512bw" in self.features else 32 if "+avx2" in self.features else 16
+
+    @property
+    def attributes(self) -> str:
+        name, features, bits = *self, 8 * self.vector_bytes
+        return f"""
+attributes #0 = {{"target-cpu"="{name}" "target-features"="{features}{_NO_GATHER}"}}
+attributes #1 = {{"target-cpu"="{name}" "target-features"="{features}"
+    "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"}}
 """
+
+
+NATIVE = Cpu(_CPU, _FEATURES)
+PORTABLE = Cpu("x86-64", "+sse2") if IS_X86_64 else Cpu("generic", "+neon")
+VECTOR_BYTES = NATIVE.vector_bytes
 
 
 def _new_machine() -> Any:
@@ -38,9 +55,10 @@ def _new_machine() -> Any:
 _compiling_machine = functools.cache(_new_machine)
 
 
-def _optimised(text: str) -> Any:
+def _optimised(text: str, machine: Any = None) -> Any:
     """In a context of its own, as LLVM's shared one never frees a constant."""
-    module, machine = llvm.parse_assembly(text, llvm.create_context()), _compiling_machine()
+    module = llvm.parse_assembly(text, llvm.create_context())
+    machine = machine or _compiling_machine()
     module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
@@ -55,6 +73,25 @@ def _optimised(text: str) -> Any:
 
 def assembly(text: str) -> str:
     return str(_compiling_machine().emit_assembly(_optimised(text)))
+
+
+def object_for_library(text: str, cpu: Cpu, aliases: Mapping[str, str]) -> bytes:
+    """Position-independent, with `pv_` before each name that it defines or leaves to the loader.
+    The `aliases`, which must be names in C, are further ones for its entries."""
+    machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(
+        *cpu, opt=_SPEED_LEVEL, reloc="pic", codemodel="small"
+    )
+    lines = (
+        f'module asm ".globl {name}; .type {name}, %function; .set {name}, pv_{entry}"\n'
+        for name, entry in aliases.items()
+    )
+    module = _optimised("".join(lines) + text, machine)
+    for each in (*module.functions, *module.global_variables):
+        if each.name.startswith("c."):  # only now, as `_provide` explains
+            each.name = f"\1{each.name[2:]}"
+        elif each.name == "links" or (each.name and not each.is_declaration):
+            each.name = f"pv_{each.name}"
+    return bytes(machine.emit_object(module))
 
 
 @functools.cache

@@ -16,6 +16,20 @@ def symbols_for(functions: Sequence[Function]) -> dict[Function, str]:
 
 def module_text(functions: Sequence[Function], link_count: int, slot_bytes: int) -> str:
     """The loader fills `links` and `slots`."""
+    tables = [
+        f"@links = externally_initialized global [{link_count} x ptr] zeroinitializer, align 8",
+        f"@slots = externally_initialized global [{slot_bytes + 1} x i8] zeroinitializer, align 16",
+    ]
+    return _text(functions, tables, machine.NATIVE)
+
+
+def library_text(functions: Sequence[Function], link_count: int, cpu: machine.Cpu) -> str:
+    """Another file of the library defines `links`."""
+    table = f"@links = external hidden constant [{link_count} x ptr], align 8"
+    return _text(functions, [table], cpu)
+
+
+def _text(functions: Sequence[Function], tables: list[str], cpu: machine.Cpu) -> str:
     declarations: dict[str, str] = {}
     symbols = symbols_for(functions)
     definitions = [
@@ -24,8 +38,4 @@ def module_text(functions: Sequence[Function], link_count: int, slot_bytes: int)
         else (Split if is_long(function) else ScalarWriter)(declarations, symbols, function).text()
         for function in functions
     ]
-    tables = [
-        f"@links = externally_initialized global [{link_count} x ptr] zeroinitializer, align 8",
-        f"@slots = externally_initialized global [{slot_bytes + 1} x i8] zeroinitializer, align 16",
-    ]
-    return "\n".join([*tables, *declarations.values(), *definitions, machine.ATTRIBUTES, METADATA])
+    return "\n".join([*tables, *declarations.values(), *definitions, cpu.attributes, METADATA])

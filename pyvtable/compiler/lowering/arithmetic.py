@@ -99,6 +99,25 @@ def is_finite(frame: Frame, number: Op) -> Op:
     return frame.compare("lt", frame.intrinsic("fabs", number), math.inf)
 
 
+def _raise_by_case(
+    frame: Frame, function: Operator, made_nan: Op, made_infinity: Op, first: Op
+) -> None:
+    """Where Python cannot be asked which exception it is."""
+    is_pole = frame.compare("eq", first, 0) if function in (operator.pow, math.pow) else FALSE
+    if function in (math.gamma, math.lgamma):
+        is_whole = frame.compare("eq", first, frame.intrinsic("floor", first))
+        is_pole = frame.both(frame.compare("le", first, 0), is_whole)
+    elif function in (math.log, math.log2, math.log10, math.log1p, math.atanh):
+        is_pole = made_infinity
+    is_pole = frame.both(made_infinity, is_pole)
+    if function is operator.pow:
+        raise_as_python(frame, made_nan, None, function, Static(-1.0), Static(0.5))
+        raise_as_python(frame, is_pole, None, function, Static(0.0), Static(-1.0))
+    else:
+        frame.fail_if(frame.either(made_nan, is_pole), ValueError, "math domain error")
+    frame.fail_if(made_infinity, OverflowError, "math range error")
+
+
 def checked_math(frame: Frame, function: Operator, result: Op, *arguments: Value) -> Real:
     """Python raises where C makes a NaN from numbers, or an infinity from finite ones."""
     with frame.when(frame.negate(is_finite(frame, result)), is_rare=True):
@@ -106,7 +125,11 @@ def checked_math(frame: Frame, function: Operator, result: Op, *arguments: Value
         for argument in (as_real(frame, each) for each in arguments):
             made_nan = frame.both(made_nan, frame.compare("eq", argument, argument))
             made_infinity = frame.both(made_infinity, is_finite(frame, argument))
-        raise_as_python(frame, frame.either(made_nan, made_infinity), None, function, *arguments)
+        if frame.unit.is_exported:
+            _raise_by_case(frame, function, made_nan, made_infinity, as_real(frame, arguments[0]))
+        else:
+            failed = frame.either(made_nan, made_infinity)
+            raise_as_python(frame, failed, None, function, *arguments)
     return Real(result)
 
 
@@ -276,6 +299,12 @@ def to_integer(
         return Int(whole(frame, value))
     rounded = number.reg if how == "trunc" else frame.intrinsic(how, number.reg)
     fits = frame.both(frame.compare("ge", rounded, -reach), frame.compare("lt", rounded, reach))
+    if frame.unit.is_exported:  # which knows only one class for each site
+        with frame.when(frame.negate(fits), is_rare=True):
+            is_nan = frame.compare("ne", rounded, rounded)
+            raise_as_python(frame, is_nan, None, function, Static(math.nan))
+            is_infinite = frame.negate(is_finite(frame, rounded))
+            raise_as_python(frame, is_infinite, None, function, Static(math.inf))
     raise_as_python(frame, frame.negate(fits), None, function, number)
     if reach == -LOWEST:
         return Int(frame.emit("to_int", INT, rounded, bounds=(LOWEST, HIGHEST)))

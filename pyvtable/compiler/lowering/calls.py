@@ -262,6 +262,8 @@ def _relay_for(name: str, signature: Signature) -> Function:
 
 def _guarded(frame: Frame, address: Op, signature: Signature) -> Op:
     """A call needs a guard of its own if it passes a function, or if one may jump back to it."""
+    if frame.unit.is_exported:
+        return address
     chosen = frame.new_block(POINTER)
     if not any(isinstance(kind, CodePointer) for kind in signature.parameters):
         may_jump = frame.compare("ne", frame.counter("pv_jumps_are_declared"), 0)

@@ -115,6 +115,8 @@ def _read_described(frame: Frame, name: Name) -> Value:
 
 
 def read_name(frame: Frame, name: Name) -> Value:
+    if frame.unit.is_exported:
+        return lift(frame, name.value)
     if is_described(name.value):
         return _read_described(frame, name)
     form = form_of(name.value)

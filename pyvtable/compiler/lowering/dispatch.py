@@ -79,7 +79,7 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
         likely, otherwise = _for_noting(frame, method, receiver, held, as_c_would)
     if not likely:
         return otherwise()
-    if len(likely) > MOST_TESTED and not is_noting:
+    if len(likely) > MOST_TESTED and not (is_noting or frame.unit.is_exported):
         leaves = list(filter(_is_leaf, likely))[:MOST_LEAVES_TESTED]
         rest = [own for own in likely if own not in leaves]
         return frame.cases(*map(test_for, leaves), Case(None, lambda: by_table(rest)))
@@ -175,7 +175,8 @@ def _overrides_in_use(frame: Frame, method: Method) -> list[Method]:
         definition: Any = declared_by(own.source)
         if not _can_inline(own) or definition.on_error:
             continue
-        built = definition.built.get(key := (own.own_signature, own.error))
+        key = own.own_signature, own.error
+        built = None if unit.is_exported else definition.built.get(key)
         if built and (built.is_bound or built.code.inlining_depth >= DEEPEST_INLINING):
             continue
         if built and built.code.is_current():

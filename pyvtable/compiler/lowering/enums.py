@@ -35,10 +35,28 @@ def _bits_of(cls: Any) -> int:
 
 
 def _in_python(frame: Frame, cls: Any, call: Value) -> Value:
+    if frame.unit.is_exported and (known := _without_python(frame, cls, call)):
+        return known
     kind = Enumeration(cls).base
     error, out = frame.run_in_python(call, kind)
     frame.propagate(error)
     return Int(frame.load(kind.code, out), cls)
+
+
+def _without_python(frame: Frame, cls: Any, call: Any) -> Value | None:
+    """For a number that is not listed, if the class plainly keeps or refuses those."""
+    (number,) = call.arguments.items
+    if call.function.value is not cls:
+        frame.fail(ValueError, f"only Python can invert this {cls.__name__}. Use ^ with a mask.")
+    sample = 2 << max(abs(each.value) for each in cls).bit_length()
+    try:
+        is_kept = cls(sample) == sample
+    except ValueError:
+        frame.fail(lambda own: ValueError(f"{own} is not a valid {cls.__qualname__}"), number)
+    if issubclass(cls, enum.Flag):
+        message = f"only Python can make a {cls.__name__} from a negative number. Mask it first."
+        frame.fail_if(frame.compare("lt", number.reg, 0), ValueError, message)
+    return Int(number.reg, cls) if is_kept else None
 
 
 def member(frame: Frame, cls: Any, value: Value) -> Value:

@@ -5,7 +5,7 @@ from typing import Any
 from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, Op
-from pyvtable.compiler.lowering import allocation, marshal, views
+from pyvtable.compiler.lowering import allocation, handing, marshal, views
 from pyvtable.compiler.lowering.escapes import escape
 from pyvtable.compiler.lowering.frame import Case, Frame
 from pyvtable.compiler.lowering.values import (
@@ -130,7 +130,7 @@ def store_pointer(
     seen = marshal.from_raw(frame, kind, raws)
     if isinstance(seen, Code):
         seen = Int(views.to_address(frame, seen.address))
-    in_python = _storer(frame, kind, address, seen, is_out_parameter)
+    in_python = _storer(frame, kind, address, seen, raws, is_out_parameter)
     frame.cases(Case(is_cs, in_python, is_rare=True), Case(None, store))
 
 
@@ -147,11 +147,13 @@ def copy_with_pointers(frame: Frame, kind: NativeType, address: Op, source: Op) 
     is_cs = frame.routine("pv_is_in_cs_memory", FLAG, frame.thread(), address)
     length = getattr(kind, "length", None)
     seen = Span(source, ir.constant(length), kind.element) if length else Ref(source, kind)  # type: ignore[attr-defined]
-    frame.cases(Case(is_cs, _storer(frame, kind, address, seen), is_rare=True), Case(None, copy))
+    frame.cases(Case(is_cs, _storer(frame, kind, address, seen, [source]), is_rare=True), Case(None, copy))
 
 
-def _storer(frame: Frame, kind: Any, address: Op, value: Value, is_out: bool = False) -> Any:
+def _storer(frame: Frame, kind: Any, address: Op, value: Value, raws: list[Op], is_out: bool = False) -> Any:
     """The mark pass cannot read C's memory, so Python must note what is stored there."""
+    if frame.unit.is_exported:
+        return lambda: handing.store_for_c(frame, kind, address, raws, is_out)
 
     def store_in_python(location: int, stored: Any) -> None:
         element = getattr(kind, "element", kind) if kind.is_aggregate else kind

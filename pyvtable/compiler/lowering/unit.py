@@ -113,6 +113,7 @@ class Unit:
         self.missed: dict[EntryKey, bool] = {}  # by virtual calls, and whether each is hoped for
         self.waiting: list[Callable[[], object]] = []  # bodies that are still to be lowered
         self.has_guessed_wrong = False
+        self.is_exported = False  # to a library that has no Python: see exported.py
         self.fixes_numbers = False  # so that `if DEBUG:` can hide what does not compile
         self.bodies: dict[Hashable, Body] = {}
         self.effects = Effects()  # of all of them
@@ -146,6 +147,9 @@ class Unit:
         if kept is not None:
             self.kept.append(kept)
         return self._links[key]
+
+    def link_keys(self) -> dict[int, Hashable]:
+        return {index: key for key, index in self._links.items()}
 
     def site(self, site: Site, key: Hashable = None) -> int:
         """Sites with the same `key` on one line are one."""

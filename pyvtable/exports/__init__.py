@@ -1,0 +1,1 @@
+"""Shared libraries that need no Python."""

@@ -1,0 +1,80 @@
+/* An exported library is the core with this folder as its host, in place of native/python/.
+ *
+ * `pyvtable export` writes one more file, which defines the tables below and the library's data.
+ * The host's lock does what the GIL does in Python. Compiled code takes it only in a *visit*: to hand an
+ * object over or take it back, and for a mark pass, which only an allocation starts.
+ */
+#ifndef PV_LIBRARY_H
+#define PV_LIBRARY_H
+
+#include "compiled.h"
+#include "container.h"
+#include "host.h"
+
+typedef struct Type {
+    pv_layout layout;
+    size_t align;
+    const struct Type *base;
+    const struct Type *element; /* of an inline array */
+    size_t part_count;
+    const struct pv_part { size_t offset; struct Type *type; } *parts; /* the fields that are structs or arrays */
+    ptrdiff_t userdata;         /* or -1 */
+} Type;
+
+/* A struct, an array or a text that Python had made. */
+typedef struct {
+    char *start;
+    size_t size;
+    Type *type;
+} pv_static;
+
+typedef enum { PV_END, PV_LITERAL, PV_WHOLE, PV_REAL, PV_EITHER_NUMBER, PV_TRUTH, PV_STRING, PV_MESSAGE, PV_TYPE_NAME } pv_piece_kind;
+
+/* A message is some of these. `text` is a literal, or else NULL or a format for printf. */
+typedef struct {
+    pv_piece_kind kind;
+    const char *text;
+    unsigned word;
+} pv_piece;
+
+typedef struct {
+    const char *file, *function; /* NULL where a traceback leaves it out */
+    int line;
+    const char *type;            /* these three are NULL if errors only pass here */
+    const void *const *classes;  /* that `except` may name, ending with NULL */
+    const pv_piece *message;
+} pv_site;
+
+extern const pv_static pv_statics[]; /* ending with NULL */
+extern const pv_site pv_sites[];
+extern const void *const pv_no_memory_classes[];
+extern const char pv_fetcher_name[];
+extern Type pv_byte;
+
+/* As pyvtable.ErrorInfo. */
+typedef struct {
+    const char *type, *message, *file, *function;
+    int line;
+} pv_error_info;
+
+/* library.c */
+
+void pv_visit(void (*run)(void *), void *context);
+
+/* held.c. These two functions need the host's lock. */
+
+void pv_each_held(void (*visit)(char *, void *), void *context);
+void pv_free_held(void);
+extern size_t pv_stored_count; /* of pointers to ours in C's memory */
+
+/* messages.c. The text begins `before` bytes into memory from malloc, or that is NULL. */
+
+char *pv_render(const pv_piece *pieces, const uint64_t *words, size_t before);
+
+/* failures.c */
+
+const pv_error_info *pv_take_error(void);
+const pv_error_info *pv_describe_error(pv_error *error); /* valid for as long as the record */
+void pv_forget_failures(pv_thread *thread);
+
+#endif

@@ -1,0 +1,35 @@
+/* Classes, views and links, by the library's own table of types. */
+#include "library.h"
+
+static Type *const pv_byte_type = &pv_byte;
+
+PV_INLINE Type *pv_type_of_layout(const pv_layout *layout) { return (Type *)layout; }
+PV_INLINE Type *pv_type_of_walked(const pv_thread *thread, const char *address) { return (void)thread, (void)address, NULL; }
+PV_INLINE Type *allocated_as(Type *type) { return type->element ? (Type *)type->element : type; }
+PV_INLINE void note_native(Type *element) { (void)element; }
+PV_INLINE bool holds_any_for_c(void) { return __atomic_load_n(&pv_stored_count, __ATOMIC_RELAXED); }
+
+static bool pv_is_a(const Type *real, const Type *wanted) {
+    while (real && real != wanted) real = real->base;
+    return real;
+}
+
+static Type *pv_find_part(Type *whole, size_t offset, const Type *wanted) {
+    if (!offset && pv_is_a(whole, wanted)) return whole;
+    if (offset >= whole->layout.size) return NULL;
+    if (whole->element) return pv_find_part((Type *)whole->element, offset % whole->element->layout.size, wanted);
+    Type *found = NULL;
+    for (const struct pv_part *part = whole->parts; !found && part < whole->parts + whole->part_count; part++)
+        if (offset - part->offset < part->type->layout.size) found = pv_find_part(part->type, offset - part->offset, wanted);
+    return found;
+}
+
+#include "hosted/type_in.h"
+
+#include "hosted/classes.h"
+#include "hosted/links.h"
+
+bool pv_replacing(char *address, void *type) {
+    if (pv_is_collection_due()) pv_gate_collect(false); /* of earlier copies */
+    return pv_move_compiled_views(address, type);
+}
