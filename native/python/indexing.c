@@ -3,13 +3,6 @@
 #include "members.h"
 #include "struct.h"
 
-/* The elements that may be reached from one: indices from `low`, and below `end`. */
-typedef struct {
-    int64_t low, end;
-} range;
-
-static const range ANY = {-((int64_t)1 << PV_ADDRESS_BITS), (int64_t)1 << PV_ADDRESS_BITS};
-
 static Field *field_around(const Type *whole, size_t offset, const Type *wanted) {
     for (Py_ssize_t i = 0; whole->form == PV_STRUCT && whole->fields && i < PyTuple_GET_SIZE(whole->fields); i++) {
         Field *field = pv_field_at(whole->fields, i);
@@ -18,39 +11,9 @@ static Field *field_around(const Type *whole, size_t offset, const Type *wanted)
     return NULL;
 }
 
-/* Among pointers and slots, that is only the array which holds it. */
-static range range_in(const pv_owner *owner, const char *address, const Type *wanted) {
-    Type *element = pv_type_of_layout(owner->layout);
-    size_t offset = (size_t)(address - pv_first_element(owner)), size = owner->size - owner->layout->prefix, each = wanted->layout.size;
-    if (offset >= size) return (range){0, 0};
-    for (bool is_typed = owner->layout->pointer_count || element->has_slots; is_typed;) {
-        while (element->form == PV_ARRAY || element->form == PV_CHARS) element = element->target;
-        if (pv_same_type(element, wanted)) break;
-        Field *field = field_around(element, offset %= element->layout.size, wanted);
-        if (!field) return (range){0, 1};
-        element = field->type, offset -= (size_t)field->offset, size = element->layout.size;
-    }
-    int bits = __builtin_ctzll(each); /* the size of a number or a pointer is a power of two */
-    return (range){-(int64_t)(offset >> bits), (int64_t)((size - offset) >> bits)};
-}
+static Type *element_of(const Type *type) { return type->form == PV_ARRAY || type->form == PV_CHARS ? type->target : NULL; }
 
-static bool is_bounded(const pv_owner *owner) {
-    return owner && (pv_is_ours(owner) || (owner->kind == PV_BORROWED && owner->size));
-}
-
-static range range_at(char *address, const Type *wanted) {
-    pv_owner *owner = pv_find_on_any_thread(address, 1);
-    return is_bounded(owner) ? range_in(owner, address, wanted) : ANY;
-}
-
-int64_t pv_lowest_index(char *address, void *type) { return range_at(address, type).low; }
-int64_t pv_end_of_indices(char *address, void *type) { return range_at(address, type).end; }
-
-int64_t pv_count_until_null(char *address, int64_t end) {
-    int64_t count = 0;
-    while (count < end && pv_read_pointer(address + 8 * count)) count++;
-    return count;
-}
+#include "../hosted/indices.h"
 
 PV_INLINE range range_of(View *cell) { return is_bounded(cell->owner) ? range_in(cell->owner, cell->address, cell->type) : ANY; }
 

@@ -81,16 +81,7 @@ int pv_store_wide(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {
 
 /* Flexible arrays. An object that was made with room has a type of its own, whose `length` says how much. */
 
-static int64_t room_in(const pv_owner *owner, const char *address, const Type *declared, int64_t offset, int64_t each) {
-    size_t start = (size_t)(address - pv_start(owner)), first = start + (size_t)offset;
-    Type *real = pv_type_in(owner, start, declared);
-    return real ? real->length : first < owner->size ? (int64_t)(owner->size - first) / each : 0;
-}
-
-int64_t pv_flexible_room(char *address, void *declared, int64_t offset, int64_t each) {
-    pv_owner *owner = pv_find_on_any_thread(address, 1);
-    return owner && owner->kind != PV_PLACED ? room_in(owner, address, declared, offset, each) : PV_UNKNOWN;
-}
+#include "../hosted/flexible.h"
 
 /* How many elements it has now, and how many it could have. Either may be PV_UNKNOWN. */
 static int measure(Type *type, View *parent, ptrdiff_t offset, Py_ssize_t *length, Py_ssize_t *room) {

@@ -26,8 +26,6 @@ from pyvtable.functions.function import declared_by
 from pyvtable.lazy import building
 from pyvtable.memory.views import require_dense
 
-_OF_POLYARRAYS = ("pv_count_runs", "pv_find_stretch", "pv_append_element")
-
 
 def export_modules(modules: list[ModuleType], output: str | None, cpu: str) -> tuple[Path, Path]:
     marked = marked_in(modules)
@@ -40,10 +38,14 @@ def export_modules(modules: list[ModuleType], output: str | None, cpu: str) -> t
             whose = "the library's own" if symbol == fetcher else "the C library's"
             raise CompileError(f'{symbol} is a name of {whose}. Give another: @export("name").')
     with building:
-        contents = _library(marked, fetcher, machine.NATIVE if cpu == "native" else machine.PORTABLE)
+        contents = _library(
+            marked, fetcher, machine.NATIVE if cpu == "native" else machine.PORTABLE
+        )
     header, text = library.with_name(f"{stem}.h"), header_for(marked, fetcher)
     if header.exists() and not header.read_bytes().startswith(text.partition("\n")[0].encode()):
-        raise CompileError(f"{header} is not an export's, so it is kept. Give another name with -o.")
+        raise CompileError(
+            f"{header} is not an export's, so it is kept. Give another name with -o."
+        )
     _replace(library, contents, 0o777)
     _replace(header, text.encode(), 0o666)
     return library, header
@@ -83,7 +85,9 @@ def _library(marked: dict[str, Any], fetcher: str, cpu: machine.Cpu) -> bytes:
     source = tables.source(fetcher)
     if hidden := marked.keys() & {symbol for symbol, _ in tables.imports}:
         raise CompileError(f"{min(hidden)} is both exported and called in C. Give it another name.")
-    code = machine.object_for_library(library_text(functions, len(image.unit.links), cpu), cpu, aliases)
+    code = machine.object_for_library(
+        library_text(functions, len(image.unit.links), cpu), cpu, aliases
+    )
     libraries = dict.fromkeys(os.path.abspath(path) for _, path in tables.imports if path)
     return linking.link(code, source, [*marked, fetcher], libraries)
 
@@ -102,7 +106,9 @@ def _target(image: Image, symbol: str, thing: Any) -> object:
         remedy = "Unset PYVTABLE_INTERPRET." if os.environ.get("PYVTABLE_INTERPRET") else "Wrap it."
         raise refusal(f"{name_of(thing)} is not compiled. {remedy}", trail)
     signature = definition.signature()
-    return image.entry((definition, signature, error_word(signature.result, own_error_value(thing))), trail)
+    return image.entry(
+        (definition, signature, error_word(signature.result, own_error_value(thing))), trail
+    )
 
 
 def _refuse_python(image: Image) -> None:
@@ -112,10 +118,8 @@ def _refuse_python(image: Image) -> None:
         for function, trail in calls_from(entry, first):
             for op in function.ops():
                 routine = op.detail.name if op.name == "routine" else ""
-                if routine in _OF_POLYARRAYS:
-                    problem = "a PolyArray needs Python. Use a List, or an Array of pointers."
-                elif routine == "pv_run_site" and not can_run(site := sites[op.operands[1].detail]):
-                    name = name_of(site.shape.function.value)  # type: ignore[union-attr]
+                if routine == "pv_run_site" and not can_run(site := sites[op.operands[1].detail]):
+                    name = name_of(site.shape.function.value)
                     problem = f"this needs Python, to call {name}. Use a function of C's."
                 elif op.exit and (site := sites[op.exit.site]).cls is CompileError:
                     problem = site.shape.arguments.items[0].value  # type: ignore[union-attr]

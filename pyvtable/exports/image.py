@@ -1,12 +1,13 @@
 """All that a library holds, found by following addresses from what is marked.
 
-A *target* is what an address in this process becomes there. Each step has a *trail*, which tells the
-user how something that needs Python is reached.
+A *target* is what an address in this process becomes there. Each step has a *trail*, which tells
+the user how something that needs Python is reached.
 """
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterator
+import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pyvtable.compiler import ir
@@ -21,6 +22,7 @@ from pyvtable.functions.function import Function, functions_at
 from pyvtable.memory.views import word_at
 from pyvtable.structs.cpp import VirtualTable
 from pyvtable.structs.duties import Destructor
+from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.types.base import ADDRESS_SPACE, NativeType
 
 LOWEST_ADDRESS = 1 << 16  # below it, a pointer is a number that C gives a meaning
@@ -77,7 +79,10 @@ def past(op: ir.Op, trail: Trail, how: str = "used at") -> Trail:
 def _core_variables() -> dict[int, str]:
     names = "pv_failures", "pv_visits", "pv_no_items", "pv_empty_container"
     known = {address_of(ffi.addressof(lib, name)): f"&{name}" for name in names}
-    return known | {lib.pv_page_map_address: "pv_page_map", lib.pv_empty_leaf_address: "pv_empty_leaf"}
+    return known | {
+        lib.pv_page_map_address: "pv_page_map",
+        lib.pv_empty_leaf_address: "pv_empty_leaf",
+    }
 
 
 class Image:
@@ -117,12 +122,16 @@ class Image:
 
     # Code.
 
-    def entry(self, key: EntryKey, trail: Trail, destructor: Destructor | None = None) -> ir.Function:
+    def entry(
+        self, key: EntryKey, trail: Trail, destructor: Destructor | None = None
+    ) -> ir.Function:
         if destructor:
             fresh = ir.Function(destructor.name, "entry", signature=key[1])
             function = self._destructors.setdefault(destructor, fresh)
         else:
             function = self.unit.entry(key)
+        if any(isinstance(kind, LentPolyArray) for kind in key[1].parameters):
+            raise refusal("a PolyArray needs Python. Use a List, or an Array.", trail)
         if function not in self.trails:
             self.trails[function] = trail
             self._unlowered.append((function, key, destructor))
@@ -140,7 +149,9 @@ class Image:
         for function, trail in calls_from(entry, self.trails[entry]):
             for op in function.ops():
                 if op.name == "link" and op.detail not in self.links:
-                    self.links[op.detail] = self._link(op.detail, keys[op.detail], kept, past(op, trail))
+                    self.links[op.detail] = self._link(
+                        op.detail, keys[op.detail], kept, past(op, trail)
+                    )
 
     def _kept(self) -> dict[int, Any]:
         """What links may stand for besides memory, by address."""
@@ -155,7 +166,7 @@ class Image:
                 found.setdefault(each.address, each)
         return found
 
-    def _link(self, index: int, key: Hashable, kept: dict[int, Any], trail: Trail) -> Target:
+    def _link(self, index: int, key: Any, kept: dict[int, Any], trail: Trail) -> Target:
         address, extent = self.unit.links[index], 1
         match key:
             case "identity", entry_key:
@@ -186,10 +197,10 @@ class Image:
 
     def _imported(self, address: int, name: str, trail: Trail) -> Import:
         found = import_at(address, name)
-        if found is None:
+        if found is None or (found.library and not os.path.exists(found.library)):
             raise refusal(
-                f"{name or hex(address)} is an address in this process, which has no name to link "
-                "by. Have the host pass it.",
+                f"{name or hex(address)} is an address in this process, and no library has a name "
+                "for it. Have the host pass it, or write it with @compiled.",
                 trail,
             )
         if needs_python(found.library):
@@ -213,7 +224,11 @@ class Image:
         if functions := functions_at(address):
             return self.function(functions[0], trail)
         owner = owner_at(address, extent)
-        if owner is None or owner[4] == lib.PV_PLACED or (owner[4] == lib.PV_BORROWED and not owner[1]):
+        if (
+            owner is None
+            or owner[4] == lib.PV_PLACED
+            or (owner[4] == lib.PV_BORROWED and not owner[1])
+        ):
             return self._imported(address, "", trail)
         start, size, element, count, _ = owner
         if start not in self.statics or size > len(self.statics[start].contents):
@@ -236,10 +251,10 @@ class Image:
         size, prefix, _ = layout_of(element)
         places = self._places_in(element) if start not in self._tables else {0: (None, 0)}
         for first in range(prefix, prefix + count * size, size) if places else ():
-            for offset, (name, unit) in places.items():
+            for offset, (holder, unit) in places.items():
                 place = start + first + offset
                 extent = -unit * word_at(place + 8) if unit < 0 else unit
-                further = (*trail, f"held by {name}") if name else trail
+                further = (*trail, f"held by {holder}") if holder else trail
                 static.targets[first + offset] = self.at(word_at(place), further, extent or 1)
         if prefix == TABLE_PREFIX:
             index = ffi.offsetof("pv_table", "index")
@@ -247,12 +262,16 @@ class Image:
         if isinstance(element, ContainerType):
             static.targets[ffi.offsetof("pv_container", "user")] = 0
             items = word_at(start)
-            if element.is_dict and word_at(items) and any(x.pointers for x in leaves(element.parts[0])):
+            if (
+                element.is_dict
+                and word_at(items)
+                and any(x.pointers for x in leaves(element.parts[0]))
+            ):
                 problem = f"the keys of this {element.name} are addresses, which would change."
                 raise refusal(f"{problem} Fill it in the library.", trail)
 
     def _places_in(self, element: Any) -> dict[int, tuple[str | None, int]]:
-        """Each pointer and slot, with its name and its target's size: negative if a length follows."""
+        """Each pointer's and slot's name, and its target's size: negative if a length follows."""
         places: dict[int, tuple[str | None, int]] = {}
         for offset, kind, target in layout_of(element)[2]:
             fields = [(at, name) for name, _, at in element.children() or () if at <= offset]

@@ -25,7 +25,9 @@ def _cc(*arguments: object, folder: str) -> str:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     command = [*compiler, *FLAGS, *shlex.split(os.environ.get("CFLAGS", "")), *map(str, arguments)]
     try:
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        result = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
         raise CompileError(
             f"an export needs a C compiler, and {compiler[0]} does not run ({error.strerror}). "
@@ -53,11 +55,24 @@ def _core_object(folder: str) -> bytes:
 def link(code: bytes, tables: str, symbols: Collection[str], libraries: Collection[str]) -> bytes:
     """A shared library that exports only `symbols`."""
     with tempfile.TemporaryDirectory() as folder:
-        script = f"{{ global: {' '.join(f'{chr(34)}{each}{chr(34)};' for each in symbols)} local: *; }};"
+        script = (
+            f"{{ global: {' '.join(f'{chr(34)}{each}{chr(34)};' for each in symbols)} local: *; }};"
+        )
         files = {"code.o": code, "tables.c": tables.encode(), "core.o": _core_object(folder)}
         for name, contents in (files | {"exported": script.encode()}).items():
             Path(folder, name).write_bytes(contents)
         options = "--version-script=exported,--gc-sections,--as-needed,-z,now,-z,noexecstack"
         options += ",-z,defs" * ("-fsanitize" not in os.environ.get("CFLAGS", ""))
-        _cc("-shared", "-w", f"-Wl,{options}", *files, *libraries, "-lm", "-ldl", "-o", "made.so", folder=folder)
+        _cc(
+            "-shared",
+            "-w",
+            f"-Wl,{options}",
+            *files,
+            *libraries,
+            "-lm",
+            "-ldl",
+            "-o",
+            "made.so",
+            folder=folder,
+        )
         return Path(folder, "made.so").read_bytes()

@@ -17,7 +17,7 @@ _MARKS = "_pv_exports"
 
 
 @overload
-def export(symbol: str, /) -> Callable[[T], T]: ...  # type: ignore[overload-overlap]
+def export(symbol: str, /) -> Callable[[T], T]: ...
 @overload
 def export(thing: T, /) -> T: ...
 def export(thing: Any, /) -> Any:

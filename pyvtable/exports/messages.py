@@ -24,7 +24,7 @@ _FIRST_SAMPLE = 7_123_456_789_012_345_671 * 3  # too large for any type
 class Piece(NamedTuple):
     kind: str  # a pv_piece_kind
     text: str | None = None
-    word: int = 0
+    word: Any = 0  # the position of its first, which stands in place of a register
 
 
 class Raises(NamedTuple):
@@ -54,7 +54,9 @@ def raised_at(site: Site) -> Raises | None:
         return None
     if function is text._carry:
         return Raises(text._Carrier, tuple(_shown(shape.arguments.items[0])))
-    cls, message = _exception(shape.arguments.items[0] if function is errors._raise else shape, site.cls)
+    cls, message = _exception(
+        shape.arguments.items[0] if function is errors._raise else shape, site.cls
+    )
     if message == (_UNKNOWN,):
         code, line = site.location.function.__code__, site.location.line
         source = linecache.getline(code.co_filename, line).strip()
@@ -82,10 +84,12 @@ def _made(value: Any) -> BaseException:
 
 
 def _exception(value: Any, known: type | None) -> Raises:
-    function = value.function.value if isinstance(value, Deferred) else None
+    function: Any = value.function.value if isinstance(value, Deferred) else None
     if not values.registers(value):
         if not (function is None or errors.is_exception_class(function) or _is_ours(function)):
-            return Raises(known or RuntimeError, (_UNKNOWN,))  # a call that is refused, if it is used
+            return Raises(
+                known or RuntimeError, (_UNKNOWN,)
+            )  # a call that is refused, if it is used
         made = _made(value)
         return Raises(type(made), (_literal(str(made)),))
     if errors.is_exception_class(function):
@@ -94,13 +98,17 @@ def _exception(value: Any, known: type | None) -> Raises:
         is_apt = type(fallback) is (known or type(fallback)) and str(fallback)
         usual = _literal("math domain error") if function.function is math.sqrt else _UNKNOWN
         return Raises(known or type(fallback), (_literal(str(fallback)) if is_apt else usual,))
-    return (_is_ours(function) and _by_example(value, known)) or Raises(known or RuntimeError, (_UNKNOWN,))
+    return (_is_ours(function) and _by_example(value, known)) or Raises(
+        known or RuntimeError, (_UNKNOWN,)
+    )
 
 
 def _is_ours(function: Any) -> bool:
     """Whether it only words one of our own checks."""
     module = getattr(getattr(function, "func", function), "__module__", None) or ""
-    return module.startswith(("pyvtable.compiler.", "pyvtable.refusals", "pyvtable.errors", "pyvtable.structs.matrix"))
+    return module.startswith(
+        ("pyvtable.compiler.", "pyvtable.refusals", "pyvtable.errors", "pyvtable.structs.matrix")
+    )
 
 
 def _by_example(call: Deferred, known: type | None) -> Raises | None:
@@ -111,13 +119,17 @@ def _by_example(call: Deferred, known: type | None) -> Raises | None:
         if isinstance(each, Int | Real):
             sample = next(samples) * (1e100 if isinstance(each, Real) else 1)
             (pieces[repr(sample)],) = _shown(each)
+            if isinstance(each, Int):
+                (pieces[f"{sample:,}"],) = _shown(each, ",")
             each = Static(sample)
         elif values.registers(each):
             return None
         given.append(each)
     made = _made(values.changed(call, arguments=values.Group(tuple(given))))
     parts = re.split(f"({'|'.join(map(re.escape, pieces))})", str(made))
-    if not isinstance(made, known or BaseException) or any(re.search(r"\d{21}", x) for x in parts[::2]):
+    if not isinstance(made, known or BaseException) or any(
+        re.search(r"[\d,]{20}", x) for x in parts[::2]
+    ):
         return None
     return Raises(type(made), tuple(pieces.get(each) or _literal(each) for each in parts if each))
 
@@ -125,9 +137,15 @@ def _by_example(call: Deferred, known: type | None) -> Raises | None:
 def _shown(value: Any, spec: str = "", is_repr: bool = False) -> Iterator[Piece]:
     match value:
         case Static(constant):
-            yield _literal(format(repr(constant) if is_repr else constant, spec) if spec else (repr if is_repr else str)(constant))
+            yield _literal(
+                format(repr(constant) if is_repr else constant, spec)
+                if spec
+                else (repr if is_repr else str)(constant)
+            )
         case values.Flag() if not spec:
             yield Piece("PV_TRUTH", None, value.reg)
+        case Int() if spec in (",", ",d"):
+            yield Piece("PV_GROUPED", None, value.reg)
         case Int():
             yield Piece("PV_WHOLE", _for_printf(spec, "dxXo", "ll"), value.reg)
         case Real():
@@ -160,7 +178,7 @@ def _result_of(call: Any) -> Iterator[Piece]:
     elif function in (str, repr, ascii) and len(given) == 1:
         yield from _shown(given[0], is_repr=function is not str)
     elif function is hex and isinstance(given[0], Int):
-        yield Piece("PV_WHOLE", "0x%llx", given[0].reg)  # type: ignore[arg-type]
+        yield Piece("PV_WHOLE", "0x%llx", given[0].reg)
     elif function is getattr and given[1] == Static("__name__") and _is_class_of_error(given[0]):
         yield Piece("PV_TYPE_NAME", None, given[0].arguments.items[0].error)
     elif errors.is_exception_class(function) and errors._plain_class(call) and len(given) == 1:

@@ -30,7 +30,9 @@ def _listed(items: Iterable[object]) -> str:
 
 
 class Tables:
-    def __init__(self, image: Image, symbols: Mapping[ir.Function, str], named: Mapping[int, str]) -> None:
+    def __init__(
+        self, image: Image, symbols: Mapping[ir.Function, str], named: Mapping[int, str]
+    ) -> None:
         """`named` has the symbols of the exported statics."""
         self.image, self.symbols, self.named = image, symbols, named
         self.imports: dict[tuple[str, str], str] = {}
@@ -39,7 +41,9 @@ class Tables:
         self._undefined: list[tuple[str, Any]] = []
         self._arrays: dict[tuple[str, str], str] = {}
         self._declarations: list[str] = []
-        self._blocks: dict[int, list[int]] = {}  # buffers that overlap stay one: by the first's start
+        self._blocks: dict[
+            int, list[int]
+        ] = {}  # buffers that overlap stay one: by the first's start
         self._block_of: dict[int, int] = {}
         first = end = 0
         for start, static in sorted(image.statics.items()):
@@ -111,7 +115,8 @@ class Tables:
         return self._arrays[element, items]
 
     def _block(self, first: int) -> str:
-        contents, targets, name = bytearray(), {}, self._block_names[first]
+        contents, name = bytearray(), self._block_names[first]
+        targets: dict[int, Target] = {}
         statics = {start - first: self.image.statics[start] for start in self._blocks[first]}
         for shift, static in statics.items():
             contents[shift : shift + len(static.contents)] = static.contents
@@ -127,7 +132,9 @@ class Tables:
         declared = f"struct {name} {name}"
         self._declarations += [
             f"struct __attribute__((packed, aligned({align}))) {name} {{ {' '.join(members)} }};",
-            f"extern PV_EXPORTED {declared} __asm__({_text(symbol)});" if symbol else f"static {declared};",
+            f"extern PV_EXPORTED {declared} __asm__({_text(symbol)});"
+            if symbol
+            else f"static {declared};",
         ]
         return f"{'static ' * (not symbol)}{declared} = {_listed(values)};"
 
@@ -147,19 +154,23 @@ class Tables:
             _listed([offset, f"(pv_layout *){self._type(target)}" if target else "NULL", how])
             for offset, how, target in pointers
         ]
-        element, base = getattr(kind, "element", None), getattr(kind, "base", None)
+        element, unsized = getattr(kind, "element", None), getattr(kind, "unsized", None)
+        base = unsized or getattr(kind, "base", None)
         fields = () if element else kind.children() or ()
-        parts = [_listed([offset, self._type(its)]) for _, its, offset in fields if its.is_aggregate]
+        parts = [_listed([offset, self._type(its)]) for _, its, offset in fields]
         listed = self._array("struct pv_pointer", _listed(described)) if described else "NULL"
+        own_layout = f"(pv_layout *){self._type(unsized)}" if unsized else "NULL"
         return _listed(
             [
-                _listed([size, len(described), "true", listed, prefix]),
+                _listed([size, len(described), "true", listed, prefix, own_layout]),
                 kind.align,
                 self._type(base) if kind.is_aggregate and base and base.base else "NULL",
                 self._type(element) if element else "NULL",
                 len(parts),
-                self._array("const struct pv_part", _listed(parts)) if parts else "NULL",
+                self._array("Field", _listed(parts)) if parts else "NULL",
                 -1 if kind.userdata is None else kind.userdata,
+                kind.room if unsized else 0,
+                int(len(kind.held) < len(kind.pointers)),
             ]
         )
 

@@ -103,7 +103,9 @@ def finished(writer: "Writer", last: str = "") -> str:
     """The header of all that it has named, with some `last` declarations."""
     while pending := [kind for kind in writer.named.values() if kind not in writer.defined]:
         writer.define(pending[0])
-    structs = "\n\n".join(["\n".join(writer.declarations), *writer.definitions, *[last] * bool(last)])
+    structs = "\n\n".join(
+        ["\n".join(writer.declarations), *writer.definitions, *[last] * bool(last)]
+    )
     constants = "\n".join(_constants(writer.enums.values(), set(re.findall(r"\w+", structs))))
     body = f"{constants}\n\n{structs}".lstrip()
     return _FRAME.format(guard=f"PYVTABLE_{zlib.crc32(body.encode()):08X}_H", body=body)

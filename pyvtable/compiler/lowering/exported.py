@@ -32,6 +32,7 @@ class Entry:
     ) -> None:
         self.definition, self.signature, self.error_value = self.key = key
         self.frame = frame = entries.frame_for(unit, function, self.definition)
+        marshal.check_passable(frame, self.signature)
         result = self.signature.result
         if result.never_returns:
             frame.refuse("a library's function must return to its host, and this is NoReturn.")
@@ -54,7 +55,9 @@ class Entry:
         frame.store("q", FUEL, frame.fuel)
         if self.destroyed:
             frame.store("P", NULL, self.destroyed)
-        each = zip(signature.parameters, self.raws, entries.argument_names(definition), strict=False)
+        each = zip(
+            signature.parameters, self.raws, entries.argument_names(definition), strict=False
+        )
         given = [entries.passed_by_c(frame, *one) for one in each]
         if destructor:
             self._begin_destroying(destructor)
@@ -72,7 +75,7 @@ class Entry:
         assert self.destroyed is not None
         frame, receiver = self.frame, self.raws[0][0]
         frame.effects.holds_pointers = True
-        kind = frame.object(self.signature.parameters[0].target)
+        kind = frame.object(self.signature.parameters[0].target)  # type: ignore[attr-defined]
         original = frame.routine("pv_begin_destroying", POINTER, receiver, kind)
         frame.fail_if(frame.compare("eq", original, NULL), ReferenceError, destructor.misuse)
         frame.store("P", original, self.destroyed)
@@ -132,7 +135,9 @@ class Entry:
             frame.store("P", frame.load("P", in_call), self.callee)
             frame.store("P", NULL, root := frame.reserve(8))  # a late thread keeps all natives
             enter = "pv_enter_to_store" if effects.stores_pointers else "pv_enter"
-            outer = frame.routine(enter, INT, frame.thread(), frame.emit("frame_top", POINTER), 1, root)
+            outer = frame.routine(
+                enter, INT, frame.thread(), frame.emit("frame_top", POINTER), 1, root
+            )
         frame.jump(self.start)
 
         frame.block = self.end
@@ -156,4 +161,6 @@ class Entry:
 
 def _received(frame: Frame, kind: NativeType, raws: list[Op]) -> Value:
     value = marshal.from_raw(frame, kind, raws)
-    return changed(value, nullable=True) if isinstance(value, Ref) and not kind.is_aggregate else value
+    return (
+        changed(value, nullable=True) if isinstance(value, Ref) and not kind.is_aggregate else value
+    )

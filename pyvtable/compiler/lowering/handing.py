@@ -1,4 +1,4 @@
-"""`give`, `release` and `emplace`. Python keeps the record of what C holds, or else a library does."""
+"""`give`, `release` and `emplace`. Python notes what C holds, or else a library's host does."""
 
 from typing import Any
 

@@ -147,10 +147,14 @@ def copy_with_pointers(frame: Frame, kind: NativeType, address: Op, source: Op) 
     is_cs = frame.routine("pv_is_in_cs_memory", FLAG, frame.thread(), address)
     length = getattr(kind, "length", None)
     seen = Span(source, ir.constant(length), kind.element) if length else Ref(source, kind)  # type: ignore[attr-defined]
-    frame.cases(Case(is_cs, _storer(frame, kind, address, seen, [source]), is_rare=True), Case(None, copy))
+    frame.cases(
+        Case(is_cs, _storer(frame, kind, address, seen, [source]), is_rare=True), Case(None, copy)
+    )
 
 
-def _storer(frame: Frame, kind: Any, address: Op, value: Value, raws: list[Op], is_out: bool = False) -> Any:
+def _storer(
+    frame: Frame, kind: Any, address: Op, value: Value, raws: list[Op], is_out: bool = False
+) -> Any:
     """The mark pass cannot read C's memory, so Python must note what is stored there."""
     if frame.unit.is_exported:
         return lambda: handing.store_for_c(frame, kind, address, raws, is_out)

@@ -15,11 +15,15 @@ typedef struct Type {
     pv_layout layout;
     size_t align;
     const struct Type *base;
-    const struct Type *element; /* of an inline array */
-    size_t part_count;
-    const struct pv_part { size_t offset; struct Type *type; } *parts; /* the fields that are structs or arrays */
-    ptrdiff_t userdata;         /* or -1 */
+    struct Type *element; /* of an inline array */
+    size_t field_count;
+    const struct Field { size_t offset; struct Type *type; } *fields;
+    ptrdiff_t userdata;   /* or -1 */
+    int64_t length;       /* of its flexible array */
+    bool has_slots;
 } Type;
+
+typedef const struct Field Field;
 
 /* A struct, an array or a text that Python had made. */
 typedef struct {
@@ -28,7 +32,7 @@ typedef struct {
     Type *type;
 } pv_static;
 
-typedef enum { PV_END, PV_LITERAL, PV_WHOLE, PV_REAL, PV_EITHER_NUMBER, PV_TRUTH, PV_STRING, PV_MESSAGE, PV_TYPE_NAME } pv_piece_kind;
+typedef enum { PV_END, PV_LITERAL, PV_WHOLE, PV_GROUPED, PV_REAL, PV_EITHER_NUMBER, PV_TRUTH, PV_STRING, PV_MESSAGE, PV_TYPE_NAME } pv_piece_kind;
 
 /* A message is some of these. `text` is a literal, or else NULL or a format for printf. */
 typedef struct {

@@ -9,14 +9,16 @@
 
 enum { SIGN_WORD = 2, WORDS_OF_WHOLE = 3, MOST_DIGITS = 17, LONGEST_FIXED = 16, MOST_ZEROS = 4 };
 
-static void put_whole(FILE *out, const char *format, const uint64_t *words) {
+static void put_whole(FILE *out, const char *format, const uint64_t *words, bool is_grouped) {
     bool is_negative = words[SIGN_WORD];
     unsigned __int128 magnitude = (unsigned __int128)words[1] << 64 | words[0];
     if (is_negative) magnitude = -magnitude;
     if (format && magnitude <= INT64_MAX && (!is_negative || strchr(format, 'd'))) return (void)fprintf(out, format, (long long)words[0]);
-    char digits[48], *first = digits + sizeof digits - 1;
-    *first = 0;
-    do *--first = (char)('0' + magnitude % 10); while (magnitude /= 10);
+    char digits[64] = "", *first = digits + sizeof digits - 1;
+    for (int count = 0; magnitude || !count; count++, magnitude /= 10) {
+        if (is_grouped && count && count % 3 == 0) *--first = ',';
+        *--first = (char)('0' + magnitude % 10);
+    }
     fprintf(out, "%s%s", is_negative ? "-" : "", first);
 }
 
@@ -36,10 +38,10 @@ static void put_real(FILE *out, const char *format, const uint64_t *word) {
 
 static void put(FILE *out, const pv_piece *piece, const uint64_t *words) {
     switch (piece->kind) {
-    case PV_WHOLE: return put_whole(out, piece->text, words);
+    case PV_WHOLE: case PV_GROUPED: return put_whole(out, piece->text, words, piece->kind == PV_GROUPED);
     case PV_REAL: return put_real(out, piece->text, words);
     case PV_EITHER_NUMBER:
-        return words[0] && !piece->text ? put_whole(out, NULL, words + 1) : put_real(out, piece->text, words + 1 + WORDS_OF_WHOLE);
+        return words[0] && !piece->text ? put_whole(out, NULL, words + 1, false) : put_real(out, piece->text, words + 1 + WORDS_OF_WHOLE);
     case PV_TRUTH: return (void)fputs(words[0] ? "True" : "False", out);
     case PV_STRING: return (void)(words[0] ? fprintf(out, piece->text, (const char *)words[0]) : fputs("None", out));
     case PV_MESSAGE: return (void)fputs(pv_describe_error((pv_error *)words[0])->message, out);

@@ -1,0 +1,299 @@
+"""`pyvtable export`, with its libraries in real hosts."""
+
+import ctypes
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+import traceback
+from unittest import mock
+
+import exported
+import numpy as np
+import pytest
+from support import TESTS
+
+from pyvtable import Array, CompileError, Library, addressof, compiled, export, sizeof, u8
+from pyvtable.__main__ import main
+
+SANITIZE = "-O0 -fsanitize=address"
+_numbers = itertools.count()
+
+
+def run_export(module, output, *options, **environment):
+    command = ["pyvtable", "export", module, "-o", str(output), *options]
+    with (
+        mock.patch.multiple(sys, argv=command, path=list(sys.path)),
+        mock.patch.dict(os.environ, environment),
+    ):
+        main()
+    return output
+
+
+def run(*command, **environment):
+    """With none of the sanitizers that these tests may be under."""
+    own = {key: it for key, it in os.environ.items() if not re.match(r"LD_PRELOAD|.SAN_", key)}
+    result = subprocess.run(
+        command, env=own | environment, capture_output=True, text=True, timeout=120
+    )
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
+    return result.stdout
+
+
+def export_source(source, folder, *options):
+    name = f"module{next(_numbers)}"
+    imports = "from collections.abc import Callable\nfrom pyvtable import *\n"
+    (folder / f"{name}.py").write_text(imports + textwrap.dedent(source))
+    with mock.patch.object(sys, "path", [str(folder), *sys.path]):
+        return run_export(name, folder / "libmade.so", *options)
+
+
+class Error(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("type", "message", "file", "function")),
+        ("line", ctypes.c_int),
+    )
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return run_export("exported", tmp_path_factory.mktemp("export") / "libexported.so")
+
+
+@pytest.fixture(scope="module")
+def library(path):
+    loaded = ctypes.CDLL(path)
+    loaded.exported_take_error.restype = ctypes.POINTER(Error)
+    loaded.failing.argtypes = ctypes.c_long, ctypes.c_long, ctypes.c_double, ctypes.c_char_p
+    loaded.constants.restype = ctypes.c_double
+    return loaded
+
+
+def test_it_exports_only_what_is_marked_and_needs_only_system_libraries(path):
+    symbols = run("nm", "-D", "--defined-only", "--format=just-symbols", path).split()
+    assert set(symbols) == {
+        *("settings", "square_numbers", "constants", "counted", "churn", "scaled", "failing"),
+        *("through_host", "opened", "open_into", "open_at", "not_given", "abandon", "attach"),
+        *("sevens", "square", "exported_take_error"),
+    }
+    needed = set(re.findall(r"NEEDED.*\[lib([a-z+]+)", run("readelf", "-d", path)))
+    assert needed <= {"c", "m", "dl", "pthread", "stdc++"}
+    run("cc", "-std=c11", "-Wall", "-Werror", "-fsyntax-only", path.with_name("exported.h"))
+
+
+def test_constants_objects_and_containers_give_pythons_results(library):
+    assert [library.constants(i) for i in range(3)] == [exported.constants(i) for i in range(3)]
+    assert library.churn(3) == exported.build_and_drop(3)
+    assert list((ctypes.c_int64 * 4).in_dll(library, "square_numbers")) == [0, 1, 4, 9]
+
+
+def test_the_default_cpu_is_portable_and_both_give_pythons_numbers(path, tmp_path):
+    source = """
+        import math
+        @export
+        @compiled
+        def scaled(values: Array[f64], factor: f64) -> None:
+            for i in range(len(values)):
+                values[i] = math.floor(values[i]) * factor + 0.1
+    """
+    native, given = export_source(source, tmp_path, "--cpu", "native"), np.linspace(-9, 9, 101)
+    for each in (path, native):
+        values = given.copy()
+        arguments = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(101), ctypes.c_double(0.3)
+        ctypes.CDLL(each).scaled(*arguments)
+        assert (values == np.floor(given) * 0.3 + 0.1).all()
+    later = re.compile(r"%[yz]mm|\tv[a-z]+ |\tround[ps]d")
+    assert not later.search(run("objdump", "-d", path))
+    with open("/proc/cpuinfo") as cpu:
+        assert bool(later.search(run("objdump", "-d", native))) or " avx " not in cpu.read()
+
+
+@pytest.mark.parametrize("case", range(14))
+def test_the_host_fetches_the_exception_that_python_would_raise(library, case):
+    for whole, real in [(300, 0.1), (-5, -1e22), (2**40, 1.5e-7), (256, 1200.0)]:
+        with pytest.raises(Exception) as raised:
+            exported.failing(case, whole, real, "text")
+        *_, last = (x for x in traceback.extract_tb(raised.tb) if x.filename == exported.__file__)
+        assert library.failing(case, whole, real, b"text") == -7
+        error = library.exported_take_error().contents
+        assert (error.type.decode(), error.message.decode()) == (
+            raised.type.__name__,
+            str(raised.value),
+        )
+        assert (error.file, error.function.decode(), error.line) == (
+            b"exported.py",
+            last.name,
+            last.lineno,
+        )
+        assert not library.exported_take_error()
+
+
+def test_compiled_code_catches_its_own_exceptions_also_from_under_the_host(library):
+    assert library.failing(99, 0, 1.0, b"") == exported.failing(99, 0, 1.0, "") == 2
+    inner = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_long)
+    results = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_long, inner, ctypes.c_long)
+    def host(function, number):
+        results.append(function(number))
+        return function(number) + 10
+
+    assert [library.through_host(host, number) for number in (5, 4)] == [15, -13]
+    assert results[::2] == [5, 3] and not library.exported_take_error()
+
+
+@pytest.mark.parametrize("flags", ["", SANITIZE], ids=["plain", "sanitized"])
+def test_threads_use_two_libraries_and_unload_them(path, flags, tmp_path):
+    one = run_export("exported", tmp_path / "libexported.so", CFLAGS=flags) if flags else path
+    other, host = shutil.copy(one, tmp_path / "libother.so"), tmp_path / "host"
+    options = ["-pthread", f"-I{one.parent}", "-o", host]
+    run("c++", *flags.split(), TESTS / "c" / "export_host.cpp", *options)
+    run(host, one, other, **({"SANITIZED": "1"} if flags else {}))
+
+
+def test_handing_over_and_compiled_hooks_also_work_under_python():
+    memory = Library("libc.so.6")
+
+    @memory.function
+    def malloc(size: exported.usize) -> exported.VoidPtr: ...
+    @memory.function
+    def free(block: exported.VoidPtr) -> None: ...
+
+    block = malloc(sizeof(exported.Account))
+    placed, given = exported.open_at(block, 50), exported.opened(50)
+    for account in (placed, given):
+        assert account.draw(20) == 30
+        with pytest.raises(exported.Refused):
+            account.draw(40)
+        assert account.note == "40 is too much"
+    assert addressof(placed) == block and placed.close() == exported.abandon(given) == 0
+    with pytest.raises(ReferenceError, match="does not hold it"):
+        exported.abandon(given)
+    free(block)
+
+
+SHAPES = """
+    class Shape(Struct):
+        sides: i32 = 0
+        @virtual
+        @compiled
+        def area(self) -> f64: return 0.0
+        @compiled
+        def name(self) -> i32: return 0
+    class Holder(Struct):
+        shape: Ptr[Shape]
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            """
+    class Blob(Shape):
+        def area(self): return 1.0
+    holder = export(Holder(Blob()))""",
+            "Blob.area needs Python.*held by Blob.area.*held by Holder.shape.*exported as holder",
+        ),
+        (
+            """
+    class Blob(Shape):
+        def area(self): return 1.0
+    @compiled
+    def make() -> Shape: return give(Blob())
+    @export
+    @compiled
+    def outer() -> Shape: return make()""",
+            "Blob.area needs Python.*line 17, in make.*line 20, in outer.*exported as outer",
+        ),
+        (
+            """
+    class Blob(Shape):
+        def name(self): return 1
+    @export
+    @compiled
+    def outer(shape: Shape) -> i32: return shape.name()""",
+            "Blob.name needs Python.*in outer",
+        ),
+        (
+            """
+    class Blob(Shape):
+        tag: Py[str] = ""
+    holder = export(Holder(Blob()))""",
+            r"Blob.tag is Py.*held by Holder.shape",
+        ),
+        (
+            """
+    changed = MulticastDelegate[[i32]]()
+    changed.add(lambda number: None)
+    @export
+    @compiled
+    def outer() -> None: changed.broadcast(1)""",
+            "is a delegate.*in outer",
+        ),
+        (
+            """
+    @compiled
+    def inner() -> None: print(1)
+    @export
+    @compiled
+    def outer() -> None: inner()""",
+            "needs Python, to call print.*in inner.*called from.*in outer",
+        ),
+        (
+            """
+    class Blob(Struct):
+        @virtual(on_error=lambda error, self: None)
+        @compiled
+        def run(self) -> None: ...
+    blob = export(Blob())""",
+            "error hook .* needs Python.*exported as blob",
+        ),
+        (
+            """
+    @export
+    @compiled
+    def outer(shapes: PolyArray[Shape]) -> i64: return len(shapes)""",
+            "PolyArray needs Python",
+        ),
+        ("\n    from pyvtable import spells\n    s = export(spells.Spell())", "spell_cast is in"),
+        ("\n    table = export(Array(VoidPtr, [id(None) + 2**40]))", "an address in this process"),
+        ("\n    part = export(Array(i32, 4)[1:])", "part of other memory"),
+        ("\n    free = export(Shape())", "a name of the C library's"),
+        ("\n    a = export('b')(Shape())\n    b = export(Shape())", "two things"),
+        ("\n    export(Shape())", "has no name"),
+        ("", "not a module that marks anything"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_with_the_way_to_it(source, expected, tmp_path):
+    with pytest.raises(SystemExit, match=re.compile(expected, re.DOTALL)):
+        export_source(SHAPES + source, tmp_path)
+    assert not list(tmp_path.glob("*made*"))
+
+
+def test_bad_marks_are_refused_at_once():
+    with pytest.raises(TypeError, match="above @compiled"):
+        export(lambda: None)
+    for symbol in ("a b", 'a";', "int", "pv_links", ""):
+        with pytest.raises(CompileError, match="Give another"):
+            export(symbol)
+    array, function = Array(u8, 1), compiled(lambda: None)
+    assert export("one")(array) is array and export("other")(function) is function
+
+
+def test_a_header_of_the_users_is_kept_and_a_missing_compiler_is_named(tmp_path):
+    source = "entry0 = export(Array(u8, 1))"
+    with (
+        mock.patch.dict(os.environ, CC="no-such-cc"),
+        pytest.raises(SystemExit, match="needs a C compiler"),
+    ):
+        export_source(source, tmp_path)
+    export_source(source, tmp_path)
+    export_source(source, tmp_path)
+    (tmp_path / "made.h").write_text("int mine;")
+    with pytest.raises(SystemExit, match="so it is kept"):
+        export_source(source, tmp_path)
+    assert (tmp_path / "made.h").read_text() == "int mine;"
