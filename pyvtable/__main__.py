@@ -106,7 +106,7 @@ def main() -> None:
     try:
         options.run(options)
     except (TypeError, OSError, ImportError, CompileError) as error:
-        sys.exit(f"pyvtable: {error}")
+        sys.exit("\n".join([f"pyvtable: {error}", *getattr(error, "__notes__", ())]))
 
 
 if __name__ == "__main__":
