@@ -9,6 +9,7 @@ from benchmarks import (  # noqa: F401
     core,
     delegates,
     headers,
+    exports,
     interfaces,
     matrices,
     objects,

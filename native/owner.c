@@ -32,6 +32,7 @@ typedef struct chunk {
 typedef struct heap {
     pv_ranges ranges; /* those of `hosts` and `natives` are written under `range_lock` too */
     large *all_large;
+    uintptr_t low, high; /* of all that it has ever had */
 } heap;
 
 uintptr_t pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
@@ -54,10 +55,23 @@ PV_AT_LOAD static void survive_fork(void) { pv_at_fork(lock_both, unlock_both, u
 
 /* Pages. */
 
+typedef struct leaf {
+    bool is_mapped[1 << PV_LEAF_BITS];
+    struct leaf *next;
+} leaf;
+
+static leaf *leaves; /* to a leak checker, the map's distances are no pointers */
+
+static bool *new_leaf(void) {
+    leaf *made = calloc(1, sizeof *made);
+    if (made) made->next = leaves, leaves = made;
+    return (bool *)made;
+}
+
 static bool set_mapped(const pv_page *page, bool is_mapped) {
     uintptr_t number = (uintptr_t)page >> PV_PAGE_BITS;
     uintptr_t *distance = &pv_page_map[number >> PV_LEAF_BITS];
-    bool *leaf = *distance ? (bool *)((uintptr_t)pv_empty_leaf + *distance) : calloc(1 << PV_LEAF_BITS, sizeof *leaf);
+    bool *leaf = *distance ? (bool *)((uintptr_t)pv_empty_leaf + *distance) : new_leaf();
     if (!leaf) return false;
     __atomic_store_n(distance, (uintptr_t)leaf - (uintptr_t)pv_empty_leaf, __ATOMIC_RELEASE);
     __atomic_store_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], is_mapped, __ATOMIC_RELEASE);
@@ -198,6 +212,8 @@ static pv_owner *file(heap *heap, large *record, pv_owner_kind kind, const pv_la
     lock_ranges(heap);
     pv_grow((ptrdiff_t)(record->charge = (kind <= PV_REPLACED ? size : 0) + 4 * sizeof *record));
     pv_ranges_add(&heap->ranges, &record->range);
+    if (!heap->high || record->range.start < heap->low) __atomic_store_n(&heap->low, record->range.start, __ATOMIC_RELAXED);
+    if (record->range.end > heap->high) __atomic_store_n(&heap->high, record->range.end, __ATOMIC_RELAXED);
     if (heap == &natives) __atomic_store_n(&native_ranges, native_ranges + 1, __ATOMIC_RELAXED);
     if ((record->next = heap->all_large)) record->next->previous = record;
     heap->all_large = record;
@@ -263,8 +279,13 @@ pv_owner *pv_find_by_range(const char *address, size_t size) {
     return owner || !__atomic_load_n(&native_ranges, __ATOMIC_RELAXED) ? owner : pv_find_on_any_thread(address, size);
 }
 
+PV_INLINE bool may_have(const heap *heap, const char *address) {
+    return (uintptr_t)address >= __atomic_load_n(&heap->low, __ATOMIC_RELAXED) && (uintptr_t)address < __atomic_load_n(&heap->high, __ATOMIC_RELAXED);
+}
+
 pv_owner *pv_find_on_any_thread(const char *address, size_t size) {
     if (pv_is_in_page(address)) return pv_find_in_page(address);
+    if (!may_have(&natives, address) && !may_have(&hosts, address)) return NULL;
     pv_lock(&range_lock);
     pv_owner *owner = find_in(&natives, address, size);
     if (!owner) owner = find_in(&hosts, address, size);
@@ -360,6 +381,5 @@ void pv_free_heap(void) {
         PV_UNPOISON(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
         pv_unmap_pages(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
     }
-    for (size_t i = 0; i < sizeof pv_page_map / sizeof *pv_page_map; i++)
-        if (pv_page_map[i]) free((void *)((uintptr_t)pv_empty_leaf + pv_page_map[i]));
+    for (leaf *leaf; (leaf = leaves); free(leaf)) leaves = leaf->next;
 }

@@ -4,21 +4,24 @@ import ctypes
 import itertools
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 import textwrap
 import traceback
+import wave
 from unittest import mock
 
 import exported
 import numpy as np
 import pytest
-from support import TESTS
+from support import ROOT, TESTS, interpreting
 
-from pyvtable import Array, CompileError, Library, addressof, compiled, export, sizeof, u8
+from pyvtable import Array, CompileError, Library, addressof, bind_header, compiled, export, sizeof, u8
 from pyvtable.__main__ import main
 
+EXAMPLES = ROOT / "examples" / "export"
 SANITIZE = "-O0 -fsanitize=address"
 _numbers = itertools.count()
 
@@ -33,11 +36,14 @@ def run_export(module, output, *options, **environment):
     return output
 
 
+def plain():
+    """An environment with none of the sanitizers that these tests may be under."""
+    return {key: it for key, it in os.environ.items() if not re.match(r"LD_PRELOAD|.SAN_", key)}
+
+
 def run(*command, **environment):
-    """With none of the sanitizers that these tests may be under."""
-    own = {key: it for key, it in os.environ.items() if not re.match(r"LD_PRELOAD|.SAN_", key)}
     result = subprocess.run(
-        command, env=own | environment, capture_output=True, text=True, timeout=120
+        command, env=plain() | environment, capture_output=True, text=True, timeout=120
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout
@@ -297,3 +303,80 @@ def test_a_header_of_the_users_is_kept_and_a_missing_compiler_is_named(tmp_path)
     with pytest.raises(SystemExit, match="so it is kept"):
         export_source(source, tmp_path)
     assert (tmp_path / "made.h").read_text() == "int mine;"
+
+
+# The examples.
+
+
+def export_example(name, output, **environment):
+    with mock.patch.object(sys, "path", [str(EXAMPLES), *sys.path]):
+        return run_export(name, output, **environment)
+
+
+@pytest.fixture(scope="module")
+def effect(tmp_path_factory):
+    return export_example("tone", tmp_path_factory.mktemp("tone") / "tone.so")
+
+
+def test_applyplugin_gives_the_samples_of_the_same_classes_in_python(effect, tmp_path):
+    given = (12000 * np.sin(np.arange(5000) ** 1.5 / 300)).astype("<i2")
+    with wave.open(str(tmp_path / "in.wav"), "wb") as file:
+        file.setparams((1, 2, 44100, 0, "NONE", ""))
+        file.writeframes(given.tobytes())
+    run("applyplugin", tmp_path / "in.wav", tmp_path / "out.wav", effect, "tone", "2000", "4")
+    with wave.open(str(tmp_path / "out.wav")) as file:
+        heard = np.frombuffer(file.readframes(len(given)), "<i2")
+
+    with interpreting():
+        tone = runpy.run_path(str(EXAMPLES / "tone.py"))
+    filters = [tone[name]() for name in ("RumbleFilter", "Overdrive", "LowPass")]
+    in_python, descriptor = tone["Tone"](44100, filters), bind_header("ladspa.h").LADSPA_Descriptor
+    library = ctypes.CDLL(effect)
+    library.ladspa_descriptor.restype = ctypes.c_void_p
+    native = descriptor.at(library.ladspa_descriptor(ctypes.c_ulong(0)))
+    instance = native.instantiate(native, 44100)
+    source = given * np.float32(1 / 32767.5)  # as applyplugin scales them
+    *inputs, expected, got = (np.float32(x) for x in ([2000], [4], source, 0 * given, 0 * given))
+    for port, (ours, theirs) in enumerate(zip([*inputs, expected], [*inputs, got], strict=True)):
+        in_python.connect_port(port, ours.ctypes.data)
+        native.connect_port(instance, port, theirs)
+    in_python.run(len(given))
+    native.run(instance, len(given))
+    assert (got == expected).all() and len(set(heard)) > 1000
+    assert (heard == (expected * np.float32(32767.5)).astype("<i2")).all()
+
+
+def test_the_effect_is_small_and_neither_allocates_nor_locks_while_it_processes(effect, tmp_path):
+    run("cc", "-rdynamic", "-pthread", TESTS / "c" / "realtime_host.c", "-o", tmp_path / "host")
+    in_making, in_processing = map(int, run(tmp_path / "host", effect).split())
+    assert in_making and not in_processing and effect.stat().st_size < 200_000
+
+
+def test_the_sqlite_shell_loads_the_extension_and_shows_its_exceptions(tmp_path):
+    extension = export_example("collatz", tmp_path / "collatz.so")
+    script = f"""
+.load {extension}
+SELECT collatz_steps(27);
+SELECT collatz_steps(-1);
+SELECT count(*) FROM collatz(0);
+SELECT count(*) FROM collatz;
+SELECT max(value) FROM collatz(9223372036854775807);
+SELECT group_concat(value) FROM collatz(6);
+SELECT sum((SELECT count(*) - 1 - collatz_steps(s.value) FROM collatz(s.value))) FROM generate_series(1, 30000) s;
+"""
+    shell = subprocess.run(["sqlite3"], input=script, env=plain(), capture_output=True, text=True)
+    assert shell.stdout.split() == ["111", "6,3,10,5,16,8,4,2,1", "0"]
+    assert re.fullmatch(
+        r".*positive number, not -1\n.*positive number, not 0\n.*as in collatz\(27\)\n.*not fit.*\n",
+        shell.stderr,
+    )
+
+
+def test_the_spells_run_from_cpp_with_nothing_for_the_sanitizer_to_report(tmp_path):
+    library, duel = export_example("spells", tmp_path / "libspells.so", CFLAGS=SANITIZE), tmp_path / "duel"
+    run("c++", *SANITIZE.split(), f"-I{tmp_path}", EXAMPLES / "duel.cpp", library, "-o", duel)
+    assert run(duel, ASAN_OPTIONS="detect_leaks=1").splitlines() == [
+        "Caster: Health=105, Mana=3. Target: Health=85",
+        "Caster: Health=110, Mana=1. Target: Health=70",
+        "OutOfMana in Spell.cast: this costs 1, and the caster has 0",
+    ]

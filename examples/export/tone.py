@@ -103,7 +103,8 @@ class Tone(Struct):
 
     @compiled
     def run(self, count: c_ulong) -> None:
-        cutoff, drive = (Array.at(f32, self.ports[each], 1)[0] for each in (CUTOFF, DRIVE))
+        cutoff = Array.at(f32, self.ports[CUTOFF], 1)[0]
+        drive = Array.at(f32, self.ports[DRIVE], 1)[0]
         source, samples = Array.at(f32, self.ports[INPUT], count), Array.at(f32, self.ports[OUTPUT], count)
         for i in range(count):
             samples[i] = source[i]

@@ -116,7 +116,7 @@ class Method(Declared):
             raise
         self._hook = hook and functools.partial(duties.error_hook, hook, wanted, error, self.name)
         if isinstance(definition := declared_by(self.source), Definition):
-            if not slot.has_self and definition.scope and slot.was_field:
+            if not slot.has_self and definition.scope:  # so that it can also be passed alone
                 definition.know_signature(self.own_signature)
             definition.scope, definition.on_error = None, self._hook() if self._hook else None
 

@@ -265,6 +265,8 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
             return [dense(frame, known).address]
         case LentPolyArray(), Poly() if kind.accepts(LentPolyArray(known.target, known.const)):
             return [known.address]
+        case AnyPointer(), Static(bytes() as text) if kind.const:
+            return [frame.text_constant(text)]
         case AnyPointer(), Int():
             address = narrow(frame, known.reg, (0, ALL_ONES), refusal(scalars.USIZE, what))
             return [frame.emit("to_pointer", POINTER, address)]
