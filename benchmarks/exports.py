@@ -17,7 +17,8 @@ CPUS = {"portable": "-march=x86-64", "native": "-march=native"}
 SAMPLES = 1 << 18
 QUERIES = {
     "table, for each row": "SELECT sum(value) FROM starts, collatz(63728127 + 0 * n)",
-    "table, opened for three rows": "SELECT sum((SELECT sum(value) FROM collatz(4 + 0 * n))) FROM starts",
+    "table, for a query of three rows": "SELECT sum((SELECT sum(value) FROM collatz(4 + 0 * n))) "
+    "FROM starts",
     "function": "SELECT sum(collatz_steps(n)) FROM starts",
 }
 

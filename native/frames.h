@@ -25,6 +25,7 @@ struct pv_layout;
  * It takes no lock, and allocates only on a thread's first call. */
 size_t pv_enter(struct pv_thread *thread, char *top, size_t count, char *const *roots);
 size_t pv_enter_to_store(struct pv_thread *thread, char *top, size_t count, char *const *roots);
+size_t pv_enter_with_no_roots(struct pv_thread *thread, char *top);
 void pv_leave(struct pv_thread *thread, size_t outer);
 
 /* Before the outermost pv_leave, for a pointer that it is about to return. */
@@ -107,6 +108,7 @@ typedef struct pv_thread {
     pv_run runs[PV_RUNS];
     struct pv_error *latest, *waiting; /* the rest is for an exported library */
     uint64_t lost_at;
+    uintptr_t identity;
     bool has_failed, knows_stack;
 } pv_thread;
 
@@ -123,9 +125,17 @@ pv_thread *pv_take_thread_record(void);
 void pv_add_thread_records(size_t count); /* so that so many threads need not allocate */
 void pv_free_thread_records(void);        /* as a library is unloaded */
 
-/* This thread's record, or NULL. A loaded library's thread-locals would be allocated on first use. */
+/* This thread's record, or NULL. A loaded library's thread-locals would be allocated on first use, so
+ * it asks the system, and remembers the answer by the thread's identity. */
 #ifdef PV_IN_LIBRARY
-#define pv_known_thread() ((pv_thread *)pv_thread_value())
+extern pv_thread *pv_recent_threads[256];
+pv_thread *pv_look_up_thread(pv_thread **recent);
+
+static inline pv_thread *pv_known_thread(void) {
+    uintptr_t identity = pv_thread_identity();
+    pv_thread **place = &pv_recent_threads[identity * 0x9E3779B97F4A7C15 >> 56], *recent = __atomic_load_n(place, __ATOMIC_ACQUIRE);
+    return PV_LIKELY(recent && __atomic_load_n(&recent->identity, __ATOMIC_RELAXED) == identity) ? recent : pv_look_up_thread(place);
+}
 #define pv_set_known_thread(record) ((void)0)
 #else
 #define pv_known_thread() pv_local.thread

@@ -104,6 +104,17 @@ void pv_flush_other_threads(void);
 bool pv_stack_bounds(uintptr_t *low, size_t *size);
 bool pv_is_main_thread(void);
 
+/* No other living thread has the same. */
+PV_INLINE uintptr_t pv_thread_identity(void) {
+    uintptr_t block;
+#ifdef __x86_64__
+    __asm__("mov %%fs:0, %0" : "=r"(block));
+#else
+    __asm__("mrs %0, tpidr_el0" : "=r"(block));
+#endif
+    return block;
+}
+
 /* The signals that this thread blocks, a bit for each. */
 uint64_t pv_blocked_signals(void);
 void pv_set_blocked_signals(uint64_t signals);

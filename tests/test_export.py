@@ -18,7 +18,17 @@ import numpy as np
 import pytest
 from support import ROOT, TESTS, interpreting
 
-from pyvtable import Array, CompileError, Library, addressof, bind_header, compiled, export, sizeof, u8
+from pyvtable import (
+    Array,
+    CompileError,
+    Library,
+    addressof,
+    bind_header,
+    compiled,
+    export,
+    sizeof,
+    u8,
+)
 from pyvtable.__main__ import main
 
 EXAMPLES = ROOT / "examples" / "export"
@@ -299,6 +309,8 @@ def test_a_header_of_the_users_is_kept_and_a_missing_compiler_is_named(tmp_path)
         export_source(source, tmp_path)
     export_source(source, tmp_path)
     export_source(source, tmp_path)
+    with pytest.raises(SystemExit, match="in place of exported"):
+        run_export("exported", TESTS / "exported.so")
     (tmp_path / "made.h").write_text("int mine;")
     with pytest.raises(SystemExit, match="so it is kept"):
         export_source(source, tmp_path)
@@ -335,7 +347,7 @@ def test_applyplugin_gives_the_samples_of_the_same_classes_in_python(effect, tmp
     library.ladspa_descriptor.restype = ctypes.c_void_p
     native = descriptor.at(library.ladspa_descriptor(ctypes.c_ulong(0)))
     instance = native.instantiate(native, 44100)
-    source = given * np.float32(1 / 32767.5)  # as applyplugin scales them
+    source = given * np.float32(2**-15)  # as applyplugin scales them
     *inputs, expected, got = (np.float32(x) for x in ([2000], [4], source, 0 * given, 0 * given))
     for port, (ours, theirs) in enumerate(zip([*inputs, expected], [*inputs, got], strict=True)):
         in_python.connect_port(port, ours.ctypes.data)
@@ -343,7 +355,7 @@ def test_applyplugin_gives_the_samples_of_the_same_classes_in_python(effect, tmp
     in_python.run(len(given))
     native.run(instance, len(given))
     assert (got == expected).all() and len(set(heard)) > 1000
-    assert (heard == (expected * np.float32(32767.5)).astype("<i2")).all()
+    assert (heard == np.rint(expected * 2**31).astype(int) >> 16).all()
 
 
 def test_the_effect_is_small_and_neither_allocates_nor_locks_while_it_processes(effect, tmp_path):
@@ -362,18 +374,22 @@ SELECT count(*) FROM collatz(0);
 SELECT count(*) FROM collatz;
 SELECT max(value) FROM collatz(9223372036854775807);
 SELECT group_concat(value) FROM collatz(6);
-SELECT sum((SELECT count(*) - 1 - collatz_steps(s.value) FROM collatz(s.value))) FROM generate_series(1, 30000) s;
+SELECT sum((SELECT count(*) - 1 - collatz_steps(s.value) FROM collatz(s.value)))
+FROM generate_series(1, 30000) s;
 """
     shell = subprocess.run(["sqlite3"], input=script, env=plain(), capture_output=True, text=True)
     assert shell.stdout.split() == ["111", "6,3,10,5,16,8,4,2,1", "0"]
     assert re.fullmatch(
-        r".*positive number, not -1\n.*positive number, not 0\n.*as in collatz\(27\)\n.*not fit.*\n",
+        r".*number, not -1\n.*number, not 0\n.*as in collatz\(27\)\n.*not fit.*\n",
         shell.stderr,
     )
 
 
 def test_the_spells_run_from_cpp_with_nothing_for_the_sanitizer_to_report(tmp_path):
-    library, duel = export_example("spells", tmp_path / "libspells.so", CFLAGS=SANITIZE), tmp_path / "duel"
+    library, duel = (
+        export_example("spells", tmp_path / "libspells.so", CFLAGS=SANITIZE),
+        tmp_path / "duel",
+    )
     run("c++", *SANITIZE.split(), f"-I{tmp_path}", EXAMPLES / "duel.cpp", library, "-o", duel)
     assert run(duel, ASAN_OPTIONS="detect_leaks=1").splitlines() == [
         "Caster: Health=105, Mana=3. Target: Health=85",

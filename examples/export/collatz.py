@@ -1,12 +1,31 @@
 """A SQLite extension with a function and a virtual table. Try it with:
 
-pyvtable export collatz -o collatz.so
-sqlite3 :memory: ".load ./collatz" "SELECT collatz_steps(27)" "SELECT value FROM collatz(6)"
+pyvtable export collatz
+sqlite3 :memory: ".load ./libcollatz" "SELECT collatz_steps(27)" "SELECT value FROM collatz(6)"
 """
+# mypy: disable-error-code="union-attr"
 
 from collections.abc import Callable
 
-from pyvtable import Array, Const, CStr, ErrorInfo, Ptr, Struct, VoidPtr, addressof, amend, bind_header, c_int, compiled, error_value, export, i64, table_of, virtual
+from pyvtable import (
+    Array,
+    CStr,
+    ErrorInfo,
+    Ptr,
+    Struct,
+    VoidPtr,
+    addressof,
+    amend,
+    bind_header,
+    c_int,
+    compiled,
+    error_value,
+    export,
+    field,
+    i64,
+    table_of,
+    virtual,
+)
 
 c, libc = bind_header("sqlite3ext.h"), bind_header("string.h", "libc.so.6")
 amend(c.sqlite3_api_routines, "result_error", type=Callable[[c.sqlite3_context, CStr, c_int], None])
@@ -15,7 +34,7 @@ amend(c.sqlite3_api_routines, "result_error", type=Callable[[c.sqlite3_context, 
 class Host(Struct):
     """SQLite passes a table of its functions, so the library does not link to it."""
 
-    api: Ptr[c.sqlite3_api_routines] = None
+    api: Ptr[c.sqlite3_api_routines] = field()
 
 
 HOST = Host()
@@ -40,7 +59,9 @@ class Functions(Struct):
     @staticmethod
     @virtual(on_error=tell_context)
     @compiled
-    def steps(context: c.sqlite3_context | None, argc: c_int, argv: Ptr[Ptr[c.sqlite3_value]]) -> None:
+    def steps(
+        context: c.sqlite3_context | None, argc: c_int, argv: Ptr[Ptr[c.sqlite3_value]]
+    ) -> None:
         number, count = HOST.api.value_int64(argv.value), 0
         while number != 1:
             number, count = following(number), count + 1
@@ -106,7 +127,14 @@ class Cursor(c.sqlite3_vtab_cursor):
 class Table(c.sqlite3_vtab):
     @staticmethod
     @compiled
-    def xConnect(db: c.sqlite3, aux: VoidPtr, argc: int, argv: object, out: Ptr[Ptr[c.sqlite3_vtab]], error: object) -> int:
+    def xConnect(
+        db: c.sqlite3,
+        aux: VoidPtr,
+        argc: int,
+        argv: object,
+        out: Ptr[Ptr[c.sqlite3_vtab]],
+        error: object,
+    ) -> int:
         out.value = Table()
         return HOST.api.declare_vtab(db, "CREATE TABLE x(value, start HIDDEN)")
 
@@ -114,7 +142,9 @@ class Table(c.sqlite3_vtab):
     def xBestIndex(self, info: c.sqlite3_index_info) -> int:
         """Asks for `start` as the argument of xFilter."""
         usages = Array.at(c.sqlite3_index_constraint_usage, info.aConstraintUsage, info.nConstraint)
-        for i, each in enumerate(Array.at(c.sqlite3_index_constraint, info.aConstraint, info.nConstraint)):
+        for i, each in enumerate(
+            Array.at(c.sqlite3_index_constraint, info.aConstraint, info.nConstraint)
+        ):
             if each.iColumn == START and each.op == c.SQLITE_INDEX_CONSTRAINT_EQ:
                 usages[i].argvIndex = usages[i].omit = each.usable
                 return c.SQLITE_OK if each.usable else c.SQLITE_CONSTRAINT

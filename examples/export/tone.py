@@ -1,13 +1,33 @@
 """A LADSPA effect: a chain of filters. Try it with:
 
-pyvtable export tone -o tone.so && applyplugin in.wav out.wav ./tone.so tone 2000 4
+pyvtable export tone && applyplugin in.wav out.wav ./libtone.so tone 2000 4
 """
 
 import math
 from abc import abstractmethod
 from collections.abc import Callable
 
-from pyvtable import Array, Const, CStr, List, Ptr, Struct, VoidPtr, addressof, amend, bind_header, c_int, c_ulong, compiled, export, f32, f64, field, give, table_of, virtual
+from pyvtable import (
+    Array,
+    Const,
+    CStr,
+    List,
+    Struct,
+    VoidPtr,
+    addressof,
+    amend,
+    bind_header,
+    c_int,
+    c_ulong,
+    compiled,
+    export,
+    f32,
+    f64,
+    field,
+    give,
+    table_of,
+    virtual,
+)
 
 c = bind_header("ladspa.h")
 
@@ -105,7 +125,10 @@ class Tone(Struct):
     def run(self, count: c_ulong) -> None:
         cutoff = Array.at(f32, self.ports[CUTOFF], 1)[0]
         drive = Array.at(f32, self.ports[DRIVE], 1)[0]
-        source, samples = Array.at(f32, self.ports[INPUT], count), Array.at(f32, self.ports[OUTPUT], count)
+        source, samples = (
+            Array.at(f32, self.ports[INPUT], count),
+            Array.at(f32, self.ports[OUTPUT], count),
+        )
         for i in range(count):
             samples[i] = source[i]
         for each in self.filters:
@@ -138,11 +161,13 @@ DESCRIPTOR = table_of(
     PortCount=len(PORTS),
     PortDescriptors=Array(c_int, [IN | CONTROL, IN | CONTROL, IN | AUDIO, OUT | AUDIO]),
     PortNames=Array(CStr, ["Cutoff (Hz)", "Drive", "Input", "Output"]),
-    PortRangeHints=Array(c.LADSPA_PortRangeHint, [c.LADSPA_PortRangeHint(*each) for each in RANGES]),
+    PortRangeHints=Array(
+        c.LADSPA_PortRangeHint, [c.LADSPA_PortRangeHint(*each) for each in RANGES]
+    ),
 )
 
 
 @export
 @compiled
-def ladspa_descriptor(index: c_ulong) -> Ptr[Const[c.LADSPA_Descriptor]]:
+def ladspa_descriptor(index: c_ulong) -> Const[c.LADSPA_Descriptor] | None:
     return DESCRIPTOR if index == 0 else None

@@ -30,6 +30,12 @@ from pyvtable.memory.views import require_dense
 def export_modules(modules: list[ModuleType], output: str | None, cpu: str) -> tuple[Path, Path]:
     marked = marked_in(modules)
     library = Path(output or f"lib{modules[0].__name__.rpartition('.')[2]}.so")
+    for module in modules:
+        if library.resolve() == Path(module.__file__ or "none").with_suffix(".so").resolve():
+            raise CompileError(
+                f"Python would import {library} in place of {module.__name__}. Name it "
+                f"lib{library.name}, or put it in another folder."
+            )
     stem = library.name.partition(".so")[0]
     stem = stem.removeprefix("lib") or stem
     fetcher = re.sub(r"\W|^(?=\d|pv_)", "_", stem, flags=re.ASCII) + "_take_error"

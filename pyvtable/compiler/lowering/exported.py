@@ -63,6 +63,7 @@ class Entry:
             self._begin_destroying(destructor)
         body = calls.body_for(frame, definition, signature, given)
         calls.run_body(frame, body, given, self.out)
+        self.body, self.effects = body.function, frame.effects
         self.checks_result = body.effects.returns_new
         if self.checks_result:
             identity = frame.link(frame.unit.link(0, key=("identity", self.key)))
@@ -90,14 +91,22 @@ class Entry:
         if hook is None or hook.signature.abi != self.signature.abi:
             frame.jump(self.end)
             return
-        frame.finish = frame.new_block(POINTER)
+        frame.finish, frame.effects, done = frame.new_block(POINTER), Effects(), frame.new_block()
+        leave = _enter(frame, frame.reserve(8), stores=True)  # apart, so that only a failure pays
         with contextlib.suppress(Raised):
             self._run_hook(hook.users_hook)
-            frame.jump(self.end)
+            frame.jump(done)
         frame.block = frame.finish  # the first error is the one that the host hears of
         frame.routine("pv_release_error", NOTHING, frame.finish.parameters[0])
         self._give_error_value()
+        frame.jump(done)
+        frame.block = done
+        leave(self._returned())
         frame.jump(self.end)
+
+    def _returned(self) -> Op | None:
+        is_pointer = isinstance(self.signature.result, Pointer)
+        return self.frame.load("P", self.out) if is_pointer else None
 
     def _give_error_value(self) -> None:
         marshal.clear(self.frame, self.out, self.signature.result)
@@ -127,17 +136,12 @@ class Entry:
     def finish(self, effects_of: EffectsOf) -> None:
         """Only an entry that may hold pointers or call C makes itself known to the mark pass."""
         frame, result = self.frame, self.signature.result
-        effects = effects_of(frame.function)
-        effects.include(frame.effects)
-        frame.block, outer = self.first, None
-        if effects.holds_pointers or effects.calls_unknown or effects.is_long or self.checks_result:
-            in_call = frame.thread_list(lib.pv_callee_offset)
-            frame.store("P", frame.load("P", in_call), self.callee)
-            frame.store("P", NULL, root := frame.reserve(8))  # a late thread keeps all natives
-            enter = "pv_enter_to_store" if effects.stores_pointers else "pv_enter"
-            outer = frame.routine(
-                enter, INT, frame.thread(), frame.emit("frame_top", POINTER), 1, root
-            )
+        effects = effects_of(self.body)
+        effects.include(self.effects)
+        frame.block, leave = self.first, None
+        may_hold = effects.holds_pointers or effects.stores_pointers or self.checks_result
+        if may_hold or effects.calls_unknown or effects.is_long:
+            leave = _enter(frame, self.callee, effects.stores_pointers)
         frame.jump(self.start)
 
         frame.block = self.end
@@ -146,17 +150,32 @@ class Entry:
             original = frame.load("P", self.destroyed)
             with frame.when(frame.compare("ne", original, NULL)):
                 frame.routine("pv_end_destroying", NOTHING, original)
-        if outer:
+        if leave:
             with frame.when(has_failed, is_rare=True):  # while what it shows cannot be freed
                 frame.routine("pv_describe_error", POINTER, self.error)
-            if isinstance(result, Pointer):
-                address = frame.load("P", self.out)
-                frame.routine("pv_hold_result", NOTHING, frame.thread(), outer, address)
-            frame.routine("pv_leave", NOTHING, frame.thread(), outer)
-            frame.store("P", frame.load("P", self.callee), in_call)
+            leave(self._returned())
         with frame.when(has_failed, is_rare=True):
             frame.routine("pv_fail", NOTHING, self.error)
         frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, self.out))
+
+
+def _enter(frame: Frame, callee: Op, stores: bool) -> Callable[[Op | None], None]:
+    """With no roots, as a late thread keeps all natives. What it gives leaves, with any result."""
+    in_call, top = frame.thread_list(lib.pv_callee_offset), frame.emit("frame_top", POINTER)
+    frame.store("P", frame.load("P", in_call), callee)
+    if stores:
+        frame.store("P", NULL, root := frame.reserve(8))
+        outer = frame.routine("pv_enter_to_store", INT, frame.thread(), top, 1, root)
+    else:
+        outer = frame.routine("pv_enter_with_no_roots", INT, frame.thread(), top)
+
+    def leave(result: Op | None) -> None:
+        if result:
+            frame.routine("pv_hold_result", NOTHING, frame.thread(), outer, result)
+        frame.routine("pv_leave", NOTHING, frame.thread(), outer)
+        frame.store("P", frame.load("P", callee), in_call)
+
+    return leave
 
 
 def _received(frame: Frame, kind: NativeType, raws: list[Op]) -> Value:

@@ -17,6 +17,14 @@ enum {
 static pv_mutex host_lock = PV_MUTEX_INITIALIZER;
 static int64_t pass_began;
 
+pv_thread *pv_recent_threads[256];
+
+pv_thread *pv_look_up_thread(pv_thread **recent) {
+    pv_thread *thread = pv_thread_value();
+    if (thread) __atomic_store_n(&thread->identity, pv_thread_identity(), __ATOMIC_RELAXED), __atomic_store_n(recent, thread, __ATOMIC_RELEASE);
+    return thread;
+}
+
 void pv_visit(void (*run)(void *), void *context) {
     PV_SAVE_REGISTERS();
     pv_thread *thread = pv_this_thread();
