@@ -57,7 +57,7 @@ def generated_calls() -> Iterator[Result]:
     cases = [
         ("an integer", "c.compressBound(100)", z),
         ("bytes", "c.adler32(1, data, 16)", z),
-        ("two texts and a length", "c.sqlite3_strnicmp(data, data, 16)", sqlite),
+        ("two texts", "c.sqlite3_strnicmp(data, data, 16)", sqlite),
     ]
     for what, statement, peer in cases:
         works = (repeated(statement, 10_000, c=each, data=data) for each in (ours, peer))

@@ -7,11 +7,12 @@ from pyvtable import Array, CStr, Ptr, compiled, i64
 
 class ArrayScan(c.sqlite3_vtab_cursor):
     items: Array[i64]
+    count: i64 = 0
     index: i64 = 0
 
     @compiled
     def xFilter(self, plan: int, name: CStr, argc: int, argv: object) -> int:
-        self.index = 0
+        self.index, self.count = 0, len(self.items)
         return 0
 
     @compiled
@@ -21,7 +22,7 @@ class ArrayScan(c.sqlite3_vtab_cursor):
 
     @compiled
     def xEof(self) -> int:
-        return self.index >= len(self.items)
+        return self.index >= self.count
 
     @compiled
     def xColumn(self, context: c.sqlite3_context, column: int) -> int:

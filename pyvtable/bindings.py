@@ -80,6 +80,7 @@ class Bindings:
 
     def __init__(self, names: dict[str, Any], *libraries: str | os.PathLike[str]) -> None:
         self._names, self._left_out = names, dict[str, str]()
+        self._scope = Scope(names)
         self._libraries = [Library(each) for each in libraries] or [Library(None)]
         self._variables: dict[str, tuple[str, dict[str, Any]]] = {}
         self._request = Request(())
@@ -94,8 +95,8 @@ class Bindings:
     def function(self, stub: Any, /) -> Any:
         """As `Library.function`."""
         if isinstance(stub, str):
-            return lambda function: LateImport(self._locate, stub, function).entry
-        return LateImport(self._locate, stub.__name__, stub).entry
+            return lambda function: LateImport(self._locate, stub, function, self._scope).entry
+        return LateImport(self._locate, stub.__name__, stub, self._scope).entry
 
     @overload
     def inline(self, stub: str, /) -> Callable[[C], C]: ...
@@ -107,7 +108,7 @@ class Bindings:
         self._inline.append(name)
 
         def bind(function: Any) -> Any:
-            return LateImport(self._compile, name, function).entry
+            return LateImport(self._compile, name, function, self._scope).entry
 
         return bind if isinstance(stub, str) else bind(stub)
 
@@ -158,7 +159,7 @@ class Bindings:
             return [key for key in (*self._names, *exported) if key[0] != "_"]
         if name in self._variables:
             symbol, options = self._variables[name]
-            kind = Scope(self._names).evaluate(self._names["__annotations__"][name])
+            kind = self._scope.evaluate(self._names["__annotations__"][name])
             variable = self._locate(symbol)[0].variable(symbol, kind, **options)
             return self._names.setdefault(name, variable)
         module = self._names["__name__"]

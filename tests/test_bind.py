@@ -355,3 +355,30 @@ def test_a_header_may_come_from_another_system(encoding, tmp_path):
     (header := tmp_path / "my café.h").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     c = bind_header(header)
     assert (c.SUM, c.a(4).b, c.NAME) == (3, 4, b"\xe9" if encoding == "latin-1" else "é")
+
+
+def test_a_callback_can_write_through_a_pointer_to_a_const_pointer(bind):
+    c = bind(
+        "long fetch(void (*give)(const void **out));",
+        "long fetch(void (*give)(const void **)) { const void *it; return give(&it), (long)it; }",
+    )
+    assert c.fetch(lambda out: setattr(out, "value", 24)) == 24
+
+
+def test_ctrl_c_never_gives_part_of_a_header(tmp_path):
+    (header := tmp_path / "many.h").write_text("".join(f"int f{n}(void);" for n in range(3000)))
+    script = f"""
+        import signal
+        bind_header("errno.h")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for number in range(1, 12):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, number * 0.002)
+                c = bind_header({str(header)!r})
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                assert c.f2999
+            except KeyboardInterrupt:
+                pass
+        print(bind_header({str(header)!r}).f2999.__name__)
+    """
+    assert run_script(script) == "f2999"

@@ -6,8 +6,9 @@ import subprocess
 import sys
 import weakref
 
+import cloudpickle
 import pytest
-from support import ROOT, compile_library
+from support import ROOT, compile_library, run_script
 
 from pyvtable import (
     CStr,
@@ -262,3 +263,24 @@ def test_a_users_implementation_passes_mypy_strict(header, tmp_path):
     words = [sys.executable, "-m", "mypy", "--strict", tmp_path / "user.py", tmp_path / "wrong.py"]
     errors = subprocess.run(words, cwd=ROOT, capture_output=True, text=True).stdout
     assert re.findall(r"(\w+\.py:\d+): error", errors) == ["wrong.py:2", "wrong.py:3"], errors
+
+
+def test_an_implementation_reaches_a_worker_with_its_amendments(c):
+    amend(c.counter, "step", error=-3)
+    amend(c.counter, "close", destructor=True)
+
+    class Divider(c.counter):
+        def step(self, by):
+            return 12 // by
+
+        def close(self): ...
+
+    script = f"""
+        import contextlib, pickle
+        it, step, close = pickle.loads({cloudpickle.dumps((Divider(), c.step, c.close_counter))})
+        print(step(give(it), 4), close(it))
+        with contextlib.suppress(ReferenceError):
+            release(it)
+            print("C still held it")
+    """
+    assert run_script(script) == "3 None"

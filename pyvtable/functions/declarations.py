@@ -23,6 +23,11 @@ def name_of(function: object) -> str:
     return str(name).rpartition("<locals>.")[2]
 
 
+def unwrapped(function: Any) -> Any:
+    """Quick for a plain function, as a generated file has thousands."""
+    return inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
+
+
 def python_signature(function: Callable[..., Any]) -> inspect.Signature | None:
     try:
         with building:  # for a builtin it parses text, which on Python 3.11 two threads cannot

@@ -1,7 +1,6 @@
 """The description of a callable: slots, pointers and jobs all hold one of these."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from pyvtable import core
 from pyvtable.core import Entry, address_of, ffi, lib
 from pyvtable.errors import SignatureError
-from pyvtable.functions.declarations import name_of
+from pyvtable.functions.declarations import name_of, unwrapped
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.views import word_at
 from pyvtable.types.base import NativeType
@@ -172,7 +171,7 @@ class Declared:
     def make_entry(self, prepare: Callable[[], tuple[Any, ...]], like: Any) -> Any:
         """A callable with the parameters of `like`. It calls `prepare`, a method of this object,
         on its first call, when every annotation can be resolved: see native/python/entry.c."""
-        source = inspect.unwrap(like)
+        source = unwrapped(like)
         if not isinstance(source, FunctionType):
             raise SignatureError(f"expected a function written with `def`, got {name_of(source)}.")
         code, self.like = source.__code__, source

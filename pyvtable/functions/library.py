@@ -169,10 +169,10 @@ class LateImport(_Imported):
     """One of the thousands in a generated file. Its symbol and its annotations wait for its use."""
 
     def __init__(
-        self, locate: Callable[[str], tuple[Library, int]], symbol: str, source: Any
+        self, locate: Callable[[str], tuple[Library, int]], symbol: str, source: Any, scope: Scope
     ) -> None:
         self.locate, self.symbol = locate, symbol
-        self._declare(source, Scope(source.__globals__))
+        self._declare(source, scope)
 
     @lazy
     def library(self) -> Library:  # type: ignore[override]

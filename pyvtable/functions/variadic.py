@@ -12,7 +12,7 @@ from typing import Any
 
 from pyvtable.core import View
 from pyvtable.errors import mismatch
-from pyvtable.functions.declarations import python_signature
+from pyvtable.functions.declarations import python_signature, unwrapped
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.types.annotations import Scope, passed_type, peel
 from pyvtable.types.base import VOID, NativeType
@@ -24,7 +24,7 @@ _CONST_POINTER = VOID_POINTER.as_const()
 
 
 def is_variadic(function: Callable[..., Any]) -> bool:
-    code = getattr(inspect.unwrap(function), "__code__", None)
+    code = getattr(unwrapped(function), "__code__", None)
     return bool(code and code.co_flags & inspect.CO_VARARGS)
 
 

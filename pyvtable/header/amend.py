@@ -9,7 +9,7 @@ from pyvtable.functions.library import LateImport
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import building
-from pyvtable.structs.layout import FunctionField, own_annotations
+from pyvtable.structs.layout import own_annotations
 from pyvtable.structs.struct import StructMeta
 from pyvtable.types.annotations import Scope, Tag, field_type, passed_type
 from pyvtable.types.base import NO_RETURN, NativeType
@@ -118,7 +118,9 @@ class _Subject:
             self._check_unused()
             self.owner.__annotations__[name], self.facts[name] = annotation, facts
         if of_slot:
-            self.kind.slot_options.setdefault(name, {}).update(of_slot)
+            if "_pv_slot_options" not in vars(self.owner):
+                self.owner._pv_slot_options = {}
+            self.owner._pv_slot_options.setdefault(name, {}).update(of_slot)
 
     def mark_userdata(self, name: str) -> None:
         if self.is_built and self.kind.userdata == self.kind.layout.fields[name].offset:
@@ -141,8 +143,6 @@ def _subject_of(declaration: Any) -> _Subject:
     if kind is None or (home := kind.lazy_module) is None:
         remedy = "For one of your own, say it in the declaration."
         raise mismatch("a generated struct or function", declaration, remedy)
-    built = kind.field_options.items()
-    annotations = {name: it.annotation() for name, it in built if isinstance(it, FunctionField)}
-    subject = _Subject(declaration, annotations | own_annotations(declaration), Scope(home), kind)
+    subject = _Subject(declaration, own_annotations(declaration), Scope(home), kind)
     subject.is_built = kind.scope is None
     return subject

@@ -137,7 +137,7 @@ class Arranger:
         if isinstance(bare := kind.bare, CArray):
             return self.obstacle_to_copying(bare.element) if bare.length else "has an empty array"
         if not is_storable(bare) or bare.align > 8:
-            return f"is {'or holds ' * isinstance(bare, Record)}a type that needs its own registers"
+            return "is over-aligned, or holds a long double or what pyvtable has no type for"
         if not isinstance(bare, Record):
             return ""
         members, packed, align = self.arrange(bare)

@@ -19,8 +19,8 @@ from pyvtable.header.request import (
 )
 
 # What decides which files the reader finds, and what it makes of them.
-_ENVIRONMENT = ("CC", "CXX", "PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-_ENVIRONMENT += ("PYVTABLE_LIBCLANG",)  # type: ignore[assignment]
+_ENVIRONMENT = ["CC", "CXX", "PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"]
+_ENVIRONMENT += ["PYVTABLE_LIBCLANG"]
 _CLOCK_TICK = 20_000_000  # ns: two writes so close may leave a file with one time
 
 

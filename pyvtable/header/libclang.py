@@ -1,12 +1,14 @@
-"""The part of libclang's C interface that the reader uses. That is stable, so any from 13 serves.
+"""The part of libclang's C interface that the reader uses. That is stable, so any from 14 serves.
 
 It is called through ctypes, so a system's library needs no Python package of its own version.
 """
 
+import collections
 import ctypes
 import functools
 import glob
 import importlib.util
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -20,6 +22,7 @@ class String(ctypes.Structure):
 
 class Cursor(ctypes.Structure):
     _fields_ = (("kind", c_int), ("extra", c_int), *((name, c_void_p) for name in "abc"))
+    __hash__ = object.__hash__
 
 
 class Type(ctypes.Structure):
@@ -49,8 +52,8 @@ FUNCTION_TEMPLATE, CLASS_TEMPLATE, TYPE_ALIAS, BASE = 30, 31, 36, 44
 IMPLICIT_CAST, STRING_LITERAL, PARENTHESES, CAST, MACRO, INCLUSION = 100, 109, 111, 117, 501, 503
 RECORDS = (STRUCT, UNION, CLASS)
 
-_ChildVisitor = ctypes.CFUNCTYPE(c_int, Cursor, Cursor, ctypes.py_object)
-_FieldVisitor = ctypes.CFUNCTYPE(c_int, Cursor, ctypes.py_object)
+_Visitor = ctypes.CFUNCTYPE(c_int, Cursor)  # it ignores the arguments that follow
+_CONTINUE = 1
 _out = POINTER(c_uint)
 
 _FUNCTIONS: list[tuple[Any, list[Any], str]] = [
@@ -71,8 +74,8 @@ _FUNCTIONS: list[tuple[Any, list[Any], str]] = [
     (String, [c_void_p], "getDiagnosticSpelling getFileName"),
     (Location, [c_void_p], "getDiagnosticLocation"),
     (Cursor, [c_void_p], "getTranslationUnitCursor"),
-    (c_uint, [Cursor, _ChildVisitor, ctypes.py_object], "visitChildren"),
-    (c_uint, [Type, _FieldVisitor, ctypes.py_object], "Type_visitFields"),
+    (c_uint, [Cursor, _Visitor, c_void_p], "visitChildren"),
+    (c_uint, [Type, _Visitor, c_void_p], "Type_visitFields"),
     (String, [Cursor], "getCursorSpelling getCursorUSR Cursor_getMangling"),
     (Type, [Cursor], "getCursorType getTypedefDeclUnderlyingType getEnumDeclIntegerType"),
     (Cursor, [Cursor], "getCanonicalCursor getCursorDefinition getCursorSemanticParent"),
@@ -169,28 +172,19 @@ def load() -> _Clang:
     )
 
 
-@_ChildVisitor  # type: ignore[untyped-decorator]
-def _add_child(cursor: Cursor, parent: Cursor, found: list[Cursor]) -> int:
-    found.append(cursor)
-    return 1
-
-
-@_FieldVisitor  # type: ignore[untyped-decorator]
-def _add_field(cursor: Cursor, found: list[Cursor]) -> int:
-    found.append(cursor)
-    return 1
+def _visited(visit: Any, parent: Cursor | Type) -> list[Cursor]:
+    """The visitor runs no Python: ctypes would swallow a Ctrl-C there, and cut the list short."""
+    found = collections.defaultdict[Cursor, int](itertools.repeat(_CONTINUE).__next__)
+    visit(parent, _Visitor(found.__getitem__), None)
+    return list(found)
 
 
 def children(cursor: Cursor) -> list[Cursor]:
-    found: list[Cursor] = []
-    load().visitChildren(cursor, _add_child, found)
-    return found
+    return _visited(load().visitChildren, cursor)
 
 
 def fields(record: Type) -> list[Cursor]:
-    found: list[Cursor] = []
-    load().Type_visitFields(record, _add_field, found)
-    return found
+    return _visited(load().Type_visitFields, record)
 
 
 def overrides(method: Cursor) -> list[Cursor]:
@@ -198,13 +192,10 @@ def overrides(method: Cursor) -> list[Cursor]:
     load().getOverriddenCursors(method, found, count)
     if not found.value:
         return []
-    copies = list((Cursor * count.value).from_buffer_copy(_bytes(found.value, count.value)))
+    array = Cursor * count.value
+    copies = list(array.from_buffer_copy(array.from_address(found.value)))
     load().disposeOverriddenCursors(found)
     return copies
-
-
-def _bytes(cursors: int, count: int) -> bytes:
-    return ctypes.string_at(cursors, count * ctypes.sizeof(Cursor))
 
 
 def place(location: Location) -> tuple[int, int, int]:

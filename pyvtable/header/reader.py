@@ -118,6 +118,9 @@ class _Reader:
             for inner in children(cursor):
                 if inner.kind in (libclang.ENUM, *libclang.RECORDS):
                     self._declare(inner)
+                elif inner.kind == libclang.METHOD and not self.clang.CXXMethod_isVirtual(inner):
+                    name = f"{self._name(cursor)}.{self._name(inner)}"
+                    self.header.left_out[name] = "it is a method that is not virtual"
 
     def _declare_typedef(self, cursor: Cursor) -> None:
         meaning = self.clang.getCanonicalType(self.clang.getTypedefDeclUnderlyingType(cursor))
@@ -134,7 +137,10 @@ class _Reader:
     def _declare_function(self, cursor: Cursor) -> None:
         clang, name = self.clang, self._qualified(cursor)
         prototype = self._type(clang.getCursorType(cursor), cursor).bare
-        if not isinstance(prototype, Prototype) or re.search(r"\boperator\b", name):
+        if not isinstance(prototype, Prototype) or (
+            self.request.cpp and re.search(r"\boperator\b", name)
+        ):
+            self.header.left_out[name] = "it is an operator"
             return
         if clang.getCursorAvailability(cursor) == _UNAVAILABLE:
             self.header.left_out[name] = "the header marks it as unavailable"

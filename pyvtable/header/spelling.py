@@ -39,6 +39,7 @@ _NUMBERS = {
 _STANDARD = {"size_t": "usize", "uintptr_t": "usize"}
 _STANDARD |= dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t"), "isize")
 _STANDARD |= {f"{u}int{n}_t": f"{u or 'i'}{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
+_VOID = Basic("void", "void")
 _LENGTH = re.compile(r"|[nl]|sz|n_?(bytes?|chars?)|count|\w*(len|length|size)\d?", re.IGNORECASE)
 
 
@@ -94,6 +95,14 @@ def parameter_names(prototype: Prototype, taken: Iterable[str] = ()) -> list[str
 
 def is_char(kind: CType) -> bool:
     return isinstance(bare := kind.bare, Basic) and bare.name == "char"
+
+
+def _is_untyped(target: CType) -> bool:
+    """Whether a pointer to it is a `VoidPtr`."""
+    if isinstance(target.bare, Record | Prototype):
+        return False
+    is_byte = category_of(target) in ("signed", "unsigned") and target.size == 1
+    return is_byte or not is_storable(target) or category_of(target) == "va_list"
 
 
 def is_length(of: str, candidate: Parameter | None) -> bool:
@@ -191,12 +200,13 @@ class Speller:
             if use == "stored":
                 return self._of("Ptr", inner)
             return inner if pointer.is_reference else self._nullable(inner, use)
-        is_bytes = category_of(target) in ("signed", "unsigned") and target.size == 1
-        if is_bytes or not is_storable(target) or category_of(target) == "va_list":
+        if _is_untyped(target):
             return self._of("Const", self.ours("VoidPtr"), const)
         if isinstance(inner_pointer := target.bare, CPointer) and is_char(inner_pointer.target):
             inner = self._of("Ptr", self.ours("CStr"))
         else:
+            if isinstance(inner_pointer, CPointer) and _is_untyped(inner_pointer.target):
+                target = CPointer(_VOID)  # a `Ptr[Const[VoidPtr]]` could not be written
             inner = self._of("Ptr", self._of("Const", self.spell(target, "stored"), const))
         return self._of("Nullable", inner) if use == "argument" else self._nullable(inner, use)
 

@@ -1,5 +1,6 @@
 """Fields that hold a function pointer, and how a subclass's method takes one over as a slot."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from types import FunctionType
@@ -21,11 +22,13 @@ def _ancestry(kind: Any) -> list[Any]:
 
 def _may_be_field(kind: Any, name: str) -> bool:
     """Without completing a class, which may still have to wait for a name."""
-    return any(
-        isinstance(vars(each.cls).get(name), core.Field | FieldOptions)
-        or (each.scope is not None and name in getattr(each.cls, "__annotations__", ()))
-        for each in _ancestry(kind)
-    )
+    for each in _ancestry(kind):
+        if isinstance(vars(each.cls).get(name), core.Field | FieldOptions):
+            return True
+        with contextlib.suppress(NameError):  # Python 3.14 evaluates annotations here
+            if each.scope is not None and name in inspect.get_annotations(each.cls):
+                return True
+    return False
 
 
 def function_fields(kind: Any) -> dict[str, Signature]:
@@ -71,7 +74,7 @@ def _declaration(kind: Any, name: str, options: VirtualOptions) -> Any:
 def _options(kind: Any, name: str, own: VirtualOptions | None) -> VirtualOptions:
     said = {"error": kind.layout.fields[name].kind.error}
     for each in _ancestry(kind):
-        said |= each.slot_options.get(name, {})
+        said |= vars(each.cls).get("_pv_slot_options", {}).get(name, {})  # from `amend`
     if own is not None and own.before is not None:
         raise LayoutError(f"{kind.name} has placed {name} already. Remove before=.")
     usual = VirtualOptions()._asdict()

@@ -56,6 +56,9 @@ class FunctionField(FieldOptions):
 
     stub: Any
 
+    def _replace(self, **changes: Any) -> Any:
+        return FieldOptions(*self)._replace(**changes)  # its class has its annotation by now
+
     def annotation(self) -> object:
         parameters = dict(self.stub.__annotations__)
         result = parameters.pop("return")
@@ -304,7 +307,9 @@ def own_annotations(cls: type) -> dict[str, Any]:
     if unplaced := annotations.keys() - members.keys():
         raise LayoutError(f"{cls.__name__}.{min(unplaced)} has no known place. Add `= field()`.")
     annotations = spelled | annotations
-    return {name: annotations[name] for name in members if name in annotations}
+    in_order = {name: annotations[name] for name in members if name in annotations}
+    type.__setattr__(cls, "__annotations__", in_order)
+    return dict(in_order)
 
 
 def _is_field(annotation: object, scope: Scope) -> bool:

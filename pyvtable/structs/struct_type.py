@@ -52,7 +52,6 @@ class StructType(NativeType):
         self.supplied: set[str] = set()  # the methods that its own body lacks
         self.mixed_in: dict[Definition, Definition] = {}  # see mixins.py
         self.fields: dict[str, core.Field] = {}  # their descriptors
-        self.slot_options: dict[str, dict[str, Any]] = {}  # for fields that subclasses take over
         self._added_slots: list[Slot] | None = None
         self._in_progress = False
         self.is_held_by_value = False  # anywhere, so far
