@@ -173,7 +173,7 @@ def facts_of(module, gcc):
         name = cls._pv_type.c_name
         alias = re.search(rf"^typedef struct (\w+) {name};", gcc.text, re.MULTILINE)
         name = alias[1] if alias and alias[1] in gcc.tags else name
-        if not cls._pv_type.options.opaque and (pv.sizeof(cls), name in gcc.words)[1]:
+        if not cls._pv_type.options.opaque and name in gcc.words:
             spelled = f"{gcc.tags[name]} {name}" if name in gcc.tags else name
             yield f"PV_INTEGER(sizeof({spelled}))", str(pv.sizeof(cls))
             yield f"PV_INTEGER(__alignof__({spelled}))", str(pv.alignof(cls))
