@@ -4,18 +4,21 @@ import inspect
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT
 
 import pyvtable
 
+
+def blocks_in(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PROGRAMS = {
-    page.stem.lower(): "\n".join(blocks)
-    for page in PAGES
-    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
-}
+PROGRAMS = {page.stem.lower(): "\n".join(blocks) for page in PAGES if (blocks := blocks_in(page))}
+RELEASED = blocks_in(ROOT / "tests" / "stored" / "manual_0.1.md")
 
 
 def write(name, folder):
@@ -27,6 +30,13 @@ def write(name, folder):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_pages_code_runs(name, tmp_path):
     result = subprocess.run([sys.executable, write(name, tmp_path)], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("number", range(len(RELEASED)))
+def test_the_programs_of_the_first_manual_still_run(number, tmp_path):
+    (path := tmp_path / "page.py").write_text(RELEASED[number])
+    result = subprocess.run([sys.executable, path], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
 
@@ -49,11 +59,17 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_name_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
+    """As a whole word of code in the manual, where an import alone does not count."""
+    manual = (page for page in PAGES if page.stem not in ("architecture", "benchmarks"))
+    text = re.sub(r"from pyvtable import (\([^)]*\)|.*)", "", "".join(map(Path.read_text, manual)))
+    code = "\n".join(re.findall(r"```.*?```|`[^`]*`", text, re.DOTALL))
+    assert sorted({*pyvtable.__all__} - {*re.findall(r"\w+", code)}) == []
+
+
+def test_every_public_name_has_a_docstring():
     for name in pyvtable.__all__:
         thing = getattr(pyvtable, name)
         if inspect.isclass(thing) or inspect.isfunction(inspect.unwrap(thing)):
             own = vars(thing).keys() - inspect.get_annotations(thing).keys()  # not its fields
             members = [vars(thing)[key] for key in own if key[0] != "_"]
             assert all(each.__doc__ for each in (thing, *members)), name
-        assert name in text or re.fullmatch(r"[iu]\d+|c_u\w+", name), name

@@ -16,7 +16,7 @@ from pyvtable.types.annotations import field_type
 from pyvtable.types.base import ADDRESS_SPACE, NativeType
 from pyvtable.types.records import check_records
 from pyvtable.types.scalars import U8, buffer_holds
-from pyvtable.types.specs import kind_of, named_in_pickles
+from pyvtable.types.specs import damaged, kind_of, named_in_pickles
 
 MOST_AXES = 3
 
@@ -325,7 +325,9 @@ def _check_structs(buffer: memoryview, element: Any) -> None:
 
 @named_in_pickles
 def restore_matrix(spec: Any, elements: View, shape: tuple[int, ...]) -> Any:
-    element = kind_of(spec)
+    element, (held, count, _) = kind_of(spec), elements._pv_elements
+    if min(shape) < 0 or math.prod(shape) != count or held != element:
+        raise damaged(f"a matrix of shape {shape} has {count:,} of {held.name}")
     strides = [element.size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    memory = slice_of(elements, U8, 0, element.size * elements._pv_elements[1], 1, False)
+    memory = slice_of(elements, U8, 0, element.size * count, 1, False)
     return lying_in(memory, element, 0, shape, strides)

@@ -15,7 +15,7 @@ from pyvtable.structs.schema import Path, check_unchanged, name_at, schema_of
 from pyvtable.structs.unions import is_live, may_be_an_address
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
-from pyvtable.types.specs import check_version, kind_of, named_in_pickles, no_longer_fits
+from pyvtable.types.specs import check_version, damaged, kind_of, named_in_pickles, no_longer_fits
 
 _turns = itertools.count()
 
@@ -176,9 +176,7 @@ def fill(view: View, state: tuple[Any, ...]) -> None:
         check_unchanged(kind, state[0], attributes or ())
         is_as_it_was = state[0][:2] == schema.stored[:2]
     if len(source) != size * length:
-        raise pickle.UnpicklingError(
-            f"expected {size * length:,} bytes of {kind.name}, got {len(source):,}."
-        )
+        raise damaged(f"expected {size * length:,} bytes of {kind.name}, got {len(source):,}")
     if is_as_it_was:
         target[:] = source
     else:
@@ -186,6 +184,7 @@ def fill(view: View, state: tuple[Any, ...]) -> None:
         for path, leaf in schema.leaves.items():
             for byte in range(leaf.kind.size if length else 0):
                 target[leaf.offset + byte :: kind.size] = source[offsets[path] + byte :: size]
+    _check_no_addresses(kind, target)
     for offset, word in schema.slots:
         _set_words(target, offset, kind.size, word)
     for path, targets in values.items():
@@ -205,6 +204,18 @@ def fill(view: View, state: tuple[Any, ...]) -> None:
             view._pv_attributes[field.name] = field.default_factory()
 
 
+def _check_no_addresses(kind: NativeType, loaded: memoryview) -> None:
+    """Pointers are saved as zeros. Only in a union may other bytes stand there."""
+    for offset in schema_of(kind).plain_pointers:
+        if len(loaded) == kind.size:
+            is_null = not any(loaded[offset : offset + 8])
+        else:
+            is_null = not any(bytes(loaded[offset + i :: kind.size]).strip(b"\0") for i in range(8))
+        if not is_null:
+            loaded[:] = bytes(len(loaded))
+            raise damaged(f"{kind.name} has an address at byte {offset}")
+
+
 def waits_for(kinds: Iterable[Any], work: Callable[[], None]) -> bool:
     """Puts `work` off while one of the classes is arriving, as its methods cannot compile yet."""
     for kind in kinds:
@@ -220,7 +231,7 @@ def waits_for(kinds: Iterable[Any], work: Callable[[], None]) -> bool:
 def restore_alias(root: View, path: Path, spec: Any, step: int, const: bool) -> Any:
     kind, offset = type_of(root), 0
     for name in path:
-        if isinstance(name, int) and name < getattr(kind, "length", 0):
+        if isinstance(name, int) and 0 <= name < getattr(kind, "length", 0):
             kind, offset = kind.element, offset + name * kind.element.size
         elif field := next((each for each in kind.children() or () if each[0] == name), None):
             kind, offset = field[1], offset + field[2]

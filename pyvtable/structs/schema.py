@@ -35,6 +35,7 @@ class Schema(NamedTuple):
     leaves: dict[Path, _Leaf]
     stored: tuple[int, list[tuple[Path, Any, int, int]], list[str], dict[Any, dict[str, int]]]
     slots: set[tuple[int, int]]
+    plain_pointers: list[int]  # the offsets of those that are in no union
 
 
 def schema_of(kind: NativeType) -> Schema:
@@ -46,7 +47,8 @@ def schema_of(kind: NativeType) -> Schema:
         python_fields = [each.name for each in getattr(kind, "python_fields", ())]
         enums = enums_of(spec for _, spec, _, _ in stored)
         whole = kind.size, stored, python_fields, enums
-        schema = vars(kind)["_schema"] = Schema(leaves, whole, kind.slot_words())
+        plain = [x.offset for x in leaves.values() if x.kind.pointers and not x.in_union]
+        schema = vars(kind)["_schema"] = Schema(leaves, whole, kind.slot_words(), plain)
     return schema
 
 

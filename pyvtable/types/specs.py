@@ -33,6 +33,10 @@ def no_longer_fits(change: str) -> LayoutError:
     )
 
 
+def damaged(sign: str) -> pickle.UnpicklingError:
+    return pickle.UnpicklingError(f"this pickle is damaged: {sign}. Load another copy of it.")
+
+
 def cloudpickle_frame() -> FrameType | None:
     """The nearest caller outside this package, if that is cloudpickle or some tool's copy of it.
 
