@@ -42,6 +42,7 @@ extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double, ffi_type_longdou
 
 void *malloc(size_t);
 void *pv_find_variable(void *, const char *);
+void pv_flush_other_threads(void);
 
 typedef struct { uintptr_t origin; ptrdiff_t stride; bool stored; bool required; } pyvtable_column;
 typedef struct pyvtable_batch {

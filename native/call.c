@@ -10,7 +10,7 @@
 #define PV_X86_64 false
 #endif
 
-static bool is_scalar(const ffi_type *type) { return type->type != FFI_TYPE_STRUCT && type->type != FFI_TYPE_LONGDOUBLE; }
+static bool is_scalar(const ffi_type *type) { return type->type != FFI_TYPE_STRUCT && type->size <= 8; }
 
 static bool fits_registers(const ffi_cif *cif) {
     unsigned reals = 0;
@@ -97,11 +97,14 @@ static bool prepare_split(pv_signature *signature) {
     return !ffi_prep_cif(&signature->split_cif, FFI_DEFAULT_ABI, cif->nargs + 1, cif->rtype, types);
 }
 
-pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned count) {
+pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned count, unsigned declared) {
     pv_signature *signature = calloc(1, sizeof *signature + (2 * count + 1) * sizeof *parameters);
     if (!signature) return NULL;
     for (unsigned i = 0; i < count; i++) signature->parameters[i] = parameters[i];
-    if (!ffi_prep_cif(&signature->cif, FFI_DEFAULT_ABI, count, result, signature->parameters)) {
+    if (declared < count) {
+        signature->move_count = signature->split = -1;
+        if (!ffi_prep_cif_var(&signature->cif, FFI_DEFAULT_ABI, declared, count, result, signature->parameters)) return signature;
+    } else if (!ffi_prep_cif(&signature->cif, FFI_DEFAULT_ABI, count, result, signature->parameters)) {
         signature->in_registers = fits_registers(&signature->cif);
         for (unsigned i = 0; i < count; i++) signature->words += !pv_is_real(parameters[i]);
         signature->move_count = plan_moves(signature);

@@ -24,8 +24,9 @@
 /* Made once for each shape of call, and never freed. */
 typedef struct pv_signature pv_signature;
 
-/* Keeps the types, but not the list. Returns NULL when out of memory. */
-pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned count);
+/* Keeps the types, but not the list. Returns NULL when out of memory. `declared` is `count`, but for
+ * a variadic call where the extra arguments travel differently, as on Apple's arm64. */
+pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned count, unsigned declared);
 
 /* Where an object's function is: `offset` bytes into it, or `entry` bytes into the table that
  * it points to there. Either is -1 for none. */

@@ -32,6 +32,8 @@ static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data)
     if (pv_may_jump()) leave_by_exit(closure, result, failures);
 }
 
+#if PV_MAKES_CODE_PAGES
+
 #define REGISTERS                                                                              \
     uint64_t w0, uint64_t w1, uint64_t w2, uint64_t w3, uint64_t w4, pv_closure *closure,      \
         double r0, double r1, double r2, double r3, double r4, double r5, double r6, double r7
@@ -92,6 +94,22 @@ static void add_slab(pv_signature *signature) {
         pv_unmap_code(code, size);
     }
 }
+
+#else
+
+static void add_slab(pv_signature *signature) {
+    void *code;
+    pv_closure *closure = calloc(1, sizeof *closure);
+    ffi_closure *writable = closure ? ffi_closure_alloc(sizeof *writable, &code) : NULL;
+    if (writable && !ffi_prep_closure_loc(writable, &signature->cif, enter, closure, code)) {
+        closure->address = code, closure->signature = signature, signature->spare = closure;
+        return;
+    }
+    if (writable) ffi_closure_free(writable);
+    free(closure);
+}
+
+#endif
 
 pv_closure *pv_closure_new(pv_signature *signature) {
     take_lock();

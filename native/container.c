@@ -22,12 +22,23 @@ bool pv_take_container_for(uint64_t user, pv_container *container) {
 
 bool pv_take_container(pv_thread *thread, pv_container *container) { return pv_take_container_for(thread->session, container); }
 
+bool pv_set_if_null(char *field, void *pointer) {
+    void *none = NULL;
+    if (!PV_IS_WEAKLY_ORDERED || !((uintptr_t)field & 7))
+        return __atomic_compare_exchange_n((void **)field, &none, pointer, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+    pv_heap_lock(); /* AArch64's atomic instructions fault in a packed struct */
+    bool is_first = !pv_read_pointer(field);
+    if (is_first) PV_BEFORE_PUBLISHING(), memcpy(field, &pointer, sizeof pointer);
+    pv_heap_unlock();
+    return is_first;
+}
+
 pv_container *pv_fill_field(pv_container **field, const pv_layout *header) {
     pv_container *present = (pv_container *)pv_read_pointer((char *)field);
     pv_container *made = present ? NULL : (pv_container *)pv_allocate_shared(header, sizeof *made, _Alignof(pv_container));
     if (!made) return present;
     *made = (pv_container){&pv_no_items.entries, 0};
-    return __atomic_compare_exchange_n(field, &present, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE) ? made : present;
+    return pv_set_if_null((char *)field, made) ? made : (pv_container *)pv_read_pointer((char *)field);
 }
 
 pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes) {
@@ -95,7 +106,7 @@ bool pv_splice(pv_items *items, size_t size, size_t start, size_t removed, const
     if (!removed && !added) return true;
     char *place = (char *)(items + 1) + start * size;
     if (added != removed) pv_move_items(place + added * size, place + removed * size, (count - start - removed) * size);
-    if (added) pv_move_items(place, source, added * size);
+    if (added) PV_BEFORE_PUBLISHING(), pv_move_items(place, source, added * size);
     __atomic_store_n(&items->count, count - removed + added, __ATOMIC_RELEASE);
     return true;
 }

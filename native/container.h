@@ -83,6 +83,8 @@ char *pv_set_next_to_pop(pv_table *table, size_t size);
 
 bool pv_take_container_for(uint64_t user, pv_container *container);
 
+bool pv_set_if_null(char *field, void *pointer); /* false if another thread has come first */
+
 /* With its count 0. It may pause a `thread`. */
 pv_items *pv_new_items(pv_thread *thread, const pv_layout *layout, size_t capacity, size_t more_bytes);
 

@@ -186,12 +186,13 @@ void pv_end_pause(pv_thread *thread, pv_pause *pause) {
     memset(thread->recent, 0, sizeof thread->recent); /* any of them may have been freed */
     STORE(thread->paused_roots, pause->outer ? pause->outer->root_count : 0);
     STORE(thread->pauses, pause->outer);
+    PV_FENCE_IF_WEAK(__ATOMIC_SEQ_CST); /* it is seen to run before it asks whether a container is still its own */
 }
 
 bool pv_should_pause(void) {
     pv_thread *thread = current;
     if (!thread || thread->root_count == paused_roots(thread)) return false;
-    return __atomic_load_n(&pv_pause_wanted, __ATOMIC_RELAXED);
+    return LOAD(pv_pause_wanted); /* if a pass has just ended, its changes are seen */
 }
 
 static bool is_running(pv_thread *thread) {

@@ -4,6 +4,7 @@
 #define PV_SYSTEM_H
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -21,6 +22,17 @@
 
 #define PV_ORDER_READS() __atomic_thread_fence(__ATOMIC_ACQUIRE)
 #define PV_ORDER_WRITES() __atomic_thread_fence(__ATOMIC_RELEASE)
+
+/* x86 shows one thread's stores to others in order, and makes its loads in order. AArch64 does so only
+ * for a load whose address came from the one before. So a pointer is stored after PV_BEFORE_PUBLISHING,
+ * and whoever follows it needs nothing. */
+#ifdef __x86_64__
+#define PV_IS_WEAKLY_ORDERED false
+#else
+#define PV_IS_WEAKLY_ORDERED true
+#endif
+#define PV_FENCE_IF_WEAK(order) (PV_IS_WEAKLY_ORDERED ? __atomic_thread_fence(order) : (void)0)
+#define PV_BEFORE_PUBLISHING() PV_FENCE_IF_WEAK(__ATOMIC_RELEASE)
 
 /* Puts the caller's registers in this function's frame, where a scan of the stack finds them. */
 #define PV_SAVE_REGISTERS() __builtin_unwind_init()
@@ -45,13 +57,18 @@ PV_INLINE void pv_zero(void *start, size_t size) {
 }
 
 /* Two words in one instruction. A reader that loads them likewise sees both or neither, provided
- * that they lie in one cache line. */
+ * that they lie in one cache line. Arm promises that from version 8.4, if they are aligned to 16. */
 static inline void pv_store_pair(void *location, const uint64_t *words) {
+#ifdef __x86_64__
     typedef uint64_t pair __attribute__((vector_size(16), aligned(1), may_alias));
     *(volatile pair *)location = (pair){words[0], words[1]};
+#else
+    PV_BEFORE_PUBLISHING();
+    __asm__ volatile("stp %0, %1, [%2]" : : "r"(words[0]), "r"(words[1]), "r"(location) : "memory");
+#endif
 }
 
-enum { PV_ADDRESS_BITS = 48 };
+enum { PV_ADDRESS_BITS = 48, PV_VA_LIST_IS_ONE_WORD = sizeof(va_list) == sizeof(char *) };
 
 #ifdef _WIN32
 #include "windows/system.h"
@@ -89,7 +106,13 @@ void pv_unmap_pages(void *start, size_t size);
 void pv_discard_pages(void *start, size_t size);
 void pv_prefer_huge_pages(void *start, size_t size);
 
-/* Pages for code: written once, then made executable and never written again. */
+/* Pages for code: written once, then made executable and never written again. Apple allows a hardened
+ * process those only with an entitlement, so there every address is one of libffi's, which need none. */
+#ifdef __APPLE__
+#define PV_MAKES_CODE_PAGES 0
+#else
+#define PV_MAKES_CODE_PAGES 1
+#endif
 void *pv_map_code(size_t size);
 bool pv_make_executable(void *code, size_t size);
 void pv_unmap_code(void *code, size_t size);
@@ -107,7 +130,9 @@ bool pv_is_main_thread(void);
 /* No other living thread has the same. */
 PV_INLINE uintptr_t pv_thread_identity(void) {
     uintptr_t block;
-#ifdef __x86_64__
+#ifdef __APPLE__
+    block = (uintptr_t)pthread_self();
+#elif defined(__x86_64__)
     __asm__("mov %%fs:0, %0" : "=r"(block));
 #else
     __asm__("mrs %0, tpidr_el0" : "=r"(block));

@@ -89,7 +89,7 @@ static int store_pointer(Type *type, View *parent, ptrdiff_t offset, PyObject *v
         if (PV_UNLIKELY(pv_leads_to_resources(parent->owner))) pv_note_old_targets(&old, &type->layout, location, 1, 0);
         /* Compiled code on another thread must not pair one array's address with another's length. */
         if (type->form == PV_SLICE) pv_store_pair(location, raw.words);
-        else memcpy(location, raw.words, 8);
+        else PV_BEFORE_PUBLISHING(), memcpy(location, raw.words, 8);
         pv_link_version += type->form != PV_TEXT;
         if (PV_LIKELY(!old.count && !(parent->flags & PV_UNTRACED) && !pv_root(parent)->extra && (!target || target->is_filed))) {
             if (target) pv_share_owner(target), pv_link(parent->owner, target);

@@ -95,6 +95,7 @@ int pv_call_python(pv_python_target target, void *context, Signature *signature,
         Type *type = pv_parameter(signature, taken);
         void *first = *arguments++;
         char *address = type->form == PV_POINTER ? pv_read_pointer(first) : NULL;
+        if (PV_VA_LIST_IS_ONE_WORD && type->form == PV_COPY && type->is_copied) address = first; /* viewed where it lies, so that it expires */
         values[taken] = address ? pv_view_at_inline(address, type->target, type->is_const, &origin)
                         : pv_is_number(type) ? pv_number_from_c(type, first)
                         : type->form == PV_STRIDED ? strided_argument(type, (arguments += 2 * type->length) - pv_word_count(type), &origin)

@@ -319,9 +319,8 @@ PyObject *pv_describe_items(PyObject *module, PyObject *arguments) {
 static int fill(Type *header, View *parent, char *location) {
     View *made = new_container(header);
     if (!made) return -1;
-    char *none = NULL;
     pv_begin_atomic();
-    bool is_first = __atomic_compare_exchange_n((char **)location, &none, made->address, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+    bool is_first = pv_set_if_null(location, made->address);
     int status = is_first ? pv_keep(parent, location, made->owner) : 0;
     pv_link_version++;
     pv_drop_later(made);

@@ -112,6 +112,8 @@ PV_UNCHECKED_READS static bool catch_up(struct pv_watch *watch) {
         PyObject *object = value_of(watch);
         uint64_t word, again;
         if (!read_number(watch, object, &word)) return false;
+        /* Python stores a new number's address with no fence, so its digits may not have arrived. */
+        if (PV_IS_WEAKLY_ORDERED && word != *watch->slot) pv_flush_other_threads();
         PV_ORDER_READS();
         if (value_of(watch) != object || !read_number(watch, object, &again) || again != word) return false;
         if (word != *watch->slot) PEEK(watch->value.expected) = (uintptr_t)&never_changes;
@@ -160,6 +162,7 @@ PyObject *pv_watch_name(Code *code, PyObject *arguments) {
     }
     struct pv_watch *watch = &code->native->watches[index];
     pv_lock(&lock);
+    PV_BEFORE_PUBLISHING(); /* its slot */
     if (!watch->name) *watch = own;
     if (PyTuple_Check(holder)) PEEK(watch->keys) = own.keys, PEEK(watch->key) = own.key;
     if (!own.dict) PEEK(watch->value.place) = own.value.place;

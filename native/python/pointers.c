@@ -62,6 +62,7 @@ int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const ch
     pv_old_targets old;
     old.count = 0;
     if (pv_leads_to_resources(target->owner)) pv_note_old_targets(&old, layout, to, (size_t)count, to_stride);
+    if (layout->pointer_count) PV_BEFORE_PUBLISHING();
     if (count == 1 || (to_stride == from_stride && to_stride == (Py_ssize_t)layout->size)) {
         if (count) memmove(to, from, layout->size * (size_t)count);
     } else {

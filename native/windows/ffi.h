@@ -38,6 +38,7 @@ typedef struct {
 #define FFI_FN(function) (function)
 
 int ffi_prep_cif(ffi_cif *cif, int abi, unsigned count, ffi_type *result, ffi_type **parameters);
+#define ffi_prep_cif_var(cif, abi, declared, ...) ffi_prep_cif(cif, abi, __VA_ARGS__)
 void ffi_call(ffi_cif *cif, void *function, void *result, void **arguments);
 int ffi_prep_closure_loc(ffi_closure *closure, ffi_cif *cif, void (*handler)(ffi_cif *, void *, void **, void *), void *context, void *code);
 

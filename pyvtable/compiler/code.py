@@ -31,6 +31,7 @@ from pyvtable.core import (
 from pyvtable.functions.function import Footprint, Function
 from pyvtable.lazy import building
 from pyvtable.structs.struct_type import StructType
+from pyvtable.system import IS_WEAKLY_ORDERED
 
 MOST_RESTING = 64
 
@@ -135,6 +136,8 @@ class Code(core.Code):
             struct.pack(f"{len(unit.links)}Q", *unit.links),
             8 * len(unit.links),
         )
+        if IS_WEAKLY_ORDERED:  # a thread that sees a new address must see the code and its links
+            lib.pv_flush_other_threads()
         for function, address in zip(self._functions.values(), entries.values(), strict=True):
             function.take_code(self, address)
         links = ffi.cast("uint64_t *", loaded.address("links"))

@@ -135,8 +135,7 @@ class _Imported(Definition):
     def variant(self, extras: Sequence[NativeType]) -> Function:
         """Itself, for a call with more arguments of these types."""
         if (key := tuple(extras)) not in self._variants:
-            own = self.signature()
-            signature = Signature([*own.parameters, *extras], own.result)
+            signature = variadic.signature_with(self.signature(), extras)
             self._variants.setdefault(key, Function(self.symbol, signature, self.address))
         return self._variants[key]
 

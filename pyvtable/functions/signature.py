@@ -24,6 +24,7 @@ _FFI_SCALARS = {
 class Signature(core.Signature):
     parameters: tuple[NativeType, ...]
     result: NativeType
+    declared_count: int | None = None  # see `VariadicCall`
 
     def __init__(self, parameters: Iterable[NativeType], result: NativeType) -> None:
         super().__init__(tuple(parameters), result)
@@ -64,7 +65,8 @@ class Signature(core.Signature):
     @lazy
     def native(self) -> Any:
         """The `pv_signature *`."""
-        return _native_signature(self.abi)
+        declared = sum(each.c_parameters for each in self.parameters[: self.declared_count])
+        return _native_signature(self.abi, declared)
 
     @property
     def native_address(self) -> int:
@@ -83,6 +85,15 @@ class Signature(core.Signature):
             and all(a.accepts(b) for a, b in zip(self.parameters, wanted.parameters, strict=True))
             and wanted.result.accepts(self.result)
         )
+
+
+class VariadicCall(Signature):
+    """For a platform that passes extra arguments otherwise than the declared ones."""
+
+    def __init__(self, declared: Signature, extras: Sequence[NativeType]) -> None:
+        super().__init__([*declared.parameters, *extras], declared.result)
+        self.declared_count = len(declared.parameters)
+        self.key += (self.declared_count,)
 
 
 def misfit(name: str, actual: object, wanted: Signature, remedy: str = "") -> SignatureError:
@@ -105,9 +116,9 @@ def _ffi_type(abi: Abi) -> Any:
 
 
 @functools.cache
-def _native_signature(abi: tuple[Abi, ...]) -> Any:
+def _native_signature(abi: tuple[Abi, ...], declared: int) -> Any:
     result, *parameters = map(_ffi_type, abi)
-    signature = lib.pv_signature_new(result, parameters, len(parameters))
+    signature = lib.pv_signature_new(result, parameters, len(parameters), declared)
     if not signature:
         raise MemoryError
     return signature

@@ -1,19 +1,18 @@
-"""The types of a variadic call's extra arguments.
-
-Both ABIs pass them as they would declared ones, so each list of types is an ordinary signature.
-"""
+"""The types of a variadic call's extra arguments. Each list of them makes a signature."""
 
 import inspect
 import numbers
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyvtable.core import View
 from pyvtable.errors import mismatch
 from pyvtable.functions.declarations import python_signature, unwrapped
+from pyvtable.functions.signature import Signature, VariadicCall
 from pyvtable.memory.buffers import as_buffer
+from pyvtable.system import EXTRA_ARGUMENTS_DIFFER
 from pyvtable.types.annotations import Scope, passed_type, peel
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, VOID_POINTER, foreign_pointer
@@ -35,6 +34,12 @@ def declared_type(function: Callable[..., Any], scope: Scope) -> NativeType | No
     annotation = [*spelled.parameters.values()][-1].annotation
     is_any = annotation is inspect.Parameter.empty or peel(annotation, scope)[0] in (Any, object)
     return None if is_any else passed_type(annotation, scope)
+
+
+def signature_with(declared: Signature, extras: Sequence[NativeType]) -> Signature:
+    if extras and EXTRA_ARGUMENTS_DIFFER:
+        return VariadicCall(declared, extras)
+    return Signature([*declared.parameters, *extras], declared.result)
 
 
 def said_type(annotation: object) -> NativeType:

@@ -33,7 +33,7 @@ from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.slices import Slice
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.tables import DeclaredTable
-from pyvtable.structs.va_list import PassedVaList, VaList
+from pyvtable.structs.va_list import VaList
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.bits import BitField
@@ -309,7 +309,7 @@ class Comparison:
         """Whether two types mean the same. A `void *` on either side stands for any pointer."""
         bare = declared.bare
         match kind:
-            case PassedVaList() | StructType() if kind in (PassedVaList(), VaList._pv_type):
+            case _ if kind in (VaList._pv_type.as_parameter(), VaList._pv_type):
                 return category_of(bare) == "va_list"
             case BitField():
                 return self._same(kind.base, declared)

@@ -7,6 +7,8 @@ import re
 import sys
 from collections.abc import Iterator
 
+from pyvtable.system import usable_cpus
+
 MOST_THREADS = 1024
 
 
@@ -14,7 +16,7 @@ MOST_THREADS = 1024
 def thread_count() -> int:
     setting = os.environ.get("PYVTABLE_THREADS")
     if not setting:
-        count = _pythons_cpu_count() or min([len(os.sched_getaffinity(0)), *_quotas()])
+        count = _pythons_cpu_count() or min([usable_cpus(), *_quotas()])
         return min(count, MOST_THREADS)
     if not (setting.isdecimal() and 1 <= int(setting) <= MOST_THREADS):
         raise ValueError(

@@ -1,10 +1,10 @@
 """Structs that are passed by value."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from pyvtable.errors import LayoutError
+from pyvtable.system import IS_X86_64
 from pyvtable.types.base import Abi, NativeType, scalars_in
 from pyvtable.types.bits import BitField
 from pyvtable.types.specs import kind_of, readers
@@ -119,7 +119,7 @@ def _merged(parts: list[tuple[int, tuple[Abi, ...]]], size: int, unit: int) -> t
     codes = {code for _, code in scalars}
     integers = {offset // unit for offset, code in scalars if code not in "fd"}
     # Only x86-64 puts floats in their own registers when they are mixed with other members.
-    if unit < 4 or (len(codes) > 1 and os.uname().machine != "x86_64"):
+    if unit < 4 or (len(codes) > 1 and not IS_X86_64):
         integers = set(range(size // unit))
     as_integer = "BHIQ"[unit.bit_length() - 1]
     return tuple(

@@ -1,7 +1,6 @@
 """Where a class's fields and slots lie: as a C compiler puts them, with the base first."""
 
 import inspect
-import os
 import re
 import typing
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from pyvtable.structs.flexible import Flexible
 from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.slices import Slice, inline, lengths_in
 from pyvtable.structs.slots import Slot, TablePointer
+from pyvtable.system import UNNAMED_BITS_ALIGN
 from pyvtable.types.annotations import Qualifier, Scope, Unresolved, field_type, peel
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.bits import BitField
@@ -24,7 +24,6 @@ MISSING: Any = inspect.Parameter.empty
 LARGEST_STRUCT = 1 << 31
 LARGEST_ALIGNMENT = 4096
 LARGEST_PACKING = 16  # gcc and clang ignore a `#pragma pack` above it
-_UNNAMED_BITS_ALIGN = os.uname().machine != "x86_64"  # the struct that holds them
 
 Length = int | str | EllipsisType
 
@@ -150,7 +149,7 @@ class Layout:
             start += -start % unit
         end = start + kind.width
         self.size, self._spare_bits = max(self.size, (end + 7) // 8), -end % 8
-        if is_named or _UNNAMED_BITS_ALIGN:
+        if is_named or UNNAMED_BITS_ALIGN:
             align = kind.base.align
             self.align = max(self.align, self._packed(align) if kind.width else align)
         return start // 8, BitField(kind.base, kind.width, start % 8)

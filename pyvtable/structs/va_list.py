@@ -1,13 +1,14 @@
 """`VaList`: C's `va_list`, which a callback receives and passes on."""
 
-import os
 from typing import Any, NoReturn
 
 from pyvtable.errors import LayoutError
 from pyvtable.structs.array import Array
+from pyvtable.structs.by_value import Copied
 from pyvtable.structs.layout import field
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.struct_type import StructType
+from pyvtable.system import VA_LIST_WORDS
 from pyvtable.types.annotations import u64
 from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Pointer
@@ -24,7 +25,7 @@ def _refuse(*arguments: object, **named: object) -> NoReturn:
 class VaList(Struct, c_name="va_list"):
     """The arguments of a variadic call. Each function that it is passed to gets its own copy."""
 
-    _state: Array[u64] = field(length=3 if os.uname().machine == "x86_64" else 4)
+    _state: Array[u64] = field(length=VA_LIST_WORDS)
 
     __new__ = __copy__ = __deepcopy__ = __reduce_ex__ = _refuse
 
@@ -33,7 +34,7 @@ class VaList(Struct, c_name="va_list"):
 
 
 class PassedVaList(Pointer):
-    """Both ABIs pass its address."""
+    """One of several words is passed by its address."""
 
     spec: Any = ("VaList",)
 
@@ -55,12 +56,22 @@ class PassedVaList(Pointer):
         raise LayoutError("a VaList cannot be None. Use Ptr[VaList] for a `va_list *`.")
 
 
+class _OneWordVaList(Copied):
+    spec: Any = ("VaList",)
+
+    def __init__(self) -> None:
+        self.target, self.name, self.key = VaList._pv_type, "VaList", "va_list"
+        self._describe("copy", target=self.target, copied=True)
+
+    remedy, as_optional = PassedVaList.remedy, PassedVaList.as_optional
+
+
 class _VaListType(StructType):
     def as_parameter(self) -> NativeType:
-        return PassedVaList()
+        return _OneWordVaList() if VA_LIST_WORDS == 1 else PassedVaList()
 
     by_value = as_parameter
 
 
 VaList._pv_type.__class__ = _VaListType
-readers["VaList"] = PassedVaList
+readers["VaList"] = VaList._pv_type.as_parameter

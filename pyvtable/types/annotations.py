@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, Never, NoReturn, T
 
 from pyvtable.core import know_annotation, known_type
 from pyvtable.errors import LayoutError
+from pyvtable.system import CHAR_CODE
 from pyvtable.types import scalars, wide
 from pyvtable.types.base import NO_RETURN, VOID, NativeType
 from pyvtable.types.frames import enclosing, locals_of
@@ -76,9 +77,7 @@ isize = Annotated[int, Marker(scalars.ISIZE)]
 usize = Annotated[int, Marker(scalars.USIZE)]
 f32 = Annotated[float, Marker(scalars.F32)]
 f64 = Annotated[float, Marker(scalars.F64)]
-c_char = Annotated[
-    int, Marker(scalars.Integer("c_char", "b" if os.uname().machine == "x86_64" else "B"))
-]
+c_char = Annotated[int, Marker(scalars.Integer("c_char", CHAR_CODE))]
 c_schar = Annotated[int, Marker(scalars.Integer("c_schar", "b"))]
 c_uchar = Annotated[int, Marker(scalars.Integer("c_uchar", "B"))]
 c_short = Annotated[int, Marker(scalars.Integer("c_short", "h"))]

@@ -4,6 +4,7 @@ import numbers
 from typing import Any
 
 from pyvtable.errors import LayoutError, mismatch
+from pyvtable.system import LONG_DOUBLE_SIZE
 from pyvtable.types.base import NativeType
 from pyvtable.types.scalars import F32, F64
 from pyvtable.types.specs import readers
@@ -17,9 +18,10 @@ class Wide(NativeType):
     def __init__(self, name: str, format: str, c_name: str) -> None:
         self.name, self.format, self.key, self.c_name = name, format, format, c_name
         self.part, self.is_complex = format[-1], len(format) > 1
-        self.align = {"f": 4, "d": 8, "g": 16}[self.part]
+        self.align = {"f": 4, "d": 8, "g": LONG_DOUBLE_SIZE}[self.part]
         self.size = self.align * len(format)
-        self.abi = ((self.size, self.align, (self.part,) * 2),) if self.is_complex else (self.part,)
+        code = "d" if self.align == 8 else self.part
+        self.abi = ((self.size, self.align, (code, code)),) if self.is_complex else (code,)
         self._describe("wide", self.size, self.align, length=len(format))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -33,7 +33,7 @@ bool pv_gate_interrupt(void) { return true; }
 static const pv_slot NO_SLOT = {-1, -1};
 
 static pv_signature *signature_of(ffi_type *result, ffi_type **parameters, unsigned count) {
-    pv_signature *signature = pv_signature_new(result, parameters, count);
+    pv_signature *signature = pv_signature_new(result, parameters, count, count);
     CHECK(signature);
     return signature;
 }

@@ -1,13 +1,11 @@
 """How C passes a signature's raw values: System V on x86-64, and AAPCS64."""
 
-import os
 from typing import NamedTuple
 
 from pyvtable.compiler.llvm.text import SCALARS, Reg, Text
 from pyvtable.functions.signature import Signature
+from pyvtable.system import IS_X86_64
 from pyvtable.types.base import NativeType, scalars_in
-
-IS_X86_64 = os.uname().machine == "x86_64"
 
 
 class Passing(NamedTuple):
@@ -87,8 +85,10 @@ class Convention:
     def _callee_type(self) -> str:
         """On x86-64 a variadic function reads its float registers only if it is called as one."""
         types = ["ptr"] * self.result.in_memory
-        types += [type for passing in self.parameters for type in passing.types]
-        return f"({', '.join(types)}, ...) " if IS_X86_64 and "double" in types else ""
+        declared = self.signature.declared_count
+        types += [type for passing in self.parameters[:declared] for type in passing.types]
+        is_variadic = declared is not None or (IS_X86_64 and "double" in types)
+        return f"({', '.join([*types, '...'])}) " if is_variadic else ""
 
     def receive(self, text: Text, symbol: str) -> tuple[str, list[Reg]]:
         """The header of a function that C calls, and its raw arguments."""

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from pyvtable.compiler.llvm import cache
-from pyvtable.compiler.llvm.abi import IS_X86_64
 from pyvtable.core import address_of, ffi, lib
+from pyvtable.system import IS_APPLE, IS_X86_64, MATH_LIBRARY
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -21,6 +21,7 @@ _SPEED_LEVEL = 3
 
 # Across the fields of structs, LLVM's own gathers are slower than scalar code, whatever it reckons.
 _NO_GATHER = ",+prefer-no-gather,+prefer-no-scatter" * IS_X86_64
+_FRAMES = ' "frame-pointer"="non-leaf"' * IS_APPLE  # which its ABI demands
 
 
 class Cpu(NamedTuple):
@@ -35,8 +36,8 @@ class Cpu(NamedTuple):
     def attributes(self) -> str:
         name, features, bits = *self, 8 * self.vector_bytes
         return f"""
-attributes #0 = {{"target-cpu"="{name}" "target-features"="{features}{_NO_GATHER}"}}
-attributes #1 = {{"target-cpu"="{name}" "target-features"="{features}"
+attributes #0 = {{"target-cpu"="{name}" "target-features"="{features}{_NO_GATHER}"{_FRAMES}}}
+attributes #1 = {{"target-cpu"="{name}" "target-features"="{features}"{_FRAMES}
     "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"}}
 """
 
@@ -99,7 +100,7 @@ def _provide(name: str) -> None:
     """The C library's functions have other names here, as LLVM would rewrite calls to one that it
     knows, such as `pow`, and change the last bit."""
     if name.startswith("c."):
-        address = lib.dlsym(lib.dlopen(b"libm.so.6", 2), name[2:].encode())
+        address = lib.dlsym(lib.dlopen(MATH_LIBRARY.encode(), 2), name[2:].encode())
     else:
         address = lib.pv_wide_routine(name.encode()) or ffi.addressof(lib, name)
     llvm.add_symbol(name, address_of(address))

@@ -4,7 +4,6 @@ import abc
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Op
-from pyvtable.compiler.llvm.abi import IS_X86_64
 from pyvtable.compiler.llvm.integers import Integers, bits_for, width
 from pyvtable.compiler.llvm.text import (
     DATA,
@@ -19,6 +18,7 @@ from pyvtable.compiler.llvm.text import (
     integer,
     real,
 )
+from pyvtable.system import IS_X86_64
 
 TYPES = {INT: "i64", REAL: "double", FLAG: "i1", POINTER: "ptr", ir.NOTHING: "void"}
 NEAR_PREFETCH, FAR_PREFETCH = 2048, 16384  # bytes: for elements of up to 8, and for larger ones
@@ -181,11 +181,18 @@ class Operations(Integers, abc.ABC):
 
     def on_load_pair(self, op: Op) -> Reg:
         """In one instruction, as `pv_store_pair` in native/system.h writes them."""
-        code = '"movups $1, $0", "=x,*m"' if IS_X86_64 else '"ldr ${0:q}, $1", "=w,*Q"'
-        address = self.value(op.operands[0]).text
-        call = f"call <2 x i64> asm {code}(ptr elementtype(<2 x i64>) {address})"
-        tag = SLOT if op.detail else DATA
-        return self.assign("i64", f"{call} nounwind willreturn memory(argmem: read), {tag}", 2)
+        address, tag = self.value(op.operands[0]).text, SLOT if op.detail else DATA
+        rest = f"(ptr elementtype(<2 x i64>) {address}) nounwind willreturn memory(argmem: read)"
+        if IS_X86_64:
+            code = '"movups $1, $0", "=x,*m"'
+            return self.assign("i64", f"call <2 x i64> asm {code}{rest}, {tag}", 2)
+        code = '"ldp $0, $1, $2", "=r,=r,*Q"'
+        both = self.assign("{i64, i64}", f"call {{i64, i64}} asm {code}{rest}, {tag}")
+        return self.pair(*(self.assign("i64", f"extractvalue {both}, {at}") for at in (0, 1)))
+
+    def pair(self, first: Reg, second: Reg) -> Reg:
+        half = self.assign("i64", f"insertelement <2 x i64> poison, {first}, i64 0", 2)
+        return self.assign("i64", f"insertelement {half}, {second}, i64 1", 2)
 
     def on_part(self, op: Op) -> None:
         word = self.assign(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FLAG, INT, POINTER, REAL, Block, Function, Op
 from pyvtable.compiler.llvm import notes
-from pyvtable.compiler.llvm.abi import IS_X86_64, Convention
+from pyvtable.compiler.llvm.abi import Convention
 from pyvtable.compiler.llvm.integers import width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
 from pyvtable.compiler.llvm.text import (
@@ -19,6 +19,7 @@ from pyvtable.compiler.llvm.text import (
     Text,
     integer,
 )
+from pyvtable.system import IS_WEAKLY_ORDERED, IS_X86_64
 
 # Endless recursion must reach the depth check, and not become an endless loop.
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
@@ -195,11 +196,12 @@ class ScalarWriter(Operations):
     def on_load_in(self, op: Op) -> None:
         code, space = op.detail
         place = self.value(op.operands[0])
-        raw = (
-            self.assign("ptr", f"load volatile ptr, {place}, align 1")
-            if space == "again"
-            else self.load(SCALARS[code], place, tag=_tag_of(code, space))
-        )
+        if space == "again":
+            raw = self.assign("ptr", f"load volatile ptr, {place}, align 1")
+        elif space == "published":
+            raw = self.assign("i64", f"load atomic i64, {place} acquire, align 8")
+        else:
+            raw = self.load(SCALARS[code], place, tag=_tag_of(code, space))
         self.from_raw(op, raw, code)
 
     def on_store_in(self, op: Op) -> None:
@@ -207,20 +209,22 @@ class ScalarWriter(Operations):
         code, space, is_ordered = op.detail
         operands = f"{self.to_raw(op.operands[0], code)}, {self.value(op.operands[1])}"
         store = f"store {'volatile' * is_ordered} {operands}"
-        if is_ordered and not IS_X86_64:
+        if is_ordered and IS_WEAKLY_ORDERED and space != "item":  # its count's store covers that
             store = f"store atomic {operands} release"
         self.lines.append(f"{store}, align {ir.SIZES[code]}, {_tag_of(code, space)}")
 
     def on_store_pair(self, op: Op) -> None:
         """In one instruction, as `pv_store_pair` in native/system.h does."""
         address, length, place = self.operands(op)
-        pair = "<2 x i64> poison"
-        for index, word in enumerate((self.cast("ptrtoint", address, "i64"), length)):
-            pair = str(self.assign("i64", f"insertelement {pair}, {word}, i64 {index}", 2))
-        self.lines.append(f"store volatile {pair}, {place}, align 1")
+        word = self.cast("ptrtoint", address, "i64")
+        if IS_X86_64:
+            self.lines.append(f"store volatile {self.pair(word, length)}, {place}, align 1")
+        else:
+            code = '"stp $0, $1, [$2]", "r,r,r,~{memory}"'
+            self.lines.append(f"call void asm sideeffect {code}({word}, {length}, {place})")
 
     def on_fence(self, op: Op) -> None:
-        self.lines.append('fence syncscope("singlethread") seq_cst')
+        self.lines.append("fence " + (op.detail or 'syncscope("singlethread") seq_cst'))
 
     def on_copy(self, op: Op) -> None:
         target, source = self.operands(op)

@@ -25,6 +25,7 @@ from pyvtable.compiler.lowering.values import Container
 from pyvtable.containers.kinds import ContainerType
 from pyvtable.core import address_of, ffi, lib
 from pyvtable.refusals import IN_USE
+from pyvtable.system import IS_WEAKLY_ORDERED
 from pyvtable.types.base import NativeType
 
 _IN_CS_MEMORY = "is a field in C's memory, and has not been made yet. Assign it an empty one first."
@@ -78,8 +79,13 @@ def set_items(frame: Frame, box: Container, items: Op) -> None:
     store(frame, "header", "P", items, box.address, is_ordered=bool(box.contents.declared))
 
 
-def count_in(frame: Frame, items: Op) -> Op:
-    return load(frame, "count", "q", items, bounds=(0, LONGEST))
+def _count_space(box: Container) -> str:
+    """If another thread may be adding items, they are read after the count that covers them."""
+    return "published" if IS_WEAKLY_ORDERED and box.contents.declared else "count"
+
+
+def count_in(frame: Frame, box: Container, items: Op) -> Op:
+    return load(frame, _count_space(box), "q", items, bounds=(0, LONGEST))
 
 
 def set_count(frame: Frame, box: Container, items: Op, count: Operand) -> None:
@@ -88,7 +94,7 @@ def set_count(frame: Frame, box: Container, items: Op, count: Operand) -> None:
 
 def length_in(frame: Frame, box: Container, items: Op) -> Op:
     offset = 0 if box.contents.sort is list else _LENGTH
-    return load(frame, "count", "q", items, offset, (0, LONGEST))
+    return load(frame, _count_space(box), "q", items, offset, (0, LONGEST))
 
 
 def length_of(frame: Frame, box: Container) -> Op:
@@ -162,7 +168,7 @@ def make_room(frame: Frame, box: Container, more: Operand) -> None:
     if box.contents.is_unknown:
         return
     items = items_of(frame, box)
-    wanted = frame.exactly("add", count_in(frame, items), more)
+    wanted = frame.exactly("add", count_in(frame, box, items), more)
     capacity = load(frame, "header", "q", items, _CAPACITY, (0, LONGEST))
     with frame.when(frame.either(is_anothers, frame.compare("gt", wanted, capacity)), is_rare=True):
         change(frame, "pv_make_room", box, more)

@@ -24,6 +24,7 @@ from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.core import lib
 from pyvtable.memory.views import SINGLE
 from pyvtable.structs.slices import Slice
+from pyvtable.system import IS_WEAKLY_ORDERED
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer
@@ -54,11 +55,18 @@ def _was_loaded(target: Op) -> bool:
     return source is not None and source.name != "local"
 
 
+def before_publishing(frame: Frame) -> None:
+    """A thread that follows a pointer must see what was written before it was stored."""
+    if IS_WEAKLY_ORDERED:
+        frame.emit("fence", NOTHING, detail="release")
+
+
 def to_stored(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
     """Raw values that may be kept in memory of ours."""
     raws = _to_lasting(frame, kind, value, what)
     if isinstance(kind, Pointer | Slice):
         _check_link(frame, NULL, raws[0], what)
+    before_publishing(frame)
     return raws
 
 
@@ -116,6 +124,8 @@ def store_pointer(
     views.check_in_place(frame, parent or NONE)
 
     def store() -> Value:
+        if raws[0] is not NULL:
+            before_publishing(frame)
         if isinstance(kind, Slice):  # another thread must not pair its address with another length
             frame.emit("store_pair", NOTHING, *raws, address)
         else:
@@ -138,6 +148,7 @@ def copy_with_pointers(frame: Frame, kind: NativeType, address: Op, source: Op) 
     frame.note_store()
 
     def copy() -> Value:
+        before_publishing(frame)
         views.copy(frame, address, source, kind)
         return NONE
 

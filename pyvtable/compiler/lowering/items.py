@@ -125,7 +125,7 @@ def append(frame: Frame, box: Container, value: Value) -> None:
 def _append_words(frame: Frame, box: Container, words: Words) -> None:
     headers.make_room(frame, box, 1)
     items = headers.items_of(frame, box)
-    count = headers.count_in(frame, items)
+    count = headers.count_in(frame, box, items)
     _write_new(frame, box, items, count, words)
     headers.set_count(frame, box, items, frame.exactly("add", count, 1))
 
@@ -248,6 +248,7 @@ def _declared_words(
     if not isinstance(kind, Item):
         if isinstance(kind, ContainerPointer) and box.origins:  # Python would not copy it yet
             raws = marshal.to_raw(frame, kind, value, what)
+            heap.before_publishing(frame)
         elif kind.pointers:
             raws = heap.to_stored(frame, kind, value, what)
         else:

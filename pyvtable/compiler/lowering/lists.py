@@ -50,7 +50,7 @@ def is_list(value: Value) -> bool:
 def _place(frame: Frame, box: Container, index: Value, problem: str) -> tuple[Op, Op]:
     """The items, and an index that lies within them."""
     number, own = whole(frame, index, " as an index"), headers.items_of(frame, box)
-    count = headers.count_in(frame, own)
+    count = headers.count_in(frame, box, own)
     position = frame.exactly("position", number, count)
     frame.fail_if(frame.emit("outside", FLAG, position, count), IndexError, problem)
     return own, frame.emit("within", INT, position, 0, count)
@@ -192,7 +192,7 @@ def _splice_list(
 ) -> Value:
     first, count = (frame.exactly("max", whole(frame, each), 0) for each in (start, removed))
     own = headers.items_of(frame, source)
-    added = headers.count_in(frame, own)
+    added = headers.count_in(frame, source, own)
     headers.make_room(frame, box, frame.exactly("max", frame.exactly("sub", added, count), 0))
     if not box.contents.is_unknown:
         _splice(

@@ -305,7 +305,7 @@ def _take_items(frame: Frame, box: Container, source: Container) -> Value:
     finger = ffi.offsetof("pv_table", "finger")
     old, new = headers.items_of(frame, box), headers.items_of(frame, source)
     headers.clear(frame, box)
-    with frame.when(frame.compare("ne", headers.count_in(frame, new), 0)):
+    with frame.when(frame.compare("ne", headers.count_in(frame, source, new), 0)):
         headers.store(
             frame, "count", "q", headers.load(frame, "count", "q", old, finger), new, finger
         )

@@ -35,10 +35,10 @@ def begin(frame: Frame, value: Value, step: int = 1) -> Value:
     box, how = (value.box, value.how) if isinstance(value, Entries) else (value, "keys")
     own = headers.items_of(frame, box)
     if box.contents.sort is list:
-        return Walk(box, how, step, headers.count_in(frame, own), None)
+        return Walk(box, how, step, headers.count_in(frame, box, own), None)
     if step < 0 and box.contents.sort is set:
         frame.refuse("a set cannot be reversed. Use sorted().")
-    first = 0 if step > 0 else frame.exactly("sub", headers.count_in(frame, own), 1)
+    first = 0 if step > 0 else frame.exactly("sub", headers.count_in(frame, box, own), 1)
     headers.store(frame, "item", "q", first, place := frame.reserve(8))
     return Walk(box, how, step, headers.length_in(frame, box, own), place)
 
@@ -46,7 +46,7 @@ def begin(frame: Frame, value: Value, step: int = 1) -> Value:
 def advance(frame: Frame, walk: Walk, turn: Op, end_if: EndIf) -> Value:
     """The next item, after so many turns."""
     box, own = walk.box, headers.items_of(frame, walk.box)
-    count = headers.count_in(frame, own)
+    count = headers.count_in(frame, box, own)
     if walk.place is None:
         if walk.step < 0:
             turn = frame.exactly("sub", frame.exactly("sub", walk.length, 1), turn)

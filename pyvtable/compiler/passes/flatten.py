@@ -168,6 +168,8 @@ class Flattener(Lanes):
                 return None
             case "unreachable":
                 return self.give_up_if(TRUE, mask)
+            case "fence" if op.detail:
+                raise Unsuitable("it stores a pointer")
             case "load_in" | "store_in":
                 raise Unsuitable("it uses a container")
             case "native" | "routine" | "words" | "to_pointer" if (

@@ -1,0 +1,26 @@
+"""What C is like on this platform. compiler/llvm/abi.py and machine.py have the compiler's part."""
+
+import os
+import sys
+
+IS_X86_64 = os.uname().machine == "x86_64"  # or else AArch64
+IS_APPLE = sys.platform == "darwin"
+
+_IS_APPLE_ARM = IS_APPLE and not IS_X86_64  # "Writing ARM64 code for Apple platforms" lists these
+_IS_STANDARD_ARM = not (IS_APPLE or IS_X86_64)
+
+CHAR_CODE = "B" if _IS_STANDARD_ARM else "b"
+LONG_DOUBLE_SIZE = 8 if _IS_APPLE_ARM else 16
+UNNAMED_BITS_ALIGN = _IS_STANDARD_ARM  # the struct that holds them
+
+VA_LIST_WORDS = 3 if IS_X86_64 else 1 if IS_APPLE else 4
+EXTRA_ARGUMENTS_DIFFER = _IS_APPLE_ARM  # from declared ones: a variadic call has them on the stack
+
+# x86 shows one thread's stores to others in order, and makes its loads in order.
+IS_WEAKLY_ORDERED = not IS_X86_64
+
+MATH_LIBRARY = "libSystem.B.dylib" if IS_APPLE else "libm.so.6"
+
+
+def usable_cpus() -> int:
+    return (os.cpu_count() or 1) if IS_APPLE else len(os.sched_getaffinity(0))
