@@ -17,6 +17,9 @@ SYSTEM_NEEDS = [
 if sys.platform == "win32":
     SYSTEM_NEEDS = [("MinGW-w64's gcc", "stddef.h", "pacman -S mingw-w64-ucrt-x86_64-gcc")]
 
+if sys.platform == "darwin":
+    SYSTEM_NEEDS = [("Apple's command line tools", "ffi/ffi.h", "xcode-select --install")]
+
 
 class BuildCore(build_ext):
     def initialize_options(self) -> None:

@@ -8,7 +8,11 @@
 #ifndef PV_CALL_H
 #define PV_CALL_H
 
+#if defined(__APPLE__) && !__has_include(<ffi.h>)
+#include <ffi/ffi.h>
+#else
 #include <ffi.h>
+#endif
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
