@@ -7,12 +7,17 @@ SQLITE_EXTENSION_INIT1
 
 typedef struct { sqlite3_vtab_cursor base; int64_t start, value, row; } Cursor;
 
-static int64_t following(int64_t number) { return number & 1 ? 3 * number + 1 : number >> 1; }
+/* Or 0, where the example raises. */
+static int64_t following(int64_t number) {
+    if (number < 1) return 0;
+    if (!(number & 1)) return number >> 1;
+    return __builtin_mul_overflow(number, 3, &number) ? 0 : number + 1;
+}
 
 static void steps(sqlite3_context *context, int argc, sqlite3_value **argv) {
     int64_t number = sqlite3_value_int64(argv[0]), count = 0;
-    if (number < 1) return sqlite3_result_error(context, "not positive", -1);
-    for (; number != 1; count++) number = following(number);
+    for (; number != 1; count++)
+        if (!(number = following(number))) return sqlite3_result_error(context, "out of range", -1);
     sqlite3_result_int64(context, count);
 }
 
@@ -42,7 +47,9 @@ static int filter(sqlite3_vtab_cursor *cursor, int plan, const char *name, int a
 
 static int next(sqlite3_vtab_cursor *cursor) {
     Cursor *self = (Cursor *)cursor;
-    self->value = self->value == 1 ? 0 : following(self->value), self->row++;
+    if (self->value == 1) self->value = 0;
+    else if (!(self->value = following(self->value))) return SQLITE_ERROR;
+    self->row++;
     return SQLITE_OK;
 }
 

@@ -139,12 +139,18 @@ class Image:
 
     def _lower(self, entry: ir.Function, key: EntryKey, destructor: Destructor | None) -> None:
         try:
-            self._entries.append(exported.Entry(self.unit, entry, key, destructor))
+            self._entries.append(made := exported.Entry(self.unit, entry, key, destructor))
             while self.unit.waiting:
                 self.unit.waiting.pop()()
         except CompileError as error:
             error.add_note("\n".join(f"  {step}" for step in reversed(self.trails[entry])))
             raise
+        self._follow_links(entry)
+        if made.hook:
+            self.trails[made.hook] = (*self.trails[entry], f"by {made.hook.name}")
+            self._follow_links(made.hook)
+
+    def _follow_links(self, entry: ir.Function) -> None:
         keys, kept = self.unit.link_keys(), self._kept()
         for function, trail in calls_from(entry, self.trails[entry]):
             for op in function.ops():
@@ -171,6 +177,8 @@ class Image:
         match key:
             case "identity", entry_key:
                 return self.entry(entry_key, trail)
+            case "hook", ir.Function() as hook:
+                return hook
             case "table", kind:
                 self._note_table(kind)
                 return self.at(kind.table_address, (*trail, f"in the table of {kind.name}"))

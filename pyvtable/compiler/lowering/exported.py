@@ -17,8 +17,10 @@ from pyvtable.compiler.lowering.values import NONE, Ref, Value, changed
 from pyvtable.core import lib
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import declared_by
+from pyvtable.functions.signature import Signature
 from pyvtable.structs.duties import Destructor, hook_parameters
 from pyvtable.types.base import NativeType
+from pyvtable.types.opaque import VOID_POINTER
 from pyvtable.types.pointers import Pointer
 
 EffectsOf = Callable[[ir.Function], Effects]  # of all the bodies that it may call
@@ -30,7 +32,7 @@ class Entry:
     def __init__(
         self, unit: Unit, function: ir.Function, key: EntryKey, destructor: Destructor | None = None
     ) -> None:
-        self.definition, self.signature, self.error_value = self.key = key
+        self.definition, self.signature, _ = self.key = key
         self.frame = frame = entries.frame_for(unit, function, self.definition)
         marshal.check_passable(frame, self.signature)
         result = self.signature.result
@@ -40,6 +42,7 @@ class Entry:
         self.first, self.out = frame.block, frame.reserve(result.size + 8, result.align)
         self.callee = frame.reserve(8)  # as the thread's was, where that matters
         self.destroyed = frame.reserve(8) if destructor else None
+        self.hook: ir.Function | None = None
         self.start, self.end = frame.new_block(), frame.new_block()
         ran = frame.finish
         frame.block = self.start
@@ -63,7 +66,7 @@ class Entry:
             self._begin_destroying(destructor)
         body = calls.body_for(frame, definition, signature, given)
         calls.run_body(frame, body, given, self.out)
-        self.body, self.effects = body.function, frame.effects
+        self.body = body.function
         self.checks_result = body.effects.returns_new
         if self.checks_result:
             identity = frame.link(frame.unit.link(0, key=("identity", self.key)))
@@ -84,60 +87,23 @@ class Entry:
             frame.store("P", NULL, receiver, destructor.own_slot)
 
     def _recover(self) -> None:
-        """Puts the error value in place of the result, and then what the hook gives."""
-        frame = self.frame
-        self._give_error_value()
-        hook: Any = self.definition.on_error
+        """Puts the error value in place of the result, or else what the hook gives."""
+        frame, hook = self.frame, self.definition.on_error
         if hook is None or hook.signature.abi != self.signature.abi:
-            frame.jump(self.end)
-            return
-        frame.finish, frame.effects, done = frame.new_block(POINTER), Effects(), frame.new_block()
-        leave = _enter(frame, frame.reserve(8), stores=True)  # apart, so that only a failure pays
-        with contextlib.suppress(Raised):
-            self._run_hook(hook.users_hook)
-            frame.jump(done)
-        frame.block = frame.finish  # the first error is the one that the host hears of
-        frame.routine("pv_release_error", NOTHING, frame.finish.parameters[0])
-        self._give_error_value()
-        frame.jump(done)
-        frame.block = done
-        leave(self._returned())
+            _store_error_value(frame, self.key, self.out)
+        else:
+            self.hook = _define_hook(frame.unit, self.key, hook)
+            address = frame.link(frame.unit.link(0, key=("hook", self.hook)))
+            raws = [self.error, *(raw for own in self.raws for raw in own)]
+            answer = calls.call_native(frame, address, self.hook.signature, raws)
+            marshal.store_raw(frame, self.signature.result, answer, self.out)
         frame.jump(self.end)
-
-    def _returned(self) -> Op | None:
-        is_pointer = isinstance(self.signature.result, Pointer)
-        return self.frame.load("P", self.out) if is_pointer else None
-
-    def _give_error_value(self) -> None:
-        marshal.clear(self.frame, self.out, self.signature.result)
-        self.frame.store("Q", self.error_value, self.out)
-
-    def _run_hook(self, function: Any) -> None:
-        frame, hook, result = self.frame, declared_by(function), self.signature.result
-        if not isinstance(hook, Compiled):
-            frame.refuse(
-                f"the error hook {name_of(function)} needs Python. Make it @compiled, with an "
-                "ErrorInfo as its first parameter."
-            )
-        info, count = hook_parameters(hook, self.signature)
-        described = frame.routine("pv_describe_error", POINTER, self.error)
-        arguments = [Ref(described, info._pv_type, const=True, exact=True, is_whole=True)]
-        received = map(functools.partial(_received, frame), self.signature.parameters, self.raws)
-        bound = calls.bind(frame, hook.entry, [*arguments, *list(received)[:count]], {})
-
-        def answer(value: Value) -> Value:
-            if value != NONE:
-                raws = marshal.to_raw(frame, result, value, f"the result of {name_of(function)}")
-                marshal.store_raw(frame, result, raws, self.out)
-            return NONE
-
-        frame.split(calls.run_compiled(frame, hook, hook.signature(), bound), answer)
 
     def finish(self, effects_of: EffectsOf) -> None:
         """Only an entry that may hold pointers or call C makes itself known to the mark pass."""
         frame, result = self.frame, self.signature.result
         effects = effects_of(self.body)
-        effects.include(self.effects)
+        effects.include(frame.effects)
         frame.block, leave = self.first, None
         may_hold = effects.holds_pointers or effects.stores_pointers or self.checks_result
         if may_hold or effects.calls_unknown or effects.is_long:
@@ -153,14 +119,68 @@ class Entry:
         if leave:
             with frame.when(has_failed, is_rare=True):  # while what it shows cannot be freed
                 frame.routine("pv_describe_error", POINTER, self.error)
-            leave(self._returned())
+            leave(result, self.out)
         with frame.when(has_failed, is_rare=True):
             frame.routine("pv_fail", NOTHING, self.error)
         frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, self.out))
 
 
-def _enter(frame: Frame, callee: Op, stores: bool) -> Callable[[Op | None], None]:
-    """With no roots, as a late thread keeps all natives. What it gives leaves, with any result."""
+def _store_error_value(frame: Frame, key: EntryKey, out: Op) -> None:
+    marshal.clear(frame, out, key[1].result)
+    frame.store("Q", key[2], out)
+
+
+def _define_hook(unit: Unit, key: EntryKey, hook: Any) -> ir.Function:
+    """An entry of its own, which takes the error first, so that only a failure pays for it."""
+    definition, signature, _ = key
+    result, own = (
+        signature.result,
+        Signature([VOID_POINTER, *signature.parameters], signature.result),
+    )
+    frame = entries.frame_for(unit, ir.Function(hook.name, "entry", signature=own), definition)
+    (error,), *raws = (marshal.raw_parameters(frame, kind) for kind in own.parameters)
+    out, done = frame.reserve(result.size + 8, result.align), frame.new_block()
+    leave = _enter(frame, frame.reserve(8), stores=True)
+    frame.store("q", FUEL, frame.fuel)
+    _store_error_value(frame, key, out)
+    with contextlib.suppress(Raised):
+        _run_hook(frame, hook.users_hook, signature, error, raws, out)
+        frame.jump(done)
+    frame.block = frame.finish  # the first error is the one that the host hears of
+    frame.routine("pv_release_error", NOTHING, frame.finish.parameters[0])
+    frame.jump(done)
+    frame.block = done
+    leave(result, out)
+    frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, out))
+    return frame.function
+
+
+def _run_hook(
+    frame: Frame, function: Any, slots: Signature, error: Op, raws: list[list[Op]], out: Op
+) -> None:
+    hook, name = declared_by(function), name_of(function)
+    if not isinstance(hook, Compiled):
+        frame.refuse(
+            f"the error hook {name} needs Python. Make it @compiled, with an ErrorInfo as its "
+            "first parameter."
+        )
+    info, count = hook_parameters(hook, slots)
+    described = frame.routine("pv_describe_error", POINTER, error)
+    first = Ref(described, info._pv_type, const=True, exact=True, is_whole=True)
+    rest = map(functools.partial(_received, frame), slots.parameters[:count], raws)
+
+    def answer(value: Value) -> Value:
+        if value != NONE:
+            given = marshal.to_raw(frame, slots.result, value, f"the result of {name}")
+            marshal.store_raw(frame, slots.result, given, out)
+        return NONE
+
+    bound = calls.bind(frame, hook.entry, [first, *rest], {})
+    frame.split(calls.run_compiled(frame, hook, hook.signature(), bound), answer)
+
+
+def _enter(frame: Frame, callee: Op, stores: bool) -> Callable[[NativeType, Op], None]:
+    """With no roots, as a late thread keeps all natives. What it gives leaves, with a result."""
     in_call, top = frame.thread_list(lib.pv_callee_offset), frame.emit("frame_top", POINTER)
     frame.store("P", frame.load("P", in_call), callee)
     if stores:
@@ -169,9 +189,9 @@ def _enter(frame: Frame, callee: Op, stores: bool) -> Callable[[Op | None], None
     else:
         outer = frame.routine("pv_enter_with_no_roots", INT, frame.thread(), top)
 
-    def leave(result: Op | None) -> None:
-        if result:
-            frame.routine("pv_hold_result", NOTHING, frame.thread(), outer, result)
+    def leave(result: NativeType, out: Op) -> None:
+        if isinstance(result, Pointer):
+            frame.routine("pv_hold_result", NOTHING, frame.thread(), outer, frame.load("P", out))
         frame.routine("pv_leave", NOTHING, frame.thread(), outer)
         frame.store("P", frame.load("P", callee), in_call)
 
