@@ -82,7 +82,7 @@ void pv_free_thread_records(void) {
 
 static size_t paused_roots(pv_thread *thread) { return LOAD(thread->paused_roots); }
 
-PV_INLINE size_t enter(pv_thread *thread, char *top, size_t count, char *const *roots) {
+size_t pv_enter(pv_thread *thread, char *top, size_t count, char *const *roots) {
     size_t outer = thread->root_count, room = outer < PV_MOST_ROOTS ? PV_MOST_ROOTS - outer : 0;
     bool owns_top = !thread->top;
     if (owns_top) thread->top = top;
@@ -93,10 +93,6 @@ PV_INLINE size_t enter(pv_thread *thread, char *top, size_t count, char *const *
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     return outer << OUTER_BITS | owns_top;
 }
-
-size_t pv_enter(pv_thread *thread, char *top, size_t count, char *const *roots) { return enter(thread, top, count, roots); }
-
-size_t pv_enter_with_no_roots(pv_thread *thread, char *top) { return enter(thread, top, 1, &(char *){NULL}); }
 
 size_t pv_enter_to_store(pv_thread *thread, char *top, size_t count, char *const *roots) {
     size_t outer = pv_enter(thread, top, count, roots);

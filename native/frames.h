@@ -25,7 +25,6 @@ struct pv_layout;
  * It takes no lock, and allocates only on a thread's first call. */
 size_t pv_enter(struct pv_thread *thread, char *top, size_t count, char *const *roots);
 size_t pv_enter_to_store(struct pv_thread *thread, char *top, size_t count, char *const *roots);
-size_t pv_enter_with_no_roots(struct pv_thread *thread, char *top);
 void pv_leave(struct pv_thread *thread, size_t outer);
 
 /* Before the outermost pv_leave, for a pointer that it is about to return. */
@@ -109,7 +108,7 @@ typedef struct pv_thread {
     struct pv_error *latest, *waiting; /* the rest is for an exported library */
     uint64_t lost_at;
     uintptr_t identity;
-    bool has_failed, knows_stack;
+    bool has_failed, knows_stack, has_copied;
 } pv_thread;
 
 extern pv_thread *pv_threads; /* records are reused, and never freed */

@@ -2,6 +2,7 @@
 #include <ladspa.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct Filter {
     void (*tune)(struct Filter *, double cutoff, double drive);
@@ -47,7 +48,7 @@ static void connect_port(void *self, unsigned long port, float *memory) { ((Tone
 static void run(void *handle, unsigned long count) {
     Tone *self = handle;
     float *source = self->ports[2], *samples = self->ports[3];
-    for (unsigned long i = 0; i < count; i++) samples[i] = source[i];
+    memmove(samples, source, count * sizeof *samples);
     for (Filter *each = self->filters; each < self->filters + 3; each++)
         each->tune(each, *self->ports[0] / self->rate, *self->ports[1]), each->process(each, samples, count);
 }

@@ -11,7 +11,7 @@ from pyvtable import (
     Array,
     Const,
     CStr,
-    List,
+    Ptr,
     Struct,
     VoidPtr,
     addressof,
@@ -104,7 +104,7 @@ PORTS = CUTOFF, DRIVE, INPUT, OUTPUT = range(4)
 
 class Tone(Struct):
     rate: f64
-    filters: List[Filter]
+    filters: Array[Ptr[Filter]]
     ports: Array[VoidPtr] = field(length=len(PORTS))
 
     @staticmethod
@@ -125,12 +125,8 @@ class Tone(Struct):
     def run(self, count: c_ulong) -> None:
         cutoff = Array.at(f32, self.ports[CUTOFF], 1)[0]
         drive = Array.at(f32, self.ports[DRIVE], 1)[0]
-        source, samples = (
-            Array.at(f32, self.ports[INPUT], count),
-            Array.at(f32, self.ports[OUTPUT], count),
-        )
-        for i in range(count):
-            samples[i] = source[i]
+        samples = Array.at(f32, self.ports[OUTPUT], count)
+        samples[:] = Array.at(f32, self.ports[INPUT], count)
         for each in self.filters:
             each.tune(cutoff / self.rate, drive)
             each.process(samples)

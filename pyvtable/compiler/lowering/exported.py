@@ -10,7 +10,7 @@ from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
-from pyvtable.compiler.lowering import calls, entries, marshal
+from pyvtable.compiler.lowering import calls, entries, headers, marshal
 from pyvtable.compiler.lowering.frame import FUEL, Frame, Raised
 from pyvtable.compiler.lowering.unit import Effects, EntryKey, Unit
 from pyvtable.compiler.lowering.values import NONE, Ref, Value, changed
@@ -22,6 +22,8 @@ from pyvtable.structs.duties import Destructor, hook_parameters
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import VOID_POINTER
 from pyvtable.types.pointers import Pointer
+
+INLINE = -1  # in place of what pv_enter gives
 
 EffectsOf = Callable[[ir.Function], Effects]  # of all the bodies that it may call
 
@@ -180,20 +182,49 @@ def _run_hook(
 
 
 def _enter(frame: Frame, callee: Op, stores: bool) -> Callable[[NativeType, Op], None]:
-    """With no roots, as a late thread keeps all natives. What it gives leaves, with a result."""
-    in_call, top = frame.thread_list(lib.pv_callee_offset), frame.emit("frame_top", POINTER)
+    """With no roots, as a late thread keeps all natives. What it gives leaves, with a result.
+
+    Where the host calls code that stores no pointer, pv_enter's and pv_leave's work is inline.
+    """
+    thread, top = frame.thread(), frame.emit("frame_top", POINTER)
+    entered, in_call = frame.new_block(INT), frame.offset(thread, lib.pv_callee_offset)
+
+    def publish(offset: int, value: Op | int) -> None:
+        headers.store(frame, "count", "q", value, thread, offset, is_ordered=True)
+
+    if not stores:
+        is_nested = frame.compare("ne", frame.load("q", thread, lib.pv_root_count_offset), 0)
+        nested, frame.block, _ = frame.branch(is_nested, is_rare=True)
+        frame.store("P", NULL, callee)
+        frame.store("P", top, thread, lib.pv_top_offset)
+        frame.store("I", 0, thread, lib.pv_waits_since_offset)
+        publish(lib.pv_root_count_offset, 1)
+        frame.emit("fence", NOTHING)
+        frame.jump(entered, INLINE)
+        frame.block = nested
     frame.store("P", frame.load("P", in_call), callee)
-    if stores:
-        frame.store("P", NULL, root := frame.reserve(8))
-        outer = frame.routine("pv_enter_to_store", INT, frame.thread(), top, 1, root)
-    else:
-        outer = frame.routine("pv_enter_with_no_roots", INT, frame.thread(), top)
+    frame.store("P", NULL, root := frame.reserve(8))
+    routine = "pv_enter_to_store" if stores else "pv_enter"
+    frame.jump(entered, frame.routine(routine, INT, thread, top, 1, root, bounds=(0, ir.LONGEST)))
+    frame.block, (outer,) = entered, entered.parameters
 
     def leave(result: NativeType, out: Op) -> None:
         if isinstance(result, Pointer):
-            frame.routine("pv_hold_result", NOTHING, frame.thread(), outer, frame.load("P", out))
-        frame.routine("pv_leave", NOTHING, frame.thread(), outer)
+            held = frame.exactly("max", outer, 0), frame.load("P", out)
+            frame.routine("pv_hold_result", NOTHING, thread, *held)
+        by_call, inline, _ = frame.branch(frame.compare("ne", outer, INLINE), is_rare=not stores)
+        frame.block, left = by_call, frame.new_block()
+        frame.routine("pv_leave", NOTHING, thread, outer)
         frame.store("P", frame.load("P", callee), in_call)
+        frame.jump(left)
+        frame.block = inline
+        frame.emit("fence", NOTHING)
+        frame.store("P", NULL, thread, lib.pv_top_offset)
+        publish(lib.pv_root_count_offset, 0)
+        exits = frame.load("q", thread, lib.pv_exits_offset, bounds=(0, ir.HIGHEST - 1))
+        publish(lib.pv_exits_offset, frame.exactly("add", exits, 1))
+        frame.jump(left)
+        frame.block = left
 
     return leave
 

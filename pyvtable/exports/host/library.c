@@ -85,10 +85,15 @@ static void collect(void *is_short) {
 void pv_gate_collect(bool is_short) { pv_visit(collect, &is_short); }
 void pv_gate_pause(void) { pv_visit(NULL, NULL); }
 
+void pv_collect_after_copies(pv_thread *thread) {
+    if (thread->has_copied && pv_is_collection_due()) pv_gate_collect(false);
+    thread->has_copied = false;
+}
+
 /* Code that stores no pointer may be on a real-time thread. A pass waits for that to end, unless it runs long. */
 bool pv_poll(void) {
     pv_thread *thread = pv_this_thread();
-    if (thread->session && pv_is_collection_due()) pv_gate_collect(false);
+    pv_collect_after_copies(thread);
     if (pv_should_pause() && (thread->session || pv_now_ns() - __atomic_load_n(&pass_began, __ATOMIC_RELAXED) > READERS_GRACE_NS))
         pv_gate_pause();
     return false;

@@ -64,6 +64,7 @@ typedef struct {
 /* library.c */
 
 void pv_visit(void (*run)(void *), void *context);
+void pv_collect_after_copies(pv_thread *thread);
 
 /* held.c. These two functions need the host's lock. */
 

@@ -8,7 +8,7 @@ PV_INLINE Type *pv_type_of_walked(const pv_thread *thread, const char *address) 
 PV_INLINE Type *allocated_as(Type *type) { return type->element ? type->element : type; }
 PV_INLINE Type *element_of(const Type *type) { return type->element; }
 PV_INLINE bool pv_same_type(const Type *one, const Type *other) { return one == other; }
-PV_INLINE void note_native(Type *element) { (void)element; }
+PV_INLINE void note_native(Type *element) { (void)element, pv_this_thread()->has_copied = true; } /* which cannot start a mark pass */
 PV_INLINE bool holds_any_for_c(void) { return __atomic_load_n(&pv_stored_count, __ATOMIC_RELAXED); }
 
 static bool pv_is_a(const Type *real, const Type *wanted) {
@@ -40,6 +40,6 @@ static Field *field_around(const Type *whole, size_t offset, const Type *wanted)
 #include "hosted/links.h"
 
 bool pv_replacing(char *address, void *type) {
-    if (pv_is_collection_due()) pv_gate_collect(false); /* of earlier copies */
+    pv_collect_after_copies(pv_this_thread());
     return pv_move_compiled_views(address, type);
 }
