@@ -259,6 +259,24 @@ def attach(hosts: Node, value: i64) -> None:
     hosts.next = Double(value)
 
 
+class Stream(Struct):
+    """C may move it."""
+
+    first: Ptr[Node]
+    private: VoidPtr = field(userdata=True)
+
+    @virtual(destructor=True, error=-1)
+    @compiled
+    def close(self) -> i64:
+        return self.first.value
+
+
+@export
+@compiled
+def open_stream(out: Stream) -> None:
+    emplace(out, Stream(Node(8)))
+
+
 class Methods(Struct):
     @staticmethod
     @virtual

@@ -93,7 +93,7 @@ def test_it_exports_only_what_is_marked_and_needs_only_system_libraries(path):
     assert set(symbols) == {
         *("settings", "square_numbers", "constants", "counted", "churn", "scaled", "failing"),
         *("through_host", "opened", "open_into", "open_at", "not_given", "abandon", "attach"),
-        *("sevens", "square", "exported_take_error"),
+        *("open_stream", "sevens", "square", "exported_take_error"),
     }
     needed = set(re.findall(r"NEEDED.*\[lib([a-z+]+)", run("readelf", "-d", path)))
     assert needed <= {"c", "m", "dl", "pthread", "stdc++"}
@@ -168,6 +168,77 @@ def test_threads_use_two_libraries_and_unload_them(path, flags, tmp_path):
     options = ["-pthread", f"-I{one.parent}", "-o", host]
     run("c++", *flags.split(), TESTS / "c" / "export_host.cpp", *options)
     run(host, one, other, **({"SANITIZED": "1"} if flags else {}))
+
+
+def test_many_overrides_callbacks_and_values_cross_as_in_python(tmp_path):
+    source = """
+        import copy
+        c = bind_header(["stdio.h", "stdlib.h"], "libc.so.6")
+        class Base(Struct):
+            @virtual
+            @compiled
+            def total(self, left: i64) -> i64: return 0
+            @compiled
+            def plain(self) -> i64: return 1
+        def numbered(number):
+            class Own(Base):
+                @compiled
+                def total(self, left: i64) -> i64: return number + (left and self.total(left - 1))
+                @compiled
+                def plain(self) -> i64: return number * 100
+            Own.__name__ = Own.__qualname__ = f"Own{number}"
+            return Own()
+        class Point(Struct):
+            x: f64
+            y: f64
+            z: f64
+        @compiled
+        def line_of(error: ErrorInfo) -> ByValue[Point]: return Point(0, 0, error.line)
+        class World(Struct):
+            things: List[Base]
+            random: Random
+            @staticmethod
+            @virtual(on_error=line_of)
+            @compiled
+            def checked(point: ByValue[Point]) -> ByValue[Point]:
+                assert point.x >= 0
+                return point
+        world = export(World([numbered(each) for each in range(8)], Random(3)))
+        @compiled
+        def compare(one: Const[VoidPtr], other: Const[VoidPtr]) -> c_int:
+            return Array.at(i64, one, 1)[0] - Array.at(i64, other, 1)[0]
+        @compiled
+        def replace(points: Array[Point]) -> None: points[0] = Point(1, 2, 3)
+        @export
+        @compiled
+        def everything(count: i64) -> i64:
+            things = World.at(addressof(world)).things
+            total = sum(each.total(count) + each.plain() for each in things)
+            c.qsort(numbers := Array(i64, [3, count, 1]), 3, 8, compare)
+            total += c.snprintf(Array(u8, 32), 32, "%ld %s", count, "abc") + numbers[2]
+            points = Array(Point, 2)
+            (old := points[0]).x = 5
+            replace(points)
+            return total + int(old.x) + copy.copy(world.random).randrange(1000)
+    """
+    library = ctypes.CDLL(export_source(source, tmp_path))
+    module = sys.modules[next(tmp_path.glob("*.py")).stem]
+    assert library.everything(9) == module.everything(9)
+    world = module.World.at(ctypes.addressof(ctypes.c_char.in_dll(library, "world")))
+    assert [world.checked(module.Point(x, 0, 4)).z for x in (1, -1)] == [4, 33]
+
+
+def test_a_program_that_links_it_may_fork_and_exit_while_its_threads_call(path, tmp_path):
+    run(
+        "cc",
+        "-pthread",
+        f"-I{path.parent}",
+        TESTS / "c" / "exiting_host.c",
+        path,
+        "-o",
+        tmp_path / "host",
+    )
+    assert run(tmp_path / "host") == "café 9\n"
 
 
 def test_handing_over_and_compiled_hooks_also_work_under_python():

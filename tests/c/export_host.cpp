@@ -38,6 +38,9 @@ static void hold_objects(void *library, int64_t expected) {
     IN(library, open_into)(&accounts[1], 50);
     Node own = {};
     IN(library, attach)(&own, 21);
+    Stream stream, moved;
+    IN(library, open_stream)(&stream);
+    moved = stream, stream = {};
     File *file = IN(library, sevens)();
     Shape *shape = (Shape *)IN(library, square)(3);
     CHECK(IN(library, churn)(60) == 60 * expected);
@@ -53,6 +56,7 @@ static void hold_objects(void *library, int64_t expected) {
     CHECK(own.next->worth(own.next) == 42 && file->methods->read(file) == 7);
     CHECK(shape->area() == 9 && typeid(*shape) != typeid(Shape) && dynamic_cast<void *>(shape) == shape);
     delete shape;
+    CHECK(moved.close(&moved) == 8 && !moved.close);
     CHECK(!IN(library, not_given)() && failed_with(library, "TypeError"));
     CHECK(IN(library, failing)(11, 0, 0, "") == -7 && failed_with(library, "RecursionError"));
     IN(library, failing)(2, 0, 0, "never fetched");

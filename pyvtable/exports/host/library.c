@@ -119,7 +119,11 @@ void pv_set_errno(int64_t value) { errno = (int)value; }
 
 static bool is_exiting;
 
-static void note_exit(void) { is_exiting = true; } /* dlclose runs this too, but after `unload` */
+/* Not atexit, which a sanitizer replaces by one that outlasts the library. */
+int __cxa_atexit(void (*run)(void *), void *argument, void *library);
+extern __attribute__((visibility("hidden"))) void *__dso_handle;
+
+static void note_exit(void *unused) { (void)unused, is_exiting = true; } /* dlclose runs this too, but after `unload` */
 static void lock_host(void) { pv_lock(&host_lock); }
 static void unlock_host(void) { pv_unlock(&host_lock); }
 
@@ -140,7 +144,7 @@ PV_AT_LOAD static void load(void) {
         if (!pv_describe(PV_ALLOCATED, &each->type->layout, each->start, each->size)) pv_growth_allowed = PTRDIFF_MAX; /* a root is unknown */
     pv_growth = 0;
     is_exiting = is_linked_to_program();
-    atexit(note_exit);
+    __cxa_atexit(note_exit, NULL, &__dso_handle);
 }
 
 __attribute__((destructor)) static void unload(void) {
