@@ -45,7 +45,7 @@ PV_UNCHECKED_READS PV_INLINE char *take_slot(pv_page *page, const pv_layout *lay
     return take_slots(page, layout, size, &(uint32_t){1});
 }
 
-static char *take_page_and_slot(pv_page **own, size_t slot_size, const pv_layout *layout, size_t size) {
+PV_UNCHECKED_READS static char *take_page_and_slot(pv_page **own, size_t slot_size, const pv_layout *layout, size_t size) {
     pv_page *page = with_room[slot_size / 16];
     if (page) with_room[slot_size / 16] = page->next;
     else if (!(page = pv_add_page((uint32_t)slot_size, true))) return NULL;

@@ -58,6 +58,8 @@ def check(options: argparse.Namespace) -> None:
 
 
 def export(options: argparse.Namespace) -> None:
+    if sys.platform != "linux":
+        raise OSError("libraries can be exported only on Linux so far.")
     from pyvtable.exports.command import export_modules
 
     print("Wrote {} and {}.".format(*export_modules(options.modules, options.output, options.cpu)))
