@@ -262,7 +262,8 @@ class Image:
             for offset, (holder, unit) in places.items():
                 place = start + first + offset
                 extent = -unit * word_at(place + 8) if unit < 0 else unit
-                further = (*trail, f"held by {holder}") if holder else trail
+                step = f"held by {holder}"  # once, however long a chain is
+                further = (*trail, step) if holder and step not in trail else trail
                 static.targets[first + offset] = self.at(word_at(place), further, extent or 1)
         if prefix == TABLE_PREFIX:
             index = ffi.offsetof("pv_table", "index")
