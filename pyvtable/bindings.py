@@ -22,11 +22,21 @@ from pyvtable.errors import LayoutError
 from pyvtable.functions.library import LateImport, Library
 from pyvtable.header.request import Request
 from pyvtable.lazy import building
+from pyvtable.structs.array import Array
 from pyvtable.structs.layout import FunctionField
 from pyvtable.structs.struct import Struct
-from pyvtable.types.annotations import BUILDS_LAZILY, Chars, Qualifier, Scope
+from pyvtable.types.annotations import BUILDS_LAZILY, Chars, CStr, Qualifier, Scope
 
-__all__ = ["Bindings", "CEnum", "Chars", "Nullable", "Unavailable", "function_field"]
+__all__ = [
+    "Bindings",
+    "CEnum",
+    "Chars",
+    "Nullable",
+    "OneOrMore",
+    "Text",
+    "Unavailable",
+    "function_field",
+]
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Callable[..., Any])
@@ -38,6 +48,10 @@ R = TypeVar("R")
 if TYPE_CHECKING:
     Nullable: TypeAlias = T | Any
 
+    # All that an argument for a struct's pointer may be, and one for a `const char *`.
+    OneOrMore: TypeAlias = T | Array[T] | None
+    Text: TypeAlias = str | bytes | os.PathLike[str] | None
+
     class function_field(Generic[P, R]):
         def __init__(self, stub: Callable[P, R]) -> None: ...
         def __get__(self, instance: object, owner: object) -> Any: ...
@@ -45,6 +59,8 @@ if TYPE_CHECKING:
 
 else:
     Nullable = Annotated[T, Qualifier.OPTIONAL, Qualifier.UNSTATED]
+    OneOrMore = Annotated[T, Qualifier.OPTIONAL]
+    Text = CStr | None
 
     def function_field(stub):
         """A `FunctionPointer` field, in the form that lets a type checker accept an override."""
@@ -164,7 +180,10 @@ class Bindings:
             return self._names.setdefault(name, variable)
         module = self._names["__name__"]
         if name not in self._left_out:
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+            raise AttributeError(
+                f"module {module!r} has no attribute {name!r}. If a file that its header includes "
+                "declares it, name that file as a further header."
+            )
         import opcode
 
         # `from module import name` would replace an AttributeError's message with its own.

@@ -423,7 +423,11 @@ def no_closure(errno: int) -> Exception:
 
 
 _TURNED_AWAY = (  # by pv_refusal
-    (ReferenceError, "C called {} after its release. Release it only once C has let go of it."),
+    (
+        ReferenceError,
+        "C called {} after its release, or after the struct that held it was freed. Keep it, or "
+        "give() it, until C has let go of it.",
+    ),
     (UnboundError, "C called {}, which has no function to run. Give it one first."),
     (ReferenceError, "C called {} for a delegate that is gone, or with the wrong userdata."),
     (TypeError, "{} returned to C, but is annotated NoReturn. Give it a function that raises."),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import c_library, compile_library, reuse_freed_memory
+from support import c_library, compile_library, reuse_freed_memory, run_script
 
 from pyvtable import (
     Array,
@@ -412,3 +412,25 @@ def test_a_real_gsource_is_adopted():
     assert seen == [3, 2, 1, "MainThread"]
     with pytest.raises(ReferenceError):
         source.left  # noqa: B018
+
+
+def test_a_list_follows_what_c_does_to_its_pointers():
+    script = """
+        import gc
+        libc = Library("libc.so.6")
+        @libc.function
+        def getopt(count: c_int, words: Ptr[CStr], options: CStr) -> c_int: ...
+        @libc.function
+        def strsep(words: Ptr[CStr], separators: CStr) -> VoidPtr: ...
+        words, found = ["program", "file", "-abc", "-f", "value"], ""
+        while (letter := getopt(len(words), words, "abcf:")) != -1:
+            found += chr(letter)
+            gc.collect()
+            others = [Array(CStr, ["ZZZZ"] * 5) for _ in range(50)]
+        print(found, words[libc.variable("optind", Ptr[c_int]).value :])
+        try:
+            strsep(["a,b"], ",")
+        except TypeError as error:
+            print("Pass an Array" in str(error))
+    """
+    assert run_script(script) == "abcf ['file']\nTrue"

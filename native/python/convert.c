@@ -255,8 +255,9 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
 PV_NOINLINE static int take_coerced(Type *type, PyObject *value, Raw *raw, unsigned mode) {
     PyObject *plain = coerce(type, value, mode);
     int outcome = plain ? take(type, plain, true, raw, mode) : FAILED;
-    bool may_lose_changes = type->has_containers && !type->is_const && !(mode & (PV_IS_STORED | PV_MAY_BE_NULL));
-    if (outcome == DONE && may_lose_changes && !(raw->original = PyObject_CallMethod(plain, "_pv_watch", "(O)", value)))
+    bool is_list = type->form == PV_POINTER && (PyList_Check(value) || PyTuple_Check(value));
+    bool may_lose_changes = (type->has_containers ? !type->is_const : is_list) && !(mode & (PV_IS_STORED | PV_MAY_BE_NULL));
+    if (outcome == DONE && may_lose_changes && !(raw->original = PyObject_CallMethod((PyObject *)type, "watch", "OO", plain, value)))
         pv_release(raw), outcome = FAILED;
     if (outcome == DONE && type->form == PV_CODE) pv_note_fit(value, (Function *)plain, type);
     Py_XDECREF(plain);

@@ -149,6 +149,9 @@ class ContainerPointer(Pointer):
             raise mismatch(self.name, value)
         return self.target.cls(value)
 
+    def watch(self, copy: Any, original: Any) -> Any:
+        return copy._pv_watch(original)
+
     def show(self, parent: View, offset: int) -> str:
         held = self.load(parent, offset) if word_in(parent, offset) else self.target.new()
         return _shown(held)

@@ -97,7 +97,9 @@ class VariadicCall(Signature):
 
 
 def misfit(name: str, actual: object, wanted: Signature, remedy: str = "") -> SignatureError:
-    remedy = remedy or "Change one of them to match."
+    if not remedy:
+        remedy = "Change one of them to match."
+        remedy += " T.at(address) sees a VoidPtr as a struct." * ("VoidPtr" in str(wanted))
     return SignatureError(f"{name} is {actual}, which does not fit {wanted}. {remedy}")
 
 

@@ -48,6 +48,8 @@ _HOMES = {
         "CEnum",
         "Chars",
         "Nullable",
+        "OneOrMore",
+        "Text",
         "Unavailable",
         "function_field",
     ],

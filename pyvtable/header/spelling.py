@@ -192,14 +192,19 @@ class Speller:
         if isinstance(array := target.bare, CArray):
             target = array.shape()[0]
         if is_char(target) and const and not is_counted:
-            return self._nullable(self.ours("CStr"), use)
+            return (
+                self.ours("Text") if use == "argument" else self._nullable(self.ours("CStr"), use)
+            )
         if is_char(target) and const and use == "argument":
             return self.ours("Chars")
         if isinstance(record := target.bare, Record):
             inner = self._of("Const", self.named(record), const)
             if use == "stored":
                 return self._of("Ptr", inner)
-            return inner if pointer.is_reference else self._nullable(inner, use)
+            if pointer.is_reference:
+                return inner
+            is_walkable = use == "argument" and record.is_defined
+            return self._of("OneOrMore", inner) if is_walkable else self._nullable(inner, use)
         if _is_untyped(target):
             return self._of("Const", self.ours("VoidPtr"), const)
         if isinstance(inner_pointer := target.bare, CPointer) and is_char(inner_pointer.target):

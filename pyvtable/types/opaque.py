@@ -96,7 +96,7 @@ def view_of_anything(value: object) -> Any:
         return core.borrow(value, U8, address, 0, 1, False)
     buffer = None if isinstance(value, numbers.Number) else as_buffer(value)
     if buffer is None:
-        remedy = "Use CStr for text." if isinstance(value, str) else ""
+        remedy = "Pass text as bytes, or annotate it CStr." if isinstance(value, str) else ""
         raise mismatch("an address, a buffer, a struct or a pointer (VoidPtr)", value, remedy)
     return borrow(require_contiguous(buffer), U8, buffer.nbytes)
 

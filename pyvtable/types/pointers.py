@@ -1,12 +1,14 @@
 """Typed pointers."""
 
+from collections.abc import Callable
 from typing import Any
 
-from pyvtable.core import View, array_of, word_in
+from pyvtable.core import View, word_in
 from pyvtable.errors import mismatch
 from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous
 from pyvtable.memory.given import give_view, given, key_of
 from pyvtable.memory.views import require_dense
+from pyvtable.types import pointer_lists
 from pyvtable.types.base import Abi, NativeType
 from pyvtable.types.scalars import buffer_holds
 from pyvtable.types.specs import kind_of, readers
@@ -60,7 +62,7 @@ class Pointer(Word):
             if count and hasattr(rows, "element") and rows.allocated_as == self.target:
                 return self.target.view(value)
         elif isinstance(value, list | tuple) and self.points_to_pointers:
-            return self.target.view(array_of(self.target, [*value, None]))
+            return self.target.view(pointer_lists.array_for(value, self.target, is_stored))
         elif value is not None and not hasattr(value, "__round__"):  # NumPy's scalars have buffers
             buffer = as_buffer(value)
             if buffer is not None and buffer.nbytes and buffer_holds(buffer, self.target):
@@ -68,6 +70,10 @@ class Pointer(Word):
                 array = borrow(require_contiguous(buffer), self.target, length)
                 return self.target.view(array)
         raise mismatch(self.name, value, self.remedy(value))
+
+    def watch(self, copy: View, original: Any) -> Callable[[], None]:
+        """For what `coerce` has copied from a list: gives what deals with native code's changes."""
+        return pointer_lists.watch(original, copy._pv_root)
 
     @property
     def points_to_pointers(self) -> bool:
@@ -81,6 +87,8 @@ class Pointer(Word):
     def remedy(self, value: object) -> str:
         if value is None:
             return f"Annotate it `{self.name} | None` if it may be NULL."
+        if isinstance(value, View) and getattr(value._pv_type, "target", None) == self.target:
+            return "Pass its .value."
         if not self.target.is_aggregate and not isinstance(value, View):
             return f"Make one with Ptr[{self.target.name}](value)."
         return ""
