@@ -172,12 +172,13 @@ def test_a_job_reaches_what_an_earlier_c_job_links():
     assert tail.value == 1
 
 
-def test_a_failure_is_not_raised_by_new_objects_in_the_failed_jobs_memory():
+@pytest.mark.parametrize("length", [3, 20_000])
+def test_a_failure_is_not_raised_by_new_objects_in_the_failed_jobs_memory(length):
     def fail(head: Node, survivor: Node) -> None:
         raise ValueError("old failure")
 
     survivor = Node()
-    handle = Job(fail, linked([Node() for _ in range(20_000)])[0], survivor).schedule()
+    handle = Job(fail, linked([Node() for _ in range(length)])[0], survivor).schedule()
     while not handle.done:
         time.sleep(0.001)
     del handle

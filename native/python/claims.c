@@ -120,8 +120,40 @@ bool pv_is_claimed(char *start, size_t size, bool writes) { return is_watched() 
 
 static PyObject *any_claimant(void) { return Py_NewRef(filed->claimant); }
 
+static bool is_in_batch(const pv_walked *rows, uintptr_t address) {
+    Py_ssize_t index = 0, step = Py_ABS(rows->stride);
+    if (rows->length > 1 && step) {
+        Py_ssize_t distance = (Py_ssize_t)(address - rows->start) - Py_MIN((rows->length - 1) * rows->stride, 0);
+        if (rows->period) distance = (distance % rows->period + rows->period) % rows->period;
+        if (distance < 0 || distance % step >= rows->size) return false;
+        index = rows->stride > 0 ? distance / step : rows->length - 1 - distance / step;
+    }
+    const size_t *batch = pv_task_current_batch();
+    return (size_t)(rows->first + index) - batch[0] < batch[1] - batch[0];
+}
+
+/* Whether a parallel job's elements on other threads leave these bytes alone. */
+static bool is_this_threads(Extent *self, uintptr_t start, uintptr_t end, bool writes) {
+    pv_tidy_spans(&self->spans[true]);
+    if (!meets(&self->spans[true], start, end)) return !writes;
+    bool is_walked = false;
+    for (const pv_walked *rows = self->walked; rows < self->walked + self->walked_count; rows++) {
+        if (end <= rows->low || rows->high <= start) continue;
+        if (is_in_batch(rows, start) && is_in_batch(rows, end - 1)) return true;
+        is_walked = true;
+    }
+    return !is_walked; /* it is reached through pointers, which were checked to be apart */
+}
+
+static bool is_known_to_be_this_threads(char *start, size_t size, bool writes) {
+    uint64_t id = pv_task_current_id();
+    Extent *own = filed;
+    for (int i = 0; own && own->task->id != id; i++) own = i < MOST_RECOUNTED ? own->next : NULL;
+    return own && own->walked && is_this_threads(own, (uintptr_t)start, (uintptr_t)start + size, writes);
+}
+
 int pv_wait_for_jobs(View *view, char *start, size_t size, bool writes, bool even_finished) {
-    bool is_shared = is_watched() && pv_root(view)->made_in != pv_job_tag();
+    bool is_shared = is_watched() && pv_root(view)->made_in != pv_job_tag() && !is_known_to_be_this_threads(start, size, writes);
     if (!is_shared && !ask_for_python(start, size, writes, even_finished)) return 0;
     PyObject *claimant = any_claimant();
     int status = pv_tell(claimant, "admit", "(ONNii)", view, PyLong_FromVoidPtr(start), PyLong_FromVoidPtr(start + size), writes, is_shared);
@@ -276,9 +308,12 @@ static PyObject *keep_only_writes(Extent *self, PyObject *unused) {
 static PyObject *forget(Extent *self, PyObject *arguments) {
     unsigned long long start, end;
     if (!PyArg_ParseTuple(arguments, "KK", &start, &end)) return NULL;
-    for (claim *own = self->claims; own < self->claims + self->claim_count; own++)
-        if (own->range.start < end && start < own->range.end && !own->is_hull && own->range.end - own->range.start <= end - start + PV_PAGE_SIZE)
-            put(own, NULL);
+    for (claim *own = self->claims; own < self->claims + self->claim_count; own++) {
+        if (own->range.start >= end || start >= own->range.end || own->is_hull || own->range.end - own->range.start > end - start + PV_PAGE_SIZE) continue;
+        char *first = (char *)own->range.start;
+        bool has_survivor = pv_is_in_page(first) && visit_failed(first, (char *)own->range.end, false); /* neighbours share a claim */
+        if (!has_survivor) put(own, NULL);
+    }
     Py_RETURN_NONE;
 }
 
@@ -349,6 +384,25 @@ static PyObject *meets_span(Extent *self, PyObject *arguments) {
     return PyBool_FromLong(meets(&self->spans[1], start, end) || (!written_only && meets(&self->spans[0], start, end)));
 }
 
+/* is_this_threads(start, end, writes, a tuple of the fields of each pv_walked) */
+static PyObject *ask_if_this_threads(Extent *self, PyObject *arguments) {
+    unsigned long long start, end;
+    int writes;
+    PyObject *given;
+    if (!PyArg_ParseTuple(arguments, "KKpO!", &start, &end, &writes, &PyTuple_Type, &given)) return NULL;
+    if (!self->walked) {
+        size_t count = (size_t)PyTuple_GET_SIZE(given);
+        pv_walked *all = PyMem_Calloc(count + 1, sizeof *all);
+        if (!all) return PyErr_NoMemory();
+        for (pv_walked *each = all; each < all + count; each++)
+            if (!PyArg_ParseTuple(PyTuple_GET_ITEM(given, each - all), "nnnnnnnn", &each->low, &each->high, &each->start,
+                                  &each->size, &each->length, &each->stride, &each->period, &each->first))
+                return PyMem_Free(all), NULL;
+        self->walked = all, self->walked_count = count;
+    }
+    return PyBool_FromLong(is_this_threads(self, start, end, writes));
+}
+
 /* The type. */
 
 static PyObject *take_everything(Extent *self, PyObject *unused) {
@@ -388,7 +442,7 @@ static int traverse(Extent *self, visitproc visit, void *arg) {
 
 static void dealloc(Extent *self) {
     PyObject_GC_UnTrack(self);
-    PyMem_Free(self->spans[0].items), PyMem_Free(self->spans[1].items), PyMem_Free(self->claims);
+    PyMem_Free(self->spans[0].items), PyMem_Free(self->spans[1].items), PyMem_Free(self->claims), PyMem_Free(self->walked);
     Py_XDECREF(self->roots);
     Py_TYPE(self)->tp_free(self);
 }
@@ -401,6 +455,7 @@ static PyMethodDef methods[] = {
     {"take_everything", PV_METHOD(take_everything), METH_NOARGS, NULL},
     {"spans", PV_METHOD(list_spans), METH_NOARGS, NULL},
     {"meets", PV_METHOD(meets_span), METH_VARARGS, NULL},
+    {"is_this_threads", PV_METHOD(ask_if_this_threads), METH_VARARGS, NULL},
     {"uses_what_is_written_by", PV_METHOD(uses_written), METH_O, NULL},
     {"conflicts", PV_METHOD(conflicts), METH_O, NULL},
     {"file", PV_METHOD(file), METH_VARARGS, NULL},

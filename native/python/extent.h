@@ -18,6 +18,13 @@ typedef struct {
     bool is_untidy;
 } pv_spans;
 
+/* Elements that a job walks and writes: the span of their array, a `Rows` of memory/rows.py, and the
+ * index of the first in the job. */
+typedef struct {
+    uintptr_t low, high, start;
+    Py_ssize_t size, length, stride, period, first;
+} pv_walked;
+
 typedef struct Extent {
     PyObject_HEAD
     pv_spans spans[2]; /* those that it reads, and those that it writes */
@@ -33,6 +40,8 @@ typedef struct Extent {
     struct Extent *next, *previous;
     PyObject *claimant;
     const pv_task *task;
+    pv_walked *walked; /* NULL until a touch in a parallel job has needed them */
+    size_t walked_count;
     bool makes_python_wait, watches_threads, has_failed;
 } Extent;
 

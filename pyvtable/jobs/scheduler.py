@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pyvtable.core import View, claimants, current_batch, current_task, ffi, immortalise, lend, lib
+from pyvtable.core import View, claimants, current_task, ffi, immortalise, lend, lib
 from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.function import Function
@@ -227,19 +227,11 @@ def _check_inside(outer: Task, view: View, span: tuple[int, int, bool], is_share
 
 def _is_this_threads(task: Task, start: int, end: int, writes: bool) -> bool:
     """Whether a parallel job's elements on other threads leave these bytes alone."""
-    if not task.extent.meets(start, end, True):
-        return not writes
-    walked = [
-        each
-        for each in task.written
-        if (span := span_of(each.view)).start < end and start < span.stop
-    ]
-    first, stop = current_batch()
-    for _, rows, first_index in walked:
-        indices = rows.index_at(start), rows.index_at(end - 1)
-        if all(index is not None and first <= first_index + index < stop for index in indices):
-            return True
-    return not walked  # it is reached through pointers, which were checked to be apart
+    walked = tuple(
+        ((span := span_of(view)).start, span.stop, *rows, first)
+        for view, rows, first in task.written
+    )
+    return task.extent.is_this_threads(start, end, writes, walked)
 
 
 def _finish_at_exit() -> None:

@@ -14,16 +14,6 @@ class Rows(NamedTuple):
     stride: int
     period: int = 0
 
-    def index_at(self, address: int) -> int | None:
-        """The row that a byte of the array is in, given that they do not cross."""
-        if self.length == 1 or not self.stride:
-            return 0
-        distance = address - self.start - min((self.length - 1) * self.stride, 0)
-        index, rest = divmod(distance % self.period if self.period else distance, abs(self.stride))
-        if rest >= self.size:
-            return None
-        return index if self.stride > 0 else self.length - 1 - index
-
     def may_cross(self, other: "Rows") -> bool:
         """Whether one of these may overlap one of the other's that has another index."""
         if self.length < 2 or not (self.size and other.size):
