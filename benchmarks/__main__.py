@@ -9,6 +9,7 @@ from benchmarks import (  # noqa: F401
     core,
     delegates,
     exports,
+    free_threaded,
     headers,
     interfaces,
     matrices,

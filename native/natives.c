@@ -15,7 +15,7 @@ static pv_page *with_room[PV_SLOT_SIZES], *anyones[PV_SLOT_SIZES];
 
 /* Takes free slots that lie in a row: at least one, or it gives NULL, and at most `*count`.
  * The host may be reading the page, and clearing `is_filed`. So that is written last. */
-PV_UNCHECKED_READS PV_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
+PV_UNCHECKED_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
     if (PV_UNLIKELY(!page)) return NULL;
     uint32_t first = page->cursor, touched = page->touched;
     while (first < touched && page->owners[first].is_filed) first++;

@@ -41,6 +41,12 @@
 /* For a function that reads memory which is not its own, and trusts nothing that it finds. */
 #define PV_UNCHECKED_READS __attribute__((no_sanitize("address", "thread")))
 
+#ifdef __SANITIZE_THREAD__ /* once it is inlined, it is checked as its caller is */
+#define PV_UNCHECKED_INLINE PV_UNCHECKED_READS PV_NOINLINE static
+#else
+#define PV_UNCHECKED_INLINE PV_UNCHECKED_READS PV_INLINE
+#endif
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #define PV_POISON(start, size) ASAN_POISON_MEMORY_REGION(start, size)

@@ -194,7 +194,7 @@ PyTypeObject pv_array_iterator_class = {
 /* The first subclass is the one that users see. */
 static PyObject *init_subclass(PyTypeObject *cls, PyObject *unused) {
     (void)unused;
-    if (pv_public_array == &pv_array_class) pv_construct_with(pv_public_array = (PyTypeObject *)Py_NewRef(cls), construct);
+    if (pv_public_array == &pv_array_class) pv_construct_with(pv_public_array = (PyTypeObject *)Py_NewRef(cls), PV_LOCKING(construct));
     Py_RETURN_NONE;
 }
 

@@ -6,7 +6,7 @@ static bool was_collecting;
 static pv_list dropped;
 
 void pv_begin_atomic(void) {
-    if (!depth++) was_collecting = PyGC_Disable();
+    if (!depth++) was_collecting = PV_HAS_GIL && PyGC_Disable(); /* or it would be off for threads that run Python */
 }
 
 bool pv_is_atomic(void) { return depth; }

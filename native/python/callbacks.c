@@ -62,6 +62,7 @@ PV_NOINLINE static int give_other(Type *type, PyObject *name, pv_results *result
     bool is_copy = type->form == PV_COPY;
     if (type->form != PV_UNANNOTATED) memcpy(result, raw.value, is_copy ? type->target->layout.size : type->layout.size);
     Py_DECREF(value);
+    pv_finish_drops();
     pv_thread *thread = pv_this_thread();
     bool is_for_compiled_code = type->form == PV_POINTER && thread->callee && thread->callee == results->address;
     if (!status && !is_for_compiled_code && is_temporary(type, &raw)) status = pv_refuse("temporary", "(O)", name);

@@ -103,6 +103,7 @@ PV_INLINE int call_guarded(request call) {
     if (!call.registers) guard.signature = call.signature, guard.arguments = call.arguments;
     const void *outer_state = local->python_state, *outer_callee = local->callee, *marker = local->marker;
     size_t root_count = local->thread ? local->thread->root_count : 0;
+    bool was_locked = pv_give_up_host_lock();
     PyThreadState *state = local->python_state = PyEval_SaveThread();
     pv_write_errors(error_number, local->errno_for_python), local->callee = call.address;
     if (!pv_may_jump()) make_call(call);
@@ -111,6 +112,7 @@ PV_INLINE int call_guarded(request call) {
         pv_gate_stop(PV_JUMPED_OVER, local->callee == call.address ? NULL : local->callee);
     local->errno_for_python = pv_read_errors(error_number), local->python_state = (void *)outer_state, local->callee = outer_callee;
     PyEval_RestoreThread(state);
+    pv_retake_host_lock(was_locked);
     pv_guard_close_on(local, &guard);
     pv_forget_results(local->thread);
     return PV_UNLIKELY(guard.failure) ? raise_failures(&guard) : 0;

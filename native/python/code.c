@@ -19,7 +19,7 @@ typedef struct {
 } request;
 
 static PyObject *ask(pv_code *code, const char *method, const char *format, unsigned long long first, unsigned long long second) {
-    PyObject *host = code->host && Py_REFCNT(code->host) ? Py_NewRef(code->host) : NULL;
+    PyObject *host = code->host && pv_is_alive(code->host) ? Py_NewRef(code->host) : NULL;
     if (!host) return PV_REFUSE_NULL("code_was_freed", "()");
     PyObject *answer = PyObject_CallMethod(host, method, format, first, second);
     Py_DECREF(host);
@@ -180,6 +180,7 @@ static PyObject *open_code(Code *self, PyObject *arguments) {
     PyObject *memory = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)size);
     if (!memory) return NULL;
     self->native = (pv_code *)(uintptr_t)native, self->ended = Py_NewRef(ended), self->token = Py_NewRef(token);
+    pv_make_findable(self);
     self->native->host = self, self->native->watch_count = (size_t)count;
     self->native->watches = memset(PyByteArray_AS_STRING(memory), 0, size);
     return memory;

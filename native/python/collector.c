@@ -32,7 +32,7 @@ static pv_list edges;
 
 void pv_share_slowly(pv_owner *owner) {
     owner->is_on_trial = false;
-    if (owner->is_shared) return;
+    if (owner->is_shared || pv_is_dying_function(owner)) return;
     pv_owner *same_bytes = owner->kind == PV_BORROWED ? pv_find(pv_start(owner), owner->size) : NULL;
     if (same_bytes && !same_bytes->is_shared) pv_count_as_growth(owner);
     owner->is_shared = has_shared = true;
@@ -42,7 +42,7 @@ void pv_share_slowly(pv_owner *owner) {
 }
 
 void pv_share_if_alive(pv_owner *owner) {
-    if (!owner->object || Py_REFCNT(owner->object)) pv_share_owner(owner);
+    if (!owner->object || (!PV_HAS_GIL && owner->is_shared) || pv_is_alive(owner->object)) pv_share_owner(owner);
 }
 
 static void allow(ptrdiff_t growth) { __atomic_store_n(&pv_growth_allowed, growth, __ATOMIC_RELAXED); }
@@ -108,14 +108,17 @@ static size_t free_garbage(pv_list *garbage) {
     }
     for (size_t i = 0; i < objects; i++) Py_DECREF(garbage->items[i]);
     free(garbage->items);
+    pv_finish_drops();
     return objects;
 }
 
 static outcome mark_and_sweep(void) {
     collection collection = {0};
+    pv_stop_python();
     is_collecting = true;
     pv_begin_marking(&collection.pass, pv_share_if_alive);
     pv_each_known_owner(mark_if_held, &collection);
+    pv_resume_python();
     collection.pass.has_host_roots = true;
     pv_mark_native_roots(&collection.pass);
     has_held_garbage = collection.pass.held_count;

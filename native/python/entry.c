@@ -159,7 +159,7 @@ static PyObject *with_shortcut(PyTypeObject *cls, PyObject *arguments) {
     while (shortcut->name && strcmp(shortcut->name, name)) shortcut++;
     if (!shortcut->name) return PyErr_Format(PyExc_SystemError, "%s has no shortcut", name);
     Entry *self = (Entry *)cls->tp_alloc(cls, 0);
-    if (self) self->vectorcall = (vectorcallfunc)try_shortcut, self->target = Py_NewRef(target), self->shortcut = shortcut;
+    if (self) self->vectorcall = (vectorcallfunc)PV_LOCKING(try_shortcut), self->target = Py_NewRef(target), self->shortcut = shortcut;
     return (PyObject *)self;
 }
 
@@ -171,7 +171,7 @@ static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
     if (!PyArg_ParseTuple(arguments, "O|O!O!n", &target, &PyTuple_Type, &names, &PyTuple_Type, &defaults, &positional)) return NULL;
     Entry *self = (Entry *)cls->tp_alloc(cls, 0);
     if (!self) return NULL;
-    self->vectorcall = (vectorcallfunc)(defaults ? call : call_on_const);
+    self->vectorcall = (vectorcallfunc)(defaults ? PV_LOCKING(call) : PV_LOCKING(call_on_const));
     self->target = Py_NewRef(target), self->names = Py_XNewRef(names), self->defaults = Py_XNewRef(defaults);
     self->positional = positional;
     return (PyObject *)self;

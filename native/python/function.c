@@ -70,6 +70,7 @@ static PyObject *file(Function *self, PyObject *is_known) {
     if (!self->owner && self->address) {
         if (!(self->owner = pv_describe(PV_FUNCTION, &pv_byte_type->layout, self->address, 1))) return PyErr_NoMemory();
         self->owner->object = self;
+        pv_make_findable(self);
     }
     self->is_known |= is_known == Py_True;
     Py_RETURN_NONE;
@@ -86,6 +87,7 @@ static PyObject *make_closure(Function *self, PyObject *arguments) {
     if (!closure) return Py_DECREF(name), PV_REFUSE_NULL("no_closure", "(i)", errno);
     snprintf(closure->name, sizeof closure->name, "%s", PyBytes_AS_STRING(name));
     Py_DECREF(name);
+    pv_make_findable(self);
     if (callable != Py_None) self->callable = Py_NewRef(callable), context = (uintptr_t)self;
     __atomic_store_n(&closure->context, (void *)(uintptr_t)context, __ATOMIC_RELAXED);
     closure->error = error, closure->never_returns = self->signature->result->form == PV_NO_RETURN;
@@ -102,7 +104,7 @@ static PyObject *call(Function *self, PyObject *arguments, PyObject *keywords) {
 
 static void list_if_known(pv_owner *owner, void *list) {
     Function *function = owner->object;
-    if (function->is_known && Py_REFCNT(function)) PyList_Insert(list, 0, (PyObject *)function);
+    if (function->is_known && pv_is_alive(function)) PyList_Insert(list, 0, (PyObject *)function);
 }
 
 PyObject *pv_functions_at(PyObject *module, PyObject *address) {

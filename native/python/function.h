@@ -61,7 +61,7 @@ static inline Type *pv_parameter(const Signature *signature, Py_ssize_t index) {
 /* `arguments[-1]` is the callee's to use. A Python function needs no check of its result. */
 static inline PyObject *pv_vectorcall(PyObject *callable, PyObject **arguments, Py_ssize_t count) {
     size_t flagged = (size_t)count | PY_VECTORCALL_ARGUMENTS_OFFSET;
-    if (PyFunction_Check(callable)) return ((PyFunctionObject *)callable)->vectorcall(callable, arguments, flagged, NULL);
+    if (PV_HAS_GIL && PyFunction_Check(callable)) return ((PyFunctionObject *)callable)->vectorcall(callable, arguments, flagged, NULL);
     return PyObject_Vectorcall(callable, arguments, flagged, NULL);
 }
 

@@ -26,7 +26,7 @@ typedef struct {
     PyGILState_STATE gil;
     PyObject *type, *value, *traceback, *job_context;
     pv_errors saved_errno; /* C's; or under a callback, that of the Python code further out */
-    bool is_pause, is_inside;
+    bool is_pause, is_inside, has_locked;
     pv_marker marker;
     pv_pause pause;
 } visit;
@@ -88,6 +88,7 @@ PV_INLINE bool enter_as(visit *visit, pv_marker_kind kind) {
         if (!PyGILState_GetThisThreadState()) pv_adopt_thread();
         visit->gil = PyGILState_Ensure();
     }
+    if (!PV_HAS_GIL) visit->has_locked = pv_take_host_lock();
     visit->type = NULL, pv_paused_visits += visit->is_pause;
     if (PV_UNLIKELY(PyErr_Occurred())) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
     visit->job_context = PV_UNLIKELY(local->needs_job_context) ? pv_enter_job_context() : NULL;
@@ -101,9 +102,11 @@ PV_INLINE void leave(visit *visit) {
     pv_thread *thread = visit->thread;
     if (PV_UNLIKELY(local->marker != &visit->marker)) pv_gate_stop(PV_JUMPED_OVER, local->callee);
     if (PV_UNLIKELY(visit->job_context)) pv_leave_job_context(visit->job_context);
+    pv_finish_drops();
     if (PV_UNLIKELY(visit->type)) PyErr_Restore(visit->type, visit->value, visit->traceback);
     if (visit->is_pause) pv_end_pause(thread, &visit->pause), pv_paused_visits--;
     __atomic_store_n(&pv_visits, pv_visits + 1, __ATOMIC_RELAXED);
+    if (!PV_HAS_GIL && visit->has_locked) (void)pv_give_up_host_lock();
     if (visit->resumed) PyEval_SaveThread();
     else PyGILState_Release(visit->gil);
     bool is_callback = visit->marker.kind == PV_IN_CALLBACK;
@@ -168,9 +171,11 @@ static PyObject *call_function(void *context, PyObject **arguments, Py_ssize_t c
 }
 
 PV_NOINLINE static void call_error_hook(pv_closure *closure, void *result, void **arguments) {
+    bool was_locked = pv_give_up_host_lock();
     pv_write_errors(&errno, pv_local.errno_for_python);
     pv_call(closure->signature, closure->on_error, result, arguments);
     pv_local.errno_for_python = pv_read_errors(&errno);
+    pv_retake_host_lock(was_locked);
 }
 
 void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
@@ -179,7 +184,7 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     if (is_skipped || !enter_as(&visit, PV_IN_CALLBACK)) return pv_closure_return_error(closure, result);
     const pv_last_call *exit = NULL;
     Function *function = closure->context; /* NULL if it was released while this thread waited for the GIL */
-    if (function && Py_REFCNT(function) && function->callable) Py_INCREF(function); /* it may release itself */
+    if (function && pv_is_alive(function) && function->callable) Py_INCREF(function); /* it may release itself */
     else function = NULL, raise_refusal(closure, PV_RELEASED);
     if (!function || pv_call_python(call_function, function, function->signature, function->name, &function->results, result, arguments)) {
         pv_closure_return_error(closure, result);

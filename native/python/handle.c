@@ -86,9 +86,11 @@ PyObject *pv_handle_at(Type *type, void *address) {
     if (!address && type->is_optional) Py_RETURN_NONE;
     pv_owner *owner = address ? pv_find(address, 1) : NULL;
     Function *function = owner && owner->kind == PV_FUNCTION ? owner->object : NULL;
-    if (function && Py_REFCNT(function) && is_known_to_fit(function, type)) return pv_new_handle(type, function);
+    bool is_alive = function && pv_is_alive(function);
+    if (is_alive && is_known_to_fit(function, type)) return pv_new_handle(type, function);
     PyObject *key = PyLong_FromVoidPtr(address), *handle = NULL;
     if (!key) return NULL;
+    Function *kept = is_alive ? (Function *)Py_NewRef(function) : NULL; /* another thread may overwrite the last pointer to it */
     PyObject *found = function ? NULL : Py_XNewRef(PyDict_GetItem(type->known, key));
     if (!found && (found = PyObject_CallMethod((PyObject *)type, "function_at", "(O)", key))) {
         if (function) pv_note_fit(NULL, (Function *)found, type);
@@ -96,6 +98,7 @@ PyObject *pv_handle_at(Type *type, void *address) {
     }
     if (found) handle = pv_new_handle(type, (Function *)found);
     Py_XDECREF(found);
+    Py_XDECREF(kept);
     Py_DECREF(key);
     return handle;
 }

@@ -1,4 +1,4 @@
-/* What the files in python/ share. All of it needs the GIL.
+/* What the files in python/ share. All of it needs the GIL, or what host_lock.h puts in its place.
  *
  * The C here takes the usual values and says nothing in words. For an unusual value it asks the
  * type's `coerce`, and for an exception it asks pyvtable/refusals.py.
@@ -18,6 +18,7 @@
 #include "../gate.h"
 #include "../jump.h"
 #include "../mark.h"
+#include "host_lock.h"
 
 #define PV_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 #define PV_STATIC_TYPE(name, Struct) \

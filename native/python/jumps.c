@@ -80,6 +80,7 @@ void pv_gate_stop(pv_stop_reason reason, const void *function) {
     if (own && own == PyThreadState_GetUnchecked()) PyThreadState_Swap(fresh);
     else PyEval_RestoreThread(fresh);
     PyGC_Disable();
+    (void)pv_take_host_lock();
     pv_owner *owner = pv_find((char *)function, 1);
     PyObject *name = owner && owner->kind == PV_FUNCTION ? ((Function *)owner->object)->name : Py_None;
     PyObject *waiting = reason == PV_NO_LANDING ? pv_latest_failure() : NULL;

@@ -15,10 +15,6 @@ static PyObject *current_task(PyObject *module, PyObject *unused) {
     return (void)module, (void)unused, PyLong_FromUnsignedLongLong(pv_task_current_id());
 }
 
-static PyObject *current_batch(PyObject *module, PyObject *unused) {
-    return (void)module, (void)unused, Py_BuildValue("nn", pv_task_current_batch()[0], pv_task_current_batch()[1]);
-}
-
 static PyObject *get_errno(PyObject *module, PyObject *unused) {
     return (void)module, (void)unused, PyLong_FromLong((int)pv_local.errno_for_python);
 }
@@ -68,7 +64,6 @@ static PyMethodDef functions[] = {
     {"take_failures", take_failures, METH_O, NULL},
     {"latest_failure", latest_failure, METH_NOARGS, NULL},
     {"current_task", current_task, METH_NOARGS, NULL},
-    {"current_batch", current_batch, METH_NOARGS, NULL},
     {"snapshot_context", pv_snapshot_context, METH_NOARGS, NULL},
     {"get_errno", get_errno, METH_NOARGS, NULL},
     {"set_errno", set_errno, METH_VARARGS, NULL},
@@ -98,6 +93,7 @@ static PyTypeObject *const classes[] = {
 
 static int publish_functions(PyObject *dictionary, PyMethodDef *each) {
     int status = 0;
+    pv_lock_methods(each);
     for (; !status && each->ml_name; each++) {
         PyObject *function = PyCFunction_New(each, NULL);
         status = function ? PyDict_SetItemString(dictionary, each->ml_name, function) : -1;
@@ -110,8 +106,10 @@ static int publish(PyObject *dictionary) {
     pv_cell_alias_class.tp_base = &Py_GenericAliasType;
     pv_cell_alias_class.tp_basicsize = Py_GenericAliasType.tp_basicsize + (Py_ssize_t)sizeof(Type *);
     if (pv_init_types() || !(pv_given_buffers = PyDict_New())) return -1;
+    for (size_t i = 0; i < sizeof classes / sizeof *classes; i++) pv_lock_class(classes[i]);
     for (size_t i = 0; i < sizeof classes / sizeof *classes; i++)
-        if (PyType_Ready(classes[i]) || PyDict_SetItemString(dictionary, strrchr(classes[i]->tp_name, '.') + 1, (PyObject *)classes[i]))
+        if (PyType_Ready(classes[i]) || pv_lock_members(classes[i]) ||
+            PyDict_SetItemString(dictionary, strrchr(classes[i]->tp_name, '.') + 1, (PyObject *)classes[i]))
             return -1;
     return publish_functions(dictionary, functions) || publish_functions(dictionary, pv_memory_functions) ||
            publish_functions(dictionary, pv_indexing_functions) ||

@@ -161,6 +161,7 @@ PyObject *pv_watch_name(Code *code, PyObject *arguments) {
         own.keys.place = (uintptr_t *)&own.dict->ma_keys, own.location = is_present ? IN_DICT : NOT_IN_DICT;
     }
     struct pv_watch *watch = &code->native->watches[index];
+    PV_BEGIN_STEADY(own.dict ? (PyObject *)own.dict : holder);
     pv_lock(&lock);
     PV_BEFORE_PUBLISHING(); /* its slot */
     if (!watch->name) *watch = own;
@@ -172,5 +173,6 @@ PyObject *pv_watch_name(Code *code, PyObject *arguments) {
     if (own.dict && !locate(watch, true)) watch->keys.expected = 0;
     name = Py_NewRef(watch->name);
     pv_unlock(&lock);
+    PV_END_STEADY();
     return name;
 }

@@ -113,7 +113,7 @@ PyObject *pv_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length,
     /* A number is no element, so its view is listed only where it must follow one. */
     bool is_listed = length != PV_SINGLE || type->form == PV_STRUCT || owner->kind == PV_MOVABLE;
     for (View **link = chain_of(address), *part; is_listed && (part = *link);) {
-        if (part->owner == owner && is_same(part, address, type, length, flags) && Py_REFCNT(part)) return Py_NewRef(part);
+        if (part->owner == owner && is_same(part, address, type, length, flags) && pv_is_alive(part)) return Py_NewRef(part);
         if (part->owner->expiry == PV_RETURNED) unlist(link); /* C passes one address to call after call */
         else link = &part->next;
     }

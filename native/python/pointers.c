@@ -43,7 +43,7 @@ static int hold(View *root, char *location, pv_owner *target) {
 }
 
 int pv_keep(View *holder, char *location, pv_owner *target) {
-    if (target == pv_foreign) target = NULL;
+    if (target == pv_foreign || (target && pv_is_dying_function(target))) target = NULL;
     if (target && target->is_filed) {
         pv_share_owner(target);
         if (pv_is_foreign(holder->owner)) pv_add_to_group(&pv_foreign_group, target);

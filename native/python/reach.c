@@ -88,7 +88,7 @@ PV_NOINLINE static void start_run(walk *walk, pv_owner *owner, bool writes, uint
     walk->status |= pv_add_span(&walk->extent->spans[writes], walk->run[writes].start, walk->run[writes].end);
     walk->run[writes] = (pv_span_of_bytes){start, end};
     if (writes && owner->object && PyList_GET_SIZE(walk->extent->roots) < MOST_ROOTS)
-        walk->status |= PyList_Append(walk->extent->roots, owner->object);
+        walk->status |= PyList_Append(walk->extent->roots, pv_borrow_found(owner->object));
 }
 
 /* A small owner takes its whole slot, and a page's first takes its head, so that neighbours merge. */

@@ -86,7 +86,7 @@ PyObject *pv_construct_by_slots(PyObject *cls, PyObject *const *arguments, Py_ss
     for (Py_ssize_t i = 0; !status && i < count; i++) PyTuple_SET_ITEM(tuple, i, Py_NewRef(arguments[i]));
     for (Py_ssize_t i = 0; !status && names && i < PyTuple_GET_SIZE(names); i++)
         status = PyDict_SetItem(keywords, PyTuple_GET_ITEM(names, i), arguments[count + i]);
-    if (!status) made = Py_TYPE(cls)->tp_call(cls, tuple, keywords);
+    if (!status) made = PV_UNLOCKED(Py_TYPE(cls)->tp_call(cls, tuple, keywords));
     Py_XDECREF(tuple);
     Py_XDECREF(keywords);
     return made;
@@ -95,7 +95,7 @@ PyObject *pv_construct_by_slots(PyObject *cls, PyObject *const *arguments, Py_ss
 static PyObject *construct(PyObject *callable, PyObject *const *arguments, size_t flagged_count, PyObject *names) {
     PyTypeObject *cls = (PyTypeObject *)callable;
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
-    if (cls->tp_new != new || cls->tp_init != (initproc)init || Py_TYPE(cls)->tp_call != PyType_Type.tp_call)
+    if (cls->tp_new != PV_LOCKING(new) || cls->tp_init != (initproc)PV_LOCKING(init) || Py_TYPE(cls)->tp_call != PyType_Type.tp_call)
         return pv_construct_by_slots(callable, arguments, count, names);
     View *self = instantiate(cls, NULL);
     if (self && initialise(self, arguments, count, names)) Py_CLEAR(self);
@@ -129,10 +129,10 @@ static void choose_setattr(PyTypeObject *cls) {
     if (!name) return PyErr_Clear();
     if (_PyType_Lookup(cls, name) != _PyType_Lookup(&pv_struct_class, name)) {
         for (PyTypeObject *base = cls->tp_base; PY_VERSION_HEX < 0x030D0000 && base; base = base->tp_base)
-            if (base->tp_setattro == (setattrofunc)set_attribute) base->tp_setattro = by_method;
-    } else if (cls->tp_setattro != (setattrofunc)set_attribute) {
+            if (base->tp_setattro == (setattrofunc)PV_LOCKING(set_attribute)) base->tp_setattro = by_method;
+    } else if (cls->tp_setattro != (setattrofunc)PV_LOCKING(set_attribute)) {
         by_method = cls->tp_setattro;
-        cls->tp_setattro = (setattrofunc)set_attribute;
+        cls->tp_setattro = (setattrofunc)PV_LOCKING(set_attribute);
     }
     Py_DECREF(name);
 }
@@ -143,7 +143,7 @@ static PyObject *get_class_attribute(PyObject *cls, PyObject *name) { return PyT
 void pv_speed_up_struct_class(PyTypeObject *cls) {
     if (Py_TYPE(cls)->tp_getattro == PyType_Type.tp_getattro) Py_TYPE(cls)->tp_getattro = get_class_attribute;
     choose_setattr(cls);
-    pv_construct_with(cls, construct);
+    pv_construct_with(cls, PV_LOCKING(construct));
 }
 
 /* Python 3.11 passes neither of these on to a subclass, so they are set by hand. */

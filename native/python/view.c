@@ -108,9 +108,10 @@ PV_INLINE bool survives(View *self) {
     if (self->flags & PV_IS_ROOT && self->owner->was_lent && pv_exposed_count && pv_is_pointed_to_from_c(self->owner)) {
         pv_share_owner(self->owner);
         if (pv_has_resources(self->owner)) pv_hasten_collection(1);
+        pv_keep_alive(self);
         return true;
     }
-    return Py_TYPE(self)->tp_finalize && PyObject_CallFinalizerFromDealloc((PyObject *)self);
+    return Py_TYPE(self)->tp_finalize && pv_finalizer_revives((PyObject *)self);
 }
 
 PV_NOINLINE static void discard_and_unlink(pv_owner *owner) {
@@ -123,7 +124,7 @@ PV_NOINLINE static void discard_and_unlink(pv_owner *owner) {
     pv_let_go_of(&old);
 }
 
-void pv_view_dealloc(View *self) {
+PV_INLINE void dealloc(View *self) {
     if (survives(self)) return;
     PyObject_GC_UnTrack(self);
     PyTypeObject *cls = Py_TYPE(self);
@@ -158,6 +159,8 @@ void pv_view_dealloc(View *self) {
     else cls->tp_free(self);
     if (cls->tp_flags & Py_TPFLAGS_HEAPTYPE) Py_DECREF(cls);
 }
+
+void pv_view_dealloc(View *self) { PV_FREE_VIEW(dealloc, self); }
 
 /* Python's general one is slow, and needed only where a mixin has added to the object. */
 void pv_use_own_dealloc(PyTypeObject *cls) {

@@ -130,6 +130,7 @@ PV_INLINE View *pv_blank_view(Type *type, Py_ssize_t length) {
     } else if (!(view = pv_new_object(cls))) {
         return NULL;
     }
+    pv_make_findable(view);
     view->type = (Type *)Py_NewRef(type);
     if (is_array) {
         Array *array = (Array *)view;
@@ -243,7 +244,9 @@ bool pv_is_pointed_to_from_c(pv_owner *owner);
 
 static inline void pv_note_lent(pv_owner *owner) {
     owner->was_lent = true, owner->is_on_trial = false;
-    if (PV_UNLIKELY(pv_shares_what_is_lent)) pv_share_if_target(owner);
+    /* Python takes a mixin's attributes apart before we hear of its end, when it is too late to revive it. */
+    bool has_mixin = !PV_HAS_GIL && pv_exposed_count && owner->object && Py_TYPE(owner->object)->tp_dealloc != (destructor)pv_view_dealloc;
+    if (PV_UNLIKELY(pv_shares_what_is_lent) || (has_mixin && owner->kind != PV_FUNCTION)) pv_share_if_target(owner);
 }
 
 /* stores.c */
@@ -273,6 +276,9 @@ void pv_let_go_of(pv_old_targets *old);
 bool pv_unshare_if_unlinked(pv_owner *target);
 
 /* collector.c */
+
+/* Another thread is freeing it, and only a view can be revived: see host_lock.h. */
+static inline bool pv_is_dying_function(pv_owner *owner) { return !PV_HAS_GIL && owner->kind == PV_FUNCTION && !pv_is_alive(owner->object); }
 
 void pv_share_slowly(pv_owner *owner);
 static inline void pv_share_owner(pv_owner *owner) {

@@ -9,9 +9,11 @@ typedef struct {
 
 static void call(void *context) {
     request *asked = context;
+    bool was_locked = pv_give_up_host_lock();
     pv_write_errors(&errno, asked->error_number);
     pv_call(asked->closure->signature, asked->function, asked->result, asked->arguments);
     asked->error_number = pv_read_errors(&errno);
+    pv_retake_host_lock(was_locked);
     if (!PyErr_Occurred()) return;
     pv_closure_return_error(asked->closure, asked->result);
     pv_report_exception(pv_closure_identity(asked->closure));

@@ -18,7 +18,8 @@ from pyvtable.types.scalars import ALL_BITS, U8, scalar_of_buffer
 
 WATCHES = 2  # of three words each
 FIRST_WORD = 16  # in a description, after its view's lowest address and length
-_DATA, _RANK, _SHAPE, _DTYPE = 16, 24, 32, 56  # in an ndarray, as NumPy's ABI fixes them
+_HEAD = object.__basicsize__  # of any object. It ends with the class, and is longer with no GIL.
+_DATA, _RANK, _SHAPE, _DTYPE = (_HEAD + each for each in (0, 8, 16, 40))  # by NumPy's ABI
 
 
 def is_described(thing: object) -> bool:
@@ -72,7 +73,7 @@ class Description:
 
 def _words_of(array: Any) -> list[tuple[int, int]]:
     """The places that change, with what they hold, if an ndarray gets a new shape or type."""
-    places = [id(array) + 8] * 3 * WATCHES  # its class, for one that cannot change
+    places = [id(array) + _HEAD - 8] * 3 * WATCHES  # its class, for one that cannot change
     if not isinstance(array, View | Matrix):
         places = [id(array) + offset for offset in (_DATA, _RANK, _SHAPE, _DTYPE)]
         shape = word_at(id(array) + _SHAPE)

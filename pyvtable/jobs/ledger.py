@@ -192,14 +192,14 @@ class Ledger:
             extent.include(plan.reach().extent)
         except RaceError:
             extent.include(Reach(plan.uses, plan.functions()).extent)
-            if not any(extent.uses_what_is_written_by(each.extent) for each in self.linkers):
+            if not any(extent.uses_what_is_written_by(each.extent) for each in list(self.linkers)):
                 raise
             return task.take_everything()  # they may be in the middle of moving a pointer
         if self.linkers and plan.has_pointers:
             earlier, meets_sealed = extent.conflicts(False)
             if meets_sealed:
                 return task.take_everything()
-            for other in earlier.keys() & self.linkers.keys():
+            for other in filter(self.linkers.__contains__, earlier):
                 task.follow_links_of(other)
                 if lib.pv_has_storing_code:  # it will also reach objects that do not exist yet
                     extent.take_everything()

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import pickle
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ def _all_words_are(data: bytearray, offset: int, stride: int, word: int) -> bool
 
 # Saving.
 
+_HAS_GIL = not hasattr(sys, "_is_gil_enabled") or sys._is_gil_enabled()
+
 
 def state_of(view: View, protocol: int) -> tuple[Any, ...]:
     if isinstance(view, Container):
@@ -43,7 +46,8 @@ def state_of(view: View, protocol: int) -> tuple[Any, ...]:
         view = copy_of(view)  # so that its bytes and its pointers are of one moment
     schema, values = schema_of(kind), {}
     is_plain = stride == kind.size and length * stride and not kind.pointers
-    data: Any = memoryview(view).cast("B") if is_plain else bytearray(view.__bytes__())
+    is_lent = is_plain and _HAS_GIL  # or pickle could read it in the middle of an assignment
+    data: Any = memoryview(view).cast("B") if is_lent else bytearray(view.__bytes__())
     for offset, word in schema.slots:
         if not _all_words_are(data, offset, kind.size, word):
             raise TypeError(

@@ -1,0 +1,46 @@
+"""Jobs of Python functions where there is no GIL. Other interpreters have no rows here."""
+
+import sys
+from collections.abc import Iterator
+
+from benchmarks.harness import Result, benchmark, race
+from pyvtable import Array, Job, Struct, each, f64, i64
+
+
+class Body(Struct):
+    position: f64 = 1.0
+    speed: f64 = 0.0
+
+
+def settle(steps: i64) -> f64:
+    x = 0.5
+    for _ in range(steps):
+        x = 3.7 * x * (1 - x)
+    return x
+
+
+def swing(body: Body) -> None:
+    position, speed = body.position, body.speed
+    for _ in range(100):
+        speed -= 0.01 * position
+        position += 0.01 * speed
+    body.position, body.speed = position, speed
+
+
+def drift(body: Body) -> None:
+    body.position += body.speed
+
+
+@benchmark
+def python_on_two_cores() -> Iterator[Result]:
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        return
+    for work, function, items, target in (
+        ("A job of a Python function on two cores", settle, Array(i64, [200] * 4000), 1.6),
+        ("The same, updating structs", swing, Array(Body, 4000), 1.6),
+        ("The same, with one addition for each struct", drift, Array(Body, 50_000), None),
+    ):
+        jobs = (
+            Job(function, each(items), parallel=is_parallel).run for is_parallel in (True, False)
+        )
+        yield Result(work, "one core", race(*jobs, units=len(items), seconds=3), faster=target)

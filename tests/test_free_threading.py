@@ -1,0 +1,327 @@
+"""Threads that truly run at once. With a GIL they switch often instead."""
+
+import copy
+import gc
+import pickle
+import sys
+import sysconfig
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import c_library, run_script
+
+from pyvtable import (
+    Array,
+    CStr,
+    Dict,
+    FunctionPointer,
+    Job,
+    List,
+    MulticastDelegate,
+    PolyArray,
+    Ptr,
+    Py,
+    Struct,
+    compiled,
+    each,
+    give,
+    i64,
+    release,
+)
+
+without_gil = pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="a GIL")
+
+
+def race(*works, seconds=0.4):
+    """Calls each over and over on a thread of its own, with a count. Gives the counts."""
+    start, interval = threading.Barrier(len(works)), sys.getswitchinterval()
+
+    def repeat(work):
+        start.wait()
+        count, end = 0, time.monotonic() + seconds
+        while count < 5 or time.monotonic() < end:
+            work(count)
+            count += 1
+        return count
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(len(works)) as pool:
+            return list(pool.map(repeat, works))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+class Pair(Struct):
+    first: i64 = 0
+    second: i64 = 0
+    name: CStr = "0"
+
+
+class Node(Struct):
+    value: i64 = 0
+    next: "Ptr[Node] | None" = None
+
+
+def pair(number):
+    return Pair(number, -number, str(number))
+
+
+def check(seen):
+    seen = copy.copy(seen)
+    assert (seen.second, seen.name) == (-seen.first, str(seen.first))
+
+
+@without_gil
+def test_importing_and_compiling_leave_the_gil_off():
+    script = """
+        import sys
+
+        @compiled
+        def double(x: i64) -> i64:
+            return 2 * x
+
+        print(double(2), sys._is_gil_enabled())
+    """
+    assert run_script(script) == "4 False"
+
+
+def test_views_that_die_on_one_thread_are_asked_for_on_another():
+    pairs = Array(Pair, [pair(1), pair(2)])
+
+    def look(count):
+        view = pairs[count % 2]
+        assert view is pairs[count % 2]
+        assert view.first == 1 + count % 2
+
+    race(look, look, look, lambda _: gc.collect(0))
+
+
+def test_elements_are_replaced_whole():
+    pairs = Array(Pair, 2)
+
+    def replace(count):
+        pairs[count % 2] = pair(count)
+
+    race(replace, replace, lambda count: check(pairs[count % 2]))
+
+
+def test_an_array_is_pickled_as_it_was_at_one_moment():
+    numbers, fills = Array(i64, 20_000), [Array(i64, [fill] * 20_000) for fill in (1, 2)]
+
+    def assign(count):
+        numbers[:] = fills[count % 2]
+
+    def save(_):
+        saved = pickle.loads(pickle.dumps(numbers, 5))
+        assert saved[0] == saved[10_000] == saved[-1]
+
+    race(assign, save)
+
+
+def test_a_polyarray_moves_its_elements_under_their_views():
+    pairs = PolyArray(Pair)
+    kept = pairs.append(pair(7))
+
+    def grow(count):
+        for handle in [pairs.append(pair(count)) for _ in range(count % 50)]:
+            pairs.remove(handle)
+
+    race(grow, grow, lambda _: check(kept))
+    assert [each.first for each in pairs] == [7]
+
+
+def test_lists_are_relinked_and_walked_while_garbage_is_collected():
+    head = Node()
+
+    def relink(count):
+        last = Node(1)
+        head.next = last.next = Node(3, Node(2, last))
+
+    def walk(count):
+        if node := head.next:
+            assert (node.value, node.next.value, node.next.next.value) == (3, 2, 1)
+            Array(i64, 20_000)  # which brings a mark pass nearer
+
+    race(relink, relink, walk, walk, lambda _: gc.collect())
+
+
+@pytest.mark.parametrize("kind", ["plain", "finalized", "mixin"])
+def test_what_c_has_linked_is_found_while_its_last_reference_goes(kind):
+    class Attributes:
+        pass
+
+    class Target(Struct, *[Attributes] * (kind == "mixin")):
+        value: i64 = 0
+        if kind == "finalized":
+
+            def __del__(self):
+                time.sleep(0)
+
+    class Holder(Struct):
+        target: Ptr[Target] | None = None
+
+    library = c_library(
+        "static void **holder; void keep(void **h) { holder = h; }"
+        "void put(void *p) { __atomic_store_n(holder, p, __ATOMIC_RELEASE); }"
+    )
+
+    @library.function
+    def keep(holder: Holder) -> None: ...
+    @library.function
+    def put(target: Target) -> None: ...
+
+    keep(holder := give(Holder()))
+
+    def read(_):
+        target = holder.target
+        assert target is None or target.value == 5
+
+    race(lambda _: put(Target(5)), read, read)
+    release(holder)
+
+
+def test_a_finalizer_may_wait_for_a_thread_that_uses_structs():
+    ended = []
+
+    def wait_for_a_thread(*_):
+        thread = threading.Thread(target=lambda: ended.append(pair(3).first))
+        thread.start()
+        thread.join(20)
+        assert not thread.is_alive()
+
+    class Waits:
+        __del__ = wait_for_a_thread
+
+        def __index__(self):
+            return wait_for_a_thread() or 0
+
+    class Owner(Struct):
+        held: Py[object] = None
+
+    class Ends(Struct):
+        x: i64
+        __del__ = wait_for_a_thread
+
+    class Starts(Struct):
+        x: i64
+        __init__ = wait_for_a_thread
+
+    owner = Owner(Waits())
+    owner.held = Waits()
+    watcher = weakref.ref(owner, wait_for_a_thread)
+    del owner
+    Ends(), Starts()
+    Array(i64, 1)[Waits()]
+    assert (watcher(), ended) == (None, [3] * 7)
+
+
+def test_containers_lose_no_change():
+    numbers, table = List[i64](), Dict[i64, i64]()
+
+    def add(count):
+        numbers.append(count)
+        table[threading.get_native_id() << 32 | count] = count
+
+    counts = race(add, add, add)
+    assert sorted(numbers) == sorted(table.values()) == sorted(n for c in counts for n in range(c))
+
+
+def test_listeners_come_and_go_during_broadcasts():
+    event, heard = MulticastDelegate[[i64]](), []
+    event.add(heard.append)
+
+    def change(_):
+        event.add(lambda number: None).remove()
+
+    counts = race(event, event, change, change, lambda _: gc.collect(0))
+    assert len(heard) == counts[0] + counts[1]
+
+
+def test_callbacks_are_made_called_and_dropped():
+    class Holder(Struct):
+        function: FunctionPointer[[i64], i64]
+
+    holder = Holder(lambda x: x)
+
+    def replace(_):
+        holder.function = lambda x: x
+
+    def call(count):
+        assert holder.function(count) == count
+
+    race(replace, replace, call, call)
+
+
+def test_compiled_code_allocates_while_python_does():
+    head = Node()
+
+    @compiled
+    def rebuild(head: Node) -> i64:
+        made = Node(1)
+        for _ in range(500):
+            made = Node(made.value + 1, made)
+        head.next = made
+        return made.value
+
+    def native(_):
+        assert rebuild(head) == 501
+
+    def walk(_):
+        node, count = head.next, 0
+        while node:
+            node, count = node.next, count + 1
+        assert count in (0, 501)
+
+    native(0)
+    race(native, native, walk, lambda _: gc.collect())
+
+
+def test_a_parallel_job_of_python_equals_the_loop():
+    def step(item: Pair) -> i64:
+        item.second -= item.first
+        item.name = str(item.first)
+        return Node(item.first, Node(1)).next.value + item.first
+
+    pairs = Array(Pair, [Pair(number) for number in range(5000)])
+    assert list(Job(step, each(pairs), parallel=True).run()) == list(range(1, 5001))
+    for item in pairs:
+        check(item)
+
+
+def test_threads_schedule_jobs_on_the_same_memory():
+    def add_one(item: Pair) -> None:
+        item.first += 1
+
+    pairs = Array(Pair, 50)
+    job = Job(add_one, each(pairs), parallel=True)
+    counts = race(*[lambda _: job.schedule().complete()] * 3)
+    assert {item.first for item in pairs} == {sum(counts)}
+
+
+def test_forks_and_exit_come_while_other_threads_use_structs():
+    script = """
+        import os, threading, warnings
+
+        class Point(Struct):
+            x: i64 = 0
+
+        points = Array(Point, 100)
+
+        def work():
+            while True:
+                points[:] = [Point(1)] * 100
+
+        for _ in range(2):
+            threading.Thread(target=work, daemon=True).start()
+        warnings.simplefilter("ignore", DeprecationWarning)
+        for _ in range(10 * hasattr(os, "fork")):
+            if not (child := os.fork()):
+                os._exit(len({point.x for point in points}) - 1)
+            assert os.waitpid(child, 0)[1] == 0
+        print("ended")
+    """
+    assert run_script(script) == "ended"
