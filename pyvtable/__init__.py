@@ -19,6 +19,7 @@ from pyvtable.explain import explain
 from pyvtable.exports.marks import export
 from pyvtable.functions.error_values import error_value
 from pyvtable.functions.guards import guard
+from pyvtable.functions.last_error import get_last_error, set_last_error
 from pyvtable.functions.library import Library, get_errno, set_errno
 from pyvtable.functions.lifetime import give, release
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer
@@ -52,6 +53,7 @@ from pyvtable.types.annotations import (
     Py,
     Ref,
     VoidPtr,
+    WStr,
     c_char,
     c_double_complex,
     c_float_complex,
@@ -67,6 +69,7 @@ from pyvtable.types.annotations import (
     c_ulong,
     c_ulonglong,
     c_ushort,
+    c_wchar,
     f32,
     f64,
     i8,
@@ -125,6 +128,7 @@ __all__ = [
     "UnboundError",
     "VaList",
     "VoidPtr",
+    "WStr",
     "accumulate",
     "addressof",
     "alignof",
@@ -147,6 +151,7 @@ __all__ = [
     "c_ulong",
     "c_ulonglong",
     "c_ushort",
+    "c_wchar",
     "check_header",
     "compiled",
     "const",
@@ -161,6 +166,7 @@ __all__ = [
     "field",
     "get_errno",
     "get_include",
+    "get_last_error",
     "give",
     "guard",
     "heapq",
@@ -173,6 +179,7 @@ __all__ = [
     "ref_to_ref",
     "release",
     "set_errno",
+    "set_last_error",
     "sizeof",
     "table_of",
     "text_at",

@@ -4,14 +4,18 @@ import atexit
 import functools
 import gc
 import os
+import threading
 from typing import Any
 
 from pyvtable._core import ffi, lib
+from pyvtable.system import IS_WINDOWS
 
 lib.pv_gate_install(id(globals()))
 atexit.register(lib.pv_gate_close)
 atexit.register(globals()["on_exit"])
 gc.callbacks.append(globals()["on_collection"])
+if IS_WINDOWS:
+    lib.pv_main_thread = threading.main_thread().ident
 if os.environ.get("PYVTABLE_COLLECT_EAGERLY"):
     globals()["collect_eagerly"]()
 

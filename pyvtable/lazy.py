@@ -1,10 +1,11 @@
 """Work that waits for first use."""
 
 import functools
-import os
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
+
+from pyvtable.system import at_fork
 
 _Lock: Any = type(threading.RLock())
 
@@ -26,9 +27,7 @@ if sys.version_info[:2] == (3, 14):
 def fork_safe_lock() -> "threading.RLock":
     """A reentrant lock that no other thread can hold across a fork."""
     lock: threading.RLock = _Lock()
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
 
 

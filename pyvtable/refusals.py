@@ -496,4 +496,4 @@ def stop(reason: int, function: str | None, waiting: BaseException | None) -> No
     lines = traceback.format_exception(waiting) if waiting else []
     cause = _CANNOT_GO_ON[reason].format(function or _UNNAMED)
     print("".join(lines) + f"pyvtable cannot go on: {cause}", file=sys.stderr, flush=True)
-    os._exit(os.EX_SOFTWARE)
+    os._exit(70)  # EX_SOFTWARE, which Windows does not name

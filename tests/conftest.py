@@ -20,6 +20,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+if sys.platform == "win32":
+    import not_on_windows
+
+    collect_ignore = not_on_windows.IGNORED
+
+    def pytest_configure(config):
+        config.pluginmanager.register(not_on_windows)
+
+
 @pytest.fixture
 def unraisable(monkeypatch):
     """The exceptions that reach sys.unraisablehook."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from support import host_path
+from support import LIBC, host_path
 
 from pyvtable import Array, Borrowed, FunctionPointer, Library, Ptr, VoidPtr, i32, i64, usize
 from pyvtable.spells import Player, Spell
 
 library = Library(host_path())
-libc = Library("libc.so.6")
+libc = Library(LIBC)
 Handler = FunctionPointer[[i32], i32]
 
 

@@ -19,7 +19,9 @@ import pyvtable
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
-_folder = tempfile.TemporaryDirectory()
+IS_WINDOWS = sys.platform == "win32"
+LIBC, LIBM = ("ucrtbase.dll",) * 2 if IS_WINDOWS else ("libc.so.6", "libm.so.6")
+_folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=IS_WINDOWS)  # which keeps loaded files
 
 
 @functools.cache
@@ -27,6 +29,8 @@ def compile_library(source, compiler="cc", suffix=".c", libraries=()):
     stem = Path(tempfile.mkdtemp(dir=_folder.name), "library")
     stem.with_suffix(suffix).write_text(source)
     flags = ["-O2", "-fwrapv", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"]
+    if IS_WINDOWS:  # with Microsoft's `long double`
+        flags += ["-mlong-double-64", "-static-libgcc", "-Wl,--export-all-symbols"]
     includes = [f"-I{pyvtable.get_include()}", f"-I{ROOT / 'native'}"]
     command = [compiler, *flags, *includes, stem.with_suffix(suffix), "-o", stem.with_suffix(".so")]
     subprocess.run([*command, *(f"-l{name}" for name in libraries)], check=True)
@@ -44,10 +48,15 @@ def host_path():
     return os.environ["PYVTABLE_TEST_HOST"]
 
 
+def _for_this_system(source):
+    return textwrap.dedent(source).replace("libc.so.6", LIBC).replace("libm.so.6", LIBM)
+
+
 def _start(script, **environment):
     host_path()
     path = Path(tempfile.mkdtemp(dir=_folder.name), "script.py")
-    path.write_text("from pyvtable import *\n" + textwrap.dedent(script))
+    script = _for_this_system(script)
+    path.write_text("from pyvtable import *\n" + script, encoding="utf-8")
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join([str(TESTS), os.environ.get("PYTHONPATH", "")]),
@@ -86,10 +95,25 @@ def stopped_script(script):
 
 def interrupt_script(script, may_linger=False, **environment):
     """Presses Ctrl-C soon after the script prints its first line, and gives the rest."""
+    if IS_WINDOWS:
+        return _interrupt_on_windows(script, may_linger, **environment)
     process = _start(script, PYTHONUNBUFFERED="1", **environment)
     process.stdout.readline()
     time.sleep(0.3)
     process.send_signal(signal.SIGINT)
+    return _finish(process, may_linger)
+
+
+def _interrupt_on_windows(script, may_linger, **environment):
+    """A console would interrupt the tests too. So the script has a thread that does as Windows
+    does for Ctrl-C, once a file appears."""
+    pressed = Path(tempfile.mkdtemp(dir=_folder.name), "pressed")
+    path = compile_library((TESTS / "c" / "ctrl_c.c").read_text())
+    start = f"__import__('ctypes').CDLL({path!r}).press_ctrl_c_for({str(pressed)!r})\n"
+    process = _start(start + textwrap.dedent(script), PYTHONUNBUFFERED="1", **environment)
+    process.stdout.readline()
+    time.sleep(0.3)
+    pressed.touch()
     return _finish(process, may_linger)
 
 
@@ -119,13 +143,26 @@ def define(source, **names):
     """Runs source text with pyvtable's names and `math` at hand, and gives its globals."""
     namespace = {"__name__": "generated", "math": math, **names}
     namespace = {name: getattr(pyvtable, name) for name in pyvtable.__all__} | namespace
-    exec(textwrap.dedent(source), namespace)
+    exec(_for_this_system(source), namespace)
     return namespace
 
 
 def interpreting():
     """Within it, `@compiled` keeps the signature and runs the body as Python."""
     return unittest.mock.patch.dict(os.environ, PYVTABLE_INTERPRET="1")
+
+
+def peak_memory():
+    """The most bytes that this process has had resident."""
+    if IS_WINDOWS:
+        import ctypes
+
+        counters = (ctypes.c_size_t * 9)()
+        ctypes.windll.kernel32.K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, 72)
+        return counters[1]
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def bytes_kept_by(work):

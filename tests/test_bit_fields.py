@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import c_library, compile_library, define
+from support import IS_WINDOWS, c_library, compile_library, define
 
 from pyvtable import (
     Array,
@@ -124,7 +124,9 @@ def generated():
     draw, shapes = random.Random(14), {}
     for number in range(COUNT):
         members = [draw_member(draw, index) for index in range(draw.randint(1, 7))]
-        shapes[f"S{number}"] = members, draw.choice([0, 0, 0, 1, 2, 4, 8]), draw.random() < 0.15
+        packed, is_union = draw.choice([0, 0, 0, 1, 2, 4, 8]), draw.random() < 0.15
+        # There gcc aligns a union to its bit-fields, and Microsoft's compiler does not.
+        shapes[f"S{number}"] = members, packed, is_union and not IS_WINDOWS
     start = '#pragma GCC optimize "O0"\n#pragma GCC diagnostic ignored "-Wpragmas"\n'
     start += "#include <stddef.h>\n#include <stdint.h>\nenum Colour { RED, GREEN };\n"
     library = c_library(start + "".join(in_c(name, *shape) for name, shape in shapes.items()))
@@ -185,7 +187,9 @@ def test_they_are_fields_like_any_other():
     assert (Flags().ready, Flags().level) == (True, -2) and not hasattr(flags, "_1")
     assert flags == copy.copy(flags) == copy.deepcopy(flags) == pickle.loads(pickle.dumps(flags))
     assert flags != Flags(False, 2, Colour.GREY, count=9)
-    assert "     0     1  level: c_int : 3, from bit 1" in explain(Flags)
+    assert f"     {4 * IS_WINDOWS}     1  level: c_int : 3, from bit {1 - IS_WINDOWS}" in explain(
+        Flags
+    )
     assert np.asarray(Array(Flags, [flags])).dtype.names == ("weight",)
     with pytest.raises(LayoutError, match="level is a bit-field"):
         offsetof(Flags, "level")

@@ -5,11 +5,11 @@ import os
 import pickle
 import threading
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
-from support import c_library, compile_library, reuse_freed_memory, run_script
+from support import IS_WINDOWS, LIBC, c_library, compile_library, reuse_freed_memory, run_script
 
 from pyvtable import (
     Array,
@@ -81,7 +81,25 @@ library = c_library("""
         va_end(list);
         return count * result;
     }
+    #ifdef _WIN32 /* whose C library has these only in its headers */
+    int __stdio_common_vsprintf(size_t, char *, size_t, const char *, void *, va_list);
+    int __stdio_common_vsscanf(size_t, const char *, size_t, const char *, void *, va_list);
+    int vsnprintf(char *out, size_t size, const char *format, va_list list) {
+        return __stdio_common_vsprintf(2, out, size, format, NULL, list);
+    }
+    int snprintf(char *out, size_t size, const char *format, ...) {
+        va_list list;
+        va_start(list, format);
+        return vsnprintf(out, size, format, list);
+    }
+    int sscanf(const char *text, const char *format, ...) {
+        va_list list;
+        va_start(list, format);
+        return __stdio_common_vsscanf(0, text, -1, format, NULL, list);
+    }
+    #endif
 """)
+stdio_function = (library if IS_WINDOWS else libc).function
 
 
 class Pair(Struct):
@@ -108,11 +126,11 @@ def letters(words: Ptr[Const[CStr]] | list[str]) -> usize: ...
 def say(log: Borrowed[Callable[[CStr, VaList], None]], format: CStr, *args: object) -> None: ...
 @library.function
 def apply(count: c_int, *args: object) -> f64: ...
-@libc.function
+@stdio_function
 def snprintf(buffer: VoidPtr, size: usize, format: CStr, *args: object) -> c_int: ...
-@libc.function
+@stdio_function
 def sscanf(text: CStr, format: CStr, *args: object) -> c_int: ...
-@libc.function
+@stdio_function
 def vsnprintf(buffer: VoidPtr, size: usize, format: CStr, args: VaList) -> c_int: ...
 @libc.function
 def strlen(text: CStr | Path) -> usize: ...
@@ -205,7 +223,7 @@ def test_text_and_lists_in_code(way):
 
 def test_a_list_of_text_and_a_path():
     assert (letters(["ab", "é", Path("c")]), letters([]), strlen(Path("a/b"))) == (5, 0, 3)
-    command = Command("RIFF", program=Path("/bin/ls"), argv=["ls", "-l"])
+    command = Command("RIFF", program=PurePosixPath("/bin/ls"), argv=["ls", "-l"])
     reuse_freed_memory()
     for twin in (command, pickle.loads(pickle.dumps(command))):
         assert (twin.tag, twin.program, list(twin.argv)) == ("RIFF", "/bin/ls", ["ls", "-l"])
@@ -221,10 +239,13 @@ def test_a_list_of_text_and_a_path():
 
 def test_extra_arguments_are_promoted_as_in_c():
     for _ in range(2):  # the second time, it has been seen before
-        assert formatted("%d %ld %lu %s", -1, -(2**40), 2**64 - 1, "é") == (
+        assert formatted("%d %lld %llu %s", -1, -(2**40), 2**64 - 1, "é") == (
             f"-1 {-(2**40)} {2**64 - 1} é"
         )
-        assert formatted("%s %p %.1f", b"b", None, 1.5) == "b (nil) 1.5"
+        assert (
+            formatted("%s %p %.1f", b"b", None, 1.5)
+            == f"b {'0' * 16 if IS_WINDOWS else '(nil)'} 1.5"
+        )
     assert formatted("%d %d %g %s", True, np.int8(-3), np.float32(0.5), Path("p")) == "1 -3 0.5 p"
     assert formatted("%.9f %d %Lg", (f32, 0.1), (i8, -2), (c_longdouble, 2)) == "0.100000001 -2 2"
     many = [value for n in range(15) for value in (-n, n / 2, (i8, -n))]
@@ -239,7 +260,7 @@ def test_extra_arguments_are_promoted_as_in_c():
 
 
 def test_a_stub_may_give_them_one_type():
-    @libc.function("snprintf")
+    @stdio_function("snprintf")
     def with_floats(buffer: VoidPtr, size: usize, format: CStr, *args: f32) -> c_int: ...
 
     for _ in range(2):
@@ -268,7 +289,7 @@ def test_a_variadic_call_in_code(way):
     def work(out: Array[u8], n: i32, big: u64, x: f64, text: CStr) -> c_int:
         read = Ptr[c_int](0)
         sscanf("41", "%d", read)
-        format = "%d %lu %g %s %.9f %d %s"
+        format = "%d %llu %g %s %.9f %d %s"
         return snprintf(out, len(out), format, n, big, x, text, (f32, x), read.value + 1, "end")
 
     work(out := Array(u8, 80), -3, 2**64 - 1, 0.1, "hi")
@@ -333,7 +354,7 @@ def test_a_librarys_globals():
     assert work(counter) == 12
 
 
-@pytest.mark.parametrize("name", [None, "libc.so.6"])
+@pytest.mark.parametrize("name", [None, LIBC])
 def test_the_global_is_the_one_that_the_library_uses(name, monkeypatch):
     monkeypatch.setenv("PYVTABLE_TEST_GLOBAL", "seen")
     environ = pickle.loads(pickle.dumps(Library(name))).variable("environ", Ptr[Ptr[CStr]])

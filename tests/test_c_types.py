@@ -11,7 +11,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from support import ROOT, c_library, compile_library, define
+from support import LIBC, ROOT, c_library, compile_library, define
 from test_layout import generate
 
 import pyvtable as pv
@@ -243,7 +243,7 @@ def test_drift_at_equal_size_is_named(fields, error, message, tmp_path):
 def test_other_things_that_a_header_check_refuses(tmp_path):
     (header := tmp_path / "item.h").write_text(HEADER)
 
-    @pv.Library("libc.so.6").function
+    @pv.Library(LIBC).function
     def printf(text: CStr) -> i32: ...
 
     with pytest.raises(SignatureError, match="variadic"):

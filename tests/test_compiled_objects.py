@@ -497,10 +497,11 @@ def test_python_waits_for_a_job_on_objects_that_did_not_exist_when_it_was_schedu
 
 
 PROGRAM = """
-    import resource, threading, time
+    import threading, time
+    from support import peak_memory
     from test_compiled_objects import *
     def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        return peak_memory() >> 20
 """
 sanitized = pytest.mark.skipif(
     "san" in str(os.environ.get("LD_PRELOAD")), reason="it measures memory"
@@ -528,6 +529,7 @@ def test_garbage_is_reclaimed_during_one_call_while_another_thread_waits_in_c():
 @sanitized
 def test_running_out_of_memory_is_a_memory_error():
     script = """
+    import resource
     grow(chain := Chain(), churn(1))
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), -1))

@@ -230,7 +230,7 @@ def blocked_signals():
     return signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 
-@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("sent", [signal.SIGTERM, getattr(signal, "SIGUSR1", None)])
 def test_a_jobs_child_process_gets_signals(sent):
     def work() -> i32:
         with subprocess.Popen(["sleep", "5"]) as child:

@@ -6,7 +6,7 @@ import pytest
 from host import negate, set_slot
 from hypothesis import given
 from hypothesis import strategies as st
-from support import c_library, interrupt_script
+from support import LIBM, c_library, interrupt_script
 
 from pyvtable import (
     Array,
@@ -183,7 +183,7 @@ def test_any_signature_and_every_kind_of_each():
     def mix(
         a: i8, b: f32, c: i64, d: f64, e: i32, f: i32, g: i32, h: i32, p: ByValue[Player]
     ) -> f64: ...
-    @Library("libm.so.6").function
+    @Library(LIBM).function
     def ldexpf(value: f32, exponent: i32) -> f32: ...
 
     walked = each(range(-1, -4, -1)), each(array.array("f", [0.5] * 3)), each(np.arange(6)[::-2])

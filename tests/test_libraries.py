@@ -7,7 +7,7 @@ import cffi
 import numpy as np
 import pytest
 from host import Handler, libc, library, nap, negate, qsort, sum_over
-from support import reuse_freed_memory
+from support import LIBC, LIBM, reuse_freed_memory
 
 import pyvtable as pv
 from pyvtable import (
@@ -23,7 +23,6 @@ from pyvtable import (
     Struct,
     UnboundError,
     VoidPtr,
-    f32,
     f64,
     i32,
     i64,
@@ -31,7 +30,7 @@ from pyvtable import (
 )
 from pyvtable.spells import CastFunction, Fireball, Player, Spell
 
-libm = Library("libm.so.6")
+libm = Library(LIBM)
 
 
 @libc.function
@@ -41,7 +40,7 @@ def memset(target: VoidPtr, byte: i32, count: usize) -> VoidPtr: ...
 @libc.function
 def memcpy(target: VoidPtr, source: VoidPtr, count: usize) -> VoidPtr: ...
 @libm.function
-def frexpf(value: f32, exponent: Ptr[i32]) -> f32: ...
+def frexp(value: f64, exponent: Ptr[i32]) -> f64: ...
 
 
 def test_text_defaults_keywords_and_out_parameters():
@@ -49,7 +48,7 @@ def test_text_defaults_keywords_and_out_parameters():
     assert strtol("ff and the rest", end, base=16) == 255
     reuse_freed_memory()
     assert end.value == " and the rest"
-    assert (frexpf(8, exponent), exponent.value) == (0.5, 4)
+    assert (frexp(8, exponent), exponent.value) == (0.5, 4)
 
 
 def test_errno_is_kept_for_the_caller():
@@ -164,7 +163,7 @@ def test_mistakes_in_a_binding_are_reported_at_once():
 
     with pytest.raises(SignatureError, match="variadic"):
 
-        @libc.function
+        @libc.function("puts")
         def printf(format: CStr, **values: i32) -> i32: ...
 
 
@@ -195,7 +194,7 @@ def annotated(value: f64) -> i32: ...
     "function",
     [
         annotated,
-        frexpf,
+        frexp,
         lambda a, b: 0,
         FunctionPointer[[i64], i32](lambda x: 0),
         cffi.FFI().callback("int(unsigned)", lambda x: 0),
@@ -227,7 +226,7 @@ def test_an_unknown_address_needs_at():
     @library.function("identity")
     def erased(address: VoidPtr) -> NonGenericFunctionPointer: ...
 
-    handle = erased(ctypes.CDLL("libc.so.6").toupper)
+    handle = erased(ctypes.CDLL(LIBC).toupper)
     with pytest.raises(SignatureError, match=r"\.at\("):
         handle.generic(Handler)
     assert Handler.at(handle.address)(ord("a")) == ord("A")

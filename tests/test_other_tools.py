@@ -16,7 +16,7 @@ from typing import Annotated
 import cffi
 import host
 import pytest
-from support import compile_library, define
+from support import IS_WINDOWS, compile_library, define
 from test_layout import generate_aligned
 
 import pyvtable as pv
@@ -84,16 +84,17 @@ bool same_type(Shape *a, Shape *b) { return typeid(*a) == typeid(*b); }
 """
 
 
-class Shape(CppInterface):
-    @virtual
-    def id(self) -> c_int:
-        return 0
+if not IS_WINDOWS:
 
+    class Shape(CppInterface):
+        @virtual
+        def id(self) -> c_int:
+            return 0
 
-class Polygon(Shape):
-    @virtual
-    def corners(self) -> c_int:
-        return 3
+    class Polygon(Shape):
+        @virtual
+        def corners(self) -> c_int:
+            return 3
 
 
 def subclass(name, base, **options):

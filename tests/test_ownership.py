@@ -231,10 +231,10 @@ def test_compiled_code_keeps_returned_text():
 
 @compiled
 def total(buffer: Const[Buffer]) -> f64:
-    result = 0.0
-    for value in buffer.data:
+    result, data = 0.0, buffer.data
+    for value in data:
         result += value
-    return result / len(buffer.data)
+    return result / len(data)
 
 
 def test_another_thread_replaces_an_array_that_compiled_code_is_reading():
@@ -370,15 +370,14 @@ def test_a_finalizer_sees_its_pointers_and_may_save_their_targets():
 
 
 LINKED = """
-    import gc, resource
+    import gc
+    from support import peak_memory as peak
     class Node(Struct):
         value: i64
         next: "Ptr[Node]"
         data: Array[u8]
         name: CStr
         extra: Py[object]
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 """
 unsanitized = pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="sanitizers hoard memory")
 

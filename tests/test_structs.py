@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import reuse_freed_memory
+from support import LIBC, reuse_freed_memory
 
 import pyvtable as pv
 from pyvtable import (
@@ -373,7 +373,7 @@ def test_bytes_buffers_and_ctypes():
     assert data == bytes(Player(1, 3))
     with pytest.raises(BufferError):
         data.clear()
-    ctypes.CDLL("libc.so.6").memset(player, 0, 4)
+    ctypes.CDLL(LIBC).memset(player, 0, 4)
     assert player == Player(0, 3)
     with pytest.raises(TypeError, match="read-only"):
         Player.from_buffer(bytes(8)).health = 1

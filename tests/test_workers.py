@@ -10,7 +10,7 @@ import textwrap
 
 import cloudpickle
 import pytest
-from support import ROOT, define, run_script
+from support import LIBM, ROOT, define, run_script
 
 from pyvtable import Array, Job, Library, Struct, compiled, each, f64, i32, i64, virtual
 from pyvtable.spells import Fireball
@@ -561,7 +561,7 @@ def test_classes_of_a_function_on_an_importable_base(in_worker):
         def reach(self) -> i64:
             return self.size + extra
 
-    @Library("libm.so.6").function
+    @Library(LIBM).function
     def cbrt(x: f64) -> f64: ...
 
     spells = Array(Bigger, [Bigger(size=3)])

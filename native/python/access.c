@@ -27,6 +27,7 @@ PyObject *pv_load(Type *type, View *parent, ptrdiff_t offset) {
     if (pv_admit(parent, offset, type->layout.size, false)) return NULL;
     char *location = parent->address + offset;
     if (pv_is_number(type)) return pv_number_from_c(type, location);
+    if (type->form == PV_CHARS && type->target->layout.size > 1) return pv_decode_wide(location, type->layout.size);
     if (type->form == PV_CHARS) return pv_decode(location, strnlen(location, type->layout.size));
     if (type->form == PV_POINTER || type->form == PV_SLICE) return load_pointer(type, parent, location);
     return pv_from_c(type, location, NULL, false, NULL);
@@ -113,7 +114,9 @@ int pv_store(Type *type, View *parent, ptrdiff_t offset, PyObject *value) {
     }
     switch (type->form) {
     case PV_STRUCT: return store_struct(type, parent, offset, value);
-    case PV_CHARS: return pv_store_chars(type, parent, offset, value, type->layout.size, false);
+    case PV_CHARS:
+        if (type->target->layout.size > 1) return pv_store_wide_chars(type, parent, offset, value);
+        return pv_store_chars(type, parent, offset, value, type->layout.size, false);
     case PV_BITS: return pv_store_bits(type, parent, offset, value);
     case PV_WIDE: return pv_store_wide(type, parent, offset, value);
     case PV_FLEXIBLE: return pv_store_flexible(type, parent, offset, value);

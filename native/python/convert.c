@@ -106,6 +106,20 @@ PV_INLINE int take_any_text(PyObject *value, bool may_hold_nul, Raw *raw, unsign
 
 static int take_text(PyObject *value, Raw *raw, unsigned mode) { return take_any_text(value, false, raw, mode); }
 
+PV_NOINLINE static int take_wide_text(PyObject *value, Raw *raw, unsigned mode) {
+    Py_ssize_t count;
+    wchar_t *units = pv_encode_wide(value, &count);
+    if (!units) return PyErr_Occurred() ? FAILED : UNUSUAL;
+    size_t size = ((size_t)count + 1) * sizeof *units;
+    char *copy = raw->text;
+    bool needs_owner = mode & PV_NEEDS_OWNER || size > PV_SHORT_TEXT;
+    pv_owner *owner = needs_owner ? pv_allocate(PV_ALLOCATED, &pv_byte_type->layout, size, sizeof *units, &copy) : NULL;
+    if (owner) pin(raw, owner);
+    if (owner || !needs_owner) raw->words[0] = (uintptr_t)memcpy(copy, units, size);
+    PyMem_Free(units);
+    return raw->words[0] ? DONE : (PyErr_NoMemory(), FAILED);
+}
+
 static bool is_plain_data(const Py_buffer *buffer) { return buffer->ndim && !(buffer->format && strchr(buffer->format, 'O')); }
 
 /* For the length of a call, a plain buffer needs no view. `element` is NULL for any bytes. */
@@ -235,7 +249,9 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
         if (!(view->flags & PV_IS_ARRAY) || !pv_is_dense(view) || !pv_same_type(view->type, type->target)) return UNUSUAL;
         return take_view(view, !type->is_const, false, raw, mode);
     case PV_STRIDED: return take_strided(type, value, was_coerced, raw, mode);
-    case PV_TEXT: return type->is_const ? take_counted_text(type, value, was_coerced, raw, mode) : take_text(value, raw, mode);
+    case PV_TEXT:
+        if (PV_UNLIKELY(type->length)) return take_wide_text(value, raw, mode);
+        return type->is_const ? take_counted_text(type, value, was_coerced, raw, mode) : take_text(value, raw, mode);
     case PV_ADDRESS: return take_address(type, value, was_coerced, raw, mode);
     case PV_CODE: return take_function(type, value, was_coerced, raw, mode);
     case PV_COPY: return take_copy(type, value, raw, mode);
@@ -329,7 +345,7 @@ PyObject *pv_from_c(Type *type, const void *value, const void *length, bool is_c
         return type->is_optional ? Py_NewRef(Py_None) : PV_REFUSE_NULL("null", "(O)", type);
     case PV_SLICE:
         return pv_array_at(address, type->target, (Py_ssize_t)pv_read_pointer(length), is_const || type->is_const, origin);
-    case PV_TEXT: return address ? pv_decode(address, strlen(address)) : Py_NewRef(Py_None);
+    case PV_TEXT: return !address ? Py_NewRef(Py_None) : type->length ? pv_decode_wide(address, SIZE_MAX) : pv_decode(address, strlen(address));
     case PV_ADDRESS: return PyLong_FromVoidPtr(address);
     case PV_CODE: return pv_handle_at(type, address);
     case PV_COPY: return pv_struct_from_c(type->target, value);

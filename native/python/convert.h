@@ -160,6 +160,11 @@ static inline PyObject *pv_decode(const char *text, size_t size) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)size, "surrogateescape");
 }
 
+/* For PyMem_Free. NULL with no exception if the value is not text, or holds a NUL. */
+wchar_t *pv_encode_wide(PyObject *value, Py_ssize_t *count);
+PyObject *pv_decode_wide(const char *text, size_t most); /* up to a NUL, or so many bytes */
+int pv_store_wide_chars(Type *type, View *parent, ptrdiff_t offset, PyObject *value);
+
 /* Checks a view as for a call, and waits for the jobs on all that it leads to. */
 int pv_lend(View *view, bool writes, unsigned mode);
 

@@ -19,7 +19,7 @@ bool pv_compare_types(const Type *one, const Type *other) {
     case PV_WIDE: return one->length == other->length && one->layout.size == other->layout.size;
     case PV_ADDRESS: return one->is_const == other->is_const;
     case PV_CODE: return one->cls == other->cls;
-    case PV_TEXT: return true;
+    case PV_TEXT: return one->length == other->length; /* which is not 0 for wide text */
     default: return false;
     }
 }

@@ -9,6 +9,7 @@ from pyvtable.core import address_of, ffi
 from pyvtable.errors import SignatureError
 from pyvtable.functions.function import Closure, Function
 from pyvtable.functions.signature import Signature, misfit
+from pyvtable.system import LONG_CODE
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, foreign_pointer
 from pyvtable.types.scalars import Enumeration, Scalar, scalar_of_code
@@ -18,9 +19,10 @@ from pyvtable.weaktable import WeakTable
 # Other tools know less about a pointer's target than we do, so only this much is compared.
 POINTER, STRUCT = "pointer", "struct"
 
+_INT64 = "long" if LONG_CODE == "q" else "long long"
 _C_NAMES = {
-    **{"b": "signed char", "h": "short", "i": "int", "q": "long"},
-    **{"B": "unsigned char", "H": "unsigned short", "I": "unsigned int", "Q": "unsigned long"},
+    **{"b": "signed char", "h": "short", "i": "int", "q": _INT64},
+    **{"B": "unsigned char", "H": "unsigned short", "I": "unsigned int", "Q": f"unsigned {_INT64}"},
     **{"f": "float", "d": "double", "?": "_Bool"},
 }
 _CTYPES_NAMES = {"signed char": "byte", "unsigned char": "ubyte", "_Bool": "bool"}
@@ -195,7 +197,9 @@ def as_ctypes(signature: Signature, address: int) -> Any:
 
     known: dict[str, Any] = {"void": None, "void *": ctypes.c_void_p, "char *": ctypes.c_char_p}
     known |= {
-        name: getattr(ctypes, f"c_{_CTYPES_NAMES.get(name, name)}".replace("unsigned ", "u"))
+        name: getattr(
+            ctypes, f"c_{_CTYPES_NAMES.get(name, name)}".replace("unsigned ", "u").replace(" ", "")
+        )
         for name in _C_NAMES.values()
     }
 

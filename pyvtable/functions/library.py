@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pyvtable import core
-from pyvtable.core import address_of, ffi, lib
+from pyvtable.core import address_of, lib
 from pyvtable.errors import BAD_VALUE, LayoutError, located
 from pyvtable.functions import variadic
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Function
+from pyvtable.functions.loader import c_name, find_symbol, open_library
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import lazy
 from pyvtable.memory.views import SINGLE
@@ -37,14 +38,7 @@ class Library:
 
     def __init__(self, name: str | os.PathLike[str] | None) -> None:
         self.name = name if name is None or isinstance(name, str) else os.path.abspath(name)
-        self._handle = lib.dlopen(
-            ffi.NULL if self.name is None else _c_name(self.name), os.RTLD_NOW
-        )
-        if not self._handle:
-            raise OSError(
-                f"cannot load a library: {os.fsdecode(ffi.string(lib.dlerror()))}. Give a full "
-                "file name, such as libm.so.6, or a path."
-            )
+        self._handle = open_library(self.name)
 
     def __repr__(self) -> str:
         return f"Library({self.name!r})"
@@ -53,7 +47,7 @@ class Library:
         return type(self), (self.name,)
 
     def _find(self, symbol: str) -> int:
-        return address_of(lib.dlsym(self._handle, _c_name(symbol)))
+        return find_symbol(self._handle, symbol)
 
     @overload
     def function(self, stub: str, /) -> "Decorator": ...
@@ -77,7 +71,7 @@ class Library:
     def variable(self, symbol: str, type: object, /, *, length: _Length = None) -> Any:
         """A global, given the type of its address: `Ptr[c_int]` for an `int`, a struct class,
         `Array[T]` with a `length`, or `CStr` for an array of characters."""
-        address = address_of(lib.pv_find_variable(self._handle, _c_name(symbol)))
+        address = address_of(lib.pv_find_variable(self._handle, c_name(symbol)))
         if not address:
             raise AttributeError(f"{self!r} exports no variable named {symbol!r}. Check the name.")
         kind: Any = passed_type(type, None)
@@ -92,12 +86,6 @@ class Library:
                 "Array[T] with length=."
             )
         return kind.target.at(address, SINGLE, kind.const, None)
-
-
-def _c_name(name: str) -> bytes:
-    if "\0" in name:
-        raise ValueError(f"{name!r} holds a NUL character, which no file or symbol name can.")
-    return os.fsencode(name)
 
 
 class _Imported(Definition):

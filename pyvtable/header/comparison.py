@@ -40,6 +40,7 @@ from pyvtable.types.bits import BitField
 from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.wide import Wide
+from pyvtable.types.wide_text import WCHAR, WSTR
 
 
 def _members(record: Record, ours: set[str], start: int = 0) -> Iterator[Member]:
@@ -340,7 +341,7 @@ class Comparison:
                 or not self._difference(kind.signature, target, True, False)
             )
         if not isinstance(kind, Pointer):
-            return kind == CSTR and target.size == 1
+            return (kind, target.size) in ((CSTR, 1), (WSTR, WCHAR.size))
         target = target.shape()[0].bare if isinstance(target, CArray) else target
         is_struct = isinstance(kind.target, StructType)
         return _is_named(kind.target, target) if is_struct else self._same(kind.target, target)

@@ -30,6 +30,7 @@ from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.scalars import Enumeration, Scalar
 from pyvtable.types.wide import Wide
+from pyvtable.types.wide_text import WSTR
 
 _SCALARS = {
     **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
@@ -42,6 +43,7 @@ _SCALARS = {
         "c_schar": "signed char",
     },
     **{f"c_u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
+    "c_wchar": "wchar_t",
     **{"c_longlong": "long long", "c_ulonglong": "unsigned long long"},
 }
 _FRAME = """\
@@ -218,6 +220,8 @@ class Writer:
                 return self.function(
                     kind.signature or Signature((), VOID), f"(*{qualifier}{inner})"
                 )
+        if kind == WSTR:
+            return f"const wchar_t *{qualifier}{inner}"
         if kind in (CSTR, VOID):
             return f"const char *{qualifier}{inner}" if kind == CSTR else f"void {inner}"
         raise LayoutError(f"{kind.name} has no name in C. Use a Struct.")

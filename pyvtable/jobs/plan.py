@@ -21,7 +21,7 @@ from pyvtable.refusals import not_one_row
 from pyvtable.structs.columns import Column, Use, shared
 from pyvtable.structs.polyarray import LentPolyArray, PolyArray
 from pyvtable.types.base import VOID, NativeType
-from pyvtable.types.opaque import CSTR, AnyPointer
+from pyvtable.types.opaque import AnyPointer, Text
 from pyvtable.types.pointers import Pointer
 
 _JOBS, _COLUMNS, _KERNEL, _VOID_POINTER = map(
@@ -356,7 +356,7 @@ def _result_element(function: Function) -> NativeType | None:
     result = function.signature.result
     if result == VOID:
         return None
-    if any(kind == CSTR for _, kind in result.pointers):
+    if any(isinstance(kind, Text) for _, kind in result.pointers):
         raise SignatureError(
             f"{function.name} returns text, which lasts only until its next call, so a job cannot "
             "collect it. Store the text in a field instead."

@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -20,6 +19,7 @@ from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.task import Failure, Task, living_failures
 from pyvtable.memory.views import span_of
 from pyvtable.structs.columns import Use
+from pyvtable.system import at_fork
 from pyvtable.types.base import VOID
 
 
@@ -285,4 +285,4 @@ def _fail_in_child() -> None:
 
 
 atexit.register(_finish_at_exit)
-os.register_at_fork(after_in_child=_fail_in_child)
+at_fork(after_in_child=_fail_in_child)

@@ -9,7 +9,7 @@ from pyvtable.structs.by_value import Copied
 from pyvtable.structs.matrix import Matrix, bytes_of, view_with_strides
 from pyvtable.structs.strided import Strided
 from pyvtable.types.base import NativeType
-from pyvtable.types.opaque import CSTR
+from pyvtable.types.opaque import Text
 from pyvtable.types.scalars import Scalar
 from pyvtable.types.wide import Wide
 
@@ -60,6 +60,6 @@ def shared(
     if isinstance(kind, Scalar | Wide) or kind.is_aggregate:
         return [Column(argument.place, stored=True)], []
     view = bytes_of(value) if isinstance(value, View | Matrix) else argument.holding
-    writes = not getattr(kind, "const", kind == CSTR)
+    writes = not getattr(kind, "const", isinstance(kind, Text))
     uses = [Use(name, whole(view), writes, walks=False)] if isinstance(view, View) else []
     return [Column(word) for word in argument.words], uses

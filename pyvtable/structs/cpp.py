@@ -13,6 +13,7 @@ from pyvtable.functions.function import SlotPlace
 from pyvtable.functions.library import Library
 from pyvtable.structs.slots import Slot, TablePointer
 from pyvtable.structs.struct import Struct
+from pyvtable.system import IS_WINDOWS
 from pyvtable.types.opaque import copy_of_text
 from pyvtable.types.scalars import U64
 
@@ -78,6 +79,11 @@ class VirtualTable(TablePointer):
         return []
 
     def settle(self, kind: Any, added: list[Slot]) -> None:
+        if IS_WINDOWS and kind.cls.__module__ != __name__:
+            raise LayoutError(
+                f"{kind.name}: CppInterface is not ported to Windows, as Microsoft's C++ classes "
+                "have another ABI. Declare a COM-style interface as a table, with field(table=...)."
+            )
         if kind.options.c_name:
             name_parts(kind)
         end = max((each.slot.place.entry + 8 for each in kind.base.methods.values()), default=0)

@@ -1,13 +1,14 @@
 """Elements side by side: an inline array, the memory of any Array, and `char name[n]`."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from pyvtable.errors import CastError
 from pyvtable.types.base import Abi, NativeType
 from pyvtable.types.opaque import CHAR
 from pyvtable.types.scalars import Scalar
 from pyvtable.types.specs import kind_of, readers
+from pyvtable.types.wide_text import WCHAR, not_wide_text
 
 
 class InlineArray(NativeType):
@@ -91,5 +92,26 @@ class InlineText(InlineArray):
         return f"{self.length}s"
 
 
+class InlineWideText(InlineArray):
+    form = "chars"
+
+    def __init__(self, length: int) -> None:
+        super().__init__(WCHAR, length)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"wchar_t[{self.length}]"
+
+    @property
+    def spec(self) -> Any:
+        return "wide text", self.length
+
+    def refuse(self, value: object, count: int) -> NoReturn:
+        if count <= self.length:
+            raise not_wide_text(value)
+        raise ValueError(f"this text takes {count} wchar_t, and {self.name} has no room for them.")
+
+
+readers["wide text"] = InlineWideText
 readers["inline"] = lambda element, length: InlineArray(kind_of(element), length)
 readers["text"] = InlineText

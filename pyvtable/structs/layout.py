@@ -13,12 +13,13 @@ from pyvtable.structs.flexible import Flexible
 from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.slices import Slice, inline, lengths_in
 from pyvtable.structs.slots import Slot, TablePointer
-from pyvtable.system import UNNAMED_BITS_ALIGN
+from pyvtable.system import IS_WINDOWS, UNNAMED_BITS_ALIGN
 from pyvtable.types.annotations import Qualifier, Scope, Unresolved, field_type, peel
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.bits import BitField
 from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.scalars import I32, U32, U64, Enumeration, Integer
+from pyvtable.types.wide_text import WSTR
 
 MISSING: Any = inspect.Parameter.empty
 LARGEST_STRUCT = 1 << 31
@@ -117,7 +118,8 @@ class Layout:
         self.counter: Field | None = base.counter if base else None  # of that array
         # Its own unnamed bit-fields, each after so many of the fields.
         self.unnamed: list[tuple[int, Field]] = []
-        self._spare_bits = 0  # in its last byte
+        self._spare_bits = 0  # in its last byte, or unit
+        self._open_unit = 0  # on Windows, the size of its last member if that is a bit-field
 
     def member(self, name: str) -> Field | None:
         return self.fields.get(name) or self.promoted.get(name)
@@ -133,7 +135,7 @@ class Layout:
                 "class."
             )
         self._check_not_ended()
-        align, self._spare_bits = max(self._packed(align), asked), 0
+        align, self._spare_bits, self._open_unit = max(self._packed(align), asked), 0, 0
         offset = 0 if self.options.union else self.size + -self.size % align
         self.size, self.align = max(self.size, offset + size), max(self.align, align)
         if self.size > LARGEST_STRUCT:
@@ -143,6 +145,8 @@ class Layout:
     def reserve_bits(self, kind: BitField, is_named: bool) -> tuple[int, BitField]:
         """Unless it is packed, a bit-field stays within one unit of its type."""
         self._check_not_ended()
+        if IS_WINDOWS:
+            return self._reserve_bits_in_units(kind)
         unit = 8 * kind.base.size
         start = 0 if self.options.union else 8 * self.size - self._spare_bits
         if not kind.width or (not self.options.packed and start % unit + kind.width > unit):
@@ -152,6 +156,22 @@ class Layout:
         if is_named or UNNAMED_BITS_ALIGN:
             align = kind.base.align
             self.align = max(self.align, self._packed(align) if kind.width else align)
+        return start // 8, BitField(kind.base, kind.width, start % 8)
+
+    def _reserve_bits_in_units(self, kind: BitField) -> tuple[int, BitField]:
+        """Microsoft's rule: a bit-field takes a whole unit of its type, which only the next ones of
+        that size share. A `: 0` counts only after another, and none aligns a union."""
+        size, unit, spare = kind.base.size, self._open_unit, self._spare_bits
+        if self.options.union:
+            start, self.size = 0, max(self.size, size if kind.width or unit else 0)
+        elif unit == size and 0 < kind.width <= spare:
+            start, self._spare_bits = 8 * self.size - spare, spare - kind.width
+        elif kind.width or unit:
+            start = 8 * self.reserve(size if kind.width else 0, kind.base.align)
+            self._spare_bits = 8 * size - kind.width
+        else:
+            start = 8 * self.size
+        self._open_unit = size if kind.width else 0
         return start // 8, BitField(kind.base, kind.width, start % 8)
 
     def _check_not_ended(self) -> None:
@@ -370,6 +390,8 @@ def _bit_field(kind: NativeType | None, options: FieldOptions, spelled: object) 
 
 def _inline(kind: NativeType, lengths: list[Any], layout: Layout) -> NativeType:
     first, *rest = lengths
+    if kind == WSTR and isinstance(first, str | EllipsisType):
+        raise LayoutError("a WStr cannot be a flexible array. Use Array[c_wchar].")
     if not isinstance(first, str | EllipsisType) or not (
         isinstance(kind, Slice) or (kind == CSTR and not rest)
     ):

@@ -15,7 +15,7 @@ from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.schema import Path, check_unchanged, name_at, schema_of
 from pyvtable.structs.unions import is_live, may_be_an_address
 from pyvtable.types.base import NativeType
-from pyvtable.types.opaque import CSTR, AnyPointer
+from pyvtable.types.opaque import AnyPointer, Text
 from pyvtable.types.specs import check_version, damaged, kind_of, named_in_pickles, no_longer_fits
 
 _turns = itertools.count()
@@ -99,7 +99,7 @@ def _target(kind: NativeType, parent: View, offset: int) -> object:
             "a VoidPtr is a raw address, which means nothing elsewhere. Set it to None first."
         )
     if not isinstance(value, View):
-        return value or (value if kind == CSTR else None)
+        return value or (value if isinstance(kind, Text) else None)
     if value._pv_is_array and not span_of(value):
         return None
     if is_foreign(value):

@@ -9,7 +9,7 @@ from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.views import require_dense
 from pyvtable.structs.array import Array
 from pyvtable.structs.casts import view_of_buffer
-from pyvtable.structs.inline import InlineArray, InlineText
+from pyvtable.structs.inline import InlineArray, InlineText, InlineWideText
 from pyvtable.structs.matrix import holds, remedy_for
 from pyvtable.structs.strided import Strided, items_as_array
 from pyvtable.types.annotations import Scope, generic_types, target_type
@@ -18,6 +18,7 @@ from pyvtable.types.opaque import CHAR, CSTR
 from pyvtable.types.pointers import Pointer, Word
 from pyvtable.types.scalars import USIZE
 from pyvtable.types.specs import kind_of, readers
+from pyvtable.types.wide_text import WCHAR, WSTR
 
 MOST_DIMENSIONS = 8  # as in native/python/buffer.c
 
@@ -95,6 +96,8 @@ def inline(kind: NativeType, lengths: list[Any]) -> NativeType:
     """With a length for each dimension, outermost first. Text has one, for its characters."""
     if kind == CSTR and len(lengths) == 1:
         return InlineText(CHAR.checked_length(lengths[0]))
+    if kind == WSTR and len(lengths) == 1:
+        return InlineWideText(WCHAR.checked_length(lengths[0]))
     return kind.inline(tuple(lengths)) if lengths else kind
 
 

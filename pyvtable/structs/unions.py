@@ -7,8 +7,9 @@ from typing import Any
 from pyvtable.core import View, functions_at, is_readable, root_at, word_in
 from pyvtable.memory.views import is_ours, type_of
 from pyvtable.types.base import NativeType
-from pyvtable.types.opaque import CSTR
+from pyvtable.types.opaque import Text
 from pyvtable.types.scalars import U8
+from pyvtable.types.wide_text import WCHAR, WSTR
 
 
 def is_live(kind: Any, parent: View, offset: int) -> bool:
@@ -22,9 +23,10 @@ def is_live(kind: Any, parent: View, offset: int) -> bool:
     if root is None:
         return False
     whole, start = type_of(root), address - root._pv_address
-    if kind == CSTR:
+    if isinstance(kind, Text):
+        end = bytes(WCHAR.size if kind == WSTR else 1)
         return (
-            is_ours(root) and not start and whole.allocated_as == U8 and bytes(root)[-1:] == b"\0"
+            is_ours(root) and not start and whole.allocated_as == U8 and bytes(root).endswith(end)
         )
     if not hasattr(kind, "target"):
         return False

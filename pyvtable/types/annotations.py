@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, Never, NoReturn, T
 
 from pyvtable.core import know_annotation, known_type
 from pyvtable.errors import LayoutError
-from pyvtable.system import CHAR_CODE
+from pyvtable.system import CHAR_CODE, LONG_CODE
 from pyvtable.types import scalars, wide
 from pyvtable.types.base import NO_RETURN, VOID, NativeType
 from pyvtable.types.frames import enclosing, locals_of
 from pyvtable.types.opaque import CHARS, CSTR, VOID_POINTER
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
+from pyvtable.types.wide_text import WCHAR, WSTR
 
 if TYPE_CHECKING:
     from pyvtable.types.checkers import Address
@@ -84,15 +85,17 @@ c_short = Annotated[int, Marker(scalars.Integer("c_short", "h"))]
 c_ushort = Annotated[int, Marker(scalars.Integer("c_ushort", "H"))]
 c_int = Annotated[int, Marker(scalars.Integer("c_int", "i"))]
 c_uint = Annotated[int, Marker(scalars.Integer("c_uint", "I"))]
-c_long = Annotated[int, Marker(scalars.Integer("c_long", "q"))]
-c_ulong = Annotated[int, Marker(scalars.Integer("c_ulong", "Q"))]
+c_long = Annotated[int, Marker(scalars.Integer("c_long", LONG_CODE))]
+c_ulong = Annotated[int, Marker(scalars.Integer("c_ulong", LONG_CODE.upper()))]
 c_longlong = Annotated[int, Marker(scalars.Integer("c_longlong", "q"))]
 c_ulonglong = Annotated[int, Marker(scalars.Integer("c_ulonglong", "Q"))]
 c_longdouble = Annotated[float, Marker(wide.LONG_DOUBLE)]
 c_float_complex = Annotated[complex, Marker(wide.FLOAT_COMPLEX)]
 c_double_complex = Annotated[complex, Marker(wide.DOUBLE_COMPLEX)]
 c_longdouble_complex = Annotated[complex, Marker(wide.LONG_DOUBLE_COMPLEX)]
+c_wchar = Annotated[int, Marker(WCHAR)]
 CStr = Annotated[str, Marker(CSTR)]
+WStr = Annotated[str, Marker(WSTR)]
 VoidPtr = Annotated[Address, Marker(VOID_POINTER)]
 Chars = Annotated[str | bytes | Any, Marker(CHARS)]
 Const = Annotated[T, Qualifier.CONST]

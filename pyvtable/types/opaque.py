@@ -33,7 +33,7 @@ def copy_of_text(text: str | bytes) -> View:
 
 
 class Text(Word):
-    spec = ("CStr",)
+    spec: Any = ("CStr",)
 
     def __init__(self, *, is_optional: bool) -> None:
         self.is_optional = is_optional

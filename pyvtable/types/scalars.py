@@ -8,6 +8,7 @@ from typing import Any
 
 from pyvtable import core, refusals
 from pyvtable.errors import describe, mismatch
+from pyvtable.system import LONG_CODE
 from pyvtable.types.base import NativeType
 from pyvtable.types.specs import kind_of, no_longer_fits, readers
 
@@ -160,7 +161,13 @@ F32, F64 = Real("f32", "f"), Real("f64", "d")
 BOOL = Boolean()
 
 _BY_CODE = {each.code: each for each in (I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, BOOL)}
-_BY_CODE |= {"c": U8, "l": I64, "n": I64, "L": U64, "N": U64}
+_BY_CODE |= {
+    "c": U8,
+    "l": _BY_CODE[LONG_CODE],
+    "n": I64,
+    "L": _BY_CODE[LONG_CODE.upper()],
+    "N": U64,
+}
 
 
 def _named(name: str, code: str) -> Scalar:

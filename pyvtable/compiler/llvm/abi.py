@@ -1,10 +1,10 @@
-"""How C passes a signature's raw values: System V on x86-64, and AAPCS64."""
+"""How C passes a signature's raw values: System V and Microsoft's on x86-64, and AAPCS64."""
 
 from typing import NamedTuple
 
 from pyvtable.compiler.llvm.text import SCALARS, Reg, Text
 from pyvtable.functions.signature import Signature
-from pyvtable.system import IS_X86_64
+from pyvtable.system import IS_WINDOWS, IS_X86_64
 from pyvtable.types.base import NativeType, scalars_in
 
 
@@ -17,6 +17,8 @@ class Passing(NamedTuple):
 
 
 def _struct_registers(kind: NativeType) -> list[str] | None:
+    if IS_WINDOWS:
+        return ["i64"] if kind.size in (1, 2, 4, 8) else None
     members = list(scalars_in(kind.abi[0]))
     codes, words = {code for _, code in members}, (kind.size + 7) // 8
     if not IS_X86_64:
@@ -57,7 +59,7 @@ class Convention:
         reals = sum(type in ("float", "double") for type in types or ())
         words = len(types or ()) - reals
         has_room = types is not None and reals <= self._reals and words <= self._words
-        if kind.is_aggregate and IS_X86_64 and not has_room:
+        if kind.is_aggregate and IS_X86_64 and not IS_WINDOWS and not has_room:
             return Passing(["ptr"], f"byval([{kind.size} x i8]) align {max(kind.align, 8)}", True)
         self._words, self._reals = max(self._words - words, 0), max(self._reals - reals, 0)
         if not kind.is_aggregate:
@@ -116,7 +118,8 @@ class Convention:
 def _spread(text: Text, kind: NativeType, passing: Passing, raws: list[Reg]) -> list[Reg]:
     if not kind.is_aggregate:
         return raws
-    padded = text.reserve(kind.size + 8, kind.align)  # and the callee's own, on AArch64
+    # It is also the callee's own copy, on AArch64 and Windows.
+    padded = text.reserve(kind.size + 8, 16 if IS_WINDOWS else kind.align)
     text.copy(padded, raws[0], kind.size)
     if passing.in_memory:
         return [padded]

@@ -9,6 +9,8 @@ import hashlib
 import os
 from collections.abc import Callable
 
+from pyvtable.system import CACHE_HOME, IS_WINDOWS
+
 MOST_BYTES = 128 << 20
 SHELVES = 16  # by a name's first digit: each is bounded alone, so a write never lists the whole
 
@@ -23,7 +25,7 @@ def remembered(
     with contextlib.suppress(OSError):
         path = os.path.join(_private_folder(), name[0], name)
         with open(path, "rb") as file:
-            is_ours = os.fstat(file.fileno()).st_uid == os.geteuid()
+            is_ours = IS_WINDOWS or os.fstat(file.fileno()).st_uid == os.geteuid()
             checksum, code = file.read(_CHECKSUM_SIZE), file.read(MOST_BYTES // SHELVES)
         if is_ours and checksum == _checksum(name, code) and is_fresh(code):
             with contextlib.suppress(OSError):
@@ -41,12 +43,17 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 
 def _private_folder() -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(CACHE_HOME)
     root = os.environ.get("PYVTABLE_CACHE_DIR") or os.path.join(home, "pyvtable")
     if root.startswith("~"):
         root = os.path.expanduser(root)
     if root.startswith("~"):
         raise FileNotFoundError("this user has no home")
+    if IS_WINDOWS:  # where Python cannot see who owns a file, but a user's profile is private
+        profile = os.path.join(os.path.realpath(os.path.expanduser("~")), "")
+        if not os.path.realpath(root).lower().startswith(profile.lower()):
+            raise PermissionError(root)
+        return os.path.join(root, "code")
     folder = os.path.join(root, f"code-{os.geteuid()}")
     os.makedirs(folder, 0o700, exist_ok=True)
     status = os.lstat(folder)

@@ -7,21 +7,25 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from pyvtable.compiler.llvm import cache
+from pyvtable.compiler.llvm import cache, unwinding
 from pyvtable.core import address_of, ffi, lib
-from pyvtable.system import IS_APPLE, IS_X86_64, MATH_LIBRARY
+from pyvtable.functions.loader import find_symbol, open_library
+from pyvtable.system import IS_APPLE, IS_WINDOWS, IS_X86_64, MATH_LIBRARY
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 llvm.initialize_native_asmparser()
 
 _TRIPLE, _CPU = llvm.get_process_triple(), llvm.get_host_cpu_name()
+if IS_WINDOWS:  # the same ABI, without the sections that only Microsoft's linker merges
+    _TRIPLE = "x86_64-pc-windows-gnu"
 _FEATURES = llvm.get_host_cpu_features().flatten()
 _SPEED_LEVEL = 3
 
 # Across the fields of structs, LLVM's own gathers are slower than scalar code, whatever it reckons.
 _NO_GATHER = ",+prefer-no-gather,+prefer-no-scatter" * IS_X86_64
 _FRAMES = ' "frame-pointer"="non-leaf"' * IS_APPLE  # which its ABI demands
+_FRAMES += " uwtable" * IS_WINDOWS
 
 
 class Cpu(NamedTuple):
@@ -49,7 +53,8 @@ VECTOR_BYTES = NATIVE.vector_bytes
 
 def _new_machine() -> Any:
     target = llvm.Target.from_triple(_TRIPLE)
-    return target.create_target_machine(_CPU, _FEATURES, opt=_SPEED_LEVEL, jit=True)
+    model = "large" if IS_WINDOWS else "jitdefault"  # with which it would have no unwind table
+    return target.create_target_machine(_CPU, _FEATURES, _SPEED_LEVEL, codemodel=model, jit=True)
 
 
 # A machine that has compiled holds some 350 kB, so all share this one, under the `building` lock.
@@ -100,10 +105,14 @@ def _provide(name: str) -> None:
     """The C library's functions have other names here, as LLVM would rewrite calls to one that it
     knows, such as `pow`, and change the last bit."""
     if name.startswith("c."):
-        address = lib.dlsym(lib.dlopen(MATH_LIBRARY.encode(), 2), name[2:].encode())
+        address = find_symbol(open_library(MATH_LIBRARY), name[2:])
     else:
-        address = lib.pv_wide_routine(name.encode()) or ffi.addressof(lib, name)
-    llvm.add_symbol(name, address_of(address))
+        address = address_of(lib.pv_wide_routine(name.encode()) or ffi.addressof(lib, name))
+    llvm.add_symbol(name, address)
+
+
+if IS_WINDOWS:  # for a frame of more than a page
+    llvm.add_symbol("___chkstk_ms", find_symbol(open_library("ntdll.dll"), "__chkstk"))
 
 
 class Loaded:
@@ -113,12 +122,18 @@ class Loaded:
         named = re.findall(r"^declare [^@]*@((?:pv_|c\.)\w+)", text, re.MULTILINE)
         for name in (*named, "__udivti3", "__umodti3", "__floattidf", "__floatuntidf"):
             _provide(name)
+        text = unwinding.PREAMBLE * IS_WINDOWS + text
         key = f"{llvm.llvm_version_info} {_TRIPLE} {_SPEED_LEVEL}\n{text}"
         code = cache.remembered(key, lambda: _compiling_machine().emit_object(_optimised(text)))
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+        in_one_block = IS_WINDOWS or None  # as the unwind table's addresses have 32 bits
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), _new_machine(), in_one_block
+        )
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self._code = code  # which the engine does not copy
+        if IS_WINDOWS:
+            unwinding.register(self, code, self.address)
 
     def address(self, symbol: str) -> int:
         return int(self._engine.get_global_value_address(symbol))

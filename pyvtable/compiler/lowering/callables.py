@@ -60,6 +60,7 @@ from pyvtable.core import addressof
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import Declared, declared_by, is_def
+from pyvtable.functions.last_error import WINDOWS_ONLY, get_last_error, set_last_error
 from pyvtable.functions.library import get_errno, set_errno
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.array import Array
@@ -70,8 +71,9 @@ from pyvtable.structs.queries import alignof, offsetof, sizeof
 from pyvtable.structs.strings import bytes_at, text_at
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.virtuals import Method
+from pyvtable.system import IS_WINDOWS
 from pyvtable.types.pointers import Pointer
-from pyvtable.types.scalars import I32
+from pyvtable.types.scalars import I32, U32
 
 Named = Mapping[str, Value]
 
@@ -360,6 +362,19 @@ def _set_errno(frame: Frame, value: Value) -> Value:
     return NONE
 
 
+def _get_last_error(frame: Frame) -> Value:
+    if not IS_WINDOWS:
+        frame.refuse(WINDOWS_ONLY)
+    return Int(frame.routine("pv_get_last_error", INT, bounds=bounds_of("I")))
+
+
+def _set_last_error(frame: Frame, value: Value) -> Value:
+    if not IS_WINDOWS:
+        frame.refuse(WINDOWS_ONLY)
+    frame.routine("pv_set_last_error", NOTHING, *marshal.to_raw(frame, U32, value, "the error"))
+    return NONE
+
+
 _KNOWN: dict[Any, mathematics.Handler] = {
     **mathematics.HANDLERS,
     **reductions.HANDLERS,
@@ -386,6 +401,8 @@ _KNOWN: dict[Any, mathematics.Handler] = {
     Struct.__init__: _initialise,
     get_errno: lambda frame, /: Int(frame.routine("pv_get_errno", INT, bounds=bounds_of("i"))),
     set_errno: _set_errno,
+    get_last_error: _get_last_error,
+    set_last_error: _set_last_error,
 }
 _HANDLERS = {id(function): handler for function, handler in _KNOWN.items()}  # for unhashables
 

@@ -61,6 +61,9 @@ from pyvtable.types.opaque import CSTR, AnyPointer
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.tuples import NumberTuple, OptionalNumber
 from pyvtable.types.wide import Wide
+from pyvtable.types.wide_text import WSTR
+
+NO_WIDE_TEXT = "compiled code has no WStr. Use Ptr[c_wchar] or Array[c_wchar]."
 
 
 def raw_bounds(kind: NativeType, code: str, position: int = 0) -> ir.Bounds | None:
@@ -148,6 +151,8 @@ def from_raw(frame: Frame, kind: NativeType, raws: list[Op], const: bool = False
             items = tuple(load(frame, item, frame.offset(raw, at)) for item, at in places)
             is_optional = isinstance(kind, OptionalNumber)
             return Either(whole(frame, items[1]), (NONE, items[0])) if is_optional else Group(items)
+    if kind == WSTR:
+        frame.refuse(NO_WIDE_TEXT)
     assert kind == CSTR
     return Text(raw)
 
@@ -165,6 +170,8 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
             )
 
         return registers(frame.split(value, carried))
+    if kind == WSTR and value is not NONE:
+        frame.refuse(NO_WIDE_TEXT)
     raws = _to_raw(frame, kind, value, what)
     if raws is None:
         remedy = " Annotate it Const[...] if it is only read, or pass copy.copy of it."

@@ -24,7 +24,7 @@ from pyvtable.compiler.lowering.values import (
 )
 from pyvtable.errors import BAD_VALUE, CastError, suggestion
 from pyvtable.structs.flexible import Flexible
-from pyvtable.structs.inline import InlineArray, InlineText
+from pyvtable.structs.inline import InlineArray, InlineText, InlineWideText
 from pyvtable.structs.layout import MISSING
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
@@ -43,6 +43,8 @@ def part_of(parent: Ref | Span) -> dict[str, Any]:
 
 def read_at(frame: Frame, parent: Ref | Span, kind: NativeType, address: Op) -> Value:
     """A field or an element. Structs and inline arrays are views, as in Python."""
+    if isinstance(kind, InlineWideText):
+        frame.refuse(marshal.NO_WIDE_TEXT)
     if isinstance(kind, InlineText):  # C may have filled it to the end
         text = frame.local(InlineText(kind.length + 1))
         views.copy(frame, text.address, address, kind)
@@ -117,6 +119,8 @@ def store(
 def _bytes_for(frame: Frame, kind: NativeType, value: Value, what: str) -> Op:
     if isinstance(kind, StructType) and isinstance(value, Ref) and value.target.accepts(kind):
         return marshal.unsliced(frame, value, kind, what).address
+    if isinstance(kind, InlineWideText):
+        frame.refuse(marshal.NO_WIDE_TEXT)
     if isinstance(kind, InlineText) and isinstance(value, Static):
         return _constant_bytes(frame, kind, value.value)
     if type(kind) is InlineArray and not isinstance(value, Group):
