@@ -134,6 +134,11 @@ def test_the_generated_files_pass_mypy_strict(tmp_path):
         words += [f"--first={each}" for each in options.get("first", ())]
         words += [f"--pkg-config={options['pkg_config']}"] if "pkg_config" in options else []
         subprocess.run([sys.executable, "-m", "pyvtable", "bind", *words], check=True)
+    (tmp_path / "program.py").write_text(
+        "import pathlib, zlib_c, pyvtable\n"
+        "zlib_c.gzopen(pathlib.Path('a'), b'r')\n"
+        "zlib_c.deflateEnd(pyvtable.Array(zlib_c.z_stream, 1))\n"
+    )
     command = [sys.executable, "-m", "mypy", "--strict", *tmp_path.glob("*.py")]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[:3000]
