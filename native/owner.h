@@ -163,9 +163,10 @@ PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     pv_page *page = pv_page_of(address);
     if (address < page->slots) return NULL;
     uint32_t index = (uint32_t)((uint64_t)(address - page->slots) * page->reciprocal >> 32);
-    if (index >= __atomic_load_n(&page->touched, PV_IS_WEAKLY_ORDERED ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED) || !page->owners[index].is_filed) return NULL;
+    const int order = PV_IS_WEAKLY_ORDERED ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED;
+    pv_owner *owner = index < __atomic_load_n(&page->touched, order) && page->owners[index].is_filed ? &page->owners[index] : NULL;
     PV_FENCE_IF_WEAK(__ATOMIC_ACQUIRE); /* another thread may have just filed it: see natives.c */
-    return &page->owners[index];
+    return owner;
 }
 
 pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* not all of others' memory */

@@ -19,6 +19,7 @@ import pyvtable
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+EMULATOR = os.environ.get("PYVTABLE_TEST_EMULATOR")  # which runs the programs that we build
 IS_WINDOWS = sys.platform == "win32"
 LIBC, LIBM = ("ucrtbase.dll",) * 2 if IS_WINDOWS else ("libc.so.6", "libm.so.6")
 _folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=IS_WINDOWS)  # which keeps loaded files

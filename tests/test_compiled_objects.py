@@ -533,10 +533,14 @@ def test_running_out_of_memory_is_a_memory_error():
     grow(chain := Chain(), churn(1))
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), -1))
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != used + (100 << 20):
+        raise SystemExit(print("no limit"))
     try:
         grow(chain, 10**9)
     except MemoryError:
         chain.head = None
     print(churn(1_000_000))
     """
-    assert run_script(PROGRAM + script) == "1000000"
+    if (printed := run_script(PROGRAM + script)) == "no limit":
+        pytest.skip("qemu ignores a limit on memory")
+    assert printed == "1000000"

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import platform
 import re
 import runpy
 import shutil
@@ -16,7 +17,7 @@ from unittest import mock
 import exported
 import numpy as np
 import pytest
-from support import ROOT, TESTS, interpreting
+from support import EMULATOR, ROOT, TESTS, interpreting
 
 from pyvtable import (
     Array,
@@ -33,6 +34,7 @@ from pyvtable.__main__ import main
 
 EXAMPLES = ROOT / "examples" / "export"
 SANITIZE = "-O0 -fsanitize=address"
+not_emulated = pytest.mark.skipif(bool(EMULATOR), reason="it needs a tool of this machine's")
 _numbers = itertools.count()
 
 
@@ -52,6 +54,8 @@ def plain():
 
 
 def run(*command, **environment):
+    if EMULATOR and isinstance(command[0], os.PathLike):
+        command = EMULATOR, *command
     result = subprocess.run(
         command, env=plain() | environment, capture_output=True, text=True, timeout=120
     )
@@ -121,6 +125,8 @@ def test_the_default_cpu_is_portable_and_both_give_pythons_numbers(path, tmp_pat
         arguments = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(101), ctypes.c_double(0.3)
         ctypes.CDLL(each).scaled(*arguments)
         assert (values == np.floor(given) * 0.3 + 0.1).all()
+    if platform.machine() != "x86_64":
+        return
     later = re.compile(r"%[yz]mm|\tv[a-z]+ |\tround[ps]d")
     assert not later.search(run("objdump", "-d", path))
     with open("/proc/cpuinfo") as cpu:
@@ -161,7 +167,9 @@ def test_compiled_code_catches_its_own_exceptions_also_from_under_the_host(libra
     assert results[::2] == [5, 3] and not library.exported_take_error()
 
 
-@pytest.mark.parametrize("flags", ["", SANITIZE], ids=["plain", "sanitized"])
+@pytest.mark.parametrize(
+    "flags", ["", pytest.param(SANITIZE, marks=not_emulated)], ids=["plain", "sanitized"]
+)
 def test_threads_use_two_libraries_and_unload_them(path, flags, tmp_path):
     one = run_export("exported", tmp_path / "libexported.so", CFLAGS=flags) if flags else path
     other, host = shutil.copy(one, tmp_path / "libother.so"), tmp_path / "host"
@@ -401,6 +409,7 @@ def effect(tmp_path_factory):
     return export_example("tone", tmp_path_factory.mktemp("tone") / "tone.so")
 
 
+@not_emulated
 def test_applyplugin_gives_the_samples_of_the_same_classes_in_python(effect, tmp_path):
     given = (12000 * np.sin(np.arange(5000) ** 1.5 / 300)).astype("<i2")
     with wave.open(str(tmp_path / "in.wav"), "wb") as file:
@@ -435,6 +444,7 @@ def test_the_effect_is_small_and_neither_allocates_nor_locks_while_it_processes(
     assert in_making and not in_processing and effect.stat().st_size < 200_000
 
 
+@not_emulated
 def test_the_sqlite_shell_loads_the_extension_and_shows_its_exceptions(tmp_path):
     extension = export_example("collatz", tmp_path / "collatz.so")
     script = f"""
@@ -456,6 +466,7 @@ FROM generate_series(1, 30000) s;
     )
 
 
+@not_emulated
 def test_the_spells_run_from_cpp_with_nothing_for_the_sanitizer_to_report(tmp_path):
     library, duel = (
         export_example("spells", tmp_path / "libspells.so", CFLAGS=SANITIZE),
