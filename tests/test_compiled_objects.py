@@ -352,7 +352,9 @@ def test_a_class_with_a_table_can_be_made():
         def sides(self) -> i32:
             return 3
 
-    assert Shape().twin().twin().sides() == 3
+    first = Shape()
+    reuse_freed_memory()
+    assert first.twin().twin().sides() == 3
 
 
 def test_an_exception_keeps_the_object_that_it_shows():

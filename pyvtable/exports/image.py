@@ -245,8 +245,8 @@ class Image:
         return Data(start, address - start)
 
     def _note_table(self, kind: Any) -> None:
-        if isinstance(kind.table, VirtualTable) and kind.table_address:
-            table, kept = kind._own_table
+        if isinstance(kind.table, VirtualTable):
+            table, kept = kind._own_table[0]
             words = [each for each in (table, *kept) if each._pv_elements[0].size == 8]
             self._tables.update(each._pv_address for each in words)
 

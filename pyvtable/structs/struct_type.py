@@ -211,10 +211,14 @@ class StructType(NativeType):
         return {(self.table.offset, self.table_address)} if self.table else set()
 
     @lazy
-    def table_address(self) -> int:
+    def _own_table(self) -> tuple[object, int]:
+        """With its address, as building it can compile a method that builds another."""
         assert self.table is not None
-        self._own_table, address = self.table.build(self)
-        return address
+        return self.table.build(self)
+
+    @property
+    def table_address(self) -> int:
+        return self._own_table[1]
 
     def _install_fields(self, layout: Layout) -> None:
         cls = self.cls
