@@ -25,18 +25,23 @@ TESTS = {
     "Windows ends the other threads before a library's exit handlers, which then wait for ever": """
         callbacks::exit_is_clean_while_c_still_calls_back*
     """,
-    "they measure or limit memory as Linux does": """
+    "they use Linux's /proc, limits or file modes": """
         compiled_names::memory_stays_flat_when_a_cell_is_edited_and_run_again
+        compiled_cache::a_folder_that_cannot_be_made_or_that_others_can_write_*
         compiled_objects::running_out_of_memory_is_a_memory_error
-        job_threads::the_pool_fits_a_containers_cpu_quota*
+        job_threads::the_pool_f*
         ownership::a_linked_node_of_16_bytes_takes_at_most_160
     """,
     "they use Linux's libraries": """
         platforms::*apples*
         c_pointers::a_real_gsource_is_adopted
         c_pointers::the_global_is_the_one_that_the_library_uses*
+        c_pointers::a_list_follows_what_c_does_to_its_pointers
         libraries::calls_release_the_gil
         libraries::an_array_is_a_pointer_and_a_length
+    """,
+    "two long doubles are 16 bytes there, which can be passed": """
+        members::what_c_or_the_abi_forbids_is_refused*c_longdouble_complex*
     """,
     "reading headers is not ported": """
         c_types::an_exported_header_compiles_and_matches*
@@ -46,6 +51,7 @@ TESTS = {
     """,
     "C++ is not ported": """
         *c++*
+        members::the_header_is_c_plus_plus_too_*
         other_tools::a_name_that_cannot_be_mangled_is_refused*
         other_tools::dynamic_cast_*
         other_tools::typeid_*

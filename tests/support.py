@@ -32,6 +32,7 @@ def compile_library(source, compiler="cc", suffix=".c", libraries=()):
     flags = ["-O2", "-fwrapv", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"]
     if IS_WINDOWS:  # with Microsoft's `long double`
         flags += ["-mlong-double-64", "-static-libgcc", "-Wl,--export-all-symbols"]
+        flags += [f"-L{sys.base_prefix}/libs"]
     includes = [f"-I{pyvtable.get_include()}", f"-I{ROOT / 'native'}"]
     command = [compiler, *flags, *includes, stem.with_suffix(suffix), "-o", stem.with_suffix(".so")]
     subprocess.run([*command, *(f"-l{name}" for name in libraries)], check=True)

@@ -5,7 +5,7 @@ import os
 import stat
 
 import pytest
-from support import run_script
+from support import IS_WINDOWS, run_script
 
 SCRIPT = """
     import os
@@ -42,7 +42,8 @@ def test_a_second_run_compiles_nothing_and_a_changed_helper_is_never_stale(tmp_p
     assert run(tmp_path, PYTHONHASHSEED="2") == "7"
     assert first and entries(tmp_path) == first
     assert run(tmp_path, factor=4) == "9"
-    assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in tmp_path.rglob("*"))
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")]
+    assert IS_WINDOWS or all(mode & 0o077 == 0 for mode in modes)
 
 
 @pytest.mark.parametrize(

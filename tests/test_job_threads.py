@@ -423,7 +423,7 @@ def nap(index: i64) -> None:
 def compare(a: VoidPtr, b: VoidPtr) -> i32:
     return nap(0) or 0
 Compare = FunctionPointer[[VoidPtr, VoidPtr], i32]
-@Library("libc.so.6").function
+@Library(None).function
 def qsort(base: VoidPtr, count: usize, size: usize, compare: Compare) -> None: ...
 def work():
     while True:

@@ -184,7 +184,7 @@ def test_any_signature_and_every_kind_of_each():
         a: i8, b: f32, c: i64, d: f64, e: i32, f: i32, g: i32, h: i32, p: ByValue[Player]
     ) -> f64: ...
     @Library(LIBM).function
-    def ldexpf(value: f32, exponent: i32) -> f32: ...
+    def scalbnf(value: f32, exponent: i32) -> f32: ...
 
     walked = each(range(-1, -4, -1)), each(array.array("f", [0.5] * 3)), each(np.arange(6)[::-2])
     players = Array(Player, [Player(0, 1000)] * 3)
@@ -193,7 +193,7 @@ def test_any_signature_and_every_kind_of_each():
         1011.75,
         1008.75,
     ]
-    assert list(Job(ldexpf, 1.5, each(range(3))).run()) == [1.5, 3, 6]
+    assert list(Job(scalbnf, 1.5, each(range(3))).run()) == [1.5, 3, 6]
     assert list(Job(negate, 4).run()) == [-4]
     assert list(Job(negate, each(range(0))).run()) == []
 

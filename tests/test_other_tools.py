@@ -311,8 +311,12 @@ def test_an_enums_sign_counts_only_if_a_value_depends_on_it(theirs, fitting, oth
 
 # ctypes
 
-NEEDS_GIL = compile_library("""
+NEEDS_GIL = compile_library(
+    """
 #include <errno.h>
+#ifdef _WIN32
+__declspec(dllimport)
+#endif
 extern void *PyExc_ValueError;
 int PyGILState_Check(void);
 void PyErr_SetString(void *, const char *);
@@ -323,13 +327,15 @@ int checked(int value) {
     errno = EDOM;
     return value + 1;
 }
-typedef struct { double real; long whole[3]; } Large;
-Large mixed(const char *text, int *out, Large large, const int *items, unsigned long count) {
+typedef struct { double real; long long whole[3]; } Large;
+Large mixed(const char *text, int *out, Large large, const int *items, unsigned long long count) {
     *out = PyGILState_Check();
     large.real += text[0], large.whole[2] += items[count - 1];
     return large;
 }
-""")
+""",
+    libraries=("python3",) * IS_WINDOWS,
+)
 
 
 @pytest.fixture(params=["PyDLL", "argtypes", "PYFUNCTYPE"])

@@ -20,7 +20,7 @@ class Wide(NativeType):
         self.part, self.is_complex = format[-1], len(format) > 1
         self.align = {"f": 4, "d": 8, "g": LONG_DOUBLE_SIZE}[self.part]
         self.size = self.align * len(format)
-        code = "d" if self.align == 8 else self.part
+        code = self.code = "d" if self.align == 8 else self.part
         self.abi = ((self.size, self.align, (code, code)),) if self.is_complex else (code,)
         self._describe("wide", self.size, self.align, length=len(format))
 

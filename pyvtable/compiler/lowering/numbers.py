@@ -84,8 +84,8 @@ def read_wide(frame: Frame, kind: Wide, address: Op) -> Value:
     parts = [
         Real(
             frame.routine("pv_read_long_double", REAL, place, memory="read")
-            if kind.part == "g"
-            else frame.load(kind.part, place)
+            if kind.align > 8
+            else frame.load(kind.code, place)
         )
         for place in (frame.offset(address, at) for at in range(0, kind.size, kind.align))
     ]
@@ -98,10 +98,10 @@ def write_wide(frame: Frame, kind: Wide, address: Op, value: Value, what: str) -
         raws = [marshal.to_raw(frame, F32 if kind.part == "f" else F64, x, what)[0] for x in parts]
         for index, raw in enumerate(raws):
             place = frame.offset(address, index * kind.align)
-            if kind.part == "g":
+            if kind.align > 8:
                 frame.routine("pv_write_long_double", NOTHING, place, raw)
             else:
-                frame.store(kind.part, raw, place)
+                frame.store(kind.code, raw, place)
         return NONE
 
     frame.split(value, write)
