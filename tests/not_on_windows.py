@@ -28,6 +28,7 @@ TESTS = {
     "they use Linux's /proc, limits or file modes": """
         compiled_names::memory_stays_flat_when_a_cell_is_edited_and_run_again
         compiled_cache::a_folder_that_cannot_be_made_or_that_others_can_write_*
+        compiled_cache::processes_share_it_and_the_least_recently_used_entries_go
         compiled_objects::running_out_of_memory_is_a_memory_error
         job_threads::the_pool_f*
         ownership::a_linked_node_of_16_bytes_takes_at_most_160
