@@ -1,3 +1,4 @@
+#define __USE_MINGW_ANSI_STDIO 1 /* Microsoft's printf rounds ties away from zero */
 #include "numbers.h"
 
 #include <float.h>

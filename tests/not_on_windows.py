@@ -28,9 +28,9 @@ TESTS = {
     "they use Linux's /proc, limits or file modes": """
         compiled_names::memory_stays_flat_when_a_cell_is_edited_and_run_again
         compiled_cache::a_folder_that_cannot_be_made_or_that_others_can_write_*
-        compiled_cache::processes_share_it_and_the_least_recently_used_entries_go
         compiled_objects::running_out_of_memory_is_a_memory_error
         job_threads::the_pool_f*
+        scheduling::the_pool_starts_on_first_use_*
         ownership::a_linked_node_of_16_bytes_takes_at_most_160
     """,
     "they use Linux's libraries": """
@@ -40,6 +40,9 @@ TESTS = {
         c_pointers::a_list_follows_what_c_does_to_its_pointers
         libraries::calls_release_the_gil
         libraries::an_array_is_a_pointer_and_a_length
+    """,
+    "there Python's own sum stops compensating at an integer of more than 32 bits": """
+        compiled_arithmetic::functions?sum((a,?b,?c,?0.1))*
     """,
     "two long doubles are 16 bytes there, which can be passed": """
         members::what_c_or_the_abi_forbids_is_refused*c_longdouble_complex*

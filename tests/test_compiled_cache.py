@@ -69,7 +69,7 @@ def test_a_folder_that_cannot_be_made_or_that_others_can_write_only_loses_the_sp
 
 
 def test_processes_share_it_and_the_least_recently_used_entries_go(tmp_path):
-    (private := tmp_path / f"code-{os.geteuid()}").mkdir(0o700)
+    (private := tmp_path / ("code" if IS_WINDOWS else f"code-{os.geteuid()}")).mkdir(0o700)
     for shelf in "0123456789abcdef":
         (private / shelf).mkdir()
         with open(old := private / shelf / "old", "wb") as file:
@@ -81,8 +81,8 @@ def test_processes_share_it_and_the_least_recently_used_entries_go(tmp_path):
 
 
 def test_it_is_in_the_users_cache_by_default(tmp_path):
-    run("", HOME=str(tmp_path), XDG_CACHE_HOME="")
-    assert entries(tmp_path / ".cache" / "pyvtable")
+    run("", HOME=str(tmp_path), USERPROFILE=str(tmp_path), XDG_CACHE_HOME="")
+    assert entries(tmp_path / ("AppData/Local" if IS_WINDOWS else ".cache") / "pyvtable")
 
 
 def test_interpreting_runs_each_body_as_python_behind_the_same_signature(tmp_path):

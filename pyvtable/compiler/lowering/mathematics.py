@@ -103,7 +103,9 @@ def _ldexp(frame: Frame, x: Value, exponent: Value, /) -> Value:
 def _frexp(frame: Frame, x: Value, /) -> Value:
     exponent = frame.reserve(4)
     mantissa = frame.routine("c.frexp", REAL, as_real(frame, x), exponent)
-    return Group((Real(mantissa), Int(frame.load("i", exponent))))
+    # C leaves the exponent of an infinity or a NaN unspecified.
+    power = frame.select(is_finite(frame, mantissa), frame.load("i", exponent), 0)
+    return Group((Real(mantissa), Int(power)))
 
 
 def _hypot(frame: Frame, *coordinates: Value) -> Value:
