@@ -55,6 +55,7 @@ TESTS = {
     """,
     "C++ is not ported": """
         *c++*
+        callbacks::a_callback_that_outlasts_exit_is_not_unwound
         members::the_header_is_c_plus_plus_too_*
         other_tools::a_name_that_cannot_be_mangled_is_refused*
         other_tools::dynamic_cast_*
