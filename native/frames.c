@@ -217,32 +217,24 @@ static void wait_for(pv_thread *thread, int64_t *began) {
     }
 }
 
-static pv_thread *call_threads_back(void) {
-    __atomic_store_n(&pv_visits, pv_visits + 1, __ATOMIC_RELAXED);
-    return synchronised_threads();
-}
-
 void pv_stop_threads(void) {
     STORE(pv_pause_wanted, true);
-    pv_thread *first = call_threads_back();
+    __atomic_store_n(&pv_visits, pv_visits | 1, __ATOMIC_RELAXED);
+    pv_thread *first = synchronised_threads();
     int64_t began = 0;
-    bool is_any_waiting = false;
     /* A thread that leaves and enters again reads only today's pointers, or else pauses. */
     for (pv_thread *thread = first; thread; thread = thread->next) thread->exits_seen = LOAD(thread->exits);
     for (pv_thread *thread = first; thread; thread = thread->next) {
         wait_for(thread, &began);
         thread->is_late = is_running(thread);
-        is_any_waiting |= thread->is_waiting = thread->is_late && LOAD(thread->callee);
-    }
-    if (!is_any_waiting) return;
-    /* A call may have begun since the first change to pv_visits, and would not notice it. */
-    call_threads_back();
-    for (pv_thread *thread = first; thread; thread = thread->next) {
-        if (thread->is_waiting && !LOAD(thread->callee)) wait_for(thread, &began), thread->is_waiting = false, thread->is_late = is_running(thread);
+        thread->is_waiting = thread->is_late && LOAD(thread->callee);
         uint32_t since = LOAD(thread->waits_since);
         if (thread->is_waiting) thread->held_until = since ? since : pv_tick();
         if (thread->is_waiting && !since) STORE(thread->waits_since, thread->held_until);
     }
 }
 
-void pv_resume_threads(void) { STORE(pv_pause_wanted, false); }
+void pv_resume_threads(void) {
+    __atomic_store_n(&pv_visits, (pv_visits | 1) + 1, __ATOMIC_RELAXED);
+    STORE(pv_pause_wanted, false);
+}

@@ -30,7 +30,9 @@ void pv_leave(struct pv_thread *thread, size_t outer);
 /* Before the outermost pv_leave, for a pointer that it is about to return. */
 void pv_hold_result(struct pv_thread *thread, size_t outer, char *address);
 
-extern uint64_t pv_visits; /* changes when Python has run under native code, and for a mark pass */
+/* Changes when Python has run under native code. It is odd during a mark pass, which so is noticed
+ * even by a call that starts and ends within it. */
+extern uint64_t pv_visits;
 extern bool pv_has_storing_code;
 
 /* Slots that a thread has ready for objects of one layout. */

@@ -105,7 +105,7 @@ PV_INLINE void leave(visit *visit) {
     pv_finish_drops();
     if (PV_UNLIKELY(visit->type)) PyErr_Restore(visit->type, visit->value, visit->traceback);
     if (visit->is_pause) pv_end_pause(thread, &visit->pause), pv_paused_visits--;
-    __atomic_store_n(&pv_visits, pv_visits + 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&pv_visits, pv_visits + 2, __ATOMIC_RELAXED);
     if (!PV_HAS_GIL && visit->has_locked) (void)pv_give_up_host_lock();
     if (visit->resumed) PyEval_SaveThread();
     else PyGILState_Release(visit->gil);

@@ -138,11 +138,18 @@ class Code(core.Code):
         )
         if IS_WEAKLY_ORDERED:  # a thread that sees a new address must see the code and its links
             lib.pv_flush_other_threads()
-        for function, address in zip(self._functions.values(), entries.values(), strict=True):
-            function.take_code(self, address)
+        pairs = list(zip(self._functions.values(), entries.values(), strict=True))
+        for function, address in pairs:  # the late links may lead to the new ones
+            if function.address == address:
+                function.take_code(self, address)
         links = ffi.cast("uint64_t *", loaded.address("links"))
         for index, find in unit.late_links.items():
             links[index] = find()
+        if IS_WEAKLY_ORDERED and unit.late_links:
+            lib.pv_flush_other_threads()
+        for function, address in pairs:  # C may be calling the others, on any thread
+            if function.address != address:
+                function.take_code(self, address)
         if self.stores_pointers:
             for function in (*self._functions.values(), *self.footprint().functions):
                 note_storable(function)

@@ -313,7 +313,8 @@ def run_native(
         raws, signature = [address, *raws], relay.signature
         address = frame.pointer(relay.address, relay)
     callee, address = address, _guarded(frame, address, signature)
-    failures, visits = frame.counter("pv_failures"), frame.counter("pv_visits")
+    failures = frame.counter("pv_failures")
+    visits = frame.exactly("and", frame.counter("pv_visits"), ir.ALL_ONES - 1)  # see frames.h
     with views.shown(frame, Effects(calls_unknown=True), list(arguments.values())):
         frame.store("P", callee, in_call := frame.thread_list(lib.pv_callee_offset))
         result = call_native(frame, address, signature, raws)
