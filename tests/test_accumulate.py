@@ -879,7 +879,7 @@ def test_a_pickled_job_still_accumulates():
 
 
 SPINNER = """
-import resource
+from support import peak_memory
 
 @compiled
 def spin(total: Ptr[f64], turns: i64) -> None:
@@ -897,10 +897,10 @@ def test_memory_is_bounded_however_much_an_element_adds():
     run_script(
         SPINNER
         + """
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak_memory()
 job(*[10_000_000] * 4).run()
 assert total.value == 40_000_002
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 100_000
+assert peak_memory() - before < 100_000 << 10
 """,
         PYVTABLE_THREADS="3",
     )

@@ -13,9 +13,9 @@ from pyvtable import Array, Array2D, CStr, f32
 TRIALS = int(os.environ.get("PYVTABLE_TEST_PROGRAMS", "40")) * 50
 
 FUZZ = """
-    import faulthandler, gc, pickle, pickletools, random, resource
+    import faulthandler, gc, pickle, pickletools, random
     import stored_classes
-    from support import TESTS
+    from support import TESTS, peak_memory
     faulthandler.enable()
     faulthandler.dump_traceback_later({trials} / 20, exit=True)
 
@@ -33,7 +33,7 @@ FUZZ = """
     world = World(Either(text="a"), ["b", "c"], [[1, 2], []], {{(1, 2): made[0].leader}})
     samples = [path.read_bytes() for path in sorted(TESTS.glob("stored/*.pickle"))]
     samples += [pickle.dumps((world, made[0].members[::-1]), protocol) for protocol in (4, 5)]
-    before, rng, opened = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, random.Random(0), 0
+    before, rng, opened = peak_memory(), random.Random(0), 0
 
     def values_in(sample):
         # Python's own unpickler is not under test, so its opcodes and lengths stay.
@@ -61,8 +61,8 @@ FUZZ = """
             except Exception:
                 pass
     gc.collect()
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    print(opened > {trials} / 100, growth < 1 << 20)
+    growth = peak_memory() - before
+    print(opened > {trials} / 100, growth < 1 << 30)
 """
 
 

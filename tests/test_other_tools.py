@@ -9,6 +9,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 import weakref
 from abc import abstractmethod
 from typing import Annotated
@@ -334,7 +335,7 @@ Large mixed(const char *text, int *out, Large large, const int *items, unsigned 
     return large;
 }
 """,
-    libraries=("python3",) * IS_WINDOWS,
+    libraries=(f"python3{sys.version_info.minor}",) * IS_WINDOWS,
 )
 
 
