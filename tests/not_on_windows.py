@@ -53,6 +53,9 @@ TESTS = {
         c_types::virtual_functions_out_of_order_are_named
         c_types::both_are_commands
     """,
+    "scripts/test-windows does not install Dask": """
+        workers::*dask*
+    """,
     "C++ is not ported": """
         *c++*
         callbacks::a_callback_that_outlasts_exit_is_not_unwound

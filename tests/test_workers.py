@@ -340,7 +340,7 @@ def test_a_worker_can_pass_it_on(in_worker, name):
         return subprocess.check_output([sys.executable, "-c", script], input=data).decode()
 
     task = cell(PROGRAMS[name], postponed=True)["task"]
-    assert in_worker(pass_on, task) == f"{task()}\n"
+    assert in_worker(pass_on, task).splitlines() == [str(task())]
 
 
 @pytest.mark.parametrize("first", ["Node", "World", "Cog", "weigh", "NIL", "WORLD", "CROWD"])
