@@ -22,7 +22,8 @@ uint32_t pv_clock = 1;
 static void vacate(void *record) {
     pv_thread *thread = record;
     thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL, thread->stack_floor = 0, thread->descents = 0, thread->broadcasts = 0;
-    thread->errors = NULL, thread->has_failed = false;
+    thread->has_failed = false;
+    STORE(thread->errors, NULL); /* a mark pass may be looking */
     STORE(thread->identity, 0);
     STORE(thread->callee, NULL);
     STORE(thread->session, 0);

@@ -201,7 +201,7 @@ void pv_mark_native_roots(pv_pass *pass) {
         mark_words(pass, (char *)thread->results, (char *)&thread->results[results < PV_MOST_RESULTS ? results : PV_MOST_RESULTS]);
         for (pv_pause *pause = __atomic_load_n(&thread->pauses, __ATOMIC_ACQUIRE); pause; pause = pause->outer)
             mark_words(pass, pause->low, pause->high);
-        for (pv_error *error = thread->is_late ? NULL : thread->errors; error; error = error->next)
+        for (pv_error *error = thread->is_late ? NULL : __atomic_load_n(&thread->errors, __ATOMIC_ACQUIRE); error; error = error->next)
             mark_words(pass, (char *)error->words, (char *)&error->words[error->word_count]);
     }
 }

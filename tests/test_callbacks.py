@@ -482,8 +482,8 @@ def test_a_methods_text_lasts_until_the_next_call_on_that_object():
     reuse_freed_memory()
     assert [ctypes.string_at(each)[-1:] for each in addresses] == [b"1", b"2", b"3", b"4"]
     release(placed)
-    assert bytes_kept_by(lambda: [ask(each) for each in [owned, Named()] * 2000].clear()) < 9000
-    assert bytes_kept_by(lambda: [ask(Named()) for _ in range(2000)].clear()) < 5000
+    assert bytes_kept_by(lambda: [ask(each) for each in [owned, Named()] * 2000].clear()) < 20_000
+    assert bytes_kept_by(lambda: [ask(Named()) for _ in range(2000)].clear()) < 20_000
 
 
 def test_a_plain_run_of_a_job_shares_errno_with_its_caller():

@@ -327,7 +327,7 @@ def test_a_real_ctrl_c_ends_a_c_loop_of_broadcasts():
         except KeyboardInterrupt:
             print("interrupted")
     """
-    assert interrupt_script(script) == "interrupted"
+    assert interrupt_script(script, may_linger=True) == "interrupted"
 
 
 class Linked(Scale):

@@ -94,7 +94,7 @@ def test_what_c_unlinks_does_not_pile_up():
         def replace(node: Node, log: Log) -> None: ...
         node, alive, most = Node(), weakref.WeakSet(), 0
         for _ in range(3000):
-            alive.add(payload := lambda: None)
+            alive.add(payload := (lambda: lambda: None)())  # nested, so it can end at once
             replace(node, Log(file=payload))
             most = max(most, len(alive))
         print(most)
@@ -176,7 +176,7 @@ def test_few_are_left_waiting_for_a_collection(length, name):
         from test_resources import Log, chain
         head, alive, most = chain({length}), weakref.WeakSet(), 0
         for _ in range(3000):
-            alive.add(payload := lambda: None)
+            alive.add(payload := (lambda: lambda: None)())  # nested, so it can end at once
             head.{name} = Log(file=payload) if {name == "log"} else payload
             most = max(most, len(alive))
         print(most)

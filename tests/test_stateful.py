@@ -9,6 +9,7 @@ import gc
 import os
 import random
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -124,7 +125,10 @@ class Program:
         """Whether it happened. After an interrupt, it must be done whole or not at all."""
         if not self.interrupts:
             action()
-        elif interrupted_at(self.rng.randrange(2 ** self.rng.randrange(8)), action):
+            return True
+        while not all(handle.done for handle, _ in self.scheduled):
+            time.sleep(0.001)  # an interrupt would cancel a job that the action waits for
+        if interrupted_at(self.rng.randrange(2 ** self.rng.randrange(8)), action):
             self.interrupted += 1
             return has_happened()
         return True
