@@ -9,7 +9,7 @@
 
 enum { PATIENCE_NS = 20 * 1000 * 1000, PATIENCE_FOR_CALL_NS = 300 * 1000, SPIN_NS = 50 * 1000, NAP_US = 20 };
 enum { THREAD_BITS = 20, SCRUBBED_BYTES = 8192 };
-enum { OWNS_TOP = 1, OWNS_SESSION = 2, OUTER_BITS = 2 }; /* in what pv_enter gives */
+enum { OWNS_TOP = 1, OWNS_SESSION = 2, OUTER_BITS = PV_OUTER_BITS }; /* in what pv_enter gives */
 
 pv_thread *pv_threads;
 pv_native_call *pv_native_calls;
@@ -21,6 +21,10 @@ uint32_t pv_clock = 1;
 
 static void vacate(void *record) {
     pv_thread *thread = record;
+#ifdef PV_IN_LIBRARY
+    if (thread->identity == pv_thread_identity()) pv_release_errors_below(thread, UINTPTR_MAX); /* not after a fork */
+    thread->held_errors = NULL, thread->stack_size = 0;
+#endif
     thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL, thread->stack_floor = 0, thread->descents = 0, thread->broadcasts = 0;
     thread->has_failed = false;
     STORE(thread->errors, NULL); /* a mark pass may be looking */
@@ -122,9 +126,17 @@ void pv_hold_result(pv_thread *thread, size_t outer, char *address) {
     if (outer >> OUTER_BITS == paused_roots(thread)) pv_note_result(thread, address);
 }
 
+/* In a library a call to C counts as a pause, as it may never return. */
+static bool is_paused(pv_thread *thread) {
+#ifdef PV_IN_LIBRARY
+    if (LOAD(thread->callee) && (pv_flush_other_threads(), LOAD(thread->callee))) return true;
+#endif
+    return LOAD(thread->paused_roots) == LOAD(thread->root_count);
+}
+
 pv_activity pv_session_state(uint64_t session) {
     for (pv_thread *thread = LOAD(pv_threads); session && thread; thread = thread->next)
-        if (LOAD(thread->session) == session) return LOAD(thread->paused_roots) == LOAD(thread->root_count) ? PV_PAUSED : PV_RUNNING;
+        if (LOAD(thread->session) == session) return is_paused(thread) ? PV_PAUSED : PV_RUNNING;
     return PV_ENDED;
 }
 

@@ -76,6 +76,14 @@ typedef struct pv_shown {
 } pv_shown;
 
 enum { PV_RECENT_ARRAYS = 4 };
+enum { PV_OUTER_BITS = 2 }; /* in what pv_enter gives, below the count of roots */
+
+/* A library's entry that is inside another, and how it found its thread: see exports/host/jumps.c. */
+typedef struct {
+    char *top, *return_address;
+    pv_shown *views, *locals;
+    uint64_t session;
+} pv_level;
 
 typedef struct pv_thread {
     struct pv_thread *next;
@@ -110,7 +118,14 @@ typedef struct pv_thread {
     struct pv_error *latest, *waiting; /* the rest is for an exported library */
     uint64_t lost_at;
     uintptr_t identity;
+    char *return_address; /* of its outermost entry that calls C */
     bool has_failed, knows_stack, has_copied;
+#ifdef PV_IN_LIBRARY
+    void *stack;
+    size_t stack_size;
+    struct pv_held_error *held_errors;
+    pv_level levels[PV_MOST_ROOTS];
+#endif
 } pv_thread;
 
 extern pv_thread *pv_threads; /* records are reused, and never freed */
@@ -131,6 +146,7 @@ void pv_free_thread_records(void);        /* as a library is unloaded */
 #ifdef PV_IN_LIBRARY
 extern pv_thread *pv_recent_threads[256];
 pv_thread *pv_look_up_thread(pv_thread **recent);
+void pv_release_errors_below(pv_thread *thread, uintptr_t top); /* that frames held when they were jumped over */
 
 static inline pv_thread *pv_known_thread(void) {
     uintptr_t identity = pv_thread_identity();

@@ -83,10 +83,13 @@ void pv_release_error(pv_error *error) {
 void pv_hold_error(pv_error **cell, pv_error *error) {
     pv_error *oldest = cell[1];
     cell[1] = cell[0], cell[0] = error;
+    pv_forget_held_error(cell, oldest), pv_note_held_error(cell, error);
     pv_release_error(oldest);
 }
 
-void pv_release_errors(pv_error **cell) { pv_release_error(cell[0]), pv_release_error(cell[1]); }
+void pv_release_errors(pv_error **cell) {
+    for (int i = 0; i < 2; i++) pv_forget_held_error(cell, cell[i]), pv_release_error(cell[i]);
+}
 
 static bool is_fresh(const pv_error *error) { return error != &no_memory && error->references == 1; }
 

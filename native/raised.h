@@ -43,6 +43,15 @@ void pv_set_cause(pv_error *error, pv_error *cause);
 void pv_set_context(pv_error *error, pv_error *handled);
 /* cdef: end */
 
+/* A library notes what cells hold, as its host may jump over them. */
+#ifdef PV_IN_LIBRARY
+void pv_note_held_error(pv_error **cell, pv_error *error);
+void pv_forget_held_error(pv_error **cell, pv_error *error);
+#else
+#define pv_note_held_error(cell, error) ((void)0)
+#define pv_forget_held_error(cell, error) ((void)0)
+#endif
+
 void pv_detach_error(pv_error *error); /* from its thread, if its words are only numbers */
 pv_error *pv_no_memory_error(void);
 pv_error *pv_new_error_at(uint64_t site); /* with no frame yet */

@@ -5,21 +5,42 @@ import os
 import pkgutil
 import shlex
 import sys
+import traceback
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from pyvtable import CompileError, Library, c_header, check_header, demo, explain, get_include
+from pyvtable.functions.host_symbols import left_to_host
 from pyvtable.header.bind import libraries_for, source_for
 from pyvtable.header.request import request_for
 
 
 def load(target: str) -> object:
     sys.path.insert(0, os.getcwd())  # as `python -m` would
+    file, colon, name = target.partition(":")
+    if file.endswith(".py") and os.path.isfile(file):
+        sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
+        target = Path(file).stem + colon + name
     try:
         return pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise argparse.ArgumentTypeError(f"cannot load {target}: {error}") from None
+    except Exception as error:
+        ours = (os.path.dirname(__file__) + os.sep, "<frozen ", pkgutil.__file__)
+        frames = [
+            each
+            for each in traceback.extract_tb(error.__traceback__)
+            if not each.filename.startswith(ours)
+            and f"{os.sep}importlib{os.sep}" not in each.filename
+        ]
+        if not frames and not isinstance(error, SyntaxError):
+            raise argparse.ArgumentTypeError(f"cannot load {target}: {error}") from None
+        lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
+        sys.exit(f"pyvtable: cannot load {target}:\n{''.join(lines).rstrip()}")
+
+
+def load_for_export(target: str) -> object:
+    with left_to_host():
+        return load(target)
 
 
 def add_reading_options(command: argparse.ArgumentParser) -> None:
@@ -62,7 +83,11 @@ def export(options: argparse.Namespace) -> None:
         raise OSError("libraries can be exported only on Linux so far.")
     from pyvtable.exports.command import export_modules
 
-    print("Wrote {} and {}.".format(*export_modules(options.modules, options.output, options.cpu)))
+    with left_to_host():
+        library, header, from_host = export_modules(options.modules, options.output, options.cpu)
+    print(f"Wrote {library} and {header}.")
+    if from_host:
+        print(f"Its host must provide {', '.join(from_host)}.")
 
 
 def main() -> None:
@@ -100,7 +125,7 @@ def main() -> None:
     add_reading_options(command)
     command.set_defaults(run=bind)
     command = commands.add_parser("export", help="write a shared library that needs no Python")
-    command.add_argument("modules", type=load, nargs="+", metavar="module")
+    command.add_argument("modules", type=load_for_export, nargs="+", metavar="module")
     command.add_argument("-o", dest="output", metavar="FILE", help="by default libMODULE.so")
     command.add_argument("--cpu", choices=["portable", "native"], default="portable")
     command.set_defaults(run=export)

@@ -19,6 +19,7 @@ from typing import (
 )
 
 from pyvtable.errors import LayoutError
+from pyvtable.functions.host_symbols import stand_in_for
 from pyvtable.functions.library import LateImport, Library
 from pyvtable.header.request import Request
 from pyvtable.lazy import building
@@ -156,6 +157,8 @@ class Bindings:
                 return library, address
         names = [each.name for each in self._libraries if each.name]
         remedy = "It may be in another library, or in another version or build of this one."
+        if not names and (address := stand_in_for(symbol)):
+            return self._libraries[0], address
         if not names:
             raise AttributeError(f"no loaded library exports {symbol}. Bind it with its library.")
         raise AttributeError(f"{' or '.join(names)} does not export {symbol}. {remedy}")

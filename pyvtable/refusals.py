@@ -404,7 +404,12 @@ def code_was_freed() -> Exception:
     return ReferenceError("C called compiled code after its release. Release it later.")
 
 
-def temporary(function: str) -> Exception:
+def temporary(function: str, is_container: bool = False) -> Exception:
+    if is_container:
+        return TypeError(
+            f"{function} returned a temporary container to C, which cannot keep it alive. Put it "
+            "in a field of a struct, and return that struct through give()."
+        )
     return TypeError(
         f"{function} returned a temporary to C, which cannot keep it alive. Return "
         "ByValue[...], or keep the object elsewhere, or pass it through give()."

@@ -27,7 +27,10 @@ from pyvtable.lazy import building
 from pyvtable.memory.views import require_dense
 
 
-def export_modules(modules: list[ModuleType], output: str | None, cpu: str) -> tuple[Path, Path]:
+def export_modules(
+    modules: list[ModuleType], output: str | None, cpu: str
+) -> tuple[Path, Path, list[str]]:
+    """Gives the library, its header, and the symbols that its host must have."""
     marked = marked_in(modules)
     library = Path(output or f"lib{modules[0].__name__.rpartition('.')[2]}.so")
     for module in modules:
@@ -36,6 +39,10 @@ def export_modules(modules: list[ModuleType], output: str | None, cpu: str) -> t
                 f"Python would import {library} in place of {module.__name__}. Name it "
                 f"lib{library.name}, or put it in another folder."
             )
+    if library.exists() and not _may_replace(library):
+        raise CompileError(
+            f"{library} is not a shared library, so it is kept. Give another name with -o."
+        )
     stem = library.name.partition(".so")[0]
     stem = stem.removeprefix("lib") or stem
     fetcher = re.sub(r"\W|^(?=\d|pv_)", "_", stem, flags=re.ASCII) + "_take_error"
@@ -44,7 +51,7 @@ def export_modules(modules: list[ModuleType], output: str | None, cpu: str) -> t
             whose = "the library's own" if symbol == fetcher else "the C library's"
             raise CompileError(f'{symbol} is a name of {whose}. Give another: @export("name").')
     with building:
-        contents = _library(
+        contents, from_host = _library(
             marked, fetcher, machine.NATIVE if cpu == "native" else machine.PORTABLE
         )
     header, text = library.with_name(f"{stem}.h"), header_for(marked, fetcher)
@@ -54,7 +61,17 @@ def export_modules(modules: list[ModuleType], output: str | None, cpu: str) -> t
         )
     _replace(library, contents, 0o777)
     _replace(header, text.encode(), 0o666)
-    return library, header
+    return library, header, from_host
+
+
+def _may_replace(path: Path) -> bool:
+    """An empty file may be from mktemp. A program has a library's type, but names a loader."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    is_program = b"/ld-" in start and ".so" not in path.name
+    return not start or (start[:4] == b"\x7fELF" and start[16:18] == b"\3\0" and not is_program)
 
 
 def _replace(path: Path, contents: bytes, mode: int) -> None:
@@ -70,7 +87,7 @@ def _replace(path: Path, contents: bytes, mode: int) -> None:
         fresh.unlink(missing_ok=True)
 
 
-def _library(marked: dict[str, Any], fetcher: str, cpu: machine.Cpu) -> bytes:
+def _library(marked: dict[str, Any], fetcher: str, cpu: machine.Cpu) -> tuple[bytes, list[str]]:
     def survey(unit: Unit) -> tuple[Image, dict[str, Any]]:
         image = Image(unit)
         targets = {symbol: _target(image, symbol, thing) for symbol, thing in marked.items()}
@@ -95,7 +112,8 @@ def _library(marked: dict[str, Any], fetcher: str, cpu: machine.Cpu) -> bytes:
         library_text(functions, len(image.unit.links), cpu), cpu, aliases
     )
     libraries = dict.fromkeys(os.path.abspath(path) for _, path in tables.imports if path)
-    return linking.link(code, source, [*marked, fetcher], libraries)
+    from_host = sorted(symbol for symbol, path in tables.imports if path is None)
+    return linking.link(code, source, [*marked, fetcher], libraries, bool(from_host)), from_host
 
 
 def _target(image: Image, symbol: str, thing: Any) -> object:

@@ -11,7 +11,7 @@ _ALWAYS_LINKED = "libc.so.6", "libm.so.6"
 
 class Import(NamedTuple):
     symbol: str
-    library: str  # its path, or "" for the C library
+    library: str | None  # its path, "" for the C library, or None for the host
     offset: int = 0
 
 

@@ -19,6 +19,7 @@ from pyvtable.core import View, address_of, ffi, layout_of, lib, owner_at, raw_b
 from pyvtable.errors import CompileError
 from pyvtable.exports.foreign import Import, import_at, needs_python
 from pyvtable.functions.function import Function, functions_at
+from pyvtable.functions.host_symbols import host_symbol_at
 from pyvtable.memory.views import word_at
 from pyvtable.structs.cpp import VirtualTable
 from pyvtable.structs.duties import Destructor
@@ -191,6 +192,8 @@ class Image:
         return self.at(address, trail, extent) if known is None else known
 
     def function(self, function: Function, trail: Trail) -> Target:
+        if symbol := host_symbol_at(function.address):
+            return Import(symbol, None)
         body = function.body if isinstance(function, Destructor) else function
         if isinstance(body, CompiledFunction):
             destructor = function if isinstance(function, Destructor) else None
@@ -211,7 +214,7 @@ class Image:
                 "for it. Have the host pass it, or write it with @compiled.",
                 trail,
             )
-        if needs_python(found.library):
+        if found.library and needs_python(found.library):
             raise refusal(
                 f"{found.symbol} is in {found.library}, which needs Python. Write it with "
                 "@compiled, or put it in a library of its own.",

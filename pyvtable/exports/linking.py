@@ -52,7 +52,9 @@ def _core_object(folder: str) -> bytes:
     return cache.remembered("\n".join([*key, *(x.read_text() for x in (*sources, *headers))]), make)
 
 
-def link(code: bytes, tables: str, symbols: Collection[str], libraries: Collection[str]) -> bytes:
+def link(
+    code: bytes, tables: str, symbols: Collection[str], libraries: Collection[str], needs_host: bool
+) -> bytes:
     """A shared library that exports only `symbols`."""
     with tempfile.TemporaryDirectory() as folder:
         script = (
@@ -62,7 +64,9 @@ def link(code: bytes, tables: str, symbols: Collection[str], libraries: Collecti
         for name, contents in (files | {"exported": script.encode()}).items():
             Path(folder, name).write_bytes(contents)
         options = "--version-script=exported,--gc-sections,--as-needed,-z,now,-z,noexecstack"
-        options += ",-z,defs" * ("-fsanitize" not in os.environ.get("CFLAGS", ""))
+        options += ",-z,defs" * (
+            not needs_host and "-fsanitize" not in os.environ.get("CFLAGS", "")
+        )
         _cc(
             "-shared",
             "-w",

@@ -3,6 +3,7 @@
 What it cannot show is `...`, and a message that is nothing else is the line of source.
 """
 
+import contextlib
 import itertools
 import linecache
 import math
@@ -17,7 +18,7 @@ from pyvtable.compiler.lowering import errors, text, values
 from pyvtable.compiler.lowering.values import Deferred, Int, Real, Static
 from pyvtable.compiler.sites import Site
 
-_SPEC = re.compile(r">?([+ ]?0?\d{0,3})(\.\d{1,3})?([a-zA-Z]?)")
+_SPEC = re.compile(r"(<(?=[1-9])|>?)([+ ]?0?\d{0,3})(\.\d{1,3})?([a-zA-Z]?)")
 _FIRST_SAMPLE = 7_123_456_789_012_345_671 * 3  # too large for any type
 
 
@@ -146,6 +147,8 @@ def _shown(value: Any, spec: str = "", is_repr: bool = False) -> Iterator[Piece]
             yield Piece("PV_TRUTH", None, value.reg)
         case Int() if spec in (",", ",d"):
             yield Piece("PV_GROUPED", None, value.reg)
+        case Int() if spec in ("#x", "#o"):
+            yield Piece("PV_WHOLE", f"0{spec[1]}%ll{spec[1]}", value.reg)
         case Int():
             yield Piece("PV_WHOLE", _for_printf(spec, "dxXo", "ll"), value.reg)
         case Real():
@@ -153,7 +156,9 @@ def _shown(value: Any, spec: str = "", is_repr: bool = False) -> Iterator[Piece]
         case values.Mixed():
             yield Piece("PV_EITHER_NUMBER", _for_printf(spec, "feEgG"), value.is_int)
         case values.Text():
-            yield Piece("PV_STRING", "'%s'" if is_repr else "%s", value.address)
+            padding = re.fullmatch(r"([<>]?)([1-9]\d{0,2})s?", spec)
+            width = padding and "-" * (padding[1] != ">") + padding[2]
+            yield Piece("PV_QUOTED" if is_repr else "PV_STRING", width, value.address)
         case values.Caught():
             yield Piece("PV_MESSAGE", None, value.error)
         case values.Group(items):
@@ -175,6 +180,8 @@ def _result_of(call: Any) -> Iterator[Piece]:
         yield from (piece for each in given for piece in _shown(each))
     elif function is format and all(isinstance(each, Static) for each in given[1:]):
         yield from _shown(given[0], *(each.value for each in given[1:]))
+    elif function is operator.mod and isinstance(getattr(given[0], "value", 0), str):
+        yield from _interpolated(given[0].value, given[1])
     elif function in (str, repr, ascii) and len(given) == 1:
         yield from _shown(given[0], is_repr=function is not str)
     elif function is hex and isinstance(given[0], Int):
@@ -189,6 +196,29 @@ def _result_of(call: Any) -> Iterator[Piece]:
         yield _UNKNOWN
 
 
+def _interpolated(template: str, given: Any) -> list[Piece]:
+    """For `template % given`."""
+    is_tuple = isinstance(given, values.Group) and not given.is_list
+    rest, pieces = list(given.items) if is_tuple else [given], []
+    for index, part in enumerate(re.split(r"(%[^a-zA-Z%]*.)", template)):
+        if index % 2 == 0 or part == "%%":
+            pieces.append(_literal(part.replace("%%", "%")))
+            continue
+        if not rest or re.search(r"[(*]", part):
+            return [_UNKNOWN]
+        value, spec, letter = rest.pop(0), part[1:-1], part[-1]
+        if isinstance(value, Static):
+            with contextlib.suppress(TypeError, ValueError):
+                value = Static(part % (value.value,))
+            pieces += _shown(value)
+        elif letter in "sra":
+            width = spec.replace("-", "<") if "-" in spec else spec and f">{spec}"
+            pieces += _shown(value, width, is_repr=letter != "s")
+        else:
+            pieces += _shown(value, spec + letter.replace("i", "d"))
+    return pieces
+
+
 def _is_class_of_error(value: Any) -> bool:
     is_class = isinstance(value, Deferred) and value.function.value is type
     return is_class and isinstance(value.arguments.items[0], values.Caught)
@@ -198,6 +228,7 @@ def _for_printf(spec: str, letters: str, length: str = "") -> str | None:
     """None, which shows the number plainly, unless printf has the same form."""
     if not (spec and (match := _SPEC.fullmatch(spec))):
         return None
-    width, precision, letter = match.groups("")
+    side, width, precision, letter = match.groups("")
+    width = "-" * (side == "<") + width
     letter = letter or ("d" if length else "g" if precision else "")
     return f"%{width}{precision}{length}{letter}" if letter and letter in letters else None

@@ -35,7 +35,7 @@ class Tables:
     ) -> None:
         """`named` has the symbols of the exported statics."""
         self.image, self.symbols, self.named = image, symbols, named
-        self.imports: dict[tuple[str, str], str] = {}
+        self.imports: dict[tuple[str, str | None], str] = {}
         self._classes = [each.cls for each in image.links.values() if isinstance(each, Class)]
         self._types: dict[Hashable, str] = {}
         self._undefined: list[tuple[str, Any]] = []

@@ -11,6 +11,7 @@ from pyvtable.errors import BAD_VALUE, LayoutError, located
 from pyvtable.functions import variadic
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Function
+from pyvtable.functions.host_symbols import stand_in_for
 from pyvtable.functions.loader import c_name, find_symbol, open_library
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import lazy
@@ -93,7 +94,7 @@ class _Imported(Definition):
         self, library: Library, symbol: str, source: Callable[..., Any], scope: Scope | None = None
     ) -> None:
         self.library, self.symbol = library, symbol
-        self.address = library._find(symbol)
+        self.address = library._find(symbol) or (0 if library.name else stand_in_for(symbol))
         if not self.address:
             raise AttributeError(
                 f"{library!r} exports no function named {symbol!r}. Give the right name, as in "

@@ -17,6 +17,7 @@ from pyvtable.header.request import (
     listed,
     request_for,
 )
+from pyvtable.structs.struct import StructMeta
 
 # What decides which files the reader finds, and what it makes of them.
 _ENVIRONMENT = ["CC", "CXX", "PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"]
@@ -52,6 +53,9 @@ def bind_header(
     module = types.ModuleType(re.sub(r"\W", "_", os.path.basename(request.headers[0])))
     linecache.cache[code.co_filename] = len(source), None, source.splitlines(True), code.co_filename
     exec(code, vars(module))
+    for each in vars(module).values():
+        if isinstance(each, StructMeta) and each.__module__ == module.__name__:
+            each._pv_type.request = request  # type: ignore[attr-defined]
     return module
 
 

@@ -30,6 +30,7 @@ from pyvtable.types.specs import cloudpickle_frame, kind_of
 class StructType(NativeType):
     """Its layout is made by `complete`, which forward references put off until first use."""
 
+    request: Any = None  # how bind_header read the header that defines it
     is_aggregate = True
     cls: Any
     layout: Layout

@@ -332,6 +332,7 @@ def _give_back(frame: Frame, kind: NativeType, out: Op, value: Value) -> None:
         escape(frame, value, Escape.RETURNED)
     if isinstance(kind, ContainerPointer):
         value = frame.split(value, lambda own: frame.to_declared(kind, own, is_stored=True) or own)
+        frame.effects.returns_new |= any(getattr(each, "is_new", False) for each in within(value))
     is_old = FALSE
     if (
         isinstance(value, Ref) and value.is_old and not kind.is_aggregate

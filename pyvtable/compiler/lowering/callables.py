@@ -236,7 +236,10 @@ def _call_declared(
         return dispatch.run_method(frame, declared, bound)
     if isinstance(declared, Compiled):
         return calls.run_compiled(frame, declared, signature, bound)
-    native = declared.implement(signature, 0)
+    try:
+        native = declared.implement(signature, 0)
+    except AttributeError as error:  # its symbol is missing
+        frame.refuse(str(error))
     return calls.run_native(
         frame, native.name, frame.pointer(native.address, native), signature, bound
     )

@@ -1,16 +1,17 @@
 """Calls: to compiled code, which LLVM may inline, and to code that we cannot see into."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
-from pyvtable.compiler.lowering import marshal, views
+from pyvtable.compiler.lowering import marshal, text, views
 from pyvtable.compiler.lowering.constants import lift, read_name
 from pyvtable.compiler.lowering.contents import Contents
-from pyvtable.compiler.lowering.escapes import escape, sites_for
+from pyvtable.compiler.lowering.escapes import as_new, escape, sites_for
 from pyvtable.compiler.lowering.frame import FUEL, Frame
 from pyvtable.compiler.lowering.joins import BLANK, shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape
@@ -37,7 +38,7 @@ from pyvtable.functions.pointer import CodePointer, FunctionPointer, class_for
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
 from pyvtable.types.base import MUST_NOT_RETURN, VOID, NativeType
-from pyvtable.types.opaque import VOID_POINTER
+from pyvtable.types.opaque import CSTR, VOID_POINTER
 from pyvtable.types.pointers import Pointer
 
 FUEL_FOR_A_CALL = FUEL // 256  # to code that may be slow
@@ -223,6 +224,8 @@ def _run(
         site = frame.position, "result"
         is_kept = frame.escaped.get(site, Escape.RETURNED) > Escape.RETURNED
         result = result if is_kept else changed(result, sites=result.sites | {New(site)})
+    if body.effects.returns_new or any(getattr(each, "is_new", False) for each in values):
+        result = as_new(result)
     may_be_old = body.effects.moves_views or any(each.hint and each.hint.is_old for each in given)
     if isinstance(result, Ref) and may_be_old and views.may_be_part(frame, result):  # see body.py
         return changed(result, is_old=frame.compare("ne", frame.load("B", out, 8), 0))
@@ -276,6 +279,28 @@ def _guarded(frame: Frame, address: Op, signature: Signature) -> Op:
     return chosen.parameters[0]
 
 
+@contextlib.contextmanager
+def _host_may_jump(frame: Frame) -> Iterator[None]:
+    """Around a library's call, which may return from a longjmp over entries further in."""
+    if not frame.unit.is_exported:
+        yield
+        return
+    level = frame.load("q", count := frame.thread_list(lib.pv_root_count_offset))
+    frame.emit("fence", NOTHING)  # other threads may take its containers once they see the callee
+    yield
+    with frame.when(frame.compare("ne", frame.load("q", count), level), is_rare=True):
+        frame.routine("pv_unwind_to", NOTHING, frame.thread(), level)
+
+
+def _rendered(frame: Frame, kind: NativeType, value: Value) -> Value:
+    """In a library, a message as C's text, which lasts for the call."""
+    if not (frame.unit.is_exported and kind == CSTR and text.is_message(value)):
+        return value
+    (carrier,) = text.make_now(frame, value).arguments.items  # type: ignore[attr-defined]
+    described = frame.routine("pv_describe_error", POINTER, carrier.error)
+    return marshal.from_raw(frame, CSTR, [frame.load("P", described, 8)])  # ErrorInfo.message
+
+
 def _listed(frame: Frame, kind: NativeType, value: Value, what: str) -> Value:
     """A list for a pointer to pointers, as an array that ends in NULL and lasts for the call."""
     items = concrete(value)
@@ -297,7 +322,10 @@ def run_native(
     may_be_c: bool = True,
 ) -> Value:
     each = _each(frame, name, signature, arguments)
-    each = [(kind, _listed(frame, kind, value, what), what) for kind, value, what in each]
+    each = [
+        (kind, _listed(frame, kind, _rendered(frame, kind, value), what), what)
+        for kind, value, what in each
+    ]
     raws = [raw for one in each for raw in marshal.to_raw(frame, *one)]
     writable = [value for kind, value, _ in each if not getattr(kind, "const", True)]
     checks = [views.watch_for_writes(frame, value) for value in writable]
@@ -308,14 +336,17 @@ def run_native(
             escape(frame, value, Escape.LENT)
     frame.check_depth()
     kind = signature.result
-    if kind.never_returns:  # Python knows whether it may be called here
+    if kind.never_returns and not frame.unit.is_exported:  # Python knows if it may be called
         relay = _relay_for(name, signature)
         raws, signature = [address, *raws], relay.signature
         address = frame.pointer(relay.address, relay)
     callee, address = address, _guarded(frame, address, signature)
     failures = frame.counter("pv_failures")
     visits = frame.exactly("and", frame.counter("pv_visits"), ir.ALL_ONES - 1)  # see frames.h
-    with views.shown(frame, Effects(calls_unknown=True), list(arguments.values())):
+    with (
+        views.shown(frame, Effects(calls_unknown=True), list(arguments.values())),
+        _host_may_jump(frame),
+    ):
         frame.store("P", callee, in_call := frame.thread_list(lib.pv_callee_offset))
         result = call_native(frame, address, signature, raws)
         frame.store("P", NULL, in_call)

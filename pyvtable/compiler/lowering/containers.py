@@ -240,6 +240,11 @@ def to_declared(
         return None
     if not may_copy and box.was_copied:
         headers.take(frame, box)
+    if is_stored and box.is_new:
+        frame.variables = {
+            key: changed(box, is_new=False) if own is box else own
+            for key, own in frame.variables.items()
+        }
     return box
 
 

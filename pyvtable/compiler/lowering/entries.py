@@ -37,8 +37,8 @@ def passed_by_c(frame: Frame, kind: NativeType, raws: list[Op], what: str) -> ca
     """C may pass NULL whatever we have declared."""
     if not isinstance(kind, Pointer | Slice | Strided):
         return calls.Passed(raws)
-    if isinstance(kind, ContainerPointer) and not kind.nullable:
-        message = f"{what}: expected {kind.name}, got NULL."
+    if isinstance(kind, Pointer) and not kind.nullable:
+        message = f"{what}: expected {kind.name}, got NULL. If C may pass that, add `| None`."
         frame.fail_if(frame.compare("eq", raws[0], NULL), TypeError, message)
     value = marshal.from_raw(frame, kind, raws)
     return calls.passed(
@@ -160,7 +160,14 @@ def _check_kept(frame: Frame, key: EntryKey, first: ir.Block, out: Op) -> None:
         callee = frame.load("P", frame.thread_list(lib.pv_callee_offset))
     identity = frame.link(frame.unit.link(0, key=("identity", key)))
     is_lost = frame.routine("pv_would_be_lost", FLAG, callee, identity, frame.load("P", out))
-    frame.fail_if(is_lost, TypeError, str(refusals.temporary(name_of(key[0].source))))
+    refuse_if_lost(frame, is_lost, key)
+
+
+def refuse_if_lost(frame: Frame, is_lost: Op, key: EntryKey) -> None:
+    problem = refusals.temporary(
+        name_of(key[0].source), isinstance(key[1].result, ContainerPointer)
+    )
+    frame.fail_if(is_lost, TypeError, str(problem))
 
 
 def _enclose(

@@ -10,7 +10,19 @@ from typing import Any
 
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.unit import Escape
-from pyvtable.compiler.lowering.values import New, Parameter, Ref, Sites, Span, Value, within
+from pyvtable.compiler.lowering.values import (
+    Container,
+    Either,
+    New,
+    Parameter,
+    Ref,
+    Sites,
+    Span,
+    Value,
+    changed,
+    rebuild,
+    within,
+)
 from pyvtable.compiler.lowering.views import aggregates_in
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.base import NativeType
@@ -26,6 +38,22 @@ def escape(frame: Frame, value: Value, how: Escape = Escape.STORED) -> None:
                 frame.effects.escapes[site.position] = max(how, known)
             elif how is not Escape.LENT or _may_be_pointed_to(frame, view):
                 _note(frame, site, how)
+
+
+def as_new(value: Value) -> Value:
+    """For containers, which are always on the heap, and so have no sites."""
+    if isinstance(value, Either):
+        return rebuild(value, lambda reg: reg, as_new)
+    return changed(value, is_new=True) if isinstance(value, Container) else value
+
+
+def is_temporary(frame: Frame, view: Ref | Span) -> bool:
+    """Whether it may lie in an object that this call has made and has not stored."""
+    made = (each.site if isinstance(each, New) else each for each in view.sites)
+    return any(
+        not isinstance(site, Parameter) and frame.escaped.get(site, 0) <= Escape.RETURNED
+        for site in made
+    )
 
 
 def _note(frame: Frame, site: Hashable, how: Escape) -> None:

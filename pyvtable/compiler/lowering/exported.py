@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
@@ -74,7 +73,7 @@ class Entry:
             identity = frame.link(frame.unit.link(0, key=("identity", self.key)))
             callee, made = frame.load("P", self.callee), frame.load("P", self.out)
             is_lost = frame.routine("pv_would_be_lost", FLAG, callee, identity, made)
-            frame.fail_if(is_lost, TypeError, str(refusals.temporary(name_of(definition.source))))
+            entries.refuse_if_lost(frame, is_lost, self.key)
         frame.jump(frame.finish, NULL)
 
     def _begin_destroying(self, destructor: Destructor) -> None:
@@ -109,7 +108,7 @@ class Entry:
         frame.block, leave = self.first, None
         may_hold = effects.holds_pointers or effects.stores_pointers or self.checks_result
         if may_hold or effects.calls_unknown or effects.is_long:
-            leave = _enter(frame, self.callee, effects.stores_pointers)
+            leave = _enter(frame, self.callee, effects.stores_pointers, effects.calls_unknown)
         frame.jump(self.start)
 
         frame.block = self.end
@@ -142,7 +141,7 @@ def _define_hook(unit: Unit, key: EntryKey, hook: Any) -> ir.Function:
     frame = entries.frame_for(unit, ir.Function(hook.name, "entry", signature=own), definition)
     (error,), *raws = (marshal.raw_parameters(frame, kind) for kind in own.parameters)
     out, done = frame.reserve(result.size + 8, result.align), frame.new_block()
-    leave = _enter(frame, frame.reserve(8), stores=True)
+    leave = _enter(frame, frame.reserve(8), stores=True, calls_c=True)
     frame.store("q", FUEL, frame.fuel)
     _store_error_value(frame, key, out)
     with contextlib.suppress(Raised):
@@ -181,7 +180,9 @@ def _run_hook(
     frame.split(calls.run_compiled(frame, hook, hook.signature(), bound), answer)
 
 
-def _enter(frame: Frame, callee: Op, stores: bool) -> Callable[[NativeType, Op], None]:
+def _enter(
+    frame: Frame, callee: Op, stores: bool, calls_c: bool
+) -> Callable[[NativeType, Op], None]:
     """With no roots, as a late thread keeps all natives. What it gives leaves, with a result.
 
     Where the host calls code that stores no pointer, pv_enter's and pv_leave's work is inline.
@@ -192,16 +193,29 @@ def _enter(frame: Frame, callee: Op, stores: bool) -> Callable[[NativeType, Op],
     def publish(offset: int, value: Op | int) -> None:
         headers.store(frame, "count", "q", value, thread, offset, is_ordered=True)
 
-    if not stores:
-        is_nested = frame.compare("ne", frame.load("q", thread, lib.pv_root_count_offset), 0)
-        nested, frame.block, _ = frame.branch(is_nested, is_rare=True)
+    def is_nested() -> Op:
+        return frame.compare("ne", frame.load("q", thread, lib.pv_root_count_offset), 0)
+
+    def note_caller() -> None:
+        frame.store("P", frame.load("P", top), thread, lib.pv_return_address_offset)
+
+    nested, frame.block, _ = frame.branch(is_nested(), is_rare=True)
+    by_routine = frame.new_block()
+    if calls_c:
+        note_caller()
+    if stores:
+        frame.jump(by_routine)
+    else:
         frame.store("P", NULL, callee)
         frame.store("P", top, thread, lib.pv_top_offset)
         frame.store("I", 0, thread, lib.pv_waits_since_offset)
         publish(lib.pv_root_count_offset, 1)
         frame.emit("fence", NOTHING)
         frame.jump(entered, INLINE)
-        frame.block = nested
+    frame.block = nested
+    frame.routine("pv_nest", NOTHING, thread, top)  # the others may have been jumped over
+    frame.jump(by_routine)
+    frame.block = by_routine
     frame.store("P", frame.load("P", in_call), callee)
     frame.store("P", NULL, root := frame.reserve(8))
     routine = "pv_enter_to_store" if stores else "pv_enter"

@@ -122,7 +122,7 @@ def start(frame: Frame, address: Op, contents: Contents, origins: frozenset[Hash
     """An empty one, in memory that is new."""
     store(frame, "header", "P", constant(frame, "pv_no_items"), address, 0, bool(contents.declared))
     store(frame, "header", "P", _session(frame), address, _USER)
-    return Container(address, contents, origins=origins)
+    return Container(address, contents, origins=origins, is_new=True)
 
 
 def _is_anothers(frame: Frame, box: Container) -> Op:

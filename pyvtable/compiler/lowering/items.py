@@ -289,7 +289,8 @@ def read(frame: Frame, box: Container, part: int, item: Op) -> Value:
 
 def _as_part_of(box: Container, value: Value) -> Value:
     if isinstance(value, Container):
-        return changed(value, was_copied=box.was_copied, origins=value.origins or box.origins)
+        origins, is_new = value.origins or box.origins, value.is_new or box.is_new
+        return changed(value, was_copied=box.was_copied, origins=origins, is_new=is_new)
     return rebuild(value, lambda reg: reg, lambda part: _as_part_of(box, part))
 
 

@@ -96,6 +96,7 @@ def _join(one: Value, other: Value) -> Value | None:
                 origins=one.origins and other.origins and one.origins | other.origins,
                 was_copied=one.was_copied or other.was_copied,
                 has_twin=one.has_twin or other.has_twin,
+                is_new=one.is_new or other.is_new,
             )
         case Group(is_list=True), Group(is_list=True) if one.origins != other.origins:
             origins = one.origins | other.origins

@@ -21,6 +21,7 @@ from pyvtable.compiler.lowering.values import (
     NONE,
     Code,
     Container,
+    Deferred,
     Either,
     Flag,
     Grid,
@@ -179,6 +180,11 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
             names = {getattr(getattr(each, "target", each), "name", None) for each in (kind, value)}
             own = struct_in(value)
             remedy = f" {defined_twice(own.name)}" if own and len(names) == 1 else ""
+        if kind == CSTR and isinstance(value, Deferred):
+            remedy = (
+                " Only an exported library can give C text that it makes, as an argument. "
+                "Use a constant, or C's snprintf."
+            )
         frame.wrong_type(
             value,
             f"{what}: expected {kind.name}, got {value}.{remedy}",

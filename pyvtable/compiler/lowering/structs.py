@@ -7,6 +7,7 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, NULL, POINTER, Op
 from pyvtable.compiler.lowering import classes, headers, heap, marshal, numbers, pointers, views
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
+from pyvtable.compiler.lowering.escapes import as_new, is_temporary
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
@@ -63,7 +64,8 @@ def read_at(frame: Frame, parent: Ref | Span, kind: NativeType, address: Op) -> 
     if isinstance(kind, Flexible):
         assert isinstance(parent, Ref)
         return pointers.read_flexible(frame, parent, kind, address)
-    return marshal.load(frame, kind, address, parent.const)
+    value = marshal.load(frame, kind, address, parent.const)
+    return as_new(value) if is_temporary(frame, parent) else value
 
 
 def write_at(

@@ -43,6 +43,12 @@ def is_text(value: Value) -> bool:
     return isinstance(value, Deferred | Text) or isinstance(getattr(value, "value", 0), str)
 
 
+def is_message(value: Value) -> bool:
+    """Text that has yet to be made, and not an exception."""
+    function = value.function.value if isinstance(value, Deferred) else BaseException
+    return not (isinstance(function, type) and issubclass(function, BaseException | slice))
+
+
 def may_change(value: Value) -> bool:
     return any(isinstance(part, Ref | Span | Grid | Text | Container) for part in within(value))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyvtable.compiler.ir import ALL_ONES, HIGHEST, INT, LOWEST
-from pyvtable.compiler.lowering import calls, marshal
+from pyvtable.compiler.lowering import calls, marshal, text
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
@@ -41,7 +41,7 @@ def call(frame: Frame, declared: Any, arguments: Sequence[Value]) -> Value:
                 for position, each in enumerate(given, count + 1)
             ]
             function = declared.variant([kind for kind, _ in extras])
-        except BAD_VALUE as error:
+        except (*BAD_VALUE, AttributeError) as error:  # the last, if its symbol is missing
             frame.refuse(str(error))
         named = {**calls.bind(frame, declared.entry, arguments[:count], {})}
         named |= {str(position): value for position, (_, value) in enumerate(extras, count + 1)}
@@ -70,6 +70,8 @@ def _typed(
             return F64, own
         case Text():
             return CSTR.as_optional(), own
+        case _ if text.is_message(own):
+            return CSTR, own
         case Ref() | Span():
             return VOID_POINTER.as_const() if own.const else VOID_POINTER, own
         case Code():

@@ -95,7 +95,9 @@ const pv_error_info *pv_take_error(void) {
     return pv_describe_error(thread->latest);
 }
 
+void pv_forget_waiting(pv_thread *thread) { pv_release_error(first_failure_since(thread, 0)); }
+
 void pv_forget_failures(pv_thread *thread) {
-    pv_release_error(first_failure_since(thread, 0));
+    pv_forget_waiting(thread);
     pv_release_error(thread->latest);
 }

@@ -32,9 +32,10 @@ typedef struct {
     Type *type;
 } pv_static;
 
-typedef enum { PV_END, PV_LITERAL, PV_WHOLE, PV_GROUPED, PV_REAL, PV_EITHER_NUMBER, PV_TRUTH, PV_STRING, PV_MESSAGE, PV_TYPE_NAME } pv_piece_kind;
+typedef enum { PV_END, PV_LITERAL, PV_WHOLE, PV_GROUPED, PV_REAL, PV_EITHER_NUMBER, PV_TRUTH, PV_STRING, PV_QUOTED, PV_MESSAGE, PV_TYPE_NAME } pv_piece_kind;
 
-/* A message is some of these. `text` is a literal, or else NULL or a format for printf. */
+/* A message is some of these. `text` is a literal, or else NULL or a format for printf,
+ * or a string's width, which is negative to pad on the right. */
 typedef struct {
     pv_piece_kind kind;
     const char *text;
@@ -80,6 +81,12 @@ char *pv_render(const pv_piece *pieces, const uint64_t *words, size_t before);
 
 const pv_error_info *pv_take_error(void);
 const pv_error_info *pv_describe_error(pv_error *error); /* valid for as long as the record */
+void pv_forget_waiting(pv_thread *thread);
 void pv_forget_failures(pv_thread *thread);
+
+/* jumps.c, for compiled code */
+
+void pv_nest(pv_thread *thread, char *top);
+void pv_unwind_to(pv_thread *thread, size_t level);
 
 #endif

@@ -13,6 +13,8 @@ static void put_whole(FILE *out, const char *format, const uint64_t *words, bool
     bool is_negative = words[SIGN_WORD];
     unsigned __int128 magnitude = (unsigned __int128)words[1] << 64 | words[0];
     if (is_negative) magnitude = -magnitude;
+    if (format && *format == '0' && !(magnitude >> 64)) /* it has a base's prefix */
+        return (void)(fputs(is_negative ? "-" : "", out), fprintf(out, format, (unsigned long long)magnitude));
     if (format && magnitude <= INT64_MAX && (!is_negative || strchr(format, 'd'))) return (void)fprintf(out, format, (long long)words[0]);
     char digits[64] = "", *first = digits + sizeof digits - 1;
     for (int count = 0; magnitude || !count; count++, magnitude /= 10) {
@@ -36,6 +38,24 @@ static void put_real(FILE *out, const char *format, const uint64_t *word) {
     else fprintf(out, "%.*f", decimals > exponent ? decimals - exponent : 1, number);
 }
 
+static void put_padded(FILE *out, int width, const char *text) {
+    int room = abs(width);
+    for (const char *each = text; *each && room; each++) room -= (*each & 0xC0) != 0x80; /* in characters */
+    fprintf(out, "%*s%s%*s", width > 0 ? room : 0, "", text, width < 0 ? room : 0, "");
+}
+
+/* As repr, but all that is not ASCII stays as it is. */
+static void put_quoted(FILE *out, const char *text) {
+    char quote = strchr(text, '\'') && !strchr(text, '"') ? '"' : '\'';
+    fputc(quote, out);
+    for (unsigned char each; (each = (unsigned char)*text); text++) {
+        if (each == quote || each == '\\') fprintf(out, "\\%c", each);
+        else if (each == '\n' || each == '\r' || each == '\t') fputs(each == '\n' ? "\\n" : each == '\r' ? "\\r" : "\\t", out);
+        else fprintf(out, each < ' ' || each == 0x7F ? "\\x%02x" : "%c", each);
+    }
+    fputc(quote, out);
+}
+
 static void put(FILE *out, const pv_piece *piece, const uint64_t *words) {
     switch (piece->kind) {
     case PV_WHOLE: case PV_GROUPED: return put_whole(out, piece->text, words, piece->kind == PV_GROUPED);
@@ -43,7 +63,8 @@ static void put(FILE *out, const pv_piece *piece, const uint64_t *words) {
     case PV_EITHER_NUMBER:
         return words[0] && !piece->text ? put_whole(out, NULL, words + 1, false) : put_real(out, piece->text, words + 1 + WORDS_OF_WHOLE);
     case PV_TRUTH: return (void)fputs(words[0] ? "True" : "False", out);
-    case PV_STRING: return (void)(words[0] ? fprintf(out, piece->text, (const char *)words[0]) : fputs("None", out));
+    case PV_STRING: return put_padded(out, piece->text ? atoi(piece->text) : 0, words[0] ? (const char *)words[0] : "None");
+    case PV_QUOTED: return words[0] ? put_quoted(out, (const char *)words[0]) : (void)fputs("None", out);
     case PV_MESSAGE: return (void)fputs(pv_describe_error((pv_error *)words[0])->message, out);
     case PV_TYPE_NAME: return (void)fputs(pv_describe_error((pv_error *)words[0])->type, out);
     default: fputs(piece->text, out);
