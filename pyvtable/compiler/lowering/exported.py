@@ -109,6 +109,10 @@ class Entry:
         may_hold = effects.holds_pointers or effects.stores_pointers or self.checks_result
         if may_hold or effects.calls_unknown or effects.is_long:
             leave = _enter(frame, self.callee, effects.stores_pointers, effects.calls_unknown)
+        elif effects.indexes_pointers or effects.measures_arrays or effects.replaces:
+            # These read the thread's lists, which a host's jump leaves pointing to dead frames.
+            with frame.when(_is_nested(frame), is_rare=True):
+                frame.routine("pv_nest", NOTHING, frame.thread(), frame.emit("frame_top", POINTER))
         frame.jump(self.start)
 
         frame.block = self.end
@@ -180,6 +184,10 @@ def _run_hook(
     frame.split(calls.run_compiled(frame, hook, hook.signature(), bound), answer)
 
 
+def _is_nested(frame: Frame) -> Op:
+    return frame.compare("ne", frame.load("q", frame.thread(), lib.pv_root_count_offset), 0)
+
+
 def _enter(
     frame: Frame, callee: Op, stores: bool, calls_c: bool
 ) -> Callable[[NativeType, Op], None]:
@@ -193,16 +201,10 @@ def _enter(
     def publish(offset: int, value: Op | int) -> None:
         headers.store(frame, "count", "q", value, thread, offset, is_ordered=True)
 
-    def is_nested() -> Op:
-        return frame.compare("ne", frame.load("q", thread, lib.pv_root_count_offset), 0)
-
-    def note_caller() -> None:
-        frame.store("P", frame.load("P", top), thread, lib.pv_return_address_offset)
-
-    nested, frame.block, _ = frame.branch(is_nested(), is_rare=True)
+    nested, frame.block, _ = frame.branch(_is_nested(frame), is_rare=True)
     by_routine = frame.new_block()
     if calls_c:
-        note_caller()
+        frame.store("P", frame.load("P", top), thread, lib.pv_return_address_offset)
     if stores:
         frame.jump(by_routine)
     else:

@@ -92,7 +92,7 @@ def walked(frame: Frame, value: Value) -> Value:
 
 def _length_of(frame: Frame, struct: Ref, kind: Flexible, address: Op) -> Op:
     """Or PV_UNKNOWN."""
-    frame.unit.asks_classes = True
+    frame.unit.asks_classes = frame.effects.measures_arrays = True
     offset = struct.target.layout.flexible.offset  # type: ignore[attr-defined]
     asked = struct.address, frame.object(struct.target), offset, kind.unit.size
     room = frame.routine("pv_flexible_room", INT, *asked, memory="none", bounds=(-1, LONGEST))

@@ -40,6 +40,7 @@ class Effects:
     is_long: bool = False  # it loops, recurses or takes the GIL
     uses_addresses: bool = False  # as numbers
     indexes_pointers: bool = False  # and so reaches more than their targets
+    measures_arrays: bool = False  # flexible ones
     catches: bool = False
     waits: bool = False  # in a loop with no count, perhaps for a change by another
     # These two are its own, and not its callers':
