@@ -92,7 +92,7 @@ void *pv_add_reference(void *reference) {
 
 static bool drop_unless_last(PyObject *object) {
     if (_Py_IsImmortal(object)) return true;
-    if (_Py_IsOwnedByCurrentThread(object)) return object->ob_ref_local > 1 && (Py_DECREF(object), true);
+    if (_Py_IsOwnedByCurrentThread(object)) return __atomic_load_n(&object->ob_ref_local, __ATOMIC_RELAXED) > 1 && (Py_DECREF(object), true);
     Py_ssize_t shared = __atomic_load_n(&object->ob_ref_shared, __ATOMIC_RELAXED);
     while (shared >= 2 * ONE_SHARED || (shared >= ONE_SHARED && (shared & _Py_REF_SHARED_FLAG_MASK) < _Py_REF_QUEUED))
         if (__atomic_compare_exchange_n(&object->ob_ref_shared, &shared, shared - ONE_SHARED, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED))
