@@ -44,6 +44,12 @@ TESTS = {
     "there Python's own sum stops compensating at an integer of more than 32 bits": """
         compiled_arithmetic::functions?sum((a,?b,?c,?0.1))*
     """,
+    "cffi has no enum of 64 bits there": """
+        other_tools::*enum*wide*
+    """,
+    "a header's names avoid the macros of glibc, but not all those of MinGW": """
+        other_tools::every_word_that_a_header_includes_can_be_a_name*
+    """,
     "two long doubles are 16 bytes there, which can be passed": """
         members::what_c_or_the_abi_forbids_is_refused*c_longdouble_complex*
     """,
