@@ -9,6 +9,7 @@ import random
 
 import numpy as np
 import pytest
+from support import define, interrupt_script, run_script
 
 from pyvtable import (
     Array,
@@ -38,7 +39,6 @@ from pyvtable import (
     u64,
     virtual,
 )
-from tests.support import define, interrupt_script, run_script
 
 COUNT = 20_000
 
