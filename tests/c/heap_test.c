@@ -85,7 +85,8 @@ static void test_every_address_leads_to_its_owner(void) {
             CHECK(!pv_find(starts[j], 1));
         }
     }
-    CHECK(!pv_find((char *)sizes, 1) && !pv_find((char *)-1, 1) && !pv_find(NULL, 1));
+    char *volatile nothing = NULL; /* or gcc warns of a path that is never taken */
+    CHECK(!pv_find((char *)sizes, 1) && !pv_find((char *)-1, 1) && !pv_find(nothing, 1));
 }
 
 static void test_overlapping_buffers(void) {
