@@ -534,7 +534,7 @@ def test_running_out_of_memory_is_a_memory_error():
     import resource
     grow(chain := Chain(), churn(1))
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), -1))
+    resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), resource.RLIM_INFINITY))
     if resource.getrlimit(resource.RLIMIT_AS)[0] != used + (100 << 20):
         raise SystemExit(print("no limit"))
     try:
