@@ -137,7 +137,7 @@ class Slotted(type):
 
 
 def interpreted(module: Any, **replacements: object) -> dict[str, Any]:
-    source = re.sub(r"(?m)^ *@(compiled|portable)\n", "", inspect.getsource(module))
+    source = re.sub(r"(?m)^ *@(compiled|portable|compiles_as.*)\n", "", inspect.getsource(module))
     source = re.sub(r"(?m)^from pyvtable(\.\S+)? import (\([^)]*\)|.*)", "", source)
     names = {"__name__": "interpreted", **vars(pyvtable), **replacements}
     exec(source, names)
