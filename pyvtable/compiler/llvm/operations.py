@@ -208,9 +208,8 @@ class Operations(Integers, abc.ABC):
         if name == "pv_thread_record":
             self.values[op] = self.thread()
             return
-        traits = _MEMORY[memory] + " speculatable" * (memory == "none" and not op.operands)
         result = self.external(
-            "i8" if op.type is FLAG else TYPES[op.type], name, self.operands(op), traits
+            "i8" if op.type is FLAG else TYPES[op.type], name, self.operands(op), _MEMORY[memory]
         )
         self.lines[-1] += f", {SPARES_FIELDS}" * (memory == "items")
         self.from_raw(op, self.compare("ne", result, 0) if op.type is FLAG else result, "q")
