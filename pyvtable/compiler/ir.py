@@ -7,6 +7,7 @@ A block takes parameters in place of phis. An `exit` leaves the middle of a bloc
 whose one parameter is the error. A function returns its error, or NULL.
 
     constant parameter undefined   sources; `link` is an address that the loader supplies
+    thread frame_top               the running thread's record; the place of its return address
     add sub mul floordiv mod abs   exact, as in Python; and `and or xor shl shr min max`
     narrow                         its operand, which must lie in the range of its detail
     wrap                           its operand, brought into that range as C would

@@ -203,11 +203,11 @@ class Operations(Integers, abc.ABC):
     def thread(self) -> Reg:
         return self.external("ptr", "pv_thread_record", [], f"{_MEMORY['none']} speculatable")
 
+    def on_thread(self, op: Op) -> Reg:
+        return self.thread()
+
     def on_routine(self, op: Op) -> None:
         name, memory = op.detail
-        if name == "pv_thread_record":
-            self.values[op] = self.thread()
-            return
         result = self.external(
             "i8" if op.type is FLAG else TYPES[op.type], name, self.operands(op), _MEMORY[memory]
         )

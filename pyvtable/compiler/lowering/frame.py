@@ -281,7 +281,7 @@ class Frame(ir.Builder, abc.ABC):
         return self.load("Q", self.pointer(address_of(ffi.addressof(lib, name))))
 
     def thread(self) -> Op:
-        return self.routine("pv_thread_record", POINTER, memory="none")
+        return self.emit("thread", POINTER)
 
     def thread_list(self, offset: int) -> Op:
         return self.offset(self.thread(), offset)

@@ -172,9 +172,7 @@ class Flattener(Lanes):
                 raise Unsuitable("it stores a pointer")
             case "load_in" | "store_in":
                 raise Unsuitable("it uses a container")
-            case "native" | "routine" | "words" | "to_pointer" if (
-                operands or op.detail.memory != "none"
-            ):
+            case "native" | "routine" | "words" | "to_pointer":
                 raise Unsuitable("it calls a function of C or Python, or uses a raw address")
         return self._repeat(op, [self.plain(each) for each in operands], mask)
 
