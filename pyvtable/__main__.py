@@ -10,9 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pyvtable import CompileError, Library, c_header, check_header, demo, explain, get_include
+from pyvtable import CompileError, c_header, check_header, demo, explain, get_include
 from pyvtable.functions.host_symbols import left_to_host
-from pyvtable.header.bind import libraries_for, source_for
+from pyvtable.header.bind import libraries_for, module_from, source_for
 from pyvtable.header.request import request_for
 
 
@@ -64,13 +64,12 @@ def reading(options: argparse.Namespace) -> dict[str, Any]:
 def bind(options: argparse.Namespace) -> None:
     request = request_for(options.headers, **reading(options))
     libraries = libraries_for(options.libraries, options.pkg_config)
-    for each in libraries:
-        Library(each)
-    source = source_for(request, libraries, shlex.join(["pyvtable", *sys.argv[1:]]))[0].encode()
+    source = source_for(request, libraries, shlex.join(["pyvtable", *sys.argv[1:]]))[0]
+    module_from(source, request, is_library_named=bool(options.libraries))
     if options.output is None:
-        sys.stdout.buffer.write(source)
+        sys.stdout.buffer.write(source.encode())
     else:
-        options.output.write_bytes(source)
+        options.output.write_bytes(source.encode())
 
 
 def check(options: argparse.Namespace) -> None:

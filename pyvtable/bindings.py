@@ -3,9 +3,12 @@ so this module only grows."""
 
 import enum
 import functools
+import gc
+import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -18,12 +21,13 @@ from typing import (
     overload,
 )
 
-from pyvtable.errors import LayoutError
+from pyvtable.errors import LayoutError, nearest
 from pyvtable.functions.host_symbols import stand_in_for
 from pyvtable.functions.library import LateImport, Library
 from pyvtable.header.request import Request
 from pyvtable.lazy import building
 from pyvtable.structs.array import Array
+from pyvtable.structs.cell import Ptr
 from pyvtable.structs.layout import FunctionField
 from pyvtable.structs.struct import Struct
 from pyvtable.types.annotations import BUILDS_LAZILY, Chars, CStr, Qualifier, Scope
@@ -101,6 +105,7 @@ class Bindings:
         self._libraries = [Library(each) for each in libraries] or [Library(None)]
         self._variables: dict[str, tuple[str, dict[str, Any]]] = {}
         self._request = Request(())
+        self._symbols: list[str] = []
         self._inline: list[str] = []
         self._compiled: dict[str, tuple[Library, int]] = {}
         names.update({BUILDS_LAZILY: True, "__getattr__": self._look_up, "__dir__": self._dir})
@@ -111,6 +116,7 @@ class Bindings:
     def function(self, stub: C, /) -> C: ...
     def function(self, stub: Any, /) -> Any:
         """As `Library.function`."""
+        self._symbols.append(stub if isinstance(stub, str) else stub.__name__)
         if isinstance(stub, str):
             return lambda function: LateImport(self._locate, stub, function, self._scope).entry
         return LateImport(self._locate, stub.__name__, stub, self._scope).entry
@@ -137,7 +143,10 @@ class Bindings:
 
     def variable(self, name: str, symbol: str | None = None, **options: Any) -> None:
         """For a name that the module only annotates. The options are `Library.variable`'s."""
+        if not self._variables:
+            _module_of(self._names).__class__ = _ModuleWithGlobals
         self._variables[name] = symbol or name, options
+        self._symbols.append(symbol or name)
 
     def layout(self, size: int, align: int, offsets: Sequence[object]) -> Callable[[T], T]:
         """Asserts a class's layout. A bit-field's offset is a byte and a bit."""
@@ -148,8 +157,26 @@ class Bindings:
 
         return expect
 
+    def shortcuts(self, /, **paths: str) -> Callable[[T], T]:
+        """Gives a class fields that are other names for members further in."""
+
+        def add(cls: Any) -> Any:
+            cls._pv_shortcuts = paths
+            return cls
+
+        return add
+
     def left_out(self, reasons: dict[str, str]) -> None:
         self._left_out |= reasons
+
+    def check_libraries(self) -> None:
+        """One that lacks some symbols may only be older, but one that lacks all is wrong."""
+        if self._symbols and not any(map(self._has, self._symbols)):
+            names = " or ".join(str(each.name) for each in self._libraries)
+            raise OSError(
+                f"{names} exports nothing that the header declares, such as {self._symbols[0]}. "
+                "Name the header's own library. If that was compiled as C++, pass cpp=True (--cpp)."
+            )
 
     def _locate(self, symbol: str) -> tuple[Library, int]:
         for library in self._libraries:
@@ -182,24 +209,63 @@ class Bindings:
             variable = self._locate(symbol)[0].variable(symbol, kind, **options)
             return self._names.setdefault(name, variable)
         module = self._names["__name__"]
-        if name not in self._left_out:
-            raise AttributeError(
-                f"module {module!r} has no attribute {name!r}. If a file that its header includes "
-                "declares it, name that file as a further header."
-            )
+        if name in self._left_out:
+            message = f"{name} was left out of {module}, as {self._left_out[name]}"
+        elif name.startswith("_") and (name.endswith("_") or name.startswith("_pv_")):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")  # a protocol's
+        else:
+            message = f"module {module!r} has no attribute {name!r}. {self._remedy_for(name)}"
         import opcode
 
         # `from module import name` would replace an AttributeError's message with its own.
         caller = sys._getframe(1)
         is_import = caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]
-        message = f"{name} was left out of {module}, as {self._left_out[name]}"
         raise (ImportError if is_import else AttributeError)(message)
+
+    def _remedy_for(self, name: str) -> str:
+        known = [*self._names, *self._variables, *self._left_out]
+        meant = nearest(name, [each for each in known if each[0] != "_" or name[:1] == "_"], 0.75)
+        remedy = "a file that its header includes declares it, name that file as a further header."
+        return f"Did you mean {meant!r}? Or, if {remedy}" if meant else f"If {remedy}"
 
     def _has(self, symbol: str) -> bool:
         return any(library._find(symbol) for library in self._libraries)
 
     def _dir(self) -> list[str]:
         return list({*self._names, *(n for n, (s, _) in self._variables.items() if self._has(s))})
+
+
+class _ModuleWithGlobals(ModuleType):
+    """Assigning to a global's name would otherwise only rebind it, unseen by C."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not self._pv_is_global(name):
+            super().__setattr__(name, value)
+        elif isinstance(variable := getattr(self, name), Ptr):
+            variable.value = value
+        elif value is not variable:
+            raise AttributeError(
+                f"{name} is a C global that cannot be assigned whole. Set its parts."
+            )
+
+    def _pv_is_global(self, name: str) -> bool:
+        return name in vars(self)["__getattr__"].__self__._variables
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As cloudpickle sends a plain module."""
+        if sys.modules.get(self.__name__) is self:
+            return importlib.import_module, (self.__name__,)
+        members = {name: each for name, each in vars(self).items() if name != "__builtins__"}
+        return type(self), (self.__name__,), members
+
+
+def _module_of(names: dict[str, Any]) -> Any:
+    """With a stand-in where there is none, as under `exec`."""
+    module = names.get("_pv_module") or sys.modules.get(names["__name__"])
+    if getattr(module, "__dict__", None) is names:
+        return module
+    modules = (each for each in gc.get_referrers(names) if type(each) is ModuleType)
+    return next(modules, ModuleType(""))
 
 
 def _check(cls: Any, size: int, align: int, offsets: list[object], layout: Any) -> None:

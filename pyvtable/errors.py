@@ -93,13 +93,20 @@ def mismatch(expected: str, value: object, remedy: str = "") -> TypeError:
     return TypeError(f"expected {expected}, got {describe(value)}. {remedy}".rstrip())
 
 
-def suggestion(name: str, choices: Iterable[str]) -> str:
+def nearest(name: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
     import difflib
 
     choices = list(choices)
-    nearest = difflib.get_close_matches(name, choices, n=1)
-    if nearest:
-        return f"Did you mean {nearest[0]!r}?"
+    in_another_case = [each for each in choices if each.lower() == name.lower()]
+    return next(
+        iter(in_another_case or difflib.get_close_matches(name, choices, 1, likeness)), None
+    )
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    if meant := nearest(name, choices):
+        return f"Did you mean {meant!r}?"
     return f"It has {', '.join(choices) or 'none'}."
 
 

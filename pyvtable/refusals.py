@@ -285,6 +285,20 @@ def beyond(kind: Any, index: Any, low: int, end: int) -> Exception:
     )
 
 
+def no_longer_in_place(kind: Any) -> Exception:
+    return ReferenceError(
+        f"this {kind.name} no longer points into its array, as that element has been replaced. Use "
+        "the array, or its new element. For the old value, use copy.copy of it."
+    )
+
+
+def not_replaceable(kind: Any) -> Exception:
+    return TypeError(
+        f"a {kind.name} cannot be replaced through a pointer. Set its fields, or slice the pointer "
+        "to an array, as [:count], and use that from then on."
+    )
+
+
 def endless_slice() -> Exception:
     return ValueError("a pointer has no length, so slice it forwards and to a stop, as [:count].")
 

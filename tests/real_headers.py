@@ -161,7 +161,9 @@ def facts_of(module, gcc):
             value = value.address
         elif value is None or isinstance(value, pv.Struct):
             value = 0 if value is None else pv.addressof(value)
-        if isinstance(value, float):
+        if isinstance(value, complex):
+            yield f"PV_INTEGER({name} == __builtin_complex({value.real}, {value.imag}))", "1"
+        elif isinstance(value, float):
             word = "" if math.isnan(value) else bytes(pv.Array(pv.f64, [value])).hex()
             yield f"PV_REAL({name})", word
         elif isinstance(value, int):
@@ -169,6 +171,7 @@ def facts_of(module, gcc):
         else:
             data = value.encode() if isinstance(value, str) else value
             yield f"pv_text({name}, {len(data) + 1});", f"{data.hex()}00"
+    members = []  # last, as they undefine macros
     for cls in own_structs(module):
         name = cls._pv_type.c_name
         alias = re.search(rf"^typedef struct (\w+) {name};", gcc.text, re.MULTILINE)
@@ -177,7 +180,13 @@ def facts_of(module, gcc):
             spelled = f"{gcc.tags[name]} {name}" if name in gcc.tags else name
             yield f"PV_INTEGER(sizeof({spelled}))", str(pv.sizeof(cls))
             yield f"PV_INTEGER(__alignof__({spelled}))", str(pv.alignof(cls))
-            yield from member_facts(gcc, cls, spelled, cls)
+            members += member_facts(gcc, cls, spelled, cls)
+            for own in vars(cls).get("_pv_shortcuts", ()):
+                field, macro = cls._pv_type.layout.member(own), gcc.name_of(own)
+                if not hasattr(field.kind, "width"):
+                    yield f"PV_INTEGER(__builtin_offsetof({spelled}, {macro}))", str(field.offset)
+                    yield f"PV_INTEGER(sizeof((({spelled} *)0)->{macro}))", str(field.kind.size)
+    yield from members
 
 
 def differences(module, **options):
@@ -210,6 +219,7 @@ def census(module):
     count["variables"] = len([getattr(module, each) for each in variables])
     bindings = module.__getattr__.__self__
     macros = ("it is a macro", "it is a name for", "it is a static variable")
+    macros += ("it is a member of", "it is a long double")
     missing = {name: why for name, why in bindings._left_out.items() if not why.startswith(macros)}
     count["macros left out"] = sum("macro" in why for why in bindings._left_out.values())
     return count, missing

@@ -9,15 +9,21 @@ import sys
 import textwrap
 import time
 
+import cloudpickle
 import pytest
 from support import ROOT, compile_library, run_script
 
 from pyvtable import (
+    Array,
+    CompileError,
+    Job,
     LayoutError,
     Ptr,
+    RaceError,
     bind_header,
     c_int,
     compiled,
+    each,
     give,
     offsetof,
     sizeof,
@@ -307,6 +313,7 @@ def test_cpp_abstract_classes_work_both_ways(bind):
     [
         (["nowhere.h"], "there is no header nowhere.h. Install its development package"),
         (["zlib.h", "--library", "libnowhere.so"], "cannot load a library: libnowhere.so"),
+        (["zlib.h", "--library", "libm.so.6"], "libm.so.6 exports nothing that the header"),
         (["zlib.h", "--pkg-config", "nowhere"], "pkg-config does not know nowhere"),
         (["jpeglib.h"], "unknown type name 'size_t'. If it needs another header before it"),
         (["glib.h"], "--pkg-config"),
@@ -382,3 +389,138 @@ def test_ctrl_c_never_gives_part_of_a_header(tmp_path):
         print(bind_header({str(header)!r}).f2999.__name__)
     """
     assert run_script(script) == "f2999"
+
+
+def test_a_macro_for_a_member_is_a_field(tmp_path):
+    names = ["sys/stat.h", "signal.h", "net/if.h", "netdb.h"]
+    assert command("bind", *names, "-o", tmp_path / "posix_c.py").stderr == ""
+    c = imported(tmp_path / "posix_c.py")
+    os.utime(tmp_path, (1000, 2000))
+    c.stat(tmp_path, status := c.struct_stat())
+
+    @compiled
+    def age(status: c.struct_stat) -> c_int:
+        status.st_ctime = c.struct_stat(st_ctime=5).st_ctim.tv_sec
+        return status.st_mtime - status.st_atime
+
+    assert (status.st_mtime, age(status), status.st_ctim.tv_sec) == (2000, 1000, 5)
+    assert c.struct_sigaction(sa_handler=print)._sigaction_handler.sa_handler
+    (event := c.sigevent_t())._sigev_un._tid = 8
+    with pytest.raises(ValueError, match=r"sigev_notify_function holds .* no address"):
+        event.sigev_notify_function  # noqa: B018
+    with pytest.raises(AttributeError, match=r"st_mtime .* a member of struct_stat"):
+        c.st_mtime  # noqa: B018
+    with pytest.raises(AttributeError, match=r"whose path you can write: h_addr h_addr_list\[0\]"):
+        c.h_addr  # noqa: B018
+    (program := tmp_path / "program.py").write_text(
+        "import posix_c\nseconds: int = posix_c.struct_stat()[0].st_mtime"
+    )
+    check_types(program)
+
+
+def test_such_a_macro_may_use_indices_and_others_and_be_in_any_header(bind, tmp_path):
+    (tmp_path / "others").mkdir()
+    (tmp_path / "others/box.h").write_text("""
+        struct box { char tag; struct { int x, y : 4; } corners[2]; union { int from; }; };
+        #define far corners[1]
+        #define far_y far.y
+        #define beyond corners[2].x
+        #define in from
+    """)
+    c = bind("#include <box.h>\nvoid use(struct box *);", include_dirs=tmp_path / "others")
+    box = cloudpickle.loads(cloudpickle.dumps(type("Mine", (c.box,), {})))(far_y=-3, in_=4)
+    assert (box.corners[1].y, box.far is box.corners[1], box.from_) == (-3, True, 4)
+    assert not hasattr(box, "beyond")
+
+
+def test_constants_that_are_wider_than_a_double(bind):
+    c = bind("""
+        #define MOST 1e4000L
+        #define LEAST 1e-4000L
+        #define NOTHING (-0.0L)
+        #define ENDLESS __builtin_huge_vall()
+        #define TURN (1.5 + 2.0i)
+        #define BIG (-((__int128)1 << 100) + 1)
+    """)
+    assert (repr(c.NOTHING), c.ENDLESS, c.TURN, c.BIG) == ("-0.0", math.inf, 1.5 + 2j, 1 - 2**100)
+    for name, word in ("MOST", "large"), ("LEAST", "small"):
+        with pytest.raises(AttributeError, match=f"long double that is too {word} for Python's"):
+            getattr(c, name)
+
+
+def test_the_wrong_library_and_a_mistyped_name_are_noticed():
+    with pytest.raises(
+        OSError, match=r"libsqlite3\.so\.0 exports nothing that the header declares"
+    ):
+        bind_header("zlib.h", "libsqlite3.so.0")
+    z = bind_header("zlib.h", "libz.so.1")
+    for wrong, right in ("compres", "compress"), ("z_ok", "Z_OK"):
+        with pytest.raises(AttributeError, match=f"Did you mean '{right}'"):
+            getattr(z, wrong)
+
+    @compiled
+    def start() -> c_int:
+        return z.inflateInit(None)
+
+    with pytest.raises(CompileError, match=r"inflateInit was left out.*inflateInit_"):
+        start()
+
+
+GLOBALS = """
+    extern int level, levels[2], (*hook)(int);
+    extern const int limit;
+    extern struct tally { long sum; } tally;
+    int sum(void);
+    void bump(int *);
+"""
+THEIR_VALUES = """
+    int level, levels[2], (*hook)(int);
+    const int limit = 9;
+    struct tally tally;
+    int sum(void) { return level + levels[1] + tally.sum + (hook ? hook(0) : 0); }
+    void bump(int *it) { ++*it; }
+"""
+
+
+@pytest.mark.parametrize("way", [lambda function: function, compiled])
+def test_a_global_is_written_through_its_module(way, bind):
+    c = bind(GLOBALS, THEIR_VALUES)
+    c.hook = lambda _: 10_000
+
+    @way
+    def work(number: c_int) -> c_int:
+        c.level = number
+        c.level.value += 1
+        c.bump(c.level)
+        c.levels[1], c.tally.sum = 100, 1000
+        return c.sum()
+
+    @way
+    def spoil() -> None:
+        c.limit = 1
+
+    assert (work(3), c.level.value) == (11_105, 5)
+    with pytest.raises((TypeError, CompileError), match="read-only"):
+        spoil()
+    with pytest.raises(AttributeError, match="cannot be assigned whole"):
+        c.tally = c.struct_tally()
+    c.hook = None
+
+
+def test_a_job_that_writes_a_global_is_no_race(bind):
+    c = bind(GLOBALS, THEIR_VALUES)
+
+    @compiled
+    def count(number: c_int) -> c_int:
+        c.level.value += 1
+        return number + c.level.value
+
+    @compiled
+    def read(number: c_int) -> c_int:
+        return number + c.level.value
+
+    c.level, numbers = 0, Array(c_int, 100_000)
+    assert list(Job(count, each(numbers)).schedule().complete()) == list(range(1, 100_001))
+    assert set(Job(read, each(numbers), parallel=True).run()) == {100_000}
+    with pytest.raises(RaceError):
+        Job(count, each(numbers), parallel=True).run()

@@ -220,3 +220,16 @@ def mistakes(node: Node, nodes: Array[Ptr[Node]], a: Array2D[f64], line: Array[f
     line[0] = "one"  # type: ignore[call-overload]
     a[0, 0].upper()  # type: ignore[attr-defined]
     mean(line).upper()  # type: ignore[attr-defined]
+
+
+class Row(Struct):
+    cells: Array[f64] = field(length=2)
+
+    def __getitem__(self, column: i64) -> f64:
+        return self.cells[column]
+
+
+def pointers(first: Node, row: Row) -> float:
+    first[1].value = sum(node.value for node in first[:2])
+    print(first[0].valeu)  # type: ignore[union-attr]
+    return assert_type(row[0], float)

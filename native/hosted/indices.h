@@ -13,6 +13,7 @@ static range range_in(const pv_owner *owner, const char *address, const Type *wa
     Type *element = pv_type_of_layout(owner->layout);
     size_t offset = (size_t)(address - pv_first_element(owner)), size = owner->size - owner->layout->prefix, each = wanted->layout.size;
     if (offset >= size) return (range){0, 0};
+    if (owner->kind == PV_MOVABLE && pv_same_type(element, wanted)) return (range){0, 1}; /* it may have spare room */
     for (bool is_typed = owner->layout->pointer_count || element->has_slots; is_typed;) {
         while (element_of(element)) element = element_of(element);
         if (pv_same_type(element, wanted)) break;
@@ -20,7 +21,8 @@ static range range_in(const pv_owner *owner, const char *address, const Type *wa
         if (!field) return (range){0, 1};
         element = field->type, offset -= (size_t)field->offset, size = element->layout.size;
     }
-    int bits = __builtin_ctzll(each); /* the size of a number or a pointer is a power of two */
+    if (each & (each - 1)) return (range){-(int64_t)(offset / each), (int64_t)((size - offset) / each)};
+    int bits = __builtin_ctzll(each);
     return (range){-(int64_t)(offset >> bits), (int64_t)((size - offset) >> bits)};
 }
 

@@ -169,6 +169,12 @@ static pv_origin origin_among(Raw *raws, Py_ssize_t count) {
     return pv_origin_of(NULL);
 }
 
+/* C might free the copy, or read on past it. */
+static int check_still_cs(Function *function, Type *type, PyObject *value) {
+    bool has_moved = pv_is_view(value) && ((View *)value)->flags & PV_WAS_CS && type->form != PV_COPY && !(function && function->code);
+    return has_moved ? pv_refuse("no_longer_in_place", "(O)", ((View *)value)->type) : 0;
+}
+
 PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address, Signature *signature, PyObject *name,
                                       PyObject *names, PyObject *const *arguments) {
     Py_ssize_t count = pv_parameter_count(signature), taken = 0;
@@ -191,7 +197,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
     int status = 0;
     for (; taken < count; taken++) {
         Type *type = pv_parameter(signature, taken);
-        if ((status = pv_to_c(type, arguments[taken], &raws[taken], mode))) {
+        if ((status = check_still_cs(function, type, arguments[taken]) || pv_to_c(type, arguments[taken], &raws[taken], mode))) {
             locate_argument(name, names, taken);
             break;
         }

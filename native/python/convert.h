@@ -99,7 +99,7 @@ PV_INLINE bool pv_is_plain_view(const Type *type, PyObject *value) {
     if (Py_TYPE(value)->tp_dealloc != (destructor)pv_view_dealloc || pv_claim_count) return false;
     if (type->form == PV_COPY) {
         if (view->type != type->target || view->owner->layout != &view->type->layout) return false;
-    } else if (type->form != PV_POINTER || (!type->is_const && view->flags & (PV_CONST | PV_OLD_VALUE)) || !pv_is_a(view->type, type->target)) {
+    } else if (type->form != PV_POINTER || view->flags & (type->is_const ? PV_WAS_CS : PV_CONST | PV_OLD_VALUE) || !pv_is_a(view->type, type->target)) {
         return false;
     }
     return !(view->flags & PV_IS_ARRAY) && !view->owner->expiry;

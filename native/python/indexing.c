@@ -65,6 +65,28 @@ static int assign(View *self, PyObject *index, PyObject *value) {
 
 PyMappingMethods pv_cell_mapping = {NULL, (binaryfunc)subscript, (objobjargproc)assign};
 
+/* A pointer to a struct reads as that struct, so it is the struct that takes the index. */
+static PyObject *subscript_struct(View *self, PyObject *index) {
+    if (pv_check_element(self->type)) return NULL;
+    if (PV_UNLIKELY(self->flags & PV_OLD_VALUE)) return PV_REFUSE_NULL("no_longer_in_place", "(O)", self->type);
+    if (PySlice_Check(index)) return sliced(self, index);
+    ptrdiff_t offset = 0;
+    if (offset_of(self, index, &offset)) return NULL;
+    return pv_part(self->owner, self->address + offset, self->type, PV_SINGLE, self->flags & PV_INHERITED);
+}
+
+/* To replace the first would leave the pointer behind, with the old value. */
+static int assign_struct(View *self, PyObject *index, PyObject *value) {
+    return (void)index, (void)value, pv_refuse("not_replaceable", "(O)", self->type);
+}
+
+/* As slots alone. A base's `__getitem__` would hide a mixin's, and make each struct look like a sequence. */
+void pv_index_as_pointer(PyTypeObject *cls) {
+    if (cls->tp_as_mapping->mp_subscript) return;
+    cls->tp_as_mapping->mp_subscript = (binaryfunc)PV_LOCKING(subscript_struct);
+    if (!cls->tp_as_mapping->mp_ass_subscript) cls->tp_as_mapping->mp_ass_subscript = (objobjargproc)PV_LOCKING(assign_struct);
+}
+
 /* until_null(a Ptr to pointers) -> an Array */
 static PyObject *until_null(PyObject *module, PyObject *given) {
     View *cell = (View *)given;

@@ -26,6 +26,7 @@ int pv_store_chars(Type *type, View *parent, ptrdiff_t offset, PyObject *value, 
 /* indexing.c */
 
 extern PyMappingMethods pv_cell_mapping;
+void pv_index_as_pointer(PyTypeObject *struct_class);
 extern PyMethodDef pv_indexing_functions[];
 PyObject *pv_usual_bytes_at(PyObject *const *arguments);
 PyObject *pv_usual_text_at(PyObject *const *arguments);

@@ -222,7 +222,7 @@ int pv_detach_python_views(View *through, char *address, Type *type) {
     bool is_copied = old && !pv_copy(old, start, size, through, address, size, element, count);
     for (View *part = parts; part; part = parts) {
         parts = part->next;
-        if (is_copied) part->flags = (part->flags & ~PV_UNTRACED) | PV_OLD_VALUE;
+        if (is_copied) part->flags = (part->flags & ~PV_UNTRACED) | PV_OLD_VALUE | (pv_is_foreign(owner) ? PV_WAS_CS : 0);
         pv_move_part(part, is_copied ? copy : owner, is_copied ? start + (part->address - address) : part->address);
     }
     pv_drop_later(old);

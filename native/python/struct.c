@@ -143,6 +143,7 @@ static PyObject *get_class_attribute(PyObject *cls, PyObject *name) { return PyT
 void pv_speed_up_struct_class(PyTypeObject *cls) {
     if (Py_TYPE(cls)->tp_getattro == PyType_Type.tp_getattro) Py_TYPE(cls)->tp_getattro = get_class_attribute;
     choose_setattr(cls);
+    pv_index_as_pointer(cls);
     pv_construct_with(cls, PV_LOCKING(construct));
 }
 

@@ -16,7 +16,8 @@ enum {
     PV_CONST = 1,
     PV_OLD_VALUE = 2,   /* its element has been replaced */
     PV_UNTRACED = 4,    /* the mark pass does not see pointers here, so `held` keeps their targets */
-    PV_INHERITED = PV_CONST | PV_OLD_VALUE | PV_UNTRACED,
+    PV_WAS_CS = 1024,   /* an old value from C's memory, which C would know by its address */
+    PV_INHERITED = PV_CONST | PV_OLD_VALUE | PV_UNTRACED | PV_WAS_CS,
     PV_IS_ROOT = 8,
     PV_IS_ARRAY = 16,
     PV_IS_SLICE = 32,   /* an array that is no field. It follows the elements, whatever they hold. */

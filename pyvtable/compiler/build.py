@@ -61,17 +61,22 @@ def _lower(changed: set[Hashable], begin: Callable[[Unit], object]) -> tuple[Uni
 def settle(
     changed: set[Hashable], begin: Callable[[Unit], object], lessons: Lessons
 ) -> tuple[Unit, object]:
-    refusal = None
+    """Numbers are fixed, and libraries' globals are writable, only if it is refused otherwise. The
+    one costs compilations, and the other a job's threads."""
+    fixes_numbers = writes_variables = False
     while True:
         unit = Unit(changed, lessons)
-        unit.fixes_numbers = refusal is not None
+        unit.fixes_numbers, unit.writes_variables = fixes_numbers, writes_variables
         try:
             begun = begin(unit)
             _lower_the_rest(unit)
         except CompileError as error:
-            if refusal is not None or not unit.slot_bytes:
+            if unit.reads_variables and not writes_variables:
+                writes_variables = True
+            elif unit.slot_bytes and not fixes_numbers:
+                fixes_numbers, writes_variables = True, False
+            else:
                 raise error.with_traceback(None) from None
-            refusal = error
             continue
         made_later = unit.missed.keys() & unit.entries.keys()
         lessons.entries |= made_later

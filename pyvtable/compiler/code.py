@@ -29,6 +29,7 @@ from pyvtable.core import (
     note_storable,
 )
 from pyvtable.functions.function import Footprint, Function
+from pyvtable.functions.library import is_writable_variable
 from pyvtable.lazy import building
 from pyvtable.structs.struct_type import StructType
 from pyvtable.system import IS_WEAKLY_ORDERED
@@ -91,6 +92,7 @@ class Code(core.Code):
         self.changed: set[Hashable] = {key for key in unit.changed if key in unit.names}
         self.stores_pointers, self.calls_c = unit.effects.stores_pointers, unit.effects.calls_c
         self._indexes_pointers = unit.effects.indexes_pointers
+        self._writes_variables = unit.writes_variables
         self.stores_no_pointers = not (unit.effects.calls_unknown or self.stores_pointers)
         lib.pv_has_storing_code |= self.stores_pointers
         self._never_pointed_to = unit.never_pointed_to
@@ -158,7 +160,7 @@ class Code(core.Code):
         named = (name.view for name in self._names if name.slot is not None)
         views = [*self._views, *(each for each in named if each is not None)]
         return Footprint(
-            [(view, False) for view in views],
+            [(view, self._writes_variables and is_writable_variable(view)) for view in views],
             [each for each in self._kept if isinstance(each, Function)],
             indexes_pointers=self._indexes_pointers,
         )

@@ -31,6 +31,13 @@ _Length = int | tuple[int, ...] | None
 
 KERNEL_SUFFIX = "_pyvtable_kernel"  # as PYVTABLE_KERNEL in pyvtable.h names it
 
+_variables: set[int] = set()  # their addresses, which last as their libraries do
+
+
+def is_writable_variable(thing: object) -> bool:
+    """Whether it is a library's global, which compiled code may write as C's own code does."""
+    return isinstance(thing, core.View) and not thing._pv_const and thing._pv_address in _variables
+
 
 class Library:
     """A shared library, by name or by path. It stays loaded, since C may hold its addresses.
@@ -75,6 +82,7 @@ class Library:
         address = address_of(lib.pv_find_variable(self._handle, c_name(symbol)))
         if not address:
             raise AttributeError(f"{self!r} exports no variable named {symbol!r}. Check the name.")
+        _variables.add(address)
         kind: Any = passed_type(type, None)
         if kind == CSTR and length is None:
             return core.read_at(address, -1, True)

@@ -50,12 +50,21 @@ def bind_header(
     key = ascii((request, libraries, environment, sys.version, sys.prefix, __file__))
     entry = remembered(key, lambda: _build(request, libraries), _is_fresh)
     _, source, code = marshal.loads(entry)
-    module = types.ModuleType(re.sub(r"\W", "_", os.path.basename(request.headers[0])))
     linecache.cache[code.co_filename] = len(source), None, source.splitlines(True), code.co_filename
-    exec(code, vars(module))
+    module = module_from(code, request, is_library_named=bool(library))
     for each in vars(module).values():
         if isinstance(each, StructMeta) and each.__module__ == module.__name__:
             each._pv_type.request = request  # type: ignore[attr-defined]
+    return module
+
+
+def module_from(code: types.CodeType | str, request: Request, is_library_named: bool) -> Any:
+    module: Any = types.ModuleType(re.sub(r"\W", "_", os.path.basename(request.headers[0])))
+    module._pv_module = module
+    exec(code, vars(module))
+    del module._pv_module
+    if is_library_named:
+        module.__getattr__.__self__.check_libraries()
     return module
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pyvtable.header.arrangement import Arranger, Placed, is_storable
 from pyvtable.header.model import (
@@ -11,6 +12,7 @@ from pyvtable.header.model import (
     Enum,
     Member,
     Parameter,
+    Path,
     Prototype,
     Record,
     Virtual,
@@ -81,16 +83,25 @@ def _has_pointers(kind: CType) -> bool:
     return isinstance(bare, CPointer) or any(_has_pointers(each.type) for each in members)
 
 
+class Shortcut(NamedTuple):
+    """A macro for a member that lies further in."""
+
+    path: str  # as Python spells it
+    member: Member
+
+
 class MemberNames:
     """The members of an anonymous struct share its parent's names."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], paths: dict[str, Path]) -> None:
         self.of: dict[int, str] = {}  # by a member's id
         inner = {m.type.bare for each in records for m in each.members if is_anonymous(m)}
         for record in (each for each in records if each not in inner):
             members = list(_flattened(record))
             names = (each.name or f"_{number}" for number, each in enumerate(members, 1))
             self.of |= dict(zip(map(id, members), python_names(list(names)), strict=True))
+        self._paths = paths
+        self.shortcuts = {each: self._shortcuts(each) for each in records if each not in inner}
         self.methods: dict[Record, list[str]] = {}
         for record in (each for each in records if each.is_interface):
             taken: list[str] = []
@@ -98,8 +109,42 @@ class MemberNames:
                 wanted = ["delete" if it.is_destructor else it.name for it in each.virtuals]
                 taken += self.methods.setdefault(each, python_names(wanted, taken))
 
+    def _shortcuts(self, record: Record) -> dict[str, Shortcut]:
+        members = {each.name: self.of[id(each)] for each in _flattened(record)}
+        found = {
+            name: shortcut
+            for name, path in self._paths.items()
+            if (path[0] in members or path[0] in self._paths) and name not in members
+            if not record.obstacle and (shortcut := self._follow(record, path))
+        }
+        return dict(zip(python_names([*found], [*members.values()]), found.values(), strict=True))
+
+    def _follow(self, record: Record, path: Path) -> Shortcut | None:
+        """Only within the struct: what lies behind a pointer has no offset."""
+        member, text, waiting, expanded = Member("", record, 0, None, ""), "", list(path), set()
+        while waiting:
+            step, kind = waiting.pop(0), member.type.bare
+            if isinstance(step, int):
+                if not isinstance(kind, CArray) or is_char(kind.element):
+                    return None
+                if step >= (kind.length or 0):
+                    return None
+                member, text = member._replace(type=kind.element), f"{text}[{step}]"
+                continue
+            inside = _flattened(kind) if isinstance(kind, Record) and is_storable(kind) else ()
+            if found := next((each for each in inside if each.name == step), None):
+                member, text = found, f"{text}.{self.of[id(found)]}"
+            elif step in self._paths and step not in expanded:
+                expanded.add(step)
+                waiting[:0] = self._paths[step]
+            else:
+                return None
+        may_become_a_slot = prototype_of(member.type) and text[1:].isidentifier()
+        return Shortcut(text[1:], member) if member.type.size and not may_become_a_slot else None
+
     def all(self) -> set[str]:
-        return {*self.of.values(), *(name for each in self.methods.values() for name in each)}
+        further = (*self.methods.values(), *self.shortcuts.values())
+        return {*self.of.values(), *(name for each in further for name in each)}
 
 
 class ClassWriter:
@@ -144,7 +189,8 @@ class ClassWriter:
         opening = self._opening(
             record, self.speller.names[base] if base else ours("Struct"), options, "):"
         )
-        own = {self.members.of[id(each)] for each in _flattened(record)}
+        shortcuts = self.members.shortcuts.get(record, {})
+        own = {*(self.members.of[id(each)] for each in _flattened(record)), *shortcuts}
         self.speller.hidden = own
         pads = iter(python_names([f"_padding_{n}" for n in range(len(placed))], list(own)))
         body: list[str] = []
@@ -168,11 +214,15 @@ class ClassWriter:
             elif member.name:
                 offsets.append(str(divmod(member.bit, 8)))
         for_checkers = [line for each in placed for line in self._hoisted(record, each.member)]
+        for name, (_, member) in shortcuts.items():
+            for_checkers.append(f"        {name}: {self._field(None, name, Placed(member), None)}")
         if has_function_field or for_checkers:
             fields = f"*values: {ours('Any')}, **fields: {ours('Any')}"
             for_checkers.append(f"        def __init__(self, {fields}) -> None: ...")
             body += [""] * bool(body[-1]) + [f"    if {ours('TYPE_CHECKING')}:", *for_checkers]
-        return [*self._assertion(record, offsets), *opening, *(body or ["    pass"])]
+        paths = [f"{name}={literal(each.path)}" for name, each in shortcuts.items()]
+        marks = wrapped(f"@{ours('_c')}.shortcuts(", paths, ")") if paths else []
+        return [*self._assertion(record, offsets), *marks, *opening, *(body or ["    pass"])]
 
     def _assertion(self, record: Record, offsets: list[str]) -> list[str]:
         call, facts = f"@{self.ours('_c')}.layout(", f"size={record.size}, align={record.align}"

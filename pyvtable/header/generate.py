@@ -39,7 +39,7 @@ from pyvtable.header.spelling import (
 
 _HOMES = {
     "abc": ["abstractmethod"],
-    "builtins": ["bool", "globals", "object", "staticmethod"],
+    "builtins": ["bool", "complex", "globals", "object", "staticmethod"],
     "collections.abc": ["Callable"],
     "typing": ["TYPE_CHECKING", "Annotated", "Any", "Final", "NoReturn", "TypeAlias"],
     "pyvtable": [],
@@ -111,7 +111,7 @@ class _Module:
         self.header, self.request = header, request
         self.types = _needed(header)
         records = [each for each in self.types if isinstance(each, Record)]
-        self.arranger, members = Arranger(records), MemberNames(records)
+        self.arranger, members = Arranger(records), MemberNames(records, header.paths)
         self.names = self._choose_names()
         taken = {*self.names.values(), *members.all()}
         self.speller = Speller(self.names, taken, self.arranger)
@@ -222,7 +222,9 @@ class _Module:
 
     def _constant(self, name: str, constant: Constant) -> str:
         value, kind = literal(constant.value), constant.type.bare
-        if isinstance(kind, CPointer) and isinstance(constant.value, int):
+        if isinstance(number := constant.value, complex):
+            value = f"{self.ours('complex')}({literal(number.real)}, {literal(number.imag)})"
+        elif isinstance(kind, CPointer) and isinstance(constant.value, int):
             value = f"{constant.value:#x}"
             if (prototype := prototype_of(kind)) and self.speller.is_callable(prototype):
                 value = f"{self.speller.spell(kind, 'stored')}.at({value})"
@@ -306,6 +308,11 @@ class _Module:
         aliases = {key for key in self.names if isinstance(key, tuple) and key[0] == "alias"}
         bound = {name for key, name in self.names.items() if key not in aliases}
         reasons = {n.rpartition("::")[2]: why for n, why in self.left_out.items()}
+        reasons |= {
+            name: f"it is a member of {self.names[record]}. Use it on one of those"
+            for record, shortcuts in self.classes.members.shortcuts.items()
+            for name in shortcuts.keys() & reasons.keys()
+        }
         reasons = {name: why for name, why in reasons.items() if name not in bound}
         rows = [
             f"    {literal(name)}: {literal(why)},"

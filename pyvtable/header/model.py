@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Category = Literal["void", "bool", "signed", "unsigned", "float", "complex", "va_list", "other"]
+Path = tuple[str | int, ...]  # to a member: names and indices
 
 
 class CType:
@@ -171,7 +172,7 @@ class Variable(NamedTuple):
 
 
 class Constant(NamedTuple):
-    value: int | float | str | bytes
+    value: int | float | complex | str | bytes
     type: CType
 
 
@@ -185,6 +186,7 @@ class Header:
     variables: dict[str, Variable] = field(default_factory=dict)
     constants: dict[str, Constant] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)  # macros that are another name
+    paths: dict[str, Path] = field(default_factory=dict)  # macros that may stand for a member
     left_out: dict[str, str] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)  # all that were read
 

@@ -31,7 +31,7 @@ from pyvtable.header.request import Request
 
 # CXTypeKind
 _CATEGORIES: dict[int, Category] = {2: "void", 3: "bool", 21: "float", 22: "float", 23: "float"}
-_CATEGORIES |= {kind: "unsigned" if kind < 12 else "signed" for kind in range(4, 20)}
+_CATEGORIES |= {kind: "unsigned" if kind <= 12 else "signed" for kind in range(4, 21)}
 _COMPLEX, _POINTER, _REFERENCE, _RECORD, _ENUM, _TYPEDEF = 100, 101, 103, 105, 106, 107
 _NO_PROTOTYPE, _PROTOTYPE, _ARRAY, _OPEN_ARRAY, _VARIABLE_ARRAY = 110, 111, 112, 114, 115
 _ELABORATED, _ATOMIC = 119, 177
@@ -53,6 +53,7 @@ class _Reader:
         self._names_of: dict[object, list[str]] = {}  # the typedefs of each struct and enum
         self._unfilled: list[tuple[Record, Cursor]] = []  # a list, as pointers may chain far
         self._overloaded: set[str] = set()
+        self._files_of_records: list[int] = []
         top = children(unit.cursor)
         self.files = files_of(unit, request, [c for c in top if c.kind == libclang.INCLUSION])
         self.header.files = [path for path, _ in self.files.values()]
@@ -65,12 +66,14 @@ class _Reader:
             del self.header.functions[name]
             self.header.left_out[name] = "it is overloaded"
         self.macros.evaluate(request, self.header, self._type_of_macro)
+        own_files = (file for file, (_, is_own) in self.files.items() if is_own)
+        self.header.paths = self.macros.paths(dict.fromkeys([*own_files, *self._files_of_records]))
 
     def _is_own(self, cursor: Cursor) -> bool:
-        if self.everything and cursor.kind != libclang.MACRO:
-            return True
-        file = libclang.place(self.clang.getCursorLocation(cursor))[0]
-        return self.files.get(file, ("", False))[1]
+        return self.everything or self.files.get(self._file_of(cursor), ("", False))[1]
+
+    def _file_of(self, cursor: Cursor) -> int:
+        return libclang.place(self.clang.getCursorLocation(cursor))[0]
 
     def _name(self, cursor: Cursor) -> str:
         name: str = self.clang.getCursorSpelling(cursor)
@@ -96,7 +99,8 @@ class _Reader:
         for cursor in cursors:
             if cursor.kind == libclang.MACRO:
                 self.macros.all[name := self._name(cursor)] = cursor
-                if self._is_own(cursor):
+                self.macros.in_file.setdefault(file := self._file_of(cursor), []).append(name)
+                if self.files.get(file, ("", False))[1]:
                     self.macros.own[name] = None
             elif cursor.kind in (libclang.NAMESPACE, libclang.LINKAGE, libclang.UNEXPOSED):
                 self._declare_all(children(cursor))
@@ -320,6 +324,7 @@ class _Reader:
             elif self.request.cpp and any(each.kind == libclang.BASE for each in children(cursor)):
                 record.obstacle = "it is a C++ class with a base and no virtual functions"
             filled.append(record)
+            self._files_of_records.append(self._file_of(cursor))
         for record in filled:
             if any(each.obstacle for each in record.ancestry()) and not record.obstacle:
                 record.obstacle = "its base is not an abstract class without data"

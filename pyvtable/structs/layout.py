@@ -124,6 +124,20 @@ class Layout:
     def member(self, name: str) -> Field | None:
         return self.fields.get(name) or self.promoted.get(name)
 
+    def follow(self, path: str) -> list[Field]:
+        """Each member on a path such as `a.b[0].c`, with its offset from this struct's start."""
+        first, *steps = re.findall(r"\w+", path)
+        trail: list[Any] = [self.member(first)]
+        for step in steps:
+            outer = trail[-1]
+            if step.isdigit():
+                element = outer.kind.element
+                inner = outer._replace(kind=element, offset=int(step) * element.size)
+            else:
+                inner = outer.kind.layout.member(step)
+            trail.append(inner._replace(offset=outer.offset + inner.offset))
+        return trail
+
     def _packed(self, align: int) -> int:
         return min(align, int(self.options.packed) or align)
 
@@ -277,6 +291,8 @@ def lay_out(
                 "field that this "
                 f"class adds. {suggestion(slot.options.before, own_fields)}"
             )
+    for name, path in vars(cls).get("_pv_shortcuts", {}).items():  # a header's macros
+        layout.promoted[name] = layout.follow(path)[-1]._replace(name=name)
     _check_promoted(cls, layout)
     _take_unannotated_defaults(cls, layout, annotations)
     return layout

@@ -8,7 +8,7 @@ import itertools
 import math
 import reprlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, overload
 
 from pyvtable import core
 from pyvtable.core import View, admit, lib, real_type
@@ -26,6 +26,10 @@ from pyvtable.types.annotations import BUILDS_LAZILY, NoScope, Scope, Unresolved
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import for_ctypes, locate
 from pyvtable.types.specs import cloudpickle_frame
+
+if TYPE_CHECKING:
+    from pyvtable.structs.array import Array
+    from pyvtable.types.checkers import AnySlice
 
 _serials = itertools.count()
 
@@ -220,6 +224,13 @@ class Struct(core.Struct, metaclass=StructMeta):
         @classmethod
         def from_buffer(cls, buffer: Any, offset: int = 0) -> Self: ...
         def _pv_is_struct(self) -> None: ...
+
+        # Each `Any` lets a subclass give its own `__getitem__` other types.
+        @overload
+        def __getitem__(self, index: AnySlice, /) -> "Array[Self] | Any": ...
+        @overload
+        def __getitem__(self, index: Any, /) -> Self | Any: ...
+        def __getitem__(self, index: Any, /) -> Any: ...
         def __init_subclass__(
             cls,
             *,

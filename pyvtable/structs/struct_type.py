@@ -224,6 +224,9 @@ class StructType(NativeType):
     def _install_fields(self, layout: Layout) -> None:
         cls = self.cls
         overlaid = _overlaid(layout)
+        for each in cls.__mro__:
+            shortcuts = vars(each).get("_pv_shortcuts", {}).items()
+            overlaid |= {name for name, path in shortcuts if _leads_to_overlaid(layout, path)}
         for name, field in (layout.fields | layout.promoted).items():
             is_python = field.kind is None and field.default is not MISSING
             self.fields[name] = core.Field(
@@ -414,9 +417,26 @@ def _overlaid(layout: Layout, in_union: bool = False) -> set[str]:
     for field, kind in layout.native_fields():
         if field.is_anonymous:
             found |= _overlaid(kind.layout, in_union)  # type: ignore[attr-defined]
-        elif in_union and isinstance(kind, Word) and not isinstance(kind, AnyPointer):
+        elif in_union and _is_followed(kind):
             found.add(field.name)
     return found
+
+
+def _leads_to_overlaid(layout: Layout, path: str) -> bool:
+    trail = layout.follow(path)
+    layouts = [layout, *(getattr(each.kind, "layout", None) for each in trail)]
+    in_union = any(own and _is_in_union(own, each.name) for own, each in zip(layouts, trail))  # noqa: B905
+    return in_union and _is_followed(trail[-1].kind)
+
+
+def _is_in_union(layout: Layout, name: str) -> bool:
+    inner: list[Any] = [its for field, its in layout.native_fields() if field.is_anonymous]
+    holders = (each.layout for each in inner if each.layout.member(name))
+    return layout.options.union or any(_is_in_union(each, name) for each in holders)
+
+
+def _is_followed(kind: NativeType | None) -> bool:
+    return isinstance(kind, Word) and not isinstance(kind, AnyPointer)
 
 
 class IncompleteStructType(StructType):

@@ -46,6 +46,7 @@ class NativeType(core.Type):
     format: str  # in the buffer protocol, where pointers and slots are padding
     pointers: tuple[tuple[int, Any], ...] = ()  # and slots, each with its offset
     is_aggregate = False  # a struct or an inline array
+    is_text = False  # a pointer to it, of which a copy is made for each `str`
     never_returns = False  # as a result
     userdata: int | None = None  # the offset of the field by which a moved struct is found
 

@@ -58,6 +58,11 @@ if MYPY:
 else:
     Address: TypeAlias = Any
 
+class AnySlice(Any, Protocol):  # type: ignore[misc]
+    """Only a slice is one, but it passes for anything."""
+
+    def indices(self, length: SupportsIndex, /) -> tuple[int, int, int]: ...
+
 _Index = SupportsIndex
 _Range = slice | EllipsisType
 

@@ -34,6 +34,7 @@ def copy_of_text(text: str | bytes) -> View:
 
 class Text(Word):
     spec: Any = ("CStr",)
+    is_text = True
 
     def __init__(self, *, is_optional: bool) -> None:
         self.is_optional = is_optional

@@ -17,7 +17,7 @@ _recent_texts: collections.deque[tuple[int, Any]] = collections.deque(maxlen=MOS
 def array_for(items: Any, kind: NativeType, is_stored: bool) -> Any:
     """Its items, and then a NULL."""
     made = array_of(kind, [*items, None])
-    if is_stored or kind.name != "CStr":
+    if is_stored or not kind.is_text:
         return made
     for identity, earlier in list(_recent_texts):
         if identity == id(items) and list(earlier) == list(made):

@@ -240,6 +240,9 @@ def _call_declared(
         native = declared.implement(signature, 0)
     except AttributeError as error:  # its symbol is missing
         frame.refuse(str(error))
+    for kind, value in zip(signature.parameters, bound.values(), strict=False):
+        if not kind.is_aggregate:  # C might free the copy, or read on past it
+            pointers.check_points_into_array(frame, value)
     return calls.run_native(
         frame, native.name, frame.pointer(native.address, native), signature, bound
     )

@@ -24,6 +24,7 @@ from pyvtable.compiler.lowering.values import (
     Span,
     Static,
     Value,
+    changed,
     strided_array,
 )
 from pyvtable.compiler.names import ABSENT, Name, address_for_code, describe, form_of, plain
@@ -32,6 +33,7 @@ from pyvtable.containers.kinds import ContainerType
 from pyvtable.core import Field, View, pinned_to_place, real_type
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.function import is_def
+from pyvtable.functions.library import is_writable_variable
 from pyvtable.functions.pointer import FunctionPointer, Handle, Typed
 from pyvtable.memory.views import is_ours
 from pyvtable.structs.struct import StructMeta
@@ -63,12 +65,21 @@ def lift(frame: Frame, thing: Any) -> Value:
             frame.unit.views.append(thing)
             frame.unit.kept.append(pinned_to_place(thing))
         frame.effects.holds_pointers = True
-        return _view(thing, address, ir.constant(thing._pv_elements[1]))
+        view = _view(thing, address, ir.constant(thing._pv_elements[1]))
+        if _may_write(frame, thing):
+            frame.effects.uses_addresses = True  # an argument may lie in it
+            return changed(view, const=False)
+        return view
     if isinstance(thing, tuple) and any(
         isinstance(item, View | Handle) or is_described(item) for item in thing
     ):
         return Group(tuple(lift(frame, item) for item in thing))
     return Static(plain(thing))
+
+
+def _may_write(frame: Frame, thing: object) -> bool:
+    frame.unit.reads_variables |= (is_variable := is_writable_variable(thing))
+    return is_variable and frame.unit.writes_variables
 
 
 def _address_of(frame: Frame, view: View) -> int:
@@ -115,7 +126,7 @@ def _read_described(frame: Frame, name: Name) -> Value:
 
 
 def read_name(frame: Frame, name: Name) -> Value:
-    if frame.unit.is_exported:
+    if frame.unit.is_exported or _may_write(frame, name.value):
         return lift(frame, name.value)
     if is_described(name.value):
         return _read_described(frame, name)

@@ -15,6 +15,7 @@ from pyvtable.compiler.lowering import (
     marshal,
     matrices,
     numbers,
+    pointers,
     polyarrays,
     sequences,
     structs,
@@ -63,6 +64,7 @@ from pyvtable.structs.strided import Strided
 from pyvtable.structs.struct import Struct, StructMeta
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.virtuals import StaticSlot
+from pyvtable.types.annotations import BUILDS_LAZILY
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer
@@ -118,9 +120,14 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
 
 
 def _of_constant(frame: Frame, constant: Any, name: str) -> Value:
-    if not hasattr(constant, name):
+    try:
+        getattr(constant, name)
+    except AttributeError as error:
+        is_bound_header = BUILDS_LAZILY in getattr(constant, "__dict__", ())  # which knows why
         frame.refuse(
-            f"{Static(constant)} has no attribute {name!r}. {suggestion(name, dir(constant))}"
+            str(error)
+            if is_bound_header
+            else f"{Static(constant)} has no attribute {name!r}. {suggestion(name, dir(constant))}"
         )
     watched = None
     if frame.is_ours:
@@ -283,6 +290,12 @@ def set_attribute(frame: Frame, target: Value, name: str, value: Value) -> Value
         return frame.split(target, lambda own: set_attribute(frame, own, name, value))
     if target == NONE:
         get_attribute(frame, target, name)
+    is_global = getattr(getattr(target, "value", None), "_pv_is_global", None)
+    if is_global and is_global(name):
+        variable = get_attribute(frame, target, name)
+        if not pointers.is_cell(variable):
+            frame.refuse(f"{name} is a C global that cannot be assigned whole. Set its parts.")
+        return set_attribute(frame, variable, "value", value)
     if not isinstance(target, Ref):
         frame.refuse(
             f"cannot set .{name} of {target}. Compiled code writes only to structs and arrays."

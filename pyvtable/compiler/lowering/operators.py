@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from pyvtable import refusals
 from pyvtable.compiler.ir import FALSE, INT, NULL, TRUE, Op
 from pyvtable.compiler.lowering import (
     arithmetic,
@@ -92,11 +93,8 @@ def get_item(frame: Frame, value: Value, index: Value) -> Value:
     def read(method: Value | None, own: Value) -> Value:
         if method is not None:
             return frame.call(method, [index])
-        if isinstance(own, Ref) and pointers.is_cell(own):
-            if parts:
-                return pointers.sliced(frame, own, parts)
-            address = pointers.element_address(frame, own, index)
-            return structs.read_at(frame, own, own.target, address)
+        if isinstance(own, Ref):
+            return pointers.get_item(frame, own, index, parts)
         if parts or isinstance(own, Iterated):
             frame.refuse(f"cannot index {own} this way. Slice an Array, or a tuple by constants.")
         return sequences.item_at(frame, own, sequences.checked_index(frame, own, index))
@@ -135,6 +133,8 @@ def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
             address = pointers.element_address(frame, own, index)
             what = f"an element of Ptr[{own.target.name}]"
             structs.write_at(frame, own, own.target, address, value, what)
+        elif kind := struct_in(own):
+            frame.wrong_type(own, str(refusals.not_replaceable(kind)))
         else:
             frame.wrong_type(own, f"cannot assign into {own}. Use a list or an Array.")
         return NONE

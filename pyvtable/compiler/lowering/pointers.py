@@ -7,8 +7,9 @@ from typing import Any
 from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, INT, LONGEST, NULL, POINTER, Op
-from pyvtable.compiler.lowering import marshal, structs, text
+from pyvtable.compiler.lowering import classes, marshal, structs, text
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
+from pyvtable.compiler.lowering.escapes import escape
 from pyvtable.compiler.lowering.frame import Case, Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
@@ -17,9 +18,11 @@ from pyvtable.compiler.lowering.values import (
     Span,
     Text,
     Value,
+    changed,
     deferred,
 )
 from pyvtable.core import lib
+from pyvtable.errors import BAD_VALUE
 from pyvtable.structs.flexible import Flexible
 from pyvtable.types.pointers import Pointer
 
@@ -28,9 +31,11 @@ def is_cell(value: Value) -> bool:
     return isinstance(value, Ref) and not value.target.is_aggregate
 
 
-def _indices(frame: Frame, cell: Ref) -> tuple[Op, Op]:
+def _indices(frame: Frame, cell: Ref, index: Op | None = None) -> tuple[Op, Op]:
     if cell.is_whole and cell.is_private:
         return ir.constant(0), ir.constant(1)
+    if ir.known(index) != 0:
+        escape(frame, cell)  # nothing says how far a local reaches
     frame.unit.asks_classes = frame.effects.indexes_pointers = True
     asked = cell.address, frame.object(cell.target)
     return (
@@ -52,7 +57,8 @@ def _address_at(frame: Frame, cell: Ref, index: Op) -> Op:
 
 
 def element_address(frame: Frame, cell: Ref, given: Value) -> Op:
-    index, (low, end) = whole(frame, given, " as an index"), _indices(frame, cell)
+    index = whole(frame, given, " as an index")
+    low, end = _indices(frame, cell, index)
     is_outside = frame.either(frame.compare("lt", index, low), frame.compare("ge", index, end))
     _check(frame, cell, is_outside, index, (low, end))
     frame.effects.uses_addresses = True
@@ -72,6 +78,31 @@ def sliced(frame: Frame, cell: Ref, parts: Sequence[Value]) -> Span:
     frame.effects.uses_addresses = True
     length = in_64_bits(frame, count, (0, LONGEST))
     return Span(_address_at(frame, cell, start), length, cell.target, **structs.part_of(cell))
+
+
+def get_item(frame: Frame, pointer: Ref, index: Value, parts: Sequence[Value]) -> Value:
+    """For a struct, the real class says how far apart they lie."""
+
+    def read(own: Ref) -> Value:
+        if own.target.is_aggregate:
+            try:
+                own.target.check_element()
+            except BAD_VALUE as error:
+                frame.refuse(str(error))
+            check_points_into_array(frame, own)
+        if parts:
+            return sliced(frame, own, parts)
+        return structs.read_at(frame, own, own.target, element_address(frame, own, index))
+
+    if is_cell(pointer):
+        return read(pointer)
+    return classes.by_exact_class(frame, changed(pointer, trusted=False), read)
+
+
+def check_points_into_array(frame: Frame, value: Value) -> None:
+    if isinstance(value, Ref) and value.is_old:
+        problem = refusals.no_longer_in_place(value.target)
+        frame.fail_if(value.is_old, ReferenceError, str(problem))
 
 
 def walked(frame: Frame, value: Value) -> Value:

@@ -116,6 +116,7 @@ class Unit:
         self.has_guessed_wrong = False
         self.is_exported = False  # to a library that has no Python: see exported.py
         self.fixes_numbers = False  # so that `if DEBUG:` can hide what does not compile
+        self.reads_variables = self.writes_variables = False  # a library's: see build.settle
         self.bodies: dict[Hashable, Body] = {}
         self.effects = Effects()  # of all of them
         self.inlining_depth = 0  # see dispatch.py
