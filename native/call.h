@@ -137,8 +137,8 @@ typedef union { uint64_t word; double real; } pv_register;
 typedef pv_register pv_register_file[PV_WORD_REGISTERS + PV_REAL_REGISTERS];
 
 static inline void pv_clear_registers(pv_register_file r) {
-    memset(r, 0, PV_WORD_REGISTERS * sizeof *r);
-    memset(r + PV_WORD_REGISTERS, 0, PV_REAL_REGISTERS * sizeof *r);
+#pragma GCC unroll 14
+    for (int i = 0; i < PV_WORD_REGISTERS + PV_REAL_REGISTERS; i++) r[i].word = 0;
 }
 
 /* `result` has room for 16 bytes. Those past the result's size mean nothing. */

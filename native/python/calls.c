@@ -93,7 +93,7 @@ static void run_call(void *call) { make_call(*(request *)call); }
 
 static int raise_failures(pv_guard *guard);
 
-PV_INLINE int call_guarded(request call) {
+PV_INLINE int call_guarded(request call, bool may_jump) {
     pv_guard guard;
     struct pv_local *local = &pv_local;
     PV_HIDE_VALUE(local); /* or it is looked up again after each call */
@@ -106,7 +106,7 @@ PV_INLINE int call_guarded(request call) {
     bool was_locked = pv_give_up_host_lock();
     PyThreadState *state = local->python_state = PyEval_SaveThread();
     pv_write_errors(error_number, local->errno_for_python), local->callee = call.address;
-    if (!pv_may_jump()) make_call(call);
+    if (!may_jump) make_call(call);
     else pv_run_with_landing(call.address, run_call, &(request){call.signature, call.address, call.result, call.registers, call.arguments}), pv_settle_exit();
     if (PV_UNLIKELY(local->marker != marker || local->callee != call.address || (local->thread && local->thread->root_count != root_count)))
         pv_gate_stop(PV_JUMPED_OVER, local->callee == call.address ? NULL : local->callee);
@@ -123,7 +123,7 @@ PV_NOINLINE static int raise_failures(pv_guard *guard) {
     pv_refuse("foremost", "(N)", pv_take_failures(&guard->failure));
     const pv_last_call *last = pv_is_in_callback() ? NULL : pv_take_last_call();
     uint64_t nothing;
-    if (!last || call_guarded((request){last->signature, last->function, &nothing, NULL, last->arguments})) return -1;
+    if (!last || call_guarded((request){last->signature, last->function, &nothing, NULL, last->arguments}, pv_may_jump())) return -1;
     return pv_refuse("did_return", "(O)", Py_None);
 }
 
@@ -220,7 +220,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         /* The arguments themselves are held, so the search of the stack starts below them. */
         if (sees_pointers) begin_linking(&call, function, owners, owner_count, may_link, (char *)result);
         size_t stores = count_stores();
-        status = call_guarded((request){signature->native, address, result, NULL, values});
+        status = call_guarded((request){signature->native, address, result, NULL, values}, pv_may_jump());
         if (count_stores() != stores) pv_note_stored(owners, owner_count);
         if (may_link) pv_note_links(owners, owner_count);
         pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
@@ -234,44 +234,54 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
     return value;
 }
 
-/* Most calls pass numbers, short text and structs, in registers, and need next to no keeping. */
-PV_INLINE PyObject *invoke_natively(Function *function, void *address, Signature *signature, PyObject *name,
-                                    PyObject *names, PyObject *const *arguments) {
+static pv_invoker invoke_with_any_registers;
+
+/* Most calls pass numbers, short text and structs, in registers, and need next to no keeping.
+ * `words` is a constant: how many arguments there are, if each is the next integer register; or 0. */
+PV_INLINE PyObject *invoke_in_registers(Function *function, void *address, Signature *signature, PyObject *name,
+                                        PyObject *names, PyObject *const *arguments, int words) {
+    if (words && pv_may_jump()) return invoke_with_any_registers(function, address, signature, name, names, arguments);
     const pv_signature *native = signature->native;
+    const int count = words ? words : native->move_count;
     pv_register_file registers;
     pv_owner *owners[sizeof registers / sizeof *registers], **end = owners;
     char text[PV_SHORT_TEXT];
     size_t text_used = signature->needs_owners ? sizeof text : 0;
-    bool is_plain = signature->may_be_plain, sees_pointers = false, may_link = false;
+    bool sees_pointers = false, may_link = false;
     pv_clear_registers(registers);
-    for (const struct pv_move *move = native->moves, *last = move + native->move_count; is_plain && move < last; move++) {
-        Type *type = pv_parameter(signature, move->argument);
-        PyObject *value = arguments[move->argument];
-        uint64_t *word = &registers[move->place].word;
+#pragma GCC unroll 3
+    for (int i = 0; i < count; i++) {
+        const struct pv_move *move = &native->moves[i];
+        Type *type = pv_parameter(signature, words ? i : move->argument);
+        PyObject *value = arguments[words ? i : move->argument];
+        uint64_t word = 0;
         View *view = (View *)value;
+        bool is_plain;
         if (pv_is_number(type)) {
-            is_plain = pv_plain_number(type, value, word);
+            is_plain = pv_plain_number(type, value, &word);
         } else if (value == Py_None) {
             is_plain = type->form == PV_ADDRESS || (type->form != PV_COPY && type->is_optional);
         } else if (type->form == PV_ADDRESS) {
-            is_plain = pv_plain_address(value, word);
+            is_plain = pv_plain_address(value, &word);
         } else if (type->form == PV_TEXT) {
-            is_plain = !sees_pointers && pv_plain_text(value, text, &text_used, word);
+            is_plain = !sees_pointers && pv_plain_text(value, text, &text_used, &word);
         } else if ((is_plain = pv_is_plain_view(type, value) && view->owner->kind <= PV_FOREIGN + !signature->needs_owners)) {
-            *word = type->form == PV_COPY ? pv_load_bytes(view->address + move->offset, move->size, false) : (uintptr_t)view->address;
+            word = type->form == PV_COPY ? pv_load_bytes(view->address + move->offset, move->size, false) : (uintptr_t)view->address;
             if (type->form != PV_COPY) *end++ = view->owner;
-            if (!pv_holds_pointers(view)) continue;
-            sees_pointers = true, may_link |= !type->is_const;
-            is_plain = type->form != PV_COPY && (!text_used || signature->needs_owners);
+            if (pv_holds_pointers(view)) {
+                sees_pointers = true, may_link |= !type->is_const;
+                is_plain = type->form != PV_COPY && (!text_used || signature->needs_owners);
+            }
         }
+        if (PV_UNLIKELY(!is_plain)) return invoke_in_general(function, address, signature, name, names, arguments);
+        registers[words ? i : move->place].word = word;
     }
-    if (PV_UNLIKELY(!is_plain)) return invoke_in_general(function, address, signature, name, names, arguments);
     for (pv_owner **owner = owners; owner < end; owner++) pv_pin_for_c(*owner);
     struct { uint64_t result[2]; pv_native_call call; } frame; /* the search of the stack starts below this */
     may_link = may_link && !(function && function->stores_no_pointers);
     if (sees_pointers) begin_linking(&frame.call, function, owners, (size_t)(end - owners), may_link, (char *)&frame);
     size_t stores = count_stores();
-    int status = call_guarded((request){native, address, frame.result, registers, NULL});
+    int status = call_guarded((request){native, address, frame.result, registers, NULL}, !words && pv_may_jump());
     if (count_stores() != stores) pv_note_stored(owners, (size_t)(end - owners));
     if (may_link) pv_note_links(owners, (size_t)(end - owners));
     PyObject *value = status ? NULL : take_result(signature->result, frame.result, name, &(pv_origin){pv_foreign, false});
@@ -281,6 +291,30 @@ PV_INLINE PyObject *invoke_natively(Function *function, void *address, Signature
         Py_DECREF((*owner)->object);
     }
     return value;
+}
+
+#define INVOKER(name_, words)                                                                                      \
+    PV_NOINLINE static PyObject *name_(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names, \
+                           PyObject *const *arguments) {                                                             \
+        return invoke_in_registers(function, address, signature, name, names, arguments, words);                     \
+    }
+
+INVOKER(invoke_with_any_registers, 0)
+INVOKER(invoke_with_one_word, 1)
+INVOKER(invoke_with_two_words, 2)
+INVOKER(invoke_with_three_words, 3)
+
+pv_invoker *pv_choose_invoker(const Signature *signature, const pv_signature *native) {
+    static pv_invoker *const by_words[] = {invoke_with_any_registers, invoke_with_one_word, invoke_with_two_words, invoke_with_three_words};
+    if (native->move_count < 0) return invoke_in_general;
+    for (Py_ssize_t i = 0; i < pv_parameter_count(signature); i++) {
+        const Type *type = pv_parameter(signature, i);
+        bool is_plain = type->form <= PV_POINTER || (type->form == PV_TEXT && !type->length) || type->form == PV_COPY || type->form == PV_ADDRESS;
+        if (!is_plain || type->is_copied) return invoke_in_general;
+    }
+    bool are_words = native->move_count <= 3;
+    for (int i = 0; i < native->move_count; i++) are_words &= native->moves[i].argument == i && native->moves[i].place == i;
+    return by_words[are_words ? native->move_count : 0];
 }
 
 static int admit_footprint(Function *function) {
@@ -299,8 +333,8 @@ static bool is_ours(void *address) {
     return pv_each_function_at(address, note_if_ours, &answer), answer;
 }
 
-PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
-                    PyObject *const *arguments) {
+PyObject *pv_prepare_and_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
+                                PyObject *const *arguments) {
     if (PV_UNLIKELY(!address)) return PyObject_CallMethod((PyObject *)function, "refuse", NULL);
     if (pv_ready_signature(signature)) return NULL;
     if (function && function->callable) return invoke_python(function, signature, name, names, arguments);
@@ -308,5 +342,5 @@ PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyO
     if (function && function->is_bound && admit_footprint(function)) return NULL;
     if (PV_UNLIKELY(signature->result->form == PV_NO_RETURN) && pv_is_in_callback() && !is_ours(address))
         return pv_unwind_for(signature, address, name, arguments);
-    return invoke_natively(function, address, signature, name, names, arguments);
+    return signature->invoke(function, address, signature, name, names, arguments);
 }

@@ -2,7 +2,8 @@
 #ifndef PV_PYTHON_CONVERT_H
 #define PV_PYTHON_CONVERT_H
 
-#include "view.h" /* first, for Python.h */
+#include "ints.h" /* first, for Python.h */
+#include "view.h"
 
 #include <math.h>
 
@@ -55,12 +56,12 @@ PV_INLINE PyObject *pv_number_from_c(Type *type, const void *address) {
     size_t size = type->layout.size;
     if (type->form == PV_REAL) return PyFloat_FromDouble(size == 8 ? READ(double) : READ(float));
     if (type->form == PV_BOOLEAN) return Py_NewRef(READ(uint8_t) ? Py_True : Py_False);
-    if (type->is_signed && type->form == PV_INTEGER && size == 4) return PyLong_FromLong(READ(int32_t));
+    if (type->is_signed && type->form == PV_INTEGER && size == 4) return pv_int(READ(int32_t));
     uint64_t word = !type->is_signed ? size == 8 ? READ(uint64_t) : size == 4 ? READ(uint32_t) : size == 2 ? READ(uint16_t) : READ(uint8_t)
                                      : (uint64_t)(size == 8 ? READ(int64_t) : size == 4 ? READ(int32_t) : size == 2 ? READ(int16_t) : READ(int8_t));
     if (type->form == PV_ENUM)
         return word < PV_FIRST_MEMBERS && type->members[word] ? Py_NewRef(type->members[word]) : pv_enum_member(type, word);
-    return type->is_signed ? PyLong_FromLongLong((int64_t)word) : PyLong_FromUnsignedLongLong(word);
+    return type->is_signed || !(word >> 63) ? pv_int((int64_t)word) : PyLong_FromUnsignedLongLong(word);
 #undef READ
 }
 

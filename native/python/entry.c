@@ -41,7 +41,7 @@ static int prepare(Entry *self) {
 
 PV_INLINE PyObject *dispatch(Entry *self, PyObject *const *arguments) {
     Function *function = self->function;
-    if (self->cls && Py_TYPE(arguments[0]) == self->cls) {
+    if (Py_TYPE(arguments[0]) == self->cls) {
         View *receiver = (View *)arguments[0];
         if (pv_admit(receiver, self->slot.offset, sizeof(void *), false)) return NULL;
         void *held = pv_slot_read(self->slot, receiver->address);
@@ -51,9 +51,14 @@ PV_INLINE PyObject *dispatch(Entry *self, PyObject *const *arguments) {
     return pv_invoke(function, function->address, function->signature, function->name, self->names, arguments);
 }
 
-PV_INLINE PyObject *run(Entry *self, PyObject *const *arguments) {
+PV_NOINLINE static PyObject *run_virtual(Entry *self, PyObject *const *arguments) {
     PyObject *result = dispatch(self, arguments);
-    return result || !self->cls || self->slot_signature->result->form != PV_NO_RETURN ? result : pv_leave_c_with_exception();
+    return result || self->slot_signature->result->form != PV_NO_RETURN ? result : pv_leave_c_with_exception();
+}
+
+PV_INLINE PyObject *run(Entry *self, PyObject *const *arguments) {
+    Function *function = self->function;
+    return self->cls ? run_virtual(self, arguments) : pv_invoke(function, function->address, function->signature, function->name, self->names, arguments);
 }
 
 static Py_ssize_t position_of(Entry *self, PyObject *name) {

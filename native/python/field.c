@@ -16,15 +16,44 @@ static PyObject *get_attribute(Field *self, View *view) {
     return value ? Py_NewRef(value) : PV_REFUSE_NULL("not_set", "(O)", self->where);
 }
 
+PV_INLINE PyObject *load(Field *self, View *view) {
+    if (!self->type) return get_attribute(self, view);
+    if (PV_UNLIKELY(self->is_overlaid) && pv_check_followable(self, view)) return NULL;
+    PyObject *value = pv_load_inline(self->type, view, self->offset);
+    if (PV_UNLIKELY(!value)) pv_locate("named", "(O)", self->where);
+    return value;
+}
+
 static PyObject *get(Field *self, PyObject *instance, PyObject *cls) {
     (void)cls;
     if (!instance) return Py_NewRef(self);
-    if (check_instance(self, instance)) return NULL;
-    if (!self->type) return get_attribute(self, (View *)instance);
-    if (PV_UNLIKELY(self->is_overlaid) && pv_check_followable(self, (View *)instance)) return NULL;
-    PyObject *value = pv_load_inline(self->type, (View *)instance, self->offset);
-    if (PV_UNLIKELY(!value)) pv_locate("named", "(O)", self->where);
-    return value;
+    return check_instance(self, instance) ? NULL : load(self, (View *)instance);
+}
+
+pv_found_field pv_found_fields[PV_FOUND_FIELDS];
+
+Field *pv_look_up_field(PyTypeObject *cls, PyObject *name, PyObject **found) {
+    Field *field = (Field *)(*found = PyUnicode_CheckExact(name) ? _PyType_Lookup(cls, name) : NULL);
+    if (!field || Py_TYPE(field) != &pv_field_class || field->cls != cls) return NULL;
+    if (PV_HAS_GIL && cls->tp_version_tag && field->name == name) *pv_place_of_field(cls, name) = (pv_found_field){name, field, cls->tp_version_tag};
+    return field;
+}
+
+/* The interpreter has quick ways to a method or a property only in a class with the usual function
+ * here. So the first use of one puts that back. */
+PV_NOINLINE static PyObject *get_other(View *self, PyObject *name) {
+    PyObject *found;
+    Field *field = pv_look_up_field(Py_TYPE(self), name, &found);
+    if (field) return load(field, self);
+    if (found && (PyType_HasFeature(Py_TYPE(found), Py_TPFLAGS_METHOD_DESCRIPTOR) || Py_TYPE(found) == &PyProperty_Type) &&
+        Py_TYPE(self)->tp_getattro == (getattrofunc)pv_get_field_first)
+        Py_TYPE(self)->tp_getattro = PyObject_GenericGetAttr;
+    return PyObject_GenericGetAttr((PyObject *)self, name);
+}
+
+PyObject *pv_get_field_first(View *self, PyObject *name) {
+    Field *field = pv_field_found_before(Py_TYPE(self), name);
+    return PV_LIKELY(field) ? load(field, self) : get_other(self, name);
 }
 
 int pv_set_attribute(Field *field, View *view, PyObject *value) {

@@ -8,12 +8,7 @@ int pv_prepare_signature(Signature *self) {
     Py_DECREF(address);
     Type *result = self->result;
     self->needs_owners = result->form == PV_POINTER || (result->form == PV_COPY && result->target->layout.pointer_count);
-    self->may_be_plain = native->move_count >= 0;
-    for (Py_ssize_t i = 0; i < pv_parameter_count(self); i++) {
-        pv_form form = pv_parameter(self, i)->form;
-        self->may_be_plain &= form <= PV_POINTER || (form == PV_TEXT && !pv_parameter(self, i)->length) || form == PV_COPY || form == PV_ADDRESS;
-        self->may_be_plain &= !pv_parameter(self, i)->is_copied;
-    }
+    self->invoke = pv_choose_invoker(self, native);
     self->native = native;
     return 0;
 }

@@ -4,13 +4,20 @@
 
 #include "convert.h"
 
-typedef struct {
+struct Function;
+struct Signature;
+
+/* Calls `function`, or else the code at `address`. `names` is a tuple of the parameters', or NULL. */
+typedef PyObject *pv_invoker(struct Function *function, void *address, struct Signature *signature, PyObject *name, PyObject *names,
+                             PyObject *const *arguments);
+
+typedef struct Signature {
     PyObject_HEAD
     PyObject *parameters; /* a tuple of Type */
     Type *result;
     const pv_signature *native; /* NULL until its types are complete and it is first needed */
     bool needs_owners;          /* its result may point into an argument */
-    bool may_be_plain;          /* all of it travels in registers: see calls.c */
+    pv_invoker *invoke;         /* for native code, once there is a `native` */
 } Signature;
 
 /* What a Python function's results point into. */
@@ -22,7 +29,7 @@ typedef struct {
 
 /* Native code at an address. If anything must live for that to stay valid, this is the object of an
  * owner there, so that pointer fields keep it. */
-typedef struct {
+typedef struct Function {
     PyObject_HEAD
     pv_owner *owner;
     void *address;
@@ -102,9 +109,14 @@ extern const pv_shortcut pv_shortcuts[];
 
 /* calls.c */
 
-/* Calls `function`, or else the code at `address`. `names` is a tuple of the parameters', or NULL. */
-PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
-                    PyObject *const *arguments);
+pv_invoker pv_prepare_and_invoke, *pv_choose_invoker(const Signature *signature, const pv_signature *native);
+
+PV_INLINE PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
+                              PyObject *const *arguments) {
+    bool is_plain_c = address && signature->invoke && signature->result->form != PV_NO_RETURN &&
+                      !(function && (function->callable || function->code || function->is_bound));
+    return (is_plain_c ? signature->invoke : pv_prepare_and_invoke)(function, address, signature, name, names, arguments);
+}
 
 /* Replaces each argument with a new reference to what C would see. */
 int pv_round_trip_all(Signature *signature, PyObject *name, PyObject *names, PyObject *const *arguments, PyObject **seen,

@@ -105,9 +105,9 @@ static PyObject *construct(PyObject *callable, PyObject *const *arguments, size_
 /* Attributes. */
 
 static int set_attribute(View *self, PyObject *name, PyObject *value) {
-    PyObject *found = PyUnicode_CheckExact(name) ? _PyType_Lookup(Py_TYPE(self), name) : NULL;
-    if (PV_LIKELY(found && Py_TYPE(found) == &pv_field_class && value && ((Field *)found)->cls == Py_TYPE(self)))
-        return pv_set_field((Field *)found, self, value);
+    PyObject *found = NULL;
+    Field *field = pv_field_found_before(Py_TYPE(self), name);
+    if (PV_LIKELY(value && (field || (field = pv_look_up_field(Py_TYPE(self), name, &found))))) return pv_set_field(field, self, value);
     bool is_settable = found && Py_TYPE(found)->tp_descr_set && PyUnicode_CompareWithASCIIString(name, "__class__");
     if (is_settable || !value) return PyObject_GenericSetAttr((PyObject *)self, name, value);
     return pv_refuse("no_such_field", "(OO)", self->type, name);
@@ -142,6 +142,7 @@ static PyObject *get_class_attribute(PyObject *cls, PyObject *name) { return PyT
 
 void pv_speed_up_struct_class(PyTypeObject *cls) {
     if (Py_TYPE(cls)->tp_getattro == PyType_Type.tp_getattro) Py_TYPE(cls)->tp_getattro = get_class_attribute;
+    if (PV_HAS_GIL && cls->tp_getattro == PyObject_GenericGetAttr) cls->tp_getattro = (getattrofunc)pv_get_field_first;
     choose_setattr(cls);
     pv_index_as_pointer(cls);
     pv_construct_with(cls, PV_LOCKING(construct));

@@ -19,6 +19,28 @@ PV_INLINE int pv_store_inline(Type *type, View *parent, ptrdiff_t offset, PyObje
     return 0;
 }
 
+/* A class's version tag changes with any of its attributes, so an entry that has it is still true. */
+typedef struct {
+    PyObject *name;
+    Field *field;
+    unsigned version;
+} pv_found_field;
+
+enum { PV_FOUND_FIELDS = 512 };
+extern pv_found_field pv_found_fields[PV_FOUND_FIELDS];
+
+PV_INLINE pv_found_field *pv_place_of_field(PyTypeObject *cls, PyObject *name) {
+    return &pv_found_fields[((uintptr_t)name >> 4 ^ cls->tp_version_tag) % PV_FOUND_FIELDS];
+}
+
+PV_INLINE Field *pv_field_found_before(PyTypeObject *cls, PyObject *name) {
+    pv_found_field *place = pv_place_of_field(cls, name);
+    return PV_HAS_GIL && place->name == name && place->version == cls->tp_version_tag ? place->field : NULL;
+}
+
+Field *pv_look_up_field(PyTypeObject *cls, PyObject *name, PyObject **found); /* `found` is the attribute of any kind */
+PyObject *pv_get_field_first(View *self, PyObject *name);                     /* a `tp_getattro` */
+
 int pv_set_attribute(Field *field, View *view, PyObject *value);
 
 PV_INLINE int pv_set_field(Field *field, View *view, PyObject *value) {
