@@ -43,6 +43,18 @@ class PythonScan(c.sqlite3_vtab_cursor):
         return OK
 
 
+@Library("libsqlite3.so.0").function("sqlite3_result_int64", keeps_gil=True)
+def set_result(context: c.sqlite3_context, value: i64) -> None: ...
+
+
+class ScanThatKeepsGil(PythonScan):
+    """APSW too keeps the GIL while it gives SQLite a result."""
+
+    def xColumn(self, context: c.sqlite3_context, column: int) -> int:
+        set_result(context, self.items[self.index])
+        return OK
+
+
 def add_cffi_table(db: int, items: list[int]) -> object:
     """Returns what must be kept alive."""
     ffi = cffi.FFI()
@@ -133,6 +145,7 @@ def sqlite() -> Iterator[Result]:
     kept = add_cffi_table(addressof(db), items)
     add_table(db, "compiled", lambda: ArrayScan(numbers))
     add_table(db, "python", lambda: PythonScan(items))
+    add_table(db, "keeping", lambda: ScanThatKeepsGil(items))
     other = apsw.Connection(":memory:")
     other.create_module("in_apsw", ApswTable(items), eponymous_only=True)
 
@@ -146,7 +159,8 @@ def sqlite() -> Iterator[Result]:
     cases = [
         ("compiled", "in_c", "the table in C", {"within": 1.5}),
         ("python", "in_cffi", "the table in cffi", {"faster": 1}),
-        ("python", "in_apsw", "APSW", {"within": 1.5}),
+        ("keeping", "in_apsw", "APSW", {"within": 1.5}),
+        ("python", "in_apsw", "APSW", {}),
         ("compiled", "in_apsw", "APSW", {}),
     ]
     headlines = {
@@ -154,12 +168,17 @@ def sqlite() -> Iterator[Result]:
         ("python", "in_cffi"): "A Python SQLite table, beside one in cffi",
         ("python", "in_apsw"): "A Python SQLite table, beside one in APSW",
     }
+    methods = {
+        "compiled": "compiled methods",
+        "python": "Python methods",
+        "keeping": "Python methods and `keeps_gil`",
+    }
     for table, peers, peer, target in cases:
         times = race(
             functools.partial(total, table), functools.partial(total, peers), ROWS, rounds=2
         )
         yield Result(
-            f"SQLite sums 1,000,000 rows, with {table.replace('python', 'Python')} methods",
+            f"SQLite sums 1,000,000 rows, with {methods[table]}",
             peer,
             times,
             headline=headlines.get((table, peers), ""),

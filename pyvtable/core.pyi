@@ -13,6 +13,7 @@ def address_of(cdata: object) -> int: ...
 def with_shortcut(function: _F) -> _F:
     """Has native/python/shortcuts.c answer the usual calls of the function of this name."""
 
+def built_in_sizeof(function: _F, /) -> _F: ...
 def connect(refusals: ModuleType, byte: Type, /) -> None: ...
 def immortalise(thing: object, /) -> None:
     """Keeps what C threads may use while the interpreter ends, and after."""
@@ -208,6 +209,7 @@ class Function:
     is_method: bool  # the text that it returns is kept for each object
     stores_no_pointers: bool
     calls_no_c: bool
+    keeps_gil: bool
     takes_rows: bool
     _code: int
     def __init__(self, name: str, signature: Signature, address: int, /) -> None: ...

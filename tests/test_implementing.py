@@ -189,7 +189,7 @@ def test_a_callback_may_say_whether_its_pointer_is_null(c, either):
 
 def test_amending_functions(c):
     amend(c.apply, "function", error=-9)
-    amend(c.apply, borrowed=True)
+    amend(c.apply, borrowed=True, keeps_gil=True)
     amend(c.run, "fail", no_return=True)
     amend(c.greeting, "return", type=CStr)
     failing = lambda *_: 1 // 0  # noqa: E731
@@ -210,6 +210,7 @@ def test_amend_refuses_what_it_cannot_do(c):
         ("does not fit", lambda: amend(c.counter, "step", error=2**40)),
         ("name the part", lambda: amend(c.counter, destructor=True)),
         ("for a function's parameters", lambda: amend(c.counter, borrowed=True)),
+        ("is for a function", lambda: amend(c.counter, keeps_gil=True)),
         ("for a struct's members", lambda: amend(c.apply, "function", destructor=True)),
         ("no function pointer", lambda: amend(c.step, borrowed=True)),
         ("a generated struct or function", lambda: amend(Struct, error=1)),

@@ -1,5 +1,6 @@
 import ctypes
 import errno
+import sys
 import threading
 from collections.abc import Callable
 
@@ -73,6 +74,32 @@ def test_calls_release_the_gil():
     thread.start()
     assert sem_wait(semaphore) == 0
     thread.join()
+
+
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")
+@pytest.mark.parametrize("keeps_gil", [False, True])
+def test_a_function_keeps_the_gil_only_if_asked(keeps_gil):
+    python = Library(f"python3{sys.version_info.minor}.dll" if sys.platform == "win32" else None)
+
+    @python.function(keeps_gil=keeps_gil)
+    def PyGILState_Check() -> i32: ...
+    @python.function("PyGILState_Check", keeps_gil=keeps_gil)
+    def with_more(first: i32, *others: object) -> i32: ...
+
+    assert (PyGILState_Check(), with_more(1), with_more(1, 2.5)) == (keeps_gil,) * 3
+
+
+def test_a_function_that_keeps_the_gil_still_calls_back_and_raises():
+    @libc.function("qsort", keeps_gil=True)
+    def sort(
+        base: VoidPtr, count: usize, size: usize, by: Callable[[Ptr[i32], Ptr[i32]], i32]
+    ) -> None: ...
+
+    numbers = Array(i32, [3, 1, 2])
+    sort(numbers, 3, 4, lambda a, b: a.value - b.value)
+    assert list(numbers) == [1, 2, 3]
+    with pytest.raises(ZeroDivisionError):
+        sort(numbers, 3, 4, lambda a, b: 1 // 0)
 
 
 def test_a_void_pointer_takes_any_memory():

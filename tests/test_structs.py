@@ -393,3 +393,31 @@ def test_a_finalizer_runs_once_and_not_for_views():
     assert ended == []
     del resource
     assert ended == [5]
+
+
+def test_numbers_that_were_read_keep_their_values():
+    class Wide(Struct):
+        value: pv.i64
+
+    wide, values = Wide(), [0, 256, 257, 1000, 2**15, 2**30 - 1, 2**30, -1, -1000, 2**40]
+    kept = []
+    for value in values:
+        wide.value = value + 1
+        assert wide.value == value + 1
+        wide.value = value
+        kept.append(wide.value)
+    assert kept == values
+
+
+def test_a_field_that_was_read_can_be_hidden_and_uncovered():
+    class Gauge(Struct):
+        level: i32
+
+    gauge, descriptor = Gauge(5), vars(Gauge)["level"]
+    assert (gauge.level, gauge.level) == (5, 5)
+    type.__setattr__(Gauge, "level", property(lambda self: "hidden"))
+    assert gauge.level == "hidden"
+    with pytest.raises(AttributeError):
+        gauge.level = 6
+    type.__setattr__(Gauge, "level", descriptor)
+    assert gauge.level == 5

@@ -18,15 +18,15 @@ View *pv_borrow(PyObject *source, Type *type, char *first, Py_ssize_t length, Py
 View *pv_borrow_if_plain(PyObject *exporter, Type *type, bool is_array, bool casts) {
     size_t size = type->layout.size;
     if (!type->is_ready || !size || type->layout.pointer_count || type->has_slots || type->has_attributes || type->is_flexible ||
-        !PyObject_CheckBuffer(exporter) || pv_is_view(exporter))
+        !Py_TYPE(exporter)->tp_as_buffer || Py_TYPE(exporter)->tp_as_buffer->bf_getbuffer == pv_buffer_procs.bf_getbuffer)
         return NULL;
     pv_collect_if_due();
     PyObject *source = PyMemoryView_FromObject(exporter);
     if (!source) return PyErr_Clear(), NULL;
     Py_buffer *buffer = PyMemoryView_GET_BUFFER(source);
     pv_owner *owner = pv_find(buffer->buf, 1);
-    bool fits = buffer->ndim && (size_t)buffer->len >= size && PyBuffer_IsContiguous(buffer, 'C') && !(owner && pv_is_ours(owner)) &&
-                (pv_buffer_holds(buffer, type) || (casts && pv_buffer_holds(buffer, pv_byte_type))) &&
+    bool fits = buffer->ndim && (size_t)buffer->len >= size && ((PyMemoryViewObject *)source)->flags & _Py_MEMORYVIEW_C && !(owner && pv_is_ours(owner)) &&
+                ((casts && pv_buffer_holds(buffer, pv_byte_type)) || pv_buffer_holds(buffer, type)) &&
                 !((uintptr_t)buffer->buf & (type->align - 1)) && !(is_array && (size_t)buffer->len % size);
     Py_ssize_t length = is_array ? buffer->len / (Py_ssize_t)size : PV_SINGLE;
     View *view = fits ? pv_borrow(source, type, buffer->buf, length, (Py_ssize_t)size, buffer->readonly) : NULL;

@@ -17,7 +17,7 @@ bool pv_buffer_holds(const Py_buffer *buffer, const Type *type) {
     if (!*format || format[1] || (size_t)buffer->itemsize != type->layout.size) return false;
     if (type->form == PV_REAL) return *format == 'f' || *format == 'd';
     if (type->form != PV_INTEGER) return type->form == PV_BOOLEAN && *format == '?';
-    return strchr(type->is_signed ? "bhilqnBc" : "BHILQNc", *format); /* C's bytes are often signed */
+    return *format == 'B' || strchr(type->is_signed ? "bhilqnc" : "HILQNc", *format); /* C's bytes are often signed */
 }
 
 static PyObject *format_of(Type *type) {

@@ -93,7 +93,7 @@ static void run_call(void *call) { make_call(*(request *)call); }
 
 static int raise_failures(pv_guard *guard);
 
-PV_INLINE int call_guarded(request call, bool may_jump) {
+PV_INLINE int call_guarded(request call, const Function *function, bool may_jump) {
     pv_guard guard;
     struct pv_local *local = &pv_local;
     PV_HIDE_VALUE(local); /* or it is looked up again after each call */
@@ -104,14 +104,14 @@ PV_INLINE int call_guarded(request call, bool may_jump) {
     const void *outer_state = local->python_state, *outer_callee = local->callee, *marker = local->marker;
     size_t root_count = local->thread ? local->thread->root_count : 0;
     bool was_locked = pv_give_up_host_lock();
-    PyThreadState *state = local->python_state = PyEval_SaveThread();
+    PyThreadState *state = local->python_state = function && function->keeps_gil ? NULL : PyEval_SaveThread();
     pv_write_errors(error_number, local->errno_for_python), local->callee = call.address;
     if (!may_jump) make_call(call);
     else pv_run_with_landing(call.address, run_call, &(request){call.signature, call.address, call.result, call.registers, call.arguments}), pv_settle_exit();
     if (PV_UNLIKELY(local->marker != marker || local->callee != call.address || (local->thread && local->thread->root_count != root_count)))
         pv_gate_stop(PV_JUMPED_OVER, local->callee == call.address ? NULL : local->callee);
     local->errno_for_python = pv_read_errors(error_number), local->python_state = (void *)outer_state, local->callee = outer_callee;
-    PyEval_RestoreThread(state);
+    if (state) PyEval_RestoreThread(state);
     pv_retake_host_lock(was_locked);
     pv_guard_close_on(local, &guard);
     pv_forget_results(local->thread);
@@ -123,7 +123,7 @@ PV_NOINLINE static int raise_failures(pv_guard *guard) {
     pv_refuse("foremost", "(N)", pv_take_failures(&guard->failure));
     const pv_last_call *last = pv_is_in_callback() ? NULL : pv_take_last_call();
     uint64_t nothing;
-    if (!last || call_guarded((request){last->signature, last->function, &nothing, NULL, last->arguments}, pv_may_jump())) return -1;
+    if (!last || call_guarded((request){last->signature, last->function, &nothing, NULL, last->arguments}, NULL, pv_may_jump())) return -1;
     return pv_refuse("did_return", "(O)", Py_None);
 }
 
@@ -220,7 +220,7 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
         /* The arguments themselves are held, so the search of the stack starts below them. */
         if (sees_pointers) begin_linking(&call, function, owners, owner_count, may_link, (char *)result);
         size_t stores = count_stores();
-        status = call_guarded((request){signature->native, address, result, NULL, values}, pv_may_jump());
+        status = call_guarded((request){signature->native, address, result, NULL, values}, function, pv_may_jump());
         if (count_stores() != stores) pv_note_stored(owners, owner_count);
         if (may_link) pv_note_links(owners, owner_count);
         pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
@@ -281,7 +281,7 @@ PV_INLINE PyObject *invoke_in_registers(Function *function, void *address, Signa
     may_link = may_link && !(function && function->stores_no_pointers);
     if (sees_pointers) begin_linking(&frame.call, function, owners, (size_t)(end - owners), may_link, (char *)&frame);
     size_t stores = count_stores();
-    int status = call_guarded((request){native, address, frame.result, registers, NULL}, !words && pv_may_jump());
+    int status = call_guarded((request){native, address, frame.result, registers, NULL}, function, !words && pv_may_jump());
     if (count_stores() != stores) pv_note_stored(owners, (size_t)(end - owners));
     if (may_link) pv_note_links(owners, (size_t)(end - owners));
     PyObject *value = status ? NULL : take_result(signature->result, frame.result, name, &(pv_origin){pv_foreign, false});

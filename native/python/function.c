@@ -161,6 +161,7 @@ static PyMemberDef members[] = {
     {"takes_rows", T_BOOL, offsetof(Function, takes_rows), 0, NULL},
     {"is_method", T_BOOL, offsetof(Function, results.is_method), 0, NULL},
     {"calls_no_c", T_BOOL, offsetof(Function, calls_no_c), 0, NULL},
+    {"keeps_gil", T_BOOL, offsetof(Function, keeps_gil), 0, NULL},
     {"is_bound", T_BOOL, offsetof(Function, is_bound), 0, NULL},
     {"stores_no_pointers", T_BOOL, offsetof(Function, stores_no_pointers), 0, NULL},
     {0},

@@ -44,6 +44,7 @@ typedef struct Function {
     bool takes_rows;     /* its body is `@compiled`, so a matrix is no array to it */
     bool is_known;       /* its signature is vouched for */
     bool is_bound;       /* to memory that jobs may be using */
+    bool keeps_gil;      /* when Python calls it */
     bool stores_no_pointers, calls_no_c;
 } Function;
 
@@ -106,6 +107,8 @@ typedef struct {
 } pv_shortcut;
 
 extern const pv_shortcut pv_shortcuts[];
+
+PyObject *pv_built_in_sizeof(PyObject *module, PyObject *function);
 
 /* calls.c */
 

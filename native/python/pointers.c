@@ -83,6 +83,7 @@ View *pv_copy_of(View *view) {
     Type *type = pv_real_type(view);
     View *twin = pv_new(type, view->flags & PV_IS_ARRAY ? pv_length(view) : PV_SINGLE, PV_ALLOCATED);
     if (!twin) return NULL;
+    if (!type->layout.pointer_count && !(view->flags & PV_IS_ARRAY)) return memcpy(twin->address, view->address, type->layout.size), twin;
     pv_begin_atomic();
     int status = pv_copy(twin, twin->address, pv_stride(twin), view, view->address, pv_stride(view), type, pv_length(view));
     pv_end_atomic();

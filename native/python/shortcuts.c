@@ -53,10 +53,23 @@ static PyObject *downcast(PyObject *const *arguments) {
     return real && pv_is_a(real, target) ? pv_part(view->owner, view->address, real, PV_SINGLE, view->flags & PV_INHERITED) : NULL;
 }
 
-static PyObject *size_of(PyObject *const *arguments) {
-    View *view = live_view(arguments[0]);
-    Type *type = view ? view->type : sized_type(arguments[0]);
-    return type ? PyLong_FromSize_t(type->layout.size * (size_t)(view ? pv_length(view) : 1)) : NULL;
+static PyObject *size_in_python;
+
+static PyObject *size_of(PyObject *module, PyObject *thing) {
+    View *view = ((void)module, live_view(thing));
+    Type *type = view ? view->type : sized_type(thing);
+    return type ? pv_int((int64_t)type->layout.size * (view ? pv_length(view) : 1)) : PyObject_CallOneArg(size_in_python, thing);
+}
+
+/* So short that an Entry's call would be a third of it. The interpreter calls a built-in directly. */
+PyObject *pv_built_in_sizeof(PyObject *module, PyObject *function) {
+    static PyMethodDef definitions[] = {
+        {"sizeof", size_of, METH_O, "sizeof(thing, /)\n--\n\nThe bytes in a native type, a struct or an array."}, {0}};
+    if ((void)module, !size_in_python) pv_lock_methods(definitions);
+    Py_XSETREF(size_in_python, Py_NewRef(function));
+    PyObject *home = PyObject_GetAttrString(function, "__module__"), *made = home ? PyCFunction_NewEx(definitions, NULL, home) : NULL;
+    Py_XDECREF(home);
+    return made;
 }
 
 static PyObject *align_of(PyObject *const *arguments) {
@@ -96,7 +109,7 @@ static PyObject *equal(PyObject *const *arguments) {
 }
 
 const pv_shortcut pv_shortcuts[] = {
-    {"ref_to_ref", 2, ref_to_ref, false}, {"downcast", 2, downcast, false}, {"sizeof", 1, size_of, false}, {"alignof", 1, align_of, false},
+    {"ref_to_ref", 2, ref_to_ref, false}, {"downcast", 2, downcast, false}, {"alignof", 1, align_of, false},
     {"offsetof", 2, offset_of, false}, {"__copy__", 1, copy, false}, {"equal", 2, equal, false},
     {"bytes_at", 2, pv_usual_bytes_at, true}, {"text_at", 2, pv_usual_text_at, true}, {NULL, 0, NULL, false},
 };

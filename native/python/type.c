@@ -60,7 +60,9 @@ PyObject *pv_know_annotation(PyObject *module, PyObject *arguments) {
 Type *pv_known_type(PyObject *annotation) {
     PyObject *found = PyType_Check(annotation) ? _PyType_Lookup((PyTypeObject *)annotation, type_attribute) : NULL;
     if (!found) return place_for(annotation)->type;
-    return PyObject_TypeCheck(found, &pv_type_class) ? (Type *)found : NULL;
+    PyTypeObject *base = Py_TYPE(found);
+    while (base && base != &pv_type_class) base = base->tp_base;
+    return base ? (Type *)found : NULL;
 }
 
 PyObject *pv_known_type_or_none(PyObject *module, PyObject *annotation) {

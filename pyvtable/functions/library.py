@@ -58,19 +58,25 @@ class Library:
         return find_symbol(self._handle, symbol)
 
     @overload
-    def function(self, stub: str, /) -> "Decorator": ...
+    def function(self, stub: str = ..., /, *, keeps_gil: bool = ...) -> "Decorator": ...
     @overload
     def function(self, stub: "TakesArray[R]", /) -> Callable[..., R]: ...
     @overload
     def function(self, stub: C, /) -> C: ...
-    def function(self, stub: Any, /) -> Any:
+    def function(self, stub: Any = None, /, *, keeps_gil: bool = False) -> Any:
         """Binds the decorated stub to the C function of its name, or to the symbol given.
 
-        On a method, that function is its implementation, and takes `self` first.
+        On a method, that function is its implementation, and takes `self` first. `keeps_gil` is
+        for a short function that never waits.
         """
-        if isinstance(stub, str):
-            return lambda function: _Imported(self, stub, function).entry
-        return _Imported(self, stub.__name__, stub).entry
+        symbol = stub if isinstance(stub, str) else None
+
+        def bind(source: Any) -> Any:
+            if keeps_gil:
+                source._pv_keeps_gil = True
+            return _Imported(self, source.__name__ if symbol is None else symbol, source).entry
+
+        return bind if stub is None or symbol is not None else bind(stub)
 
     @overload
     def variable(self, symbol: str, type: type[T], /, *, length: _Length = None) -> T: ...
@@ -133,7 +139,7 @@ class _Imported(Definition):
         """Itself, for a call with more arguments of these types."""
         if (key := tuple(extras)) not in self._variants:
             signature = variadic.signature_with(self.signature(), extras)
-            self._variants.setdefault(key, Function(self.symbol, signature, self.address))
+            self._variants.setdefault(key, self._function(signature))
         return self._variants[key]
 
     def variant_for(self, arguments: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...], bool]:
@@ -154,9 +160,13 @@ class _Imported(Definition):
     def decorator(self) -> Callable[..., Definition]:
         return functools.partial(_Imported, self.library, self.symbol)
 
-    def build(self, signature: Signature, error: int) -> Function:
-        kernel = self.library._find(self.symbol + KERNEL_SUFFIX)
+    def _function(self, signature: Signature, kernel: int = 0) -> Function:
         function = Function(self.symbol, signature, self.address, kernel=kernel)
+        function.keeps_gil = hasattr(self.source, "_pv_keeps_gil")
+        return function
+
+    def build(self, signature: Signature, error: int) -> Function:
+        function = self._function(signature, self.library._find(self.symbol + KERNEL_SUFFIX))
         function.is_variadic = self.is_variadic
         return function.register()
 

@@ -47,6 +47,7 @@ def amend(
     borrowed: bool = False,
     no_return: bool = False,
     userdata: bool = False,
+    keeps_gil: bool = False,
 ) -> None:
     """Corrects members of a generated struct, or parameters of a generated function, before its
     first use. With no names, it is about all of its function pointers that can take the options.
@@ -54,16 +55,20 @@ def amend(
     `type` replaces an annotation, and a function's result is named "return". `error`, `on_error`
     and `destructor` are as for `@virtual`. A `borrowed` callback lasts only for the call.
     `no_return` is about a callback, or with no names about the function itself. `userdata` is
-    as for `field`.
+    as for `field`, and `keeps_gil` as for `Library.function`.
     """
     said = {"type": type, "error": error, "borrowed": borrowed, "no_return": no_return}
     said = {key: value for key, value in said.items() if value is not None and value is not False}
     of_slot = {"on_error": on_error} if on_error else {}
     of_slot |= {"destructor": True} if destructor else {}  # type: ignore[dict-item]
-    if not (said or of_slot or userdata):
+    if not (said or of_slot or userdata or keeps_gil):
         raise TypeError("amend has nothing to change. Give it an option, such as error=.")
     with building:
         subject = _subject_of(declaration)
+        if keeps_gil:
+            subject.keep_gil()
+            if not (said or of_slot or userdata):
+                return
         if (of_slot or userdata) and subject.kind is None:
             raise TypeError("on_error=, destructor= and userdata= are for a struct's members.")
         if borrowed and subject.kind is not None:
@@ -127,6 +132,13 @@ class _Subject:
             return
         self._check_unused()
         setattr(self.owner, name, vars(self.owner)[name]._replace(userdata=True))
+
+    def keep_gil(self) -> None:
+        if self.kind is not None:
+            raise TypeError("keeps_gil= is for a function, and not for a struct's members.")
+        if not hasattr(self.owner, "_pv_keeps_gil"):
+            self._check_unused()
+            self.owner._pv_keeps_gil = True
 
     def _check_unused(self) -> None:
         if self.is_built:

@@ -1,6 +1,6 @@
 """C's questions about types and objects."""
 
-from pyvtable.core import View, with_shortcut
+from pyvtable.core import View, built_in_sizeof, with_shortcut
 from pyvtable.errors import LayoutError, suggestion
 from pyvtable.memory.views import type_of
 from pyvtable.structs.struct_type import StructType
@@ -16,8 +16,8 @@ def _type_of(thing: object) -> NativeType:
     return kind
 
 
-@with_shortcut
-def sizeof(thing: object) -> int:
+@built_in_sizeof
+def sizeof(thing: object, /) -> int:
     """The bytes in a native type, a struct or an array."""
     return _type_of(thing).size
 
