@@ -15,7 +15,7 @@ from benchmarks.harness import (
     benchmark,
     build,
     in_new_process,
-    only_new_objects_collected,
+    growth,
     race,
 )
 from pyvtable import Array, Job, Library, Struct, VoidPtr, each, f64, i32, virtual
@@ -104,6 +104,5 @@ def class_definition() -> Iterator[Result]:
             classes.append(type(Unit()))
         return classes
 
-    with only_new_objects_collected():
-        times = race(lambda: define(1000), lambda: define(100), seconds=4)
+    times = growth(define, 1000)
     yield Result("Defining 1,000 classes", "defining 100", times, within=12)

@@ -14,7 +14,7 @@ from benchmarks.harness import (
     Result,
     benchmark,
     build,
-    only_new_objects_collected,
+    growth,
     race,
     repeated,
     resident_bytes,
@@ -123,8 +123,7 @@ def many_listeners() -> Iterator[Result]:
         for listener in listeners:
             event.remove(listener)
 
-    with only_new_objects_collected():
-        times = race(lambda: add_and_remove(10_000), lambda: add_and_remove(1000))
+    times = growth(add_and_remove, 10_000)
     yield Result("Adding, then removing, 10,000 listeners", "1,000 listeners", times, within=12)
 
 

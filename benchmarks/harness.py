@@ -80,14 +80,20 @@ def race(
     return first, second
 
 
-@contextlib.contextmanager
-def only_new_objects_collected() -> Iterator[None]:
-    """Or the larger of two sizes is charged for walking what other benchmarks have imported."""
-    gc.freeze()
+def growth(work: Callable[[int], object], size: int, rounds: int = 5) -> tuple[float, float]:
+    """The times for `size` and for a tenth of it. The second is the mean of ten runs in a row, as
+    the best of many short runs is one that no garbage collection fell in."""
+
+    def ten_small() -> None:
+        for _ in range(10):
+            work(size // 10)
+
+    gc.freeze()  # or they are charged for walking what other benchmarks have imported
     try:
-        yield
+        large, small = race(lambda: work(size), ten_small, rounds=rounds)
     finally:
         gc.unfreeze()
+    return large, small / 10
 
 
 def repeated(statement: str, times: int, **names: object) -> Callable[[], object]:

@@ -13,7 +13,7 @@ from typing import Any
 import cffi
 
 import pyvtable
-from benchmarks.harness import Result, benchmark, only_new_objects_collected, race
+from benchmarks.harness import Result, benchmark, growth, race
 from examples import raytracer
 from pyvtable import (
     Array,
@@ -212,8 +212,7 @@ def linked_nodes() -> Iterator[Result]:
         chain(length)
         gc.collect()
 
-    with only_new_objects_collected():
-        times = race(lambda: make_and_free(1_000_000), lambda: make_and_free(100_000), rounds=3)
+    times = growth(make_and_free, 1_000_000, rounds=3)
     yield Result("Making and freeing 1,000,000 linked nodes", "100,000", times, within=12)
 
     head = chain(100_000)
@@ -262,8 +261,7 @@ def many_owners() -> Iterator[Result]:
         for owner in owners:
             event.remove_all(owner)
 
-    with only_new_objects_collected():
-        times = race(lambda: add_and_remove(10_000), lambda: add_and_remove(1000))
+    times = growth(add_and_remove, 10_000)
     yield Result("Adding listeners of 10,000 owners, then `remove_all`", "1,000", times, within=12)
 
 
@@ -286,7 +284,6 @@ def tangled_jobs() -> Iterator[Result]:
         may_end.set()
         last.complete()
 
-    with only_new_objects_collected():
-        times = race(lambda: schedule(5000), lambda: schedule(500), rounds=3)
+    times = growth(schedule, 5000, rounds=3)
     work = "5,000 pending jobs, which write one element or read them all"
     yield Result(work, "500", times, within=12)
