@@ -52,9 +52,10 @@ bool pv_error_is(pv_code *code, pv_error *error, void *cls);
 /* Hands an error to the innermost guard, as a failure of `identity`, with the GIL. */
 void pv_report(pv_code *code, pv_error *error, void *identity);
 
-/* A guard whose exceptions pv_after_call takes out again, for code that can catch them. */
-void pv_begin_catching(pv_guard *guard);
-void pv_end_catching(pv_guard *guard);
+/* A guard whose exceptions pv_after_call takes out again, for code that can catch them. C may jump over
+ * that code, so the guard is not on its stack, unless there is no memory and it must be the `spare`. */
+pv_guard *pv_begin_catching(struct pv_thread *thread, pv_guard *spare);
+void pv_end_catching(struct pv_thread *thread, pv_guard *guard, pv_guard *spare);
 
 /* The real type of the `declared` at an address, as far as it is known. */
 void *pv_type_at(char *address, void *declared);
@@ -111,7 +112,7 @@ int64_t pv_count_until_null(char *address, int64_t end);
 /* Places in the thread record and in a type, as offsets. */
 extern const size_t pv_views_offset, pv_locals_offset, pv_callee_offset, pv_session_offset, pv_layout_offset;
 extern const size_t pv_top_offset, pv_root_count_offset, pv_exits_offset, pv_waits_since_offset, pv_return_address_offset;
-extern const size_t pv_runs_offset, pv_recent_offset, pv_stack_floor_offset, pv_descents_offset;
+extern const size_t pv_calm_level_offset, pv_runs_offset, pv_recent_offset, pv_stack_floor_offset, pv_descents_offset;
 
 /* For a look in the page map, as in owner.h. */
 extern const uintptr_t pv_page_map_address, pv_empty_leaf_address;

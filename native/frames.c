@@ -22,13 +22,10 @@ uint32_t pv_clock = 1;
 static void vacate(void *record) {
     pv_thread *thread = record;
 #ifdef PV_IN_LIBRARY
-    if (thread->identity == pv_thread_identity()) pv_release_errors_below(thread, UINTPTR_MAX); /* not after a fork */
-    thread->held_errors = NULL, thread->stack_size = 0;
+    pv_forget_thread(thread);
 #endif
     thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL, thread->stack_floor = 0, thread->descents = 0, thread->broadcasts = 0;
-    thread->has_failed = false;
     STORE(thread->errors, NULL); /* a mark pass may be looking */
-    STORE(thread->identity, 0);
     STORE(thread->callee, NULL);
     STORE(thread->session, 0);
     STORE(thread->pauses, NULL);
@@ -91,6 +88,9 @@ size_t pv_enter(pv_thread *thread, char *top, size_t count, char *const *roots) 
     size_t outer = thread->root_count, room = outer < PV_MOST_ROOTS ? PV_MOST_ROOTS - outer : 0;
     bool owns_top = !thread->top;
     if (owns_top) thread->top = top;
+#ifndef PV_IN_LIBRARY
+    else if (PV_UNLIKELY(top >= thread->top) && thread->callee) pv_check_top(thread->top, top);
+#endif
     for (size_t i = 0, listed = count < room ? count : room; i < listed; i++)
         __atomic_store_n(&thread->roots[outer + i], roots[i], __ATOMIC_RELAXED);
     __atomic_store_n(&thread->callee, NULL, __ATOMIC_RELAXED), __atomic_store_n(&thread->waits_since, 0, __ATOMIC_RELAXED);
@@ -233,6 +233,9 @@ static void wait_for(pv_thread *thread, int64_t *began) {
 void pv_stop_threads(void) {
     STORE(pv_pause_wanted, true);
     __atomic_store_n(&pv_visits, pv_visits | 1, __ATOMIC_RELAXED);
+#ifdef PV_IN_LIBRARY
+    for (pv_thread *thread = LOAD(pv_threads); thread; thread = thread->next) __atomic_store_n(&thread->calm_level, 0, __ATOMIC_SEQ_CST);
+#endif
     pv_thread *first = synchronised_threads();
     int64_t began = 0;
     /* A thread that leaves and enters again reads only today's pointers, or else pauses. */

@@ -73,17 +73,33 @@ typedef struct pv_shown {
     struct pv_shown *outer;
     char *address;
     void *type;
+    uintptr_t seal; /* the sum of its own address and those three words, which shows that no jump has left it to be overwritten */
 } pv_shown;
+
+static inline uintptr_t pv_seal_of(const pv_shown *shown) {
+    return (uintptr_t)shown + (uintptr_t)shown->outer + (uintptr_t)shown->address + (uintptr_t)shown->type;
+}
 
 enum { PV_RECENT_ARRAYS = 4 };
 enum { PV_OUTER_BITS = 2 }; /* in what pv_enter gives, below the count of roots */
 
-/* A library's entry that is inside another, and how it found its thread: see exports/host/jumps.c. */
+#ifdef PV_IN_LIBRARY
+/* These two are for exports/host/jumps.c. An entry that is inside another, and how it found its thread: */
 typedef struct {
-    char *top, *return_address;
-    pv_shown *views, *locals;
+    void *callee; /* first, for compiled code */
+    char *top, *return_address, *outer_top;
+    pv_shown *views;
     uint64_t session;
+    size_t root_count, switches;
 } pv_level;
+
+typedef struct pv_view_place {
+    pv_shown shown;
+    struct pv_view_place *inner;
+} pv_view_place;
+
+enum { PV_READY_VIEWS = 16 };
+#endif
 
 typedef struct pv_thread {
     struct pv_thread *next;
@@ -115,15 +131,19 @@ typedef struct pv_thread {
     char *roots[PV_MOST_ROOTS];
     pv_page *pages[PV_SLOT_SIZES]; /* these two are for natives.h */
     pv_run runs[PV_RUNS];
-    struct pv_error *latest, *waiting; /* the rest is for an exported library */
-    uint64_t lost_at;
-    uintptr_t identity;
-    char *return_address; /* of its outermost entry that calls C */
-    bool has_failed, knows_stack, has_copied;
+    pv_guard *spare_guards; /* see python/code.c */
+    char *return_address;   /* of its outermost entry that calls C. The rest is for an exported library. */
+    size_t calm_level;      /* of the entry whose calls to C have nothing to attend to as they return, or 0 */
 #ifdef PV_IN_LIBRARY
+    uintptr_t identity;
+    struct pv_error *latest, *waiting, *hooks_exit, *last_calls;
+    size_t lost_level;
+    bool has_failed, knows_stack, has_copied;
     void *stack;
     size_t stack_size;
+    size_t switches; /* from one stack to another, between its entries */
     struct pv_held_error *held_errors;
+    pv_view_place view_places[PV_READY_VIEWS];
     pv_level levels[PV_MOST_ROOTS];
 #endif
 } pv_thread;
@@ -146,7 +166,7 @@ void pv_free_thread_records(void);        /* as a library is unloaded */
 #ifdef PV_IN_LIBRARY
 extern pv_thread *pv_recent_threads[256];
 pv_thread *pv_look_up_thread(pv_thread **recent);
-void pv_release_errors_below(pv_thread *thread, uintptr_t top); /* that frames held when they were jumped over */
+void pv_forget_thread(pv_thread *thread); /* as it ends, or is left behind by a fork */
 
 static inline pv_thread *pv_known_thread(void) {
     uintptr_t identity = pv_thread_identity();
@@ -189,6 +209,9 @@ pv_activity pv_session_state(uint64_t session);
 
 /* Zeroes some of the stack below the caller, where a later search would take old words for pointers. */
 void pv_scrub_stack(void);
+
+/* For an entry that is no further down than one which has not left. On one stack, C has jumped: see jump.h. */
+void pv_check_top(const char *outer, const char *top);
 
 /* After a call that has changed pv_visits. */
 void pv_come_back(pv_thread *thread);

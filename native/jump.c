@@ -16,12 +16,19 @@ typedef struct {
     PV_JUMP_PLACE place;
 } landing;
 
-void pv_check_marker_slowly(const pv_marker *marker) {
-    /* A library may run its callbacks on stacks of its own, which lie in any order. */
+/* A library may run its callbacks on stacks of its own, which lie in any order. */
+static bool is_one_stack(const void *one, const void *other) {
     uintptr_t low;
     size_t size;
-    bool is_one_stack = pv_stack_bounds(&low, &size) && (uintptr_t)marker - low < size && (uintptr_t)PV_FRAME_ADDRESS() - low < size;
-    if (is_one_stack || marker->self != marker) pv_gate_stop(PV_JUMPED_OVER, pv_local.callee);
+    return pv_stack_bounds(&low, &size) && (uintptr_t)one - low < size && (uintptr_t)other - low < size;
+}
+
+void pv_check_marker_slowly(const pv_marker *marker) {
+    if (is_one_stack(marker, PV_FRAME_ADDRESS()) || marker->self != marker) pv_gate_stop(PV_JUMPED_OVER, pv_local.callee);
+}
+
+void pv_check_top(const char *outer, const char *top) {
+    if (is_one_stack(outer, top)) pv_gate_stop(PV_JUMPED_OVER, pv_local.thread->callee);
 }
 
 void pv_run_with_landing(const void *callee, void (*run)(void *), void *context) {

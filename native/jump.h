@@ -9,7 +9,8 @@
  * cost time, so there are none until the program has declared something NoReturn.
  *
  * C may also jump by itself. So our frames keep a chain of *markers*, and one that is found dead stops
- * the process, as nothing that was under it can be trusted.
+ * the process, as nothing that was under it can be trusted. Compiled code has none: it seals the records
+ * that it keeps on the stack, and a broken seal stops the process too.
  */
 #ifndef PV_JUMP_H
 #define PV_JUMP_H

@@ -402,3 +402,21 @@ def test_a_callback_leaves_c_by_calling_one_that_never_returns(callback):
     with pytest.raises(KeyError):
         check_softly(-1, outer)
     assert progress() == 1  # only the outer call has gone on
+
+
+@pytest.mark.parametrize(
+    ("how", "first", "second"),
+    [
+        ("jump_and_go_deeper", "views", "replaces"),
+        ("jump_and_go_deeper", "has_local", "asks_class"),
+        ("jump_and_go_deeper", "catches", "raises"),
+        ("jump_and_go_on", "views", "views"),
+    ],
+)
+def test_compiled_code_that_runs_after_a_jump_stops_and_does_not_crash(how, first, second):
+    status, output, errors = stopped_script(f"""
+        from stale_frames import *
+        print(views(0), has_local(0))
+        {how}({first}, {second})
+    """)
+    assert (status, output) == (70, "500 11\n") and "jumped out of a callback" in errors

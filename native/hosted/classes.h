@@ -2,13 +2,13 @@
  *
  * The files of this folder are included once by each host, so that its own small functions are inlined.
  * It first defines `Type`, with a `layout` and an `align`, and pv_type_of_layout, pv_is_a, pv_find_part,
- * pv_type_of_walked, allocated_as and note_native.
+ * pv_type_of_walked, allocated_as, note_native and checked.
  */
 
 pv_thread *pv_thread_record(void) { return pv_this_thread(); }
 
 Type *pv_type_of_local(char *address, Type *declared) {
-    for (pv_shown *local = pv_known_thread() ? pv_known_thread()->locals : NULL; local; local = local->outer)
+    for (pv_shown *local = pv_known_thread() ? pv_known_thread()->locals : NULL; checked(local); local = local->outer)
         if ((size_t)(address - local->address) < ((Type *)local->type)->layout.size)
             return pv_find_part(local->type, (size_t)(address - local->address), declared);
     return NULL;
@@ -51,11 +51,11 @@ char *pv_copy_to_heap(char *address, void *declared) {
 
 bool pv_move_compiled_views(char *address, Type *type) {
     char *copy = NULL;
-    for (pv_shown *view = pv_known_thread() ? pv_known_thread()->views : NULL; view; view = view->outer) {
+    for (pv_shown *view = pv_known_thread() ? pv_known_thread()->views : NULL; checked(view); view = view->outer) {
         size_t offset = (size_t)(view->address - address);
         if (offset >= type->layout.size || !pv_find_part(type, offset, view->type)) continue;
         if (!copy && !(copy = copy_of(address, type))) return false;
-        view->address = copy + offset;
+        view->address = copy + offset, view->seal = pv_seal_of(view);
     }
     return true;
 }

@@ -72,6 +72,8 @@ static void catch_failure(void *context) {
 
 static void follow_failure(void *context) { ((request *)context)->error = pv_new_error(Py_NewRef(pv_latest_failure()), true); }
 
+static pv_guard *open_to_catch(pv_guard *guard) { return pv_guard_open(guard), guard->kind = PV_CATCHING, guard; }
+
 /* Under a guard that is not ours, an exception stays where it is, and only gains our frames. */
 static pv_error *failure_since(uint64_t before) {
     request request = {.failure = pv_local.caught};
@@ -82,7 +84,7 @@ static pv_error *failure_since(uint64_t before) {
         if (guard->kind != PV_CATCHING) return visit_for_error(follow_failure, &request);
         pv_guard_close(guard);
         request.failure = guard->failure;
-        pv_begin_catching(guard);
+        open_to_catch(guard);
     }
     return visit_for_error(catch_failure, &request);
 }
@@ -106,14 +108,16 @@ pv_error *pv_check_depth(pv_thread *thread, uint64_t site) {
     return verdict == PV_STOPPED ? failure_since(before) : pv_new_error_at(site);
 }
 
-void pv_begin_catching(pv_guard *guard) {
-    pv_guard_open(guard);
-    guard->kind = PV_CATCHING;
+pv_guard *pv_begin_catching(pv_thread *thread, pv_guard *spare) {
+    pv_guard *guard = thread->spare_guards;
+    if (guard) thread->spare_guards = guard->outer;
+    return open_to_catch(guard || (guard = malloc(sizeof *guard)) ? guard : spare);
 }
 
-void pv_end_catching(pv_guard *guard) {
+void pv_end_catching(pv_thread *thread, pv_guard *guard, pv_guard *spare) {
     pv_guard_close(guard);
     if (guard->failure) pv_gate_pause(); /* it was turned away at exit, and so now is the outer guard */
+    if (guard != spare) guard->outer = thread->spare_guards, thread->spare_guards = guard;
 }
 
 /* Sites and errors. */

@@ -78,7 +78,7 @@ def past(op: ir.Op, trail: Trail, how: str = "used at") -> Trail:
 
 @functools.cache
 def _core_variables() -> dict[int, str]:
-    names = "pv_failures", "pv_visits", "pv_no_items", "pv_empty_container"
+    names = "pv_no_items", "pv_empty_container"
     known = {address_of(ffi.addressof(lib, name)): f"&{name}" for name in names}
     return known | {
         lib.pv_page_map_address: "pv_page_map",
@@ -108,8 +108,16 @@ class Image:
         for key, function in list(self.unit.entries.items()):
             if function not in self.trails:  # asked for by code that was then lowered another way
                 del self.unit.entries[key]
+        unit, lessons = self.unit, self.unit.lessons
+        shows_locals = unit.asks_classes and unit.has_locals_to_show
+        if shows_locals > lessons.shows_locals or unit.effects.replaces - lessons.replaced:
+            unit.has_guessed_wrong = True
+        lessons.shows_locals |= shows_locals
+        lessons.replaced |= unit.effects.replaces
 
     def finish(self) -> None:
+        for finish in self.unit.finishers:
+            finish()
         bodies = {body.function: body.effects for body in self.unit.bodies.values()}
 
         def effects_of(entry: ir.Function) -> Effects:
@@ -120,6 +128,8 @@ class Image:
 
         for entry in self._entries:
             entry.finish(effects_of)
+        for function in list(self.trails):  # which leads to nothing new but types
+            self._follow_links(function)
 
     # Code.
 
@@ -140,16 +150,13 @@ class Image:
 
     def _lower(self, entry: ir.Function, key: EntryKey, destructor: Destructor | None) -> None:
         try:
-            self._entries.append(made := exported.Entry(self.unit, entry, key, destructor))
+            self._entries.append(exported.FunctionEntry(self.unit, entry, key, destructor))
             while self.unit.waiting:
                 self.unit.waiting.pop()()
         except CompileError as error:
             error.add_note("\n".join(f"  {step}" for step in reversed(self.trails[entry])))
             raise
         self._follow_links(entry)
-        if made.hook:
-            self.trails[made.hook] = (*self.trails[entry], f"by {made.hook.name}")
-            self._follow_links(made.hook)
 
     def _follow_links(self, entry: ir.Function) -> None:
         keys, kept = self.unit.link_keys(), self._kept()
@@ -178,8 +185,11 @@ class Image:
         match key:
             case "identity", entry_key:
                 return self.entry(entry_key, trail)
-            case "hook", ir.Function() as hook:
-                return hook
+            case "function", ir.Function() as own:
+                if own not in self.trails:
+                    self.trails[own] = (*trail, f"by {own.name}")
+                    self._follow_links(own)
+                return own
             case "table", kind:
                 self._note_table(kind)
                 return self.at(kind.table_address, (*trail, f"in the table of {kind.name}"))

@@ -347,6 +347,9 @@ class StructType(NativeType):
                 f"{self.name}.{self.python_fields[0].name} is Py[...], with no native storage, "
                 f"so a {self.name} cannot be held by value. Use Ptr[{self.name}]."
             )
+        self.note_held_by_value()
+
+    def note_held_by_value(self) -> None:
         if not self.is_held_by_value:
             self.is_held_by_value = True
             self.announce_change()

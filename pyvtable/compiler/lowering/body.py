@@ -367,10 +367,11 @@ def _enclose(frame: Frame, first: ir.Block, start: ir.Block, location: Location)
     listed = [each for each in frame.locals if views.may_be_seen_as_less(each[1])]
 
     def list_locals() -> None:
-        if frame.effects.calls_unknown or frame.unit.asks_classes:
+        if frame.unit.asks_classes or (frame.effects.calls_unknown and not frame.unit.is_exported):
             with frame.at_start_of(first):
                 outer, _ = frame.show(head := frame.thread_list(lib.pv_locals_offset), listed)
             with frame.at_start_of(frame.finish):
                 frame.store("P", outer, head)
 
     frame.unit.finishers += [list_locals] * bool(listed)
+    frame.unit.has_locals_to_show |= bool(listed)

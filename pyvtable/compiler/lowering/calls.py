@@ -1,14 +1,13 @@
 """Calls: to compiled code, which LLVM may inline, and to code that we cannot see into."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
-from pyvtable.compiler.lowering import marshal, text, views
+from pyvtable.compiler.lowering import host_calls, marshal, text, views
 from pyvtable.compiler.lowering.constants import lift, read_name
 from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.escapes import as_new, escape, sites_for
@@ -242,18 +241,6 @@ def _result(frame: Frame, kind: NativeType, raws: list[Op], arguments: list[Valu
 # To code that we cannot see into. It may call Python, which may raise, or rebind a name.
 
 
-def call_native(frame: Frame, address: Op, signature: Signature, raws: Sequence[Op]) -> list[Op]:
-    codes = signature.result.raw_codes
-    type, bounds = (
-        (ir.type_of(codes), marshal.raw_bounds(signature.result, codes))
-        if codes
-        else (NOTHING, None)
-    )
-    return [frame.emit("native", type, address, *raws, detail=signature, bounds=bounds)][
-        : len(codes)
-    ]
-
-
 def _relay_for(name: str, signature: Signature) -> Function:
     def relay(address: int, *arguments: object) -> None:
         known = [each for each in functions_at(address) if each.signature == signature]
@@ -265,8 +252,6 @@ def _relay_for(name: str, signature: Signature) -> Function:
 
 def _guarded(frame: Frame, address: Op, signature: Signature) -> Op:
     """A call needs a guard of its own if it passes a function, or if one may jump back to it."""
-    if frame.unit.is_exported:
-        return address
     chosen = frame.new_block(POINTER)
     if not any(isinstance(kind, CodePointer) for kind in signature.parameters):
         may_jump = frame.compare("ne", frame.counter("pv_jumps_are_declared"), 0)
@@ -279,17 +264,29 @@ def _guarded(frame: Frame, address: Op, signature: Signature) -> Op:
     return chosen.parameters[0]
 
 
-@contextlib.contextmanager
-def _host_may_jump(frame: Frame) -> Iterator[None]:
-    """Around a library's call, which may return from a longjmp over entries further in."""
-    if not frame.unit.is_exported:
-        yield
-        return
-    level = frame.load("q", count := frame.thread_list(lib.pv_root_count_offset))
-    frame.emit("fence", NOTHING)  # other threads may take its containers once they see the callee
-    yield
-    with frame.when(frame.compare("ne", frame.load("q", count), level), is_rare=True):
-        frame.routine("pv_unwind_to", NOTHING, frame.thread(), level)
+def _call_out(
+    frame: Frame, name: str, address: Op, signature: Signature, raws: list[Op], lent: list[Value]
+) -> list[Op]:
+    frame.check_depth()
+    if signature.result.never_returns:  # Python knows if it may be called
+        relay = _relay_for(name, signature)
+        raws, signature = [address, *raws], relay.signature
+        address = frame.pointer(relay.address, relay)
+    callee, address = address, _guarded(frame, address, signature)
+    failures = frame.counter("pv_failures")
+    visits = frame.exactly("and", frame.counter("pv_visits"), ir.ALL_ONES - 1)  # see frames.h
+    with views.shown(frame, Effects(calls_unknown=True), lent):
+        frame.store("P", callee, in_call := frame.thread_list(lib.pv_callee_offset))
+        result = marshal.call_native(frame, address, signature, raws)
+        frame.store("P", NULL, in_call)
+        frame.emit("fence", NOTHING)  # a mark pass that sees the callee relies on the look below
+    has_failed = frame.compare("ne", frame.counter("pv_failures"), failures)
+    with frame.when(
+        frame.either(has_failed, frame.compare("ne", frame.counter("pv_visits"), visits)),
+        is_rare=True,
+    ):
+        frame.propagate(frame.routine("pv_after_call", POINTER, frame.link(CODE), failures))
+    return result
 
 
 def _rendered(frame: Frame, kind: NativeType, value: Value) -> Value:
@@ -334,29 +331,8 @@ def run_native(
     for own, value, _ in each:
         if not own.is_aggregate:
             escape(frame, value, Escape.LENT)
-    frame.check_depth()
-    kind = signature.result
-    if kind.never_returns and not frame.unit.is_exported:  # Python knows if it may be called
-        relay = _relay_for(name, signature)
-        raws, signature = [address, *raws], relay.signature
-        address = frame.pointer(relay.address, relay)
-    callee, address = address, _guarded(frame, address, signature)
-    failures = frame.counter("pv_failures")
-    visits = frame.exactly("and", frame.counter("pv_visits"), ir.ALL_ONES - 1)  # see frames.h
-    with (
-        views.shown(frame, Effects(calls_unknown=True), list(arguments.values())),
-        _host_may_jump(frame),
-    ):
-        frame.store("P", callee, in_call := frame.thread_list(lib.pv_callee_offset))
-        result = call_native(frame, address, signature, raws)
-        frame.store("P", NULL, in_call)
-        frame.emit("fence", NOTHING)  # a mark pass that sees the callee relies on the look below
-    has_failed = frame.compare("ne", frame.counter("pv_failures"), failures)
-    with frame.when(
-        frame.either(has_failed, frame.compare("ne", frame.counter("pv_visits"), visits)),
-        is_rare=True,
-    ):
-        frame.propagate(frame.routine("pv_after_call", POINTER, frame.link(CODE), failures))
+    kind, call_out = signature.result, host_calls.call_out if frame.unit.is_exported else _call_out
+    result = call_out(frame, name, address, signature, raws, list(arguments.values()))
     for check in checks:
         check()
     if frame.is_in_loop:

@@ -99,11 +99,12 @@ def begin_running(
         enter = "pv_enter_to_store" if effects.stores_pointers else "pv_enter"
         outer = frame.routine(enter, INT, frame.thread(), top, len(roots), listed)
     if effects.catches and (effects.calls_unknown or effects.is_long):
-        frame.routine("pv_begin_catching", NOTHING, guard := frame.reserve(ffi.sizeof("pv_guard")))
+        spare = frame.reserve(ffi.sizeof("pv_guard"))
+        guard = frame.routine("pv_begin_catching", POINTER, frame.thread(), spare)
 
     def end(has_failed: Op, error: Op, identity: Op) -> None:
         if guard:
-            frame.routine("pv_end_catching", NOTHING, guard)
+            frame.routine("pv_end_catching", NOTHING, frame.thread(), guard, spare)
         with frame.when(has_failed, is_rare=True):  # while its code cannot be let go
             frame.routine("pv_report", NOTHING, frame.link(CODE), error, identity)
         if outer and result:
@@ -181,7 +182,7 @@ def _enclose(
     )
 
     def forward(address: Op) -> None:
-        frame.emit("give_back", NOTHING, *calls.call_native(frame, address, signature, all_raws))
+        frame.emit("give_back", NOTHING, *marshal.call_native(frame, address, signature, all_raws))
 
     with frame.when(frame.compare("ne", frame.counter("pv_skipping_guards"), 0), is_rare=True):  # noqa: SIM117
         with frame.when(frame.negate(frame.routine("pv_guard_admits", FLAG, identity))):

@@ -23,7 +23,7 @@ from pyvtable.compiler.lowering.values import (
     rebuild,
     within,
 )
-from pyvtable.compiler.lowering.views import aggregates_in
+from pyvtable.compiler.lowering.views import aggregates_in, may_be_seen_as_less
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.base import NativeType
 
@@ -36,7 +36,7 @@ def escape(frame: Frame, value: Value, how: Escape = Escape.STORED) -> None:
             if isinstance(site, Parameter):
                 known = frame.effects.escapes.get(site.position, Escape.RETURNED)
                 frame.effects.escapes[site.position] = max(how, known)
-            elif how is not Escape.LENT or _may_be_pointed_to(frame, view):
+            elif how is not Escape.LENT or _needs_heap(frame, view):
                 _note(frame, site, how)
 
 
@@ -63,8 +63,11 @@ def _note(frame: Frame, site: Hashable, how: Escape) -> None:
         frame.escaped[site], frame.is_settled = how, False
 
 
-def _may_be_pointed_to(frame: Frame, view: Ref | Span) -> bool:
-    """Code that we cannot see into could keep it only in a pointer of its type."""
+def _needs_heap(frame: Frame, view: Ref | Span) -> bool:
+    """Code that we cannot see into could keep it only in a pointer of its type. In a library that
+    code also cannot tell a local's class: see exports/host/jumps.c."""
+    if frame.unit.lessons.shows_locals and any(map(may_be_seen_as_less, _classes_of(view))):
+        return True
     asked = [(kind, isinstance(view, Span)) for kind in _classes_of(view)]
     if any(kind.may_be_pointed_to(is_element) for kind, is_element in asked):
         return True

@@ -289,10 +289,16 @@ class Frame(ir.Builder, abc.ABC):
     def show(self, head: Op, objects: Sequence[tuple[Op, NativeType]]) -> tuple[Op, list[Op]]:
         """Puts objects on one of the thread's lists. Gives what it held, and their `pv_shown`."""
         outer = previous = self.load("P", head)
-        records = [self.reserve(24) for _ in objects]
+        records = [self.reserve(32) for _ in objects]
         for record, (address, kind) in zip(records, objects, strict=True):
-            for index, word in enumerate((previous, address, self.object(kind))):
+            words = previous, address, self.object(kind)
+            for index, word in enumerate(words):
                 self.store("P", word, record, 8 * index)
+            seal = self.emit("to_address", INT, record, bounds=(0, ir.ALL_ONES))
+            for word in words:
+                number = self.emit("to_address", INT, word, bounds=(0, ir.ALL_ONES))
+                seal = self.exactly("add", seal, number)
+            self.store("Q", self.emit("wrap", INT, seal, detail=(0, ir.ALL_ONES)), record, 24)
             previous = record
         self.store("P", previous, head)
         return outer, records

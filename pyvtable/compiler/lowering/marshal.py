@@ -104,6 +104,16 @@ def store_raw(frame: Frame, kind: NativeType, raws: list[Op], address: Op) -> No
         frame.store(code, raw, address, 8 * index)
 
 
+def call_native(frame: Frame, address: Op, signature: Signature, raws: list[Op]) -> list[Op]:
+    codes = signature.result.raw_codes
+    type, bounds = (
+        (ir.type_of(codes), raw_bounds(signature.result, codes)) if codes else (NOTHING, None)
+    )
+    return [frame.emit("native", type, address, *raws, detail=signature, bounds=bounds)][
+        : len(codes)
+    ]
+
+
 def load(frame: Frame, kind: NativeType, address: Op, const: bool = False) -> Value:
     frame.effects.holds_pointers |= bool(kind.pointers)
     if isinstance(kind, ContainerPointer):

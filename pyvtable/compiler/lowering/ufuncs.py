@@ -4,7 +4,7 @@ import math
 import sys
 from typing import Any
 
-from pyvtable.compiler.lowering import calls, marshal
+from pyvtable.compiler.lowering import marshal
 from pyvtable.compiler.lowering.arithmetic import as_real
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.mathematics import HANDLERS
@@ -83,7 +83,7 @@ def call(ufunc: Any, frame: Frame, /, *arguments: Value) -> Value:
     loop, data = (word_at(table + 8 * index) if table else 0 for table in tables)
     if not loop:
         frame.refuse(f"this NumPy has no plain loop for {name}. Use `math`.")
-    calls.call_native(
+    marshal.call_native(
         frame, frame.pointer(loop, ufunc), _LOOP, [pointers, count, steps, frame.pointer(data)]
     )
     return marshal.load(frame, kinds[-1], place)

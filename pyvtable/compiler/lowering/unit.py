@@ -85,6 +85,9 @@ class Lessons:
 
     guesses: dict[Hashable, Any] = dataclasses.field(default_factory=dict)  # for recursion
     entries: set[EntryKey] = dataclasses.field(default_factory=set)  # for virtual calls to expect
+    # A library knows all the code that can run under its calls to C:
+    replaced: set[NativeType] = dataclasses.field(default_factory=set)
+    shows_locals: bool = False
 
 
 class Assumption(NamedTuple):
@@ -130,6 +133,7 @@ class Unit:
         self.views: list[View] = []  # whose addresses are in the code itself
         self.trusted_methods: set[Method] = set()  # called with no look at their slots
         self.asks_classes = False
+        self.has_locals_to_show = False  # if it does: they may be seen as less than they are
         self.never_pointed_to: set[tuple[NativeType, bool]] = set()  # see escapes.py
         self.made: set[NativeType] = set()  # on the heap
         self.late_links: dict[int, Callable[[], int]] = {}  # known only once it has its addresses

@@ -6,11 +6,12 @@ theirs on the thread's list, and native/python/objects.c moves those, and Python
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pyvtable.compiler.ir import ALL_ONES, FALSE, FLAG, INT, NOTHING, NULL, POINTER, Bytes, Op
-from pyvtable.compiler.lowering.frame import LARGEST_LOCAL, Case, Frame
+from pyvtable.compiler.lowering.frame import LARGEST_LOCAL, NO_MEMORY, Case, Frame
 from pyvtable.compiler.lowering.unit import Assumption, Effects
 from pyvtable.compiler.lowering.values import NONE, Ref, Span, Value, changed, rebuild, sites_of
 from pyvtable.core import lib
@@ -139,6 +140,8 @@ def before_replacing(frame: Frame, parent: View, kind: NativeType, address: Op, 
 
 def _move_others(frame: Frame, kind: NativeType, address: Op, changes: Op) -> None:
     frame.effects.replaces.add(kind)
+    if isinstance(kind, StructType):  # perhaps only in C's arrays
+        kind.note_held_by_value()
     is_viewed = frame.compare("ne", frame.load("P", frame.thread_list(lib.pv_views_offset)), NULL)
     for each in dict.fromkeys(getattr(part, "element", part) for part in aggregates_in(kind)):
         count = frame.emit(
@@ -160,7 +163,10 @@ def shown(frame: Frame, effects: Effects, arguments: Sequence[Value]) -> Iterato
         is_part = view.whole if isinstance(view, Span) else may_be_part(frame, view)
         if not is_part or (view.is_private and not view.sites & lent):
             return False
-        return effects.calls_unknown or any(may_lie_in(view, each) for each in effects.replaces)
+        if effects.calls_unknown and not frame.unit.is_exported:
+            return True
+        replaced = frame.unit.lessons.replaced if effects.calls_unknown else effects.replaces
+        return any(may_lie_in(view, each) for each in replaced)
 
     views = list(filter(is_at_risk, _held(frame))) if effects.moves_views else []
     if not views:
@@ -168,9 +174,9 @@ def shown(frame: Frame, effects: Effects, arguments: Sequence[Value]) -> Iterato
         return
     frame.effects.holds_pointers = True
     head = frame.thread_list(lib.pv_views_offset)
-    outer, records = frame.show(
-        head, [(view.address, getattr(view, "whole", view.target)) for view in views]
-    )
+    objects = [(view.address, getattr(view, "whole", view.target)) for view in views]
+    show = functools.partial(_show_off_stack, frame) if frame.unit.is_exported else frame.show
+    outer, records = show(head, objects)
     yield
     frame.store("P", outer, head)
     moves = {}
@@ -179,6 +185,21 @@ def shown(frame: Frame, effects: Effects, arguments: Sequence[Value]) -> Iterato
         is_old = frame.either(view.is_old or FALSE, frame.compare("ne", address, view.address))
         moves[view] = changed(view, address=address, is_old=is_old)
     _move(frame, moves)
+
+
+def _show_off_stack(
+    frame: Frame, head: Op, objects: Sequence[tuple[Op, NativeType]]
+) -> tuple[Op, list[Op]]:
+    """As `Frame.show`, for a library, whose host may jump over it and call again."""
+    outer, records = frame.load("P", head), []
+    for address, kind in objects:
+        records.append(
+            frame.routine("pv_show_view", POINTER, frame.thread(), address, frame.object(kind))
+        )
+        with frame.when(has_failed := frame.compare("eq", records[-1], NULL), is_rare=True):
+            frame.store("P", outer, head)
+            frame.fail_if(has_failed, MemoryError, NO_MEMORY)
+    return outer, records
 
 
 def watch_for_writes(frame: Frame, value: Value) -> Callable[[], None]:

@@ -2,24 +2,38 @@
  *
  * A thread keeps its latest failure for the host to fetch. If compiled code further out is in a call,
  * the first failure under that call also *waits* for it, to be raised again when the call returns.
+ *
+ * A call of a NoReturn function is an error too, which unwinds its entry. That then makes the *last call*.
  */
 #include <stdlib.h>
 
 #include "library.h"
+#include "mark.h"
+
+typedef struct {
+    void (*make)(const uint64_t *words);
+    uint64_t site_if_back, texts; /* a bit for each argument that is a copy of its own */
+    uintptr_t made_at;            /* on the stack */
+    pv_roots roots;
+    uint64_t words[];             /* the function, and its arguments */
+} last_call;
 
 typedef struct {
     pv_error_info info;
-    pv_error *earlier; /* these three are for one that waits */
-    uint64_t failed_at;
-    size_t level;
+    last_call *call;   /* or NULL */
+    pv_error *earlier; /* among those that wait, or the last calls that have been made */
+    size_t level;      /* of the entry that it waits for */
     char message[];
 } details;
 
-uint64_t pv_failures;
-
 static const pv_error_info no_memory = {"MemoryError", "compiled code ran out of memory.", "", "", 0};
 
-void pv_gate_drop(void *object) { free(object); }
+void pv_gate_drop(void *object) {
+    last_call *call = ((details *)object)->call;
+    for (uint64_t texts = call ? call->texts : 0; texts; texts &= texts - 1) free((char *)call->words[1 + __builtin_ctzll(texts)]);
+    if (call) pv_remove_roots(&call->roots);
+    free(call), free(object);
+}
 
 static details *details_from(pv_error *error, const uint64_t *words) {
     if (error->object || error->site == PV_NO_SITE) return error->object;
@@ -56,36 +70,78 @@ bool pv_error_is(pv_code *code, pv_error *error, void *cls) {
     return (void)code, *each;
 }
 
-/* As an entry ends, after pv_leave. It takes over the reference. */
-void pv_fail(pv_error *error) {
-    pv_thread *thread = pv_this_thread();
+/* Last calls. */
+
+pv_error *pv_unwind_for(uint64_t site, uint64_t site_if_back, void (*make)(const uint64_t *), const uint64_t *words, size_t count, uint64_t texts) {
+    pv_error *error = pv_new_error_at(site);
+    details *own = details_of(error);
+    last_call *call = own ? own->call = malloc(sizeof *call + count * sizeof *words) : NULL;
+    if (call) *call = (last_call){make, site_if_back}, pv_add_roots(&call->roots, memcpy(call->words, words, count * sizeof *words), count * sizeof *words);
+    for (; call && texts; texts &= texts - 1) {
+        uint64_t *word = &call->words[1 + __builtin_ctzll(texts)];
+        if (*word && !(*word = (uintptr_t)strdup((char *)*word))) break;
+        call->texts |= texts & -texts;
+    }
+    if (call && !texts) return pv_trace(error, site);
+    pv_release_error(error);
+    return pv_no_memory_error();
+}
+
+bool pv_is_last_call(const pv_error *error) { return error->object && ((details *)error->object)->call; }
+
+/* One that is further up may still be reading its arguments. */
+static void forget_last_calls(pv_thread *thread, uintptr_t up_to) {
+    for (pv_error *error; (error = thread->last_calls) && details_of(error)->call->made_at <= up_to; pv_release_error(error))
+        thread->last_calls = details_of(error)->earlier;
+}
+
+/* Gives the error for its having returned. */
+static pv_error *make_last_call(pv_thread *thread, pv_error *error) {
+    details *own = details_of(error);
+    uint64_t site = own->call->site_if_back;
+    forget_last_calls(thread, own->call->made_at = (uintptr_t)PV_FRAME_ADDRESS());
+    own->earlier = thread->last_calls, thread->last_calls = error;
+    own->call->make(own->call->words);
+    return pv_trace(pv_new_error_at(site), site);
+}
+
+/* The ends of entries. These two take over the reference. */
+
+static void wait_for_caller(pv_thread *thread, pv_error *error) {
     details *own = details_of(error), *last = thread->waiting ? thread->waiting->object : NULL;
-    pv_release_error(thread->latest);
-    thread->latest = error, thread->has_failed = true;
-    if (!__atomic_load_n(&thread->callee, __ATOMIC_RELAXED)) return;
-    uint64_t now = __atomic_add_fetch(&pv_failures, 1, __ATOMIC_RELAXED);
-    if (!own) thread->lost_at = now;
-    if (!own || (last && last->level == thread->root_count)) return;
-    own->earlier = thread->waiting, own->failed_at = now, own->level = thread->root_count;
+    __atomic_store_n(&thread->calm_level, 0, __ATOMIC_RELAXED);
+    if (!own) thread->lost_level = thread->root_count;
+    if (!own || (last && last->level == thread->root_count && !own->call)) return;
+    pv_forget_waiting(thread, thread->root_count - 1);
+    own->earlier = thread->waiting, own->level = thread->root_count;
     thread->waiting = pv_retain_error(error);
 }
 
-static pv_error *first_failure_since(pv_thread *thread, uint64_t before) {
-    pv_error *first = NULL;
-    while (thread->waiting && details_of(thread->waiting)->failed_at > before) {
-        pv_release_error(first);
-        first = thread->waiting, thread->waiting = details_of(first)->earlier;
-    }
-    if (thread->lost_at > before) thread->lost_at = 0, first = first ? first : pv_no_memory_error();
-    return first;
+/* After leaving. A caller that is compiled code goes on unwinding for a last call. */
+void pv_fail(pv_error *error, const void *entry) {
+    pv_thread *thread = pv_this_thread();
+    const void *callee = __atomic_load_n(&thread->callee, __ATOMIC_RELAXED);
+    if (pv_is_last_call(error) && callee == entry) return wait_for_caller(thread, error), pv_release_error(error);
+    if (pv_is_last_call(error)) error = make_last_call(thread, error);
+    pv_release_error(thread->latest);
+    thread->latest = error, thread->has_failed = true;
+    if (callee) wait_for_caller(thread, error);
+    if ((error = thread->hooks_exit)) thread->hooks_exit = NULL, pv_fail(error, entry);
 }
 
-pv_error *pv_after_call(pv_code *code, uint64_t failures) {
-    pv_thread *thread = pv_this_thread();
-    pv_come_back(thread);
-    pv_error *error = first_failure_since(thread, failures);
-    if (error) thread->has_failed = false; /* it may be caught */
-    return (void)code, error;
+/* The first error is the one that the host hears of. */
+void pv_fail_in_hook(pv_error *error) {
+    if (pv_is_last_call(error)) pv_this_thread()->hooks_exit = error;
+    else pv_release_error(error);
+}
+
+/* After pv_resume: what has failed under the call, or NULL. */
+pv_error *pv_failure_under(pv_thread *thread) {
+    pv_error *error = thread->waiting && details_of(thread->waiting)->level == thread->root_count ? thread->waiting : NULL;
+    if (error) thread->waiting = details_of(error)->earlier;
+    if (thread->lost_level == thread->root_count) thread->lost_level = 0, error = error ? error : pv_no_memory_error();
+    if (error && !pv_is_last_call(error)) thread->has_failed = false; /* it may be caught */
+    return error;
 }
 
 const pv_error_info *pv_take_error(void) {
@@ -95,9 +151,15 @@ const pv_error_info *pv_take_error(void) {
     return pv_describe_error(thread->latest);
 }
 
-void pv_forget_waiting(pv_thread *thread) { pv_release_error(first_failure_since(thread, 0)); }
+void pv_forget_waiting(pv_thread *thread, size_t kept_levels) {
+    for (pv_error *error; (error = thread->waiting) && details_of(error)->level > kept_levels; pv_release_error(error))
+        thread->waiting = details_of(error)->earlier;
+    if (thread->lost_level > kept_levels) thread->lost_level = 0;
+}
 
 void pv_forget_failures(pv_thread *thread) {
-    pv_forget_waiting(thread);
+    pv_forget_waiting(thread, 0);
+    forget_last_calls(thread, UINTPTR_MAX);
     pv_release_error(thread->latest);
+    thread->latest = NULL, thread->has_failed = false;
 }

@@ -58,6 +58,13 @@ static void mark_held(char *address, void *pass) {
     if (owner) pv_mark(pass, owner);
 }
 
+/* The frames on another stack cannot be found, nor the registers that they had. */
+static void mark_for_paused(pv_thread *thread, pv_pass *pass) {
+    if (!__atomic_load_n(&thread->pauses, __ATOMIC_ACQUIRE)) return;
+    if (__atomic_load_n(&thread->switches, __ATOMIC_RELAXED)) thread->is_late = true, thread->is_waiting = false;
+    for (pv_shown *view = thread->views; view; view = view->outer) mark_held(view->address, pass);
+}
+
 static void list_if_garbage(pv_owner *owner, void *context) {
     collection *collection = context;
     if (pv_is_plain_native(owner)) return;
@@ -72,6 +79,7 @@ static void collect(void *is_short) {
     pv_begin_marking(&collection.pass, never_share);
     pv_each_known_owner(mark_if_lasting, &collection.pass);
     pv_each_held(mark_held, &collection.pass);
+    for (pv_thread *thread = __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE); thread; thread = thread->next) mark_for_paused(thread, &collection.pass);
     collection.pass.has_host_roots = true;
     pv_mark_native_roots(&collection.pass);
     pv_each_known_owner(list_if_garbage, &collection);
@@ -149,7 +157,7 @@ PV_AT_LOAD static void load(void) {
 
 __attribute__((destructor)) static void unload(void) {
     if (is_exiting || pv_compiled_code_is_running()) return;
-    for (pv_thread *thread = pv_threads; thread; thread = thread->next) pv_forget_failures(thread);
+    for (pv_thread *thread = pv_threads; thread; thread = thread->next) pv_forget_failures(thread), pv_free_view_places(thread);
     pv_free_held();
     pv_free_thread_records();
     pv_free_heap();

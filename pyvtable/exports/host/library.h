@@ -81,12 +81,12 @@ char *pv_render(const pv_piece *pieces, const uint64_t *words, size_t before);
 
 const pv_error_info *pv_take_error(void);
 const pv_error_info *pv_describe_error(pv_error *error); /* valid for as long as the record */
-void pv_forget_waiting(pv_thread *thread);
+bool pv_is_last_call(const pv_error *error);
+void pv_forget_waiting(pv_thread *thread, size_t kept_levels);
 void pv_forget_failures(pv_thread *thread);
 
-/* jumps.c, for compiled code */
+/* jumps.c */
 
-void pv_nest(pv_thread *thread, char *top);
-void pv_unwind_to(pv_thread *thread, size_t level);
+void pv_free_view_places(pv_thread *thread);
 
 #endif

@@ -9,6 +9,7 @@ PV_INLINE Type *allocated_as(Type *type) { return type->element ? type->element 
 PV_INLINE Type *element_of(const Type *type) { return type->element; }
 PV_INLINE bool pv_same_type(const Type *one, const Type *other) { return one == other; }
 PV_INLINE void note_native(Type *element) { (void)element, pv_this_thread()->has_copied = true; } /* which cannot start a mark pass */
+PV_INLINE bool checked(const pv_shown *shown) { return shown; } /* see jumps.c */
 PV_INLINE bool holds_any_for_c(void) { return __atomic_load_n(&pv_stored_count, __ATOMIC_RELAXED); }
 
 static bool pv_is_a(const Type *real, const Type *wanted) {
