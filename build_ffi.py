@@ -93,7 +93,7 @@ builder.set_source(
     include_dirs=["native", "pyvtable/include", *["native/windows"] * IS_WINDOWS],
     libraries=[] if IS_WINDOWS else ["ffi", "dl", "m", "pthread"],
     extra_link_args=["-static"] * IS_WINDOWS,  # so that it needs none of gcc's DLLs
-    define_macros=[("_CFFI_NO_LIMITED_API", None)],
+    define_macros=[("_CFFI_NO_LIMITED_API", "")],  # empty, as cffi too may define it
     py_limited_api=False,
     extra_compile_args=[
         "-std=gnu11",

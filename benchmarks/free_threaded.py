@@ -12,6 +12,16 @@ class Body(Struct):
     speed: f64 = 0.0
 
 
+class Vector(Struct):
+    x: f64 = 1.0
+    y: f64 = 1.0
+
+
+class Ship(Struct):
+    place: Vector
+    speed: Vector
+
+
 def settle(steps: i64) -> f64:
     x = 0.5
     for _ in range(steps):
@@ -31,14 +41,26 @@ def drift(body: Body) -> None:
     body.position += body.speed
 
 
+def sail(ship: Ship) -> None:
+    for _ in range(5):
+        ship.place.x += 0.1 * ship.speed.x
+        ship.place.y += 0.1 * ship.speed.y
+
+
+def turn(ship: Ship) -> None:
+    ship.speed = Vector(ship.speed.y, -ship.speed.x)
+
+
 @benchmark
 def python_on_two_cores() -> Iterator[Result]:
     if getattr(sys, "_is_gil_enabled", lambda: True)():
         return
     for work, function, items, target in (
-        ("A job of a Python function on two cores", settle, Array(i64, [200] * 4000), 1.6),
-        ("The same, updating structs", swing, Array(Body, 4000), 1.6),
-        ("The same, with one addition for each struct", drift, Array(Body, 50_000), None),
+        ("A job of a Python function on two cores", settle, Array(i64, [200] * 8000), 1.6),
+        ("The same, updating structs", swing, Array(Body, 12_000), 1.6),
+        ("The same, with one addition for each struct", drift, Array(Body, 200_000), 1.3),
+        ("The same, updating embedded structs", sail, Array(Ship, 20_000), 1.6),
+        ("The same, making a struct for each", turn, Array(Ship, 60_000), None),
     ):
         jobs = (
             Job(function, each(items), parallel=is_parallel).run for is_parallel in (True, False)

@@ -41,6 +41,11 @@ void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result);
 struct pv_listener;
 void pv_gate_listen(const struct pv_listener *listener, void *result, void **arguments);
 
+/* Calls a parallel job's Python functions in one visit, up to the first element that has none. */
+struct pv_job;
+struct pv_walk;
+void pv_gate_walk(const struct pv_job *job, struct pv_walk *walk);
+
 /* Turns the innermost guard's exceptions since pv_failures was `before` into one ExceptionGroup. */
 void pv_gate_group(uint64_t before);
 

@@ -1,5 +1,6 @@
 #include "job.h"
 
+#include "gate.h"
 #include "jump.h"
 
 static inline uintptr_t place(const pyvtable_column *column, size_t index) {
@@ -115,6 +116,11 @@ static pv_outcome walk_all(const pv_job *job, pv_walk *walk) {
         if (walk->guard->failure) return PV_RAISED;
         if (walk->only_kernel) return PV_FINE;
         if (!done) break;
+    }
+    if (job->is_python_without_gil && walk->is_parallel) {
+        pv_gate_walk(job, walk);
+        if (pv_may_jump()) pv_take_exit(job, false);
+        if (walk->guard->failure) return PV_RAISED;
     }
     return call_one_by_one(job, walk);
 }

@@ -21,6 +21,7 @@ typedef struct pv_job {
     pv_slot slot;           /* in the first argument */
     pyvtable_kernel kernel; /* or NULL */
     bool kernel_reads_slot; /* so it may be given any elements, and stops at one that differs */
+    bool is_python_without_gil;
     pyvtable_column *columns;
     size_t count;
     pyvtable_kernel noting_kernel; /* these two are for totals.h; the kernel reads the slot */
@@ -43,6 +44,7 @@ typedef struct pv_walk {
     char *results;   /* the job's first; NULL for `void` */
     pv_guard *guard; /* the thread's innermost */
     pyvtable_kernel only_kernel; /* or NULL: it takes the job's place, and the walk ends where it stops */
+    bool is_parallel;            /* so no two elements meet, and no other thread has their memory */
 } pv_walk;
 
 pv_outcome pv_job_walk(const pv_job *job, pv_walk *walk);

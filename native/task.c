@@ -39,7 +39,7 @@ static void run_elements(pv_task *task, pv_share *share, size_t first, size_t en
     for (const pv_job *job = task->jobs; first < end && !share->outcome; start += job++->count) {
         if (first >= start + job->count) continue;
         char *results = task->results ? task->results + start * result_size : NULL;
-        pv_walk walk = {first - start, smaller(end - start, job->count), results, &share->guard, NULL};
+        pv_walk walk = {first - start, smaller(end - start, job->count), results, &share->guard, NULL, task->share_count > 1};
         share->outcome = has_totals(task) ? pv_totals_walk(task, share, job, &walk, start) : pv_job_walk(job, &walk);
         __atomic_fetch_add(&task->done, start + walk.next - first, __ATOMIC_RELAXED);
         share->failed_at = first = start + walk.next;

@@ -7,6 +7,7 @@ from collections.abc import Callable
 IS_WINDOWS = sys.platform == "win32"
 IS_X86_64 = IS_WINDOWS or os.uname().machine == "x86_64"  # or else AArch64
 IS_APPLE = sys.platform == "darwin"
+IS_FREE_THREADED = "free-threading" in sys.version
 
 _IS_APPLE_ARM = IS_APPLE and not IS_X86_64  # "Writing ARM64 code for Apple platforms" lists these
 _IS_STANDARD_ARM = not (IS_APPLE or IS_X86_64)

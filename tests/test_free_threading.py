@@ -1,6 +1,7 @@
 """Threads that truly run at once. With a GIL they switch often instead."""
 
 import copy
+import enum
 import gc
 import pickle
 import sys
@@ -10,11 +11,14 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 from support import c_library, run_script
 
 from pyvtable import (
     Array,
+    ByValue,
+    Const,
     CStr,
     Dict,
     FunctionPointer,
@@ -24,12 +28,19 @@ from pyvtable import (
     PolyArray,
     Ptr,
     Py,
+    RaceError,
     Struct,
+    VoidPtr,
     compiled,
     each,
+    f32,
+    f64,
+    field,
     give,
     i64,
     release,
+    u8,
+    virtual,
 )
 
 without_gil = pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="a GIL")
@@ -325,3 +336,216 @@ def test_forks_and_exit_come_while_other_threads_use_structs():
         print("ended")
     """
     assert run_script(script) == "ended"
+
+
+# Without a GIL, a parallel job's calls come in batches, and take no lock for their own numbers.
+
+
+class Mood(enum.IntEnum):
+    CALM = 1
+    WILD = 100
+
+    @classmethod
+    def _missing_(cls, value):
+        raise LookupError(value)
+
+
+class Vector(Struct):
+    x: f64 = 1
+    y: f32 = 2
+
+
+class Body(Struct):
+    place: Vector
+    history: Array[u8] = field(length=3)
+    mood: Mood = Mood.CALM
+    is_seen: bool = False
+    count: i64 = 0
+
+    @virtual
+    def step(self) -> i64:
+        self.count += 1
+        return self.count
+
+
+class Comet(Body):
+    def step(self) -> i64:
+        self.count -= 1
+        return self.count
+
+
+def in_parallel(function, *arguments):
+    return Job(function, *arguments, parallel=True).run()
+
+
+def bodies(count=600):
+    return Array(Body, [Body(Vector(at), count=at) for at in range(count)])
+
+
+def test_every_kind_of_number_in_an_element_ends_as_in_the_loop():
+    def move(
+        body: Body, wind: Const[Vector], total: Ptr[f64], row: Array[f64], at: i64
+    ) -> ByValue[Vector]:
+        body.place.x += wind.y * at
+        body.place.y = body.count
+        body.history[-1] = at % 256
+        body.history[0] = sum(body.history) // len(body.history)
+        body.mood = Mood.WILD if body.mood is Mood.CALM and at % 2 else 1
+        body.is_seen = not body.is_seen
+        row[at % 2] += body.place.x
+        total.value += sum(row) + body.mood
+        return Vector(body.place.y, total.value)
+
+    def outcome(parallel):
+        given, totals, rows = bodies(), Array(f64, 600), numpy.ones((600, 2))
+        columns = each(given), Vector(), each(totals), each(rows), each(range(600))
+        job = Job(move, *columns, parallel=parallel)
+        return [bytes(it) for it in (job.run(), job.run(), given, totals, rows)]
+
+    assert outcome(True) == outcome(False)
+
+
+def test_an_elements_views_are_the_ones_that_all_other_code_gets():
+    given, kept = bodies(), {}
+    early = given[300]
+
+    def keep(body: Body) -> bool:
+        kept[body.count] = body, body.place
+        return body is given[body.count] and body.place is given[body.count].place
+
+    assert all(in_parallel(keep, each(given))) and kept[300][0] is early
+    assert all(kept[at][0] is body and kept[at][1] is body.place for at, body in enumerate(given))
+
+
+def test_an_element_that_replaces_itself_or_a_part_leaves_the_old_value_in_its_views():
+    given = bodies()
+
+    def replace(body: Body) -> None:
+        at, old = body.count, body.place
+        body.place = Vector(-1)
+        assert (old.x, body.place.x) == (at, -1)
+        with pytest.raises(ReferenceError):
+            old.x = 0
+        given[at] = Body(count=7)
+        assert (body.count, body.place.x) == (at, -1)
+        with pytest.raises(ReferenceError):
+            body.count = 0
+
+    in_parallel(replace, each(given))
+    assert {(body.count, body.place.x) for body in given} == {(7, 1)}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error"),
+    [
+        ("body.count = 1 << 63", OverflowError),
+        ("body.count = 'one'", TypeError),
+        ("body.cuont = 1", AttributeError),
+        ("del body.count", AttributeError),
+        ("body.history[3] = 1", IndexError),
+        ("body.history[-4]", IndexError),
+        ("body.history[0] = 256", OverflowError),
+        ("shared.count = 1", TypeError),
+        ("shared.place.x = 1", TypeError),
+        ("shared.history[0] = 1", TypeError),
+        ("Pair.first.__get__(body)", TypeError),
+        ("given[0].count = 1", RaceError),
+    ],
+)
+def test_a_mistake_late_in_a_parallel_job_raises_at_its_element(mistake, error):
+    given = bodies()
+
+    def work(body: Body, shared: Const[Body]) -> None:
+        body.history[1] = int(shared.place.x) + shared.history[0]
+        if body.count == 555:
+            exec(mistake, {"body": body, "shared": shared, "given": given, "Pair": Pair})
+        body.is_seen = True
+
+    with pytest.raises(error) as caught:
+        in_parallel(work, each(given), Body())
+    assert "at element 555" in caught.value.__notes__[-1]
+    assert [body.is_seen for body in given[:556]] == [True] * 555 + [False]
+
+
+def test_a_parallel_job_calls_each_elements_own_override_up_to_a_missing_one():
+    given = [(Comet if at % 3 else Body)() for at in range(300)]
+    pointers = Array(Ptr[Body] | None, given)
+    assert list(in_parallel(Body.step, each(pointers))) == [1, -1, -1] * 100
+    pointers[200] = None
+    with pytest.raises(TypeError, match="None"):
+        in_parallel(Body.step, each(pointers))
+    assert [body.count for body in given[:200]] == ([2, -2, -2] * 100)[:200]
+
+
+def test_an_argument_that_cannot_be_made_raises_in_its_turn():
+    given = bodies()
+    moods = numpy.where(numpy.arange(600) == 555, 2, 1).astype("i4")
+
+    def work(body: Body, mood: Mood) -> None:
+        body.is_seen = True
+
+    with pytest.raises(LookupError, match="2") as caught:
+        in_parallel(work, each(given), each(Array.from_buffer(Mood, moods.view("u1"))))
+    assert "at element 555" in caught.value.__notes__[-1]
+    assert [body.is_seen for body in given[:556]] == [True] * 555 + [False]
+
+
+def test_a_property_that_takes_a_fields_place_is_obeyed_by_the_next_job():
+    class Counter(Struct):
+        count: i64 = 0
+
+    class Watched(Counter):
+        pass
+
+    def work(counter: Counter) -> None:
+        counter.count = 1
+
+    seen, counters = [], Array(Watched, 300)
+    in_parallel(work, each(counters))
+    type.__setattr__(Watched, "count", property(None, lambda _, value: seen.append(value)))
+    in_parallel(work, each(counters))
+    assert seen == [1] * 300
+
+
+def test_views_of_cs_memory_expire_as_each_element_ends():
+    library = c_library("long *numbers(void) { static long all[400]; return all; }")
+
+    @library.function
+    def numbers() -> VoidPtr: ...
+
+    mine = threading.local()
+
+    def work(node: Node) -> None:
+        node.value += 1
+        if hasattr(mine, "last"):
+            with pytest.raises(ReferenceError):
+                mine.last.value  # noqa: B018
+        mine.last = node
+
+    nodes = Array.at(Node, numbers(), 100)
+    in_parallel(work, each(nodes))
+    assert {node.value for node in nodes} == {1}
+
+
+def test_other_threads_see_no_element_half_done():
+    pairs = Array(Pair, 300)
+
+    def step(item: Pair) -> None:
+        item.first += 1
+        item.second -= 1
+
+    def look(count):
+        seen = copy.copy(pairs[count % 300])
+        assert seen.first == -seen.second
+
+    runs, *_ = race(lambda _: in_parallel(step, each(pairs)), look, lambda _: gc.collect(0))
+    assert {item.first for item in pairs} == {runs}
+
+
+@without_gil
+def test_a_parallel_jobs_constants_have_no_count_to_fight_over():
+    source = "def helper(x): return x * 1.0625\ndef work(x: f64) -> f64: return helper(x) + 2.0625"
+    exec(compile(source, "cell", "exec"), scope := {"f64": f64})
+    assert list(in_parallel(scope["work"], each(Array(f64, [0, 16])))) == [2.0625, 19.0625]
+    for name in ("helper", "work"):
+        assert all(map(sys._is_immortal, scope[name].__code__.co_consts))

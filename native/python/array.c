@@ -156,37 +156,31 @@ static int assign(Array *self, PyObject *index, PyObject *value) {
 
 /* Walking. */
 
-typedef struct {
-    PyObject_HEAD
-    Array *array;
-    Py_ssize_t next;
-} Iterator;
-
 static PyObject *iterate(Array *self) {
     forget_old_value(self);
-    Iterator *iterator = (Iterator *)PyType_GenericAlloc(&pv_array_iterator_class, 0);
+    ArrayIterator *iterator = (ArrayIterator *)PyType_GenericAlloc(&pv_array_iterator_class, 0);
     if (iterator) iterator->array = (Array *)Py_NewRef(self);
     return (PyObject *)iterator;
 }
 
-static PyObject *next(Iterator *self) {
+static PyObject *next(ArrayIterator *self) {
     Array *array = self->array;
     return self->next < array->length ? pv_load_inline(array->view.type, &array->view, self->next++ * array->stride) : NULL;
 }
 
-static int traverse_iterator(Iterator *self, visitproc visit, void *arg) {
+static int traverse_iterator(ArrayIterator *self, visitproc visit, void *arg) {
     Py_VISIT(self->array);
     return 0;
 }
 
-static void dealloc_iterator(Iterator *self) {
+static void dealloc_iterator(ArrayIterator *self) {
     PyObject_GC_UnTrack(self);
     Py_XDECREF(self->array);
     Py_TYPE(self)->tp_free(self);
 }
 
 PyTypeObject pv_array_iterator_class = {
-    PV_STATIC_TYPE("ArrayIterator", Iterator), .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    PV_STATIC_TYPE("ArrayIterator", ArrayIterator), .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_iter = PyObject_SelfIter, .tp_iternext = (iternextfunc)next,
     .tp_traverse = (traverseproc)traverse_iterator, .tp_dealloc = (destructor)dealloc_iterator,
 };

@@ -81,6 +81,10 @@ PV_INLINE int give_result(Type *type, PyObject *name, pv_results *results, View 
     return status ? pv_locate("result_of", "(O)", name) : 0;
 }
 
+int pv_give_result(Type *type, PyObject *name, pv_results *results, PyObject *value, void *result) {
+    return give_result(type, name, results, NULL, value, result);
+}
+
 PV_NOINLINE static PyObject *strided_argument(Type *type, void **places, pv_origin *origin) {
     uint64_t words[PV_MOST_WORDS];
     for (Py_ssize_t i = 0; i < pv_word_count(type); i++) words[i] = (uintptr_t)pv_read_pointer(places[i]);

@@ -84,6 +84,7 @@ static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
     self->offset = offset, self->is_overlaid = is_overlaid, self->cls = (PyTypeObject *)Py_XNewRef(owner);
     self->name = Py_XNewRef(name), self->where = Py_XNewRef(where), self->initial = Py_XNewRef(initial);
     self->factory = factory == Py_None ? NULL : Py_XNewRef(factory);
+    if (owner) pv_skip_counting(self);
     return (PyObject *)self;
 }
 

@@ -151,6 +151,9 @@ typedef PyObject *(*pv_python_target)(void *context, PyObject **arguments, Py_ss
 int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, pv_results *results,
                    void *result, void **arguments);
 
+/* Steals `value`, which is no method's text. */
+int pv_give_result(Type *type, PyObject *name, pv_results *results, PyObject *value, void *result);
+
 /* listener.c */
 
 int pv_call_listener_from_c(const struct pv_listener *native, void *result, void **arguments);

@@ -9,6 +9,7 @@
  */
 #include "code.h"
 #include "context.h"
+#include "host_batches.h"
 
 #include <stdatomic.h>
 
@@ -192,6 +193,14 @@ void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
         if (!exit && function && closure->on_error) call_error_hook(closure, result, arguments);
     }
     Py_XDECREF(function);
+    leave(&visit);
+    if (exit) pv_fail_by_exit(exit);
+}
+
+void pv_gate_walk(const pv_job *job, pv_walk *walk) {
+    VISIT(visit);
+    if (!enter_as(&visit, PV_IN_CALLBACK)) return;
+    const pv_last_call *exit = pv_walk_in_batches(job, walk);
     leave(&visit);
     if (exit) pv_fail_by_exit(exit);
 }

@@ -8,10 +8,14 @@ PyAPI_FUNC(void) _PyEval_StopTheWorld(PyInterpreterState *);
 PyAPI_FUNC(void) _PyEval_StartTheWorld(PyInterpreterState *);
 
 enum { MOST_SPINS = 20000, SHORTEST_NAP_US = 20, LONGEST_NAP_US = 1000, FEW_DROPS = 16 };
+enum { TIMED_HANDOVERS = 16, COST_OF_HANDOVER_NS = 600, TURN_US = 400, MOST_TURNS = 12 };
 enum { ONE_SHARED = 1 << _Py_REF_SHARED_SHIFT, DEAD = _Py_REF_MERGED };
 
 static struct {
     _Alignas(128) uintptr_t holder; /* a thread's id, or 0 */
+    uintptr_t last_holder;
+    unsigned handovers, sitting_out;
+    int64_t timed_since;
     pv_list drops, revived;
 } lock;
 
@@ -22,6 +26,12 @@ static bool try_to_take(void) {
     return __atomic_compare_exchange_n(&lock.holder, &nobody, _Py_ThreadId(), false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
+static void nap_for(unsigned microseconds) {
+    Py_BEGIN_ALLOW_THREADS
+    pv_sleep_us(microseconds);
+    Py_END_ALLOW_THREADS
+}
+
 /* The lock is never handed to a sleeper. So a thread that Python has stopped, for a collection, a
  * fork or its exit, does not come to hold it. */
 PV_NOINLINE static void wait_and_take(void) {
@@ -29,23 +39,39 @@ PV_NOINLINE static void wait_and_take(void) {
         for (int spins = 0; spins < MOST_SPINS; spins++)
             if (!__atomic_load_n(&lock.holder, __ATOMIC_RELAXED) && try_to_take()) return;
         if (Py_IsFinalizing()) return __atomic_store_n(&lock.holder, _Py_ThreadId(), __ATOMIC_RELAXED); /* no other will run again */
-        Py_BEGIN_ALLOW_THREADS
-        pv_sleep_us(nap);
-        Py_END_ALLOW_THREADS
+        nap_for(nap);
     }
+}
+
+static void release(void) { __atomic_store_n(&lock.holder, 0, __ATOMIC_RELEASE); }
+
+/* All that the lock guards follows it to another core's cache. Threads that do little between two
+ * holds are slower together than one alone, so they take turns, as under a GIL. */
+PV_NOINLINE static void note_handover(void) {
+    if (++lock.handovers % TIMED_HANDOVERS == 0) {
+        int64_t since = lock.timed_since;
+        if ((lock.timed_since = pv_now_ns()) - since < TIMED_HANDOVERS * COST_OF_HANDOVER_NS && !Py_IsFinalizing()) {
+            unsigned turns = ++lock.sitting_out;
+            release();
+            nap_for(TURN_US * Py_MIN(turns, MOST_TURNS));
+            wait_and_take();
+            lock.sitting_out--;
+        }
+    }
+    lock.last_holder = _Py_ThreadId();
 }
 
 bool pv_take_host_lock(void) {
     if (is_held()) return false;
     if (PV_UNLIKELY(!try_to_take())) wait_and_take();
+    if (PV_UNLIKELY(lock.last_holder != _Py_ThreadId())) note_handover();
     return true;
 }
-
-static void release(void) { __atomic_store_n(&lock.holder, 0, __ATOMIC_RELEASE); }
 
 bool pv_give_up_host_lock(void) { return is_held() && (release(), true); }
 
 static void forget_other_holder(void) {
+    lock.sitting_out = 0;
     if (!is_held()) release();
 }
 

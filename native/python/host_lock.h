@@ -3,7 +3,8 @@
  * Without one it is a lock of ours, under which the other files see what they see under a GIL:
  *
  * 1. Every way in from Python takes it: pv_lock_class wraps a class's slots, methods and members. So
- *    does a visit. Only `tp_traverse` does not, as the world is stopped for that.
+ *    does a visit. `tp_traverse` does not, as the world is stopped for that, and host_batches.h says
+ *    where a parallel job need not.
  * 2. It is given up wherever Python may run, so Python code never holds it and runs in parallel. The
  *    macros at the end do that for the calls of Python's API that we make. A new one goes there too.
  * 3. Dropping a reference that may be the last waits until the lock is given up, unless it is to a
@@ -30,6 +31,9 @@
 #define pv_lock_class(cls) ((void)0)
 #define pv_lock_members(cls) 0
 #define pv_lock_methods(methods) ((void)0)
+#define pv_unlock_rows() ((void)0)
+#define PV_SETTER(function) ((setattrofunc)(function))
+#define pv_skip_counting(object) ((void)0)
 #define pv_stop_python() ((void)0)
 #define pv_resume_python() ((void)0)
 #define PV_BEGIN_STEADY(object) ((void)0)
@@ -90,9 +94,16 @@ void pv_lock_class(PyTypeObject *cls);  /* before it is ready */
 int pv_lock_members(PyTypeObject *cls); /* after */
 void pv_lock_methods(PyMethodDef *methods);
 
+/* The ways round it, for a parallel job: host_rows.c. */
+
+void pv_unlock_rows(void); /* after pv_lock_class */
+setattrofunc pv_setter_for(setattrofunc locks);
+#define PV_SETTER(function) pv_setter_for((setattrofunc)PV_LOCKING(function))
+
 /* References. */
 
 #define pv_make_findable(object) PyUnstable_EnableTryIncRef((PyObject *)(object)) /* by address, while it lives */
+#define pv_skip_counting(object) PyUnstable_Object_EnableDeferredRefcount((PyObject *)(object)) /* only a collection frees it */
 bool pv_is_alive(void *object);      /* if so, it stays so while the lock is held */
 void *pv_borrow_found(void *object); /* a view that may be dying, for a function of Python's to take */
 void *pv_add_reference(void *object);

@@ -10,7 +10,10 @@
 #define Py_BUILD_CORE_MODULE
 #include "code.h"
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
 #include <internal/pycore_dict.h>
+#pragma GCC diagnostic pop
 
 typedef enum { IN_DICT, NOT_IN_DICT, IN_WORD } location;
 typedef enum { OBJECT, REAL, INTEGER, TRUTH } form;

@@ -129,10 +129,10 @@ static void choose_setattr(PyTypeObject *cls) {
     if (!name) return PyErr_Clear();
     if (_PyType_Lookup(cls, name) != _PyType_Lookup(&pv_struct_class, name)) {
         for (PyTypeObject *base = cls->tp_base; PY_VERSION_HEX < 0x030D0000 && base; base = base->tp_base)
-            if (base->tp_setattro == (setattrofunc)PV_LOCKING(set_attribute)) base->tp_setattro = by_method;
-    } else if (cls->tp_setattro != (setattrofunc)PV_LOCKING(set_attribute)) {
+            if (base->tp_setattro == PV_SETTER(set_attribute)) base->tp_setattro = by_method;
+    } else if (cls->tp_setattro != PV_SETTER(set_attribute)) {
         by_method = cls->tp_setattro;
-        cls->tp_setattro = (setattrofunc)PV_LOCKING(set_attribute);
+        cls->tp_setattro = PV_SETTER(set_attribute);
     }
     Py_DECREF(name);
 }

@@ -61,6 +61,12 @@ typedef struct Array {
     struct Array *before; /* see slices.c */
 } Array;
 
+typedef struct {
+    PyObject_HEAD
+    Array *array;
+    Py_ssize_t next;
+} ArrayIterator;
+
 extern PyTypeObject pv_view_class, pv_struct_class, pv_array_class, pv_cell_class, pv_cell_alias_class,
     pv_array_iterator_class, pv_polyarray_class, pv_polyarray_iterator_class;
 

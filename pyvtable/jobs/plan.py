@@ -10,6 +10,7 @@ from pyvtable.core import Argument, Extent, check, ffi
 from pyvtable.errors import BAD_VALUE, RaceError, SignatureError, located, mismatch
 from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_at
 from pyvtable.jobs.arguments import Accumulated, Each, refuse_forgotten_each, unmarked, walked
+from pyvtable.jobs.constants import make_constants_immortal
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.rows import fitted_to_strides
@@ -20,6 +21,7 @@ from pyvtable.memory.views import is_movable, span_of, word_at
 from pyvtable.refusals import not_one_row
 from pyvtable.structs.columns import Column, Use, shared
 from pyvtable.structs.polyarray import LentPolyArray, PolyArray
+from pyvtable.system import IS_FREE_THREADED
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import AnyPointer, Text
 from pyvtable.types.pointers import Pointer
@@ -110,6 +112,11 @@ class Part:
             entangled,
         )
 
+    def classes(self) -> list[type]:
+        """Those of the structs that it is given."""
+        kinds = (use.view._pv_elements[0] for use in self.uses)
+        return [cls for kind in kinds if (cls := getattr(kind, "cls", None))]
+
     def first_slot(self) -> int:
         """What the first element's slot holds."""
         first = self.columns[0]
@@ -132,6 +139,7 @@ class Part:
         job.slot = function.slot or NO_SLOT
         if callee is not None and self.count:
             job.function = ffi.cast(_VOID_POINTER, callee.address)
+            job.is_python_without_gil = IS_FREE_THREADED and callee.language == "Python"
             if self.count > 1:
                 kernel = callee.choose_kernel(self.shape)
                 self.code, self.is_steady = kernel.code, kernel.is_vectorised
@@ -255,6 +263,12 @@ class Plan:
             self.is_steady = is_one_class and all(x.is_steady or not x.count for x in self.parts)
             if self.totals:
                 self.totals.describe_to_c(jobs)
+            if IS_FREE_THREADED and self.is_parallel:
+                self._old_constants = [
+                    make_constants_immortal(callee.callable, part.classes())
+                    for part, callee in zip(self.parts, self._callees, strict=True)
+                    if callee and callee.language == "Python"
+                ]
             self._native = jobs
         return self._native
 

@@ -26,6 +26,7 @@ void pv_gate_stop(pv_stop_reason reason, const void *function) { abort(); }
 void pv_gate_unwind_further(void) { abort(); }
 int pv_gate_depth(void) { return 0; }
 void pv_gate_listen(const pv_listener *listener, void *result, void **arguments) { abort(); }
+void pv_gate_walk(const pv_job *job, pv_walk *walk) { abort(); }
 void pv_gate_drop(void *object) { abort(); }
 bool pv_gate_check_signals(void) { return false; }
 bool pv_gate_interrupt(void) { return true; }
