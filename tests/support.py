@@ -22,6 +22,8 @@ ROOT = TESTS.parent
 EMULATOR = os.environ.get("PYVTABLE_TEST_EMULATOR")  # which runs the programs that we build
 IS_WINDOWS = sys.platform == "win32"
 LIBC, LIBM = ("ucrtbase.dll",) * 2 if IS_WINDOWS else ("libc.so.6", "libm.so.6")
+UNDER_THREAD_SANITIZER = "libtsan" in os.environ.get("LD_PRELOAD", "")
+
 _folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=IS_WINDOWS)  # which keeps loaded files
 
 

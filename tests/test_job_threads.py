@@ -14,7 +14,7 @@ import weakref
 
 import pytest
 from host import Handler, sum_over
-from support import c_library, run_script
+from support import UNDER_THREAD_SANITIZER, c_library, run_script
 
 from pyvtable import Job, Struct, compiled, each, f64, i32, i64, virtual
 
@@ -272,6 +272,7 @@ def test_a_job_in_c_blocks_no_signals_either():
     assert on_a_worker(Job(is_blocked, signal.SIGTERM))[0] == 0
 
 
+@pytest.mark.skipif(UNDER_THREAD_SANITIZER, reason="it holds signals back from time.sleep")
 def test_ctrl_c_wakes_the_main_thread_while_workers_are_busy_and_idle_ones_take_no_signal():
     script = """
         import os, signal, threading, time

@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 from host import nap
-from support import bytes_kept_by, interrupt_script, run_script
+from support import UNDER_THREAD_SANITIZER, bytes_kept_by, interrupt_script, run_script
 from workloads import Box, Link, mix, mix_through, slowly_set
 
 from pyvtable import (
@@ -55,6 +55,7 @@ def test_independent_jobs_and_parallel_elements_run_at_once():
     assert run_script(script, PYVTABLE_THREADS="3").split() == ["True"] * 6
 
 
+@pytest.mark.skipif(UNDER_THREAD_SANITIZER, reason="it adds a thread of its own")
 def test_the_pool_starts_on_first_use_fits_the_cpus_allowed_and_sleeps_when_idle():
     script = """
         import os, time
