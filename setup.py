@@ -31,6 +31,11 @@ class BuildCore(build_ext):
         for need, header, commands in SYSTEM_NEEDS:
             if not self.can_include(header):
                 raise SystemExit(f"pyvtable needs {need} to build. Try `{commands}`.")
+        # cffi adds this, which clashes with the empty definition in build_ffi.py and in its own C.
+        core = self.extensions[0]
+        core.define_macros = [
+            it for it in core.define_macros if it != ("_CFFI_NO_LIMITED_API", None)
+        ]
         super().build_extensions()
 
     def can_include(self, header: str) -> bool:
