@@ -33,5 +33,11 @@ if sys.platform == "win32":
 def unraisable(monkeypatch):
     """The exceptions that reach sys.unraisablehook."""
     seen = []
-    monkeypatch.setattr(sys, "unraisablehook", lambda report: seen.append(report.exc_value))
+
+    def hook(report):
+        if report.exc_type is KeyboardInterrupt:  # its frames would look like a leak
+            report.exc_value.__traceback__ = None
+        seen.append(report.exc_value)
+
+    monkeypatch.setattr(sys, "unraisablehook", hook)
     return seen

@@ -382,6 +382,59 @@ def test_an_object_that_owns_its_delegate_is_collected(make):
     assert dead() is None
 
 
+def test_a_listener_that_leaves_during_cs_broadcast_is_freed_by_the_next_collection():
+    class Once:
+        def hear(self, value):
+            event.remove_all(self)
+
+    event, once = Event(), Once()
+    event.add(once.hear)
+    dead = weakref.ref(once)
+    del once
+    emit(event, 1)
+    gc.collect()
+    assert dead() is None
+
+
+def test_a_listener_on_an_element_does_not_keep_the_value_that_was_replaced():
+    class Holder(Struct):
+        target: Ptr[Linked]
+
+        def hear(self, value): ...
+
+    event, holders = Event(), Array(Holder, [Holder(Linked())])
+    dead = weakref.ref(holders[0].target)
+    event.add(holders[0].hear)
+    holders[0] = Holder()
+    gc.collect()
+    assert dead() is None
+    event.remove(holders[0].hear)
+    assert len(event) == 0
+
+
+def test_a_finalizer_can_leave_a_delegate_that_dies_with_it(unraisable):
+    seen = []
+
+    class Owner:
+        def __init__(self, event):
+            self.event, self.itself = event, self
+            self.subscription = event.add(self.hear)
+            event.add(self.hear, weak=True)
+
+        def hear(self, value): ...
+
+        def __del__(self):
+            self.subscription.remove(), self.event.remove_all(self), self.event.clear()
+            seen.append((len(self.event), repr(self.event).endswith("to nothing>")))
+            with pytest.raises(ReferenceError, match="has been collected"):
+                self.event.broadcast(1)
+
+    gc.collect()
+    Owner(Event())  # the delegate is older, so its finalizer runs first
+    gc.collect()
+    assert (seen, unraisable) == ([(0, True)], [])
+
+
 def test_a_delegate_cannot_fire_itself_without_end():
     one, other = Event(), Event()
     one.add(other)

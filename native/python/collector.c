@@ -15,6 +15,7 @@
 #include "collector.h"
 
 #include "../sweep.h"
+#include "listener.h"
 
 enum {
     MOST_GROWTH_FOR_WAITING = 32 << 20,
@@ -304,6 +305,7 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
     if (starts) pv_share_what_c_has_linked();
     if (!generation || PyLong_AsLong(generation) != 2 || is_ending) Py_RETURN_NONE;
     if (starts) {
+        pv_release_retired_listeners();
         if ((any_is_shared() || pv_has_storing_code) && !is_in_trial) begin_trial();
     } else if (is_in_trial) {
         end_trial();

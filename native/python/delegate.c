@@ -46,10 +46,14 @@ static void sweep(void) {
     pv_end_atomic();
 }
 
-static void advance_and_sweep(void) {
-    if (!oldest || retired_count < sweep_at) return (void)(sweep_at -= sweep_at > 0);
+void pv_release_retired_listeners(void) {
     for (retired *entry = oldest; entry; entry = entry->next) pv_delegate_advance(entry->native);
     sweep();
+}
+
+static void advance_and_sweep(void) {
+    if (oldest && retired_count >= sweep_at) pv_release_retired_listeners();
+    else sweep_at -= sweep_at > 0;
 }
 
 static void retire(Delegate *self, retired *entry, PyObject *kept, bool closes) {
@@ -63,7 +67,11 @@ static void forget_snapshot(Delegate *self) {
     self->snapshot = NULL;
 }
 
+/* The other finalizers of its cycle may still reach it. It has no listeners then, so removing one is fine. */
+static bool is_closed(Delegate *self) { return self->signature && !self->listeners; }
+
 static int check_ready(Delegate *self) {
+    if (is_closed(self)) return PyErr_SetString(PyExc_ReferenceError, "this delegate has been collected. Use it before __del__ runs."), -1;
     return self->listeners ? 0 : (PyErr_SetString(PyExc_TypeError, "this delegate was never initialised."), -1);
 }
 
@@ -85,6 +93,7 @@ static int take_out(Delegate *self, PyObject *identity) {
 
 /* _remove(identities), or all with None */
 static PyObject *remove_listeners(Delegate *self, PyObject *identities) {
+    if (is_closed(self)) Py_RETURN_NONE;
     if (check_ready(self)) return NULL;
     pv_begin_atomic();
     PyObject *list = PySequence_List(identities == Py_None ? self->listeners : identities);
@@ -122,6 +131,7 @@ static PyObject *add(Delegate *self, Listener *listener) {
 
 static PyObject *current(Delegate *self, PyObject *unused) {
     (void)unused;
+    if (is_closed(self)) return PyTuple_New(0);
     if (!self->snapshot && !check_ready(self)) {
         pv_begin_atomic();
         PyObject *values = PyDict_Values(self->listeners);
@@ -241,10 +251,15 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyMemberDef members[] = {{"_listeners", T_OBJECT_EX, offsetof(Delegate, listeners), READONLY, NULL}, {0}};
+static PyObject *get_listeners(Delegate *self, void *unused) {
+    (void)unused;
+    return self->listeners ? Py_NewRef(self->listeners) : PyDict_New();
+}
+
+static PyGetSetDef properties[] = {{"_listeners", (getter)get_listeners, NULL, NULL, NULL}, {0}};
 
 PyTypeObject pv_delegate_class = {
     PV_STATIC_TYPE("Delegate", Delegate), .tp_flags = PV_BASE_FLAGS, .tp_new = PyType_GenericNew, .tp_call = (ternaryfunc)call,
-    .tp_methods = methods, .tp_members = members, .tp_finalize = (destructor)close_delegate,
+    .tp_methods = methods, .tp_getset = properties, .tp_finalize = (destructor)close_delegate,
     .tp_traverse = (traverseproc)traverse, .tp_dealloc = (destructor)dealloc,
 };

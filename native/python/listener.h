@@ -24,4 +24,7 @@ typedef struct Listener {
 /* `arguments` are as the delegate's signature has them, and `arguments[-1]` is free. */
 PyObject *pv_call_listener(Listener *listener, PyObject **arguments, Py_ssize_t count);
 
+/* Lets go of the removed listeners that a broadcast from C was using, if it has ended. */
+void pv_release_retired_listeners(void);
+
 #endif

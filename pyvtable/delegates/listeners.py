@@ -23,14 +23,20 @@ from pyvtable.structs.polyarray import LentPolyArray
 _COLUMNS = ffi.typeof("pyvtable_column[]")
 
 
+def _itself(view: View) -> int:
+    """Constant while a listener holds that reference. The view itself, once replaced, would keep
+    all that its old value points to."""
+    return id(weakref.ref(view))
+
+
 def owner_keys(owner: object) -> list[Hashable]:
     """A view is known by its place, and as itself, which it still is once it is replaced."""
-    return [identity(owner), id(owner)] if isinstance(owner, View) else [id(owner)]
+    return [identity(owner), _itself(owner)] if isinstance(owner, View) else [id(owner)]
 
 
 def target_keys(target: object) -> list[Hashable]:
     if isinstance(target, MethodType) and isinstance(target.__self__, View):
-        return [identity(target), (id(target.__self__), target.__func__)]
+        return [identity(target), (_itself(target.__self__), target.__func__)]
     return [identity(target)]
 
 
@@ -57,12 +63,11 @@ class Listener(core.Listener):
         payload: Sequence[object],
         on_death: Callable[[object], None] | None,
     ) -> None:
-        self.keys, self.owners = target_keys(target), owner_keys(_owner_of_target(target))
         given = _owner_of_target(target)
+        self._given = weakref.ref(given) if isinstance(given, View) else None  # for `_itself`
+        self.keys, self.owners = target_keys(target), owner_keys(given)
         if isinstance(given, View) and (on_death or given is given._pv_root):
             del self.keys[1:], self.owners[1:]
-        elif isinstance(given, View):
-            self._given = given  # so that its id stays its own
         target, payload = _in_place(target), tuple(map(_in_place, payload))
         self.target = None if on_death else target
         call = _as_callable(target, signature, bool(payload))
