@@ -19,6 +19,7 @@ HEADERS = [
     "natives.h",
     "raised.h",
     "numbers.h",
+    "pairs.h",
     "compiled.h",
     "container.h",
     "delegate.h",

@@ -14,8 +14,8 @@ from benchmarks.harness import (
     Result,
     benchmark,
     build,
-    in_new_process,
     growth,
+    in_new_process,
     race,
 )
 from pyvtable import Array, Job, Library, Struct, VoidPtr, each, f64, i32, virtual

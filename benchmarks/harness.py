@@ -1,7 +1,6 @@
 """Times two things turn by turn, so that a noisy machine slows both alike."""
 
 import compileall
-import contextlib
 import functools
 import gc
 import os

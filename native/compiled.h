@@ -104,6 +104,9 @@ bool pv_would_be_lost(const void *compiled_callee, const void *function, const c
 #define PV_UNKNOWN -1
 int64_t pv_flexible_room(char *address, void *declared, int64_t offset, int64_t element_size);
 
+/* Whether a vector loop over `count` elements may read this word before any of them asks for it. */
+bool pv_may_read_ahead(const char *address, int64_t size, int64_t count);
+
 /* The indices that a pointer may take: from the lowest, and below the end. */
 int64_t pv_lowest_index(char *address, void *type);
 int64_t pv_end_of_indices(char *address, void *type);

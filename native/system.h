@@ -62,18 +62,6 @@ PV_INLINE void pv_zero(void *start, size_t size) {
     __builtin_memset(start, 0, size);
 }
 
-/* Two words in one instruction. A reader that loads them likewise sees both or neither, provided
- * that they lie in one cache line. Arm promises that from version 8.4, if they are aligned to 16. */
-static inline void pv_store_pair(void *location, const uint64_t *words) {
-#ifdef __x86_64__
-    typedef uint64_t pair __attribute__((vector_size(16), aligned(1), may_alias));
-    *(volatile pair *)location = (pair){words[0], words[1]};
-#else
-    PV_BEFORE_PUBLISHING();
-    __asm__ volatile("stp %0, %1, [%2]" : : "r"(words[0]), "r"(words[1]), "r"(location) : "memory");
-#endif
-}
-
 enum { PV_ADDRESS_BITS = 48, PV_VA_LIST_IS_ONE_WORD = sizeof(va_list) == sizeof(char *) };
 
 #ifdef _WIN32

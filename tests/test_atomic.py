@@ -1,5 +1,6 @@
 """Each operation happens whole or not at all, under threads and Ctrl-C."""
 
+import copy
 import functools
 import itertools
 import operator
@@ -20,7 +21,9 @@ from pyvtable import (
     compiled,
     downcast,
     f64,
+    field,
     i32,
+    i64,
 )
 
 
@@ -68,6 +71,44 @@ def test_threads_replace_and_read_the_same_elements(on_threads):
             assert seen.name == f"at {seen.x:.0f}"
 
     on_threads(work)
+
+
+class Ruler(Struct):
+    before: Array[i64] = field(length=7)  # so that `marks` lies across two cache lines
+    marks: Array[i64]
+    rest: i64 = field(default=0, align=64)
+
+
+@compiled
+def count_torn(rulers: Array[Ruler], times: i64) -> i64:
+    torn = 0
+    for turn in range(times):
+        marks, copied = rulers[turn % 2].marks, copy.copy(rulers[turn % 2]).marks
+        torn += (marks[0] != len(marks)) + (copied[0] != len(copied))
+    return torn
+
+
+@compiled
+def swap_marks(rulers: Array[Ruler], spares: Array[Ruler], times: i64) -> None:
+    for turn in range(times):
+        rulers[0].marks = spares[turn % 2].marks
+        rulers[1] = spares[turn % 2]
+
+
+@pytest.mark.parametrize("writer", ["Python", "compiled"])
+def test_an_array_field_keeps_its_own_length_while_a_thread_replaces_it(writer):
+    spares = Array(Ruler, [Ruler(marks=Array(i64, [length] * length)) for length in (1, 500)])
+    rulers = Array(Ruler, spares)
+    assert count_torn(rulers, 2) == 0
+    swap_marks(rulers, spares, 0)
+    with ThreadPoolExecutor(1) as pool:
+        torn = pool.submit(count_torn, rulers, 3_000_000)
+        while not torn.done():
+            if writer == "compiled":
+                swap_marks(rulers, spares, 10_000)
+            for spare in spares:
+                rulers[0].marks, rulers[1] = spare.marks, spare
+    assert torn.result() == 0
 
 
 def test_threads_add_and_remove_listeners(on_threads):

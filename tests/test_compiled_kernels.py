@@ -4,10 +4,24 @@ import ctypes
 import random
 
 import pytest
+from host import libc
 from support import define
 
 import pyvtable
-from pyvtable import Array, FunctionPointer, Job, addressof, each, explain, offsetof
+from pyvtable import (
+    Array,
+    FunctionPointer,
+    Job,
+    Ptr,
+    Struct,
+    addressof,
+    compiled,
+    each,
+    explain,
+    i32,
+    i64,
+    offsetof,
+)
 
 KINDS = ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "f32", "f64"]
 
@@ -258,3 +272,28 @@ def test_a_loop_in_a_function_is_vectorised_and_minds_overlap_and_errors(loop):
             yield result, list(numbers)
 
     assert list(outcomes(pyvtable.compiled)) == list(outcomes(lambda function: function))
+
+
+@libc.function("llabs")
+def pointer_at(address: i64) -> Ptr[i32]: ...
+
+
+class Dial(Struct):
+    level: i32
+
+
+@compiled
+def add_where_marked(values: Array[i32], dial: Dial, others: Ptr[i32], index: i64) -> None:
+    for i in range(len(values)):
+        if values[i] < 0:
+            values[i] += dial.level + others[index]
+
+
+@pytest.mark.parametrize("count", [64, 1000])
+def test_a_loop_reads_no_address_that_no_element_asks_for(count):
+    values, good = Array(i32, [1] * count), Ptr[i32](7)
+    add_where_marked(values, Dial.at(4096), good, 0)
+    add_where_marked(values, Dial(), pointer_at(4096), 5)
+    values[count - 1] = -1
+    add_where_marked(values, Dial.from_buffer(bytearray([3, 0, 0, 0])), good, 0)
+    assert list(values) == [1] * (count - 1) + [9]

@@ -43,3 +43,10 @@ int64_t pv_count_until_null(char *address, int64_t end) {
     while (count < end && pv_read_pointer(address + 8 * count)) count++;
     return count;
 }
+
+bool pv_may_read_ahead(const char *address, int64_t size, int64_t count) {
+    enum { FEWEST_TO_ASK_SYSTEM = 128 };
+    const char *last = (const char *)((uintptr_t)address + (uintptr_t)size - 1);
+    if (pv_is_in_page(address) && pv_is_in_page(last)) return true;
+    return count >= FEWEST_TO_ASK_SYSTEM && pv_is_readable(address) && ((uintptr_t)address >> 12 == (uintptr_t)last >> 12 || pv_is_readable(last));
+}

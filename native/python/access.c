@@ -11,6 +11,8 @@ static PyObject *load_pointer(Type *type, View *parent, char *location) {
     pv_owner *held = may_be_held ? pv_held_at(parent, location) : NULL;
     pv_origin origin = pv_origin_of(held ? held : parent->owner);
     PyObject *root = Py_NewRef(origin.owner->object);
+    uint64_t pair[2];
+    if (type->form == PV_SLICE) pv_load_pair(location, pair), location = (char *)pair;
     PyObject *value = pv_from_c(type, location, location + 8, parent->flags & PV_CONST, &origin);
     Py_DECREF(root);
     return value;
@@ -88,8 +90,7 @@ static int store_pointer(Type *type, View *parent, ptrdiff_t offset, PyObject *v
         pv_old_targets old;
         old.count = 0;
         if (PV_UNLIKELY(pv_leads_to_resources(parent->owner))) pv_note_old_targets(&old, &type->layout, location, 1, 0);
-        /* Compiled code on another thread must not pair one array's address with another's length. */
-        if (type->form == PV_SLICE) pv_store_pair(location, raw.words);
+        if (type->form == PV_SLICE) pv_store_pair(location, raw.words[0], raw.words[1]);
         else PV_BEFORE_PUBLISHING(), memcpy(location, raw.words, 8);
         pv_link_version += type->form != PV_TEXT;
         if (PV_LIKELY(!old.count && !(parent->flags & PV_UNTRACED) && !pv_root(parent)->extra && (!target || target->is_filed))) {

@@ -18,6 +18,7 @@
 #include "../gate.h"
 #include "../jump.h"
 #include "../mark.h"
+#include "../pairs.h"
 #include "host_lock.h"
 
 #define PV_METHOD(function) ((PyCFunction)(void (*)(void))(function))

@@ -140,7 +140,7 @@ static PyObject *word_in(PyObject *module, PyObject *arguments) {
 static PyObject *set_pair(PyObject *module, PyObject *arguments) {
     unsigned long long address, first, second;
     if ((void)module, !PyArg_ParseTuple(arguments, "KKK", &address, &first, &second)) return NULL;
-    pv_store_pair((void *)(uintptr_t)address, (uint64_t[]){first, second});
+    pv_store_pair((char *)(uintptr_t)address, first, second);
     Py_RETURN_NONE;
 }
 

@@ -54,6 +54,19 @@ int pv_keep(View *holder, char *location, pv_owner *target) {
     return is_held || (root->extra && root->extra->held) ? hold(root, location, is_held ? target : NULL) : 0;
 }
 
+static bool has_pairs(const pv_layout *layout) {
+    for (size_t i = 0; i < layout->pointer_count; i++)
+        if (layout->pointers[i].kind == PV_TO_MANY) return true;
+    return false;
+}
+
+static void copy_with_pairs(char *to, const char *from, const pv_layout *layout) {
+    size_t done = 0;
+    for (size_t i = 0; i < layout->pointer_count; i++)
+        if (layout->pointers[i].kind == PV_TO_MANY) done = pv_copy_through_pair(to, from, done, layout->pointers[i].offset);
+    memmove(to + done, from + done, layout->size - done);
+}
+
 int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const char *from, Py_ssize_t from_stride,
             Type *element, Py_ssize_t count) {
     const pv_layout *layout = &element->layout;
@@ -63,7 +76,9 @@ int pv_copy(View *target, char *to, Py_ssize_t to_stride, View *source, const ch
     old.count = 0;
     if (pv_leads_to_resources(target->owner)) pv_note_old_targets(&old, layout, to, (size_t)count, to_stride);
     if (layout->pointer_count) PV_BEFORE_PUBLISHING();
-    if (count == 1 || (to_stride == from_stride && to_stride == (Py_ssize_t)layout->size)) {
+    if (has_pairs(layout)) {
+        for (Py_ssize_t i = 0; i < count; i++) copy_with_pairs(to + i * to_stride, from + i * from_stride, layout);
+    } else if (count == 1 || (to_stride == from_stride && to_stride == (Py_ssize_t)layout->size)) {
         if (count) memmove(to, from, layout->size * (size_t)count);
     } else {
         for (Py_ssize_t i = 0; i < count; i++) memcpy(to + i * to_stride, from + i * from_stride, layout->size);

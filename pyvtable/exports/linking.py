@@ -13,7 +13,8 @@ from pyvtable.errors import CompileError
 HOST = Path(__file__).parent / "host"
 _SHIPPED = Path(__file__).parent / "native"
 NATIVE = _SHIPPED if _SHIPPED.exists() else Path(__file__).parents[2] / "native"  # in a clone
-CORE = "container depth dict frames group mark natives numbers owner raised ranges set sweep system"
+CORE = "container depth dict frames group mark natives numbers owner pairs raised ranges set sweep"
+CORE += " system"
 FLAGS = [
     *("-std=gnu11", "-O2", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-plt", "-pthread"),
     *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-DPV_IN_LIBRARY"),

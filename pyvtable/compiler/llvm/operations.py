@@ -18,12 +18,34 @@ from pyvtable.compiler.llvm.text import (
     integer,
     real,
 )
+from pyvtable.core import lib
 from pyvtable.system import IS_X86_64
 
 TYPES = {INT: "i64", REAL: "double", FLAG: "i1", POINTER: "ptr", ir.NOTHING: "void"}
 NEAR_PREFETCH, FAR_PREFETCH = 2048, 16384  # bytes: for elements of up to 8, and for larger ones
 SLOTS_LINK = 1  # as in lowering/unit.py
 
+_VERSIONS = Reg("ptr", "@pv_pair_versions")
+_LOAD_PAIR = (
+    [
+        "1: movq ($5), $2",
+        "movq ($4), $0",
+        "movq 8($4), $1",
+        "andq $$-2, $2",
+        "cmpq ($5), $2",
+        "jne 1b",
+    ]
+    if IS_X86_64
+    else [
+        "1: ldar $2, [$5]",
+        "ldp $0, $1, [$4]",
+        "and $2, $2, #-2",
+        "dmb ishld",
+        "ldr $3, [$5]",
+        "cmp $2, $3",
+        "b.ne 1b",
+    ]
+)
 _MEMORY = {
     "any": "",
     "items": "",
@@ -180,14 +202,14 @@ class Operations(Integers, abc.ABC):
         return self.assign("ptr", f"load atomic ptr, {self.value(op.operands[0])} acquire, align 8")
 
     def on_load_pair(self, op: Op) -> Reg:
-        """In one instruction, as `pv_store_pair` in native/system.h writes them."""
-        address, tag = self.value(op.operands[0]).text, SLOT if op.detail else DATA
-        rest = f"(ptr elementtype(<2 x i64>) {address}) nounwind willreturn memory(argmem: read)"
-        if IS_X86_64:
-            code = '"movups $1, $0", "=x,*m"'
-            return self.assign("i64", f"call <2 x i64> asm {code}{rest}, {tag}", 2)
-        code = '"ldp $0, $1, $2", "=r,=r,*Q"'
-        both = self.assign("{i64, i64}", f"call {{i64, i64}} asm {code}{rest}, {tag}")
+        """As `pv_load_pair` in native/pairs.h. In assembly, as LLVM moves no loop out of a loop."""
+        place, tag = self.value(op.operands[0]), SLOT if op.detail else DATA
+        self.declarations.setdefault(_VERSIONS.text, f"{_VERSIONS.text} = external global i64")
+        distance = self.op("and", self.cast("ptrtoint", place, "i64"), lib.PV_VERSION_MASK)
+        version = self.cast("ptrtoint", self.element(_VERSIONS, distance, 1, False), "i64")
+        code, words = "\\0A".join(_LOAD_PAIR), "{i64, i64, i64, i64}"
+        call = f'call {words} asm "{code}", "=&r,=&r,=&r,=&r,r,r,~{{cc}}"({place}, {version})'
+        both = self.assign(words, f"{call} nounwind willreturn memory(argmem: read), {tag}")
         return self.pair(*(self.assign("i64", f"extractvalue {both}, {at}") for at in (0, 1)))
 
     def pair(self, first: Reg, second: Reg) -> Reg:

@@ -1,6 +1,7 @@
 """An ordinary function: its blocks, stores, calls and exits."""
 
 import collections
+import hashlib
 from collections.abc import Mapping, Sequence
 
 from pyvtable.compiler import ir
@@ -19,7 +20,7 @@ from pyvtable.compiler.llvm.text import (
     Text,
     integer,
 )
-from pyvtable.system import IS_WEAKLY_ORDERED, IS_X86_64
+from pyvtable.system import IS_WEAKLY_ORDERED
 
 # Endless recursion must reach the depth check, and not become an endless loop.
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
@@ -214,21 +215,23 @@ class ScalarWriter(Operations):
         self.lines.append(f"{store}, align {ir.SIZES[code]}, {_tag_of(code, space)}")
 
     def on_store_pair(self, op: Op) -> None:
-        """In one instruction, as `pv_store_pair` in native/system.h does."""
         address, length, place = self.operands(op)
-        word = self.cast("ptrtoint", address, "i64")
-        if IS_X86_64:
-            self.lines.append(f"store volatile {self.pair(word, length)}, {place}, align 1")
-        else:
-            code = '"stp $0, $1, [$2]", "r,r,r,~{memory}"'
-            self.lines.append(f"call void asm sideeffect {code}({word}, {length}, {place})")
+        self.external("void", "pv_store_pair", [place, address, length], _MOVES_PAIRS)
 
     def on_fence(self, op: Op) -> None:
         self.lines.append("fence " + (op.detail or 'syncscope("singlethread") seq_cst'))
 
     def on_copy(self, op: Op) -> None:
         target, source = self.operands(op)
-        self.copy(target, source, op.detail.size)
+        offsets = sorted(at for at, kind in op.detail.kind.held if kind.size == 16)
+        if not offsets:
+            self.copy(target, source, op.detail.size)
+            return
+        table = f"constant [{len(offsets)} x i32] [{', '.join(f'i32 {at}' for at in offsets)}]"
+        name = f"@pairs.{hashlib.sha256(table.encode()).hexdigest()}"
+        self.declarations.setdefault(name, f"{name} = private {table}")
+        sizes = [integer(op.detail.size), Reg("ptr", name), integer(len(offsets))]
+        self.external("void", "pv_copy_with_pairs", [target, source, *sizes], _MOVES_PAIRS)
 
     def on_clear(self, op: Op) -> None:
         self.clear(self.value(op.operands[0]), op.detail.size)
@@ -276,6 +279,7 @@ class ScalarWriter(Operations):
             self.from_raw(op, results[0], op.detail.result.raw_codes)
 
 
+_MOVES_PAIRS = "willreturn memory(inaccessiblemem: readwrite, argmem: readwrite)"
 _RAISES = "cold willreturn memory(inaccessiblemem: readwrite, argmem: readwrite)"
 
 

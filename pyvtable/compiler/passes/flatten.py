@@ -251,7 +251,7 @@ class Flattener(Lanes):
                 "it follows a pointer only if a shared condition holds"
             )  # as in a union
         if (place := self.place_of(pointer)) is not None:
-            return self.read(place, code)
+            return self.read(place, code, mask)
         if pointer not in self._is_in_table or code == "pair":
             raise Unsuitable("it follows a pointer that differs between elements")
         return self.emit("gather", op.type, pointer, mask, detail=code, bounds=op.bounds)

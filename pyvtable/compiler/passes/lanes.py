@@ -1,7 +1,8 @@
 """What a vector function is built from: operations on lanes, and memory as values.
 
 An operation is *uniform* if it is the same for every element. Those all run first, once, and the
-function gives up at the first of their checks that fails. So uniform loads are safe to run early.
+function gives up at the first of their checks that fails. A uniform load that perhaps no element
+would make has one more check, that its address can be read.
 
 A place that every element adds to is a *total*. Each may move it by its share of the room that is
 left, so that no order of adding can overflow.
@@ -45,6 +46,7 @@ class Memory:
     values: dict[int, tuple[str, Any]] = dataclasses.field(default_factory=dict)  # with their codes
     written: dict[int, Op] = dataclasses.field(default_factory=dict)  # with the lanes that do
     totals: frozenset[int] = frozenset()
+    is_readable: bool = False  # as every element reads it
 
 
 class Place(NamedTuple):
@@ -180,10 +182,15 @@ class Lanes(ir.Builder):
             self.memories[pointer] = Memory(pointer, totals=totals)
         return Place(self.memories[pointer], offset)
 
-    def read(self, place: Place, code: str) -> Any:
+    def read(self, place: Place, code: str, mask: Op = TRUE) -> Any:
         memory, offset = place
         self._check_alone(place, code)
+        memory.is_readable |= mask is TRUE
         if offset not in memory.values:
+            if memory.origin and not (memory.stride or memory.is_readable):
+                operands = self.offset(memory.origin, offset), size_of(code), self.count
+                is_safe = self.routine("pv_may_read_ahead", ir.FLAG, *operands, memory="own")
+                self.give_up_if(self.negate(is_safe))
             memory.values[offset] = code, self._first_value(place, code)
         return memory.values[offset][1]
 
@@ -215,7 +222,7 @@ class Lanes(ir.Builder):
         memory, offset = place
         self._check_alone(place, code)
         if mask is not TRUE:
-            value = self.choose(mask, value, self.read(place, code))
+            value = self.choose(mask, value, self.read(place, code, mask))
         memory.values[offset] = code, value
         memory.written[offset] = self.either(memory.written.get(offset, FALSE), mask)
 
