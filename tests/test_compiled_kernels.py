@@ -283,17 +283,26 @@ class Dial(Struct):
 
 
 @compiled
-def add_where_marked(values: Array[i32], dial: Dial, others: Ptr[i32], index: i64) -> None:
+def add_level(values: Array[i32], dial: Dial) -> None:
     for i in range(len(values)):
         if values[i] < 0:
-            values[i] += dial.level + others[index]
+            values[i] += dial.level
+
+
+@compiled
+def add_item(values: Array[i32], others: Ptr[i32], index: i64) -> None:
+    for i in range(len(values)):
+        if values[i] < 0:
+            values[i] += others[index]
 
 
 @pytest.mark.parametrize("count", [64, 1000])
 def test_a_loop_reads_no_address_that_no_element_asks_for(count):
-    values, good = Array(i32, [1] * count), Ptr[i32](7)
-    add_where_marked(values, Dial.at(4096), good, 0)
-    add_where_marked(values, Dial(), pointer_at(4096), 5)
-    values[count - 1] = -1
-    add_where_marked(values, Dial.from_buffer(bytearray([3, 0, 0, 0])), good, 0)
-    assert list(values) == [1] * (count - 1) + [9]
+    values = Array(i32, [1] * count)
+    add_level(values, Dial.at(4096))
+    add_item(values, pointer_at(4096), 5)
+    assert "elements at once" in explain(add_level, ir=True)
+    for dial in (Dial(3), Dial.from_buffer(bytearray([3, 0, 0, 0]))):
+        values[10] = -1
+        add_level(values, dial)
+        assert list(values) == [1] * 10 + [2] + [1] * (count - 11)
