@@ -91,6 +91,7 @@ typedef struct {
     pv_shown *views;
     uint64_t session;
     size_t root_count, switches;
+    unsigned broadcasts;
 } pv_level;
 
 typedef struct pv_view_place {

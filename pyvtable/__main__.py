@@ -64,7 +64,8 @@ def reading(options: argparse.Namespace) -> dict[str, Any]:
 def bind(options: argparse.Namespace) -> None:
     request = request_for(options.headers, **reading(options))
     libraries = libraries_for(options.libraries, options.pkg_config)
-    source = source_for(request, libraries, shlex.join(["pyvtable", *sys.argv[1:]]))[0]
+    folder = os.path.dirname(os.path.abspath(options.output or "here"))
+    source = source_for(request, libraries, shlex.join(["pyvtable", *sys.argv[1:]]), folder)[0]
     module_from(source, request, is_library_named=bool(options.libraries))
     if options.output is None:
         sys.stdout.buffer.write(source.encode())

@@ -30,6 +30,7 @@ from pyvtable.structs.array import Array
 from pyvtable.structs.cell import Ptr
 from pyvtable.structs.layout import FunctionField
 from pyvtable.structs.struct import Struct
+from pyvtable.structs.struct_type import REQUEST
 from pyvtable.types.annotations import BUILDS_LAZILY, Chars, CStr, Qualifier, Scope
 
 __all__ = [
@@ -138,8 +139,10 @@ class Bindings:
     def headers(
         self, *headers: str, first: Sequence[str] = (), flags: Sequence[str] = (), cpp: bool = False
     ) -> None:
-        """How to compile the inline functions."""
-        self._request = Request(headers, tuple(first), tuple(flags), cpp)
+        """For inline functions, and for an export's header. `./` is this file's folder."""
+        request = Request(headers, tuple(first), tuple(flags), cpp)
+        folder = os.path.dirname(self._names.get("__file__") or "")
+        self._request = self._names[REQUEST] = request.located_in(folder)
 
     def variable(self, name: str, symbol: str | None = None, **options: Any) -> None:
         """For a name that the module only annotates. The options are `Library.variable`'s."""

@@ -327,7 +327,7 @@ SHAPES = """
     @export
     @compiled
     def outer() -> None: changed.broadcast(1)""",
-            "is a delegate.*in outer",
+            "<lambda> is a Python listener.*a listener of a MulticastDelegate.*in outer",
         ),
         (
             """
@@ -349,10 +349,22 @@ SHAPES = """
         ),
         (
             """
-    @export
-    @compiled
-    def outer(shapes: PolyArray[Shape]) -> i64: return len(shapes)""",
-            "PolyArray needs Python",
+    class Blob(Shape):
+        def area(self): return 1.0
+    shapes = export(PolyArray(Shape, [Shape(), Blob()]))""",
+            "Blob.area needs Python.*held by a PolyArray of Shape.*exported as shapes",
+        ),
+        (
+            """
+    inner = Delegate[[], f64](FunctionPointer[[], f64](lambda: 1.0))
+    outer = export(Delegate[[], f64](inner))""",
+            "<lambda> needs Python.*of a Delegate.*of a Delegate.*exported as outer",
+        ),
+        (
+            """
+    shapes = PolyArray(Shape)
+    area = export(Delegate[[], f64](shapes.append(Shape()).area))""",
+            "Shape.area is bound to an element of a PolyArray.*exported as area",
         ),
         ("\n    from pyvtable import spells\n    s = export(spells.Spell())", "spell_cast is in"),
         ("\n    table = export(Array(VoidPtr, [id(None) + 2**40]))", "an address in this process"),

@@ -8,6 +8,8 @@ import pytest
 from support import TESTS
 from test_export import Error, export_source, run, run_export
 
+from pyvtable.__main__ import main
+
 CONTAINERS = """
     class Box(Struct):
         items: List[i64] = field()
@@ -139,16 +141,30 @@ def test_a_symbol_that_its_library_lacks_is_named(tmp_path):
         export_source(source, tmp_path)
 
 
-@pytest.mark.parametrize("guard", ["#pragma once", ""])
-def test_the_header_goes_with_the_one_that_its_classes_came_from(guard, tmp_path):
-    (tmp_path / "api.h").write_text(
-        f"{guard}\ntypedef struct {{ int x; }} point; struct size {{ int w; }};\n"
-        "int area(const struct size *);"
+@pytest.mark.parametrize(
+    ("guard", "how"),
+    [("#pragma once", "call"), ("", "call"), ("#pragma once", "file"), ("#pragma once", "c++")],
+)
+def test_the_header_goes_with_the_one_that_its_classes_came_from(guard, how, tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    (folder / "include").mkdir(parents=True)
+    (folder / "include" / "api.h").write_text(
+        f"{guard}\ntypedef struct {{ int x; struct {{ int y; }} in; }} point;\n"
+        "struct size { int w; }; struct hidden; int area(const struct size *);"
     )
+    binding = f"c = bind_header('include/api.h', cpp={how == 'c++'})"
+    if how == "file":  # which then goes to another machine
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", ["pyvtable", "bind", "include/api.h", "-o", "bound.py"])
+        monkeypatch.delitem(sys.modules, "bound", raising=False)
+        main()
+        folder, binding = folder.rename(tmp_path / "moved"), "import bound as c"
     source = f"""
-        c = bind_header({str(tmp_path / "api.h")!r})
+        {binding}
         class Placed(Struct):
             at: c.point
+            part: c.point_in
+            more: Ptr[c.hidden]
         @export
         @compiled
         def area(size: c.size) -> c_int: return size.w
@@ -156,11 +172,20 @@ def test_the_header_goes_with_the_one_that_its_classes_came_from(guard, tmp_path
         @compiled
         def left(placed: Placed, size: ByValue[c.size]) -> c_int: return placed.at.x
     """
-    export_source(source, tmp_path)
-    use = "int f(Placed *p, struct size s) { return left(p, s) + area(&s); }"
+    monkeypatch.chdir(tmp_path if how == "file" else folder)
+    export_source(source, folder)
+    use = "int f(Placed *p, struct size s) { return left(p, s) + area(&s) + p->part.y; }"
+    compiler = ["c++", "-xc++"] if how == "c++" else ["cc"]
     for first in ['#include "api.h"', *[""] * bool(guard)]:
-        (tmp_path / "both.c").write_text(f'{first}\n#include "made.h"\n{use}')
-        run("cc", "-Wall", "-Werror", "-fsyntax-only", tmp_path / "both.c")
+        (folder / "both.c").write_text(f'{first}\n#include "made.h"\n{use}')
+        run(
+            *compiler, "-Wall", "-Werror", "-fsyntax-only", f"-I{folder}/include", folder / "both.c"
+        )
+    if how == "file":
+        (folder / "include" / "api.h").unlink()
+        export_source(source, folder)
+        assert "api.h was not found" in (folder / "made.h").read_text()
+        run("cc", "-Wall", "-Werror", "-fsyntax-only", folder / "made.h")
 
 
 def test_messages_keep_the_usual_formats(tmp_path):

@@ -63,31 +63,11 @@ const size_t pv_polyarray_length_offset = offsetof(PolyArray, length);
 
 char *pv_anchor_of(void *array) { return array ? ((PolyArray *)array)->anchor->address : NULL; }
 
-int64_t pv_count_runs(void *array, int64_t *lengths, int64_t room) {
-    int64_t total = 0, *end = lengths + room;
-    PV_EACH_RUN(run, (PolyArray *)array)
-        if (lengths < end) total += *lengths++ = PV_READ(run->length);
-    return total;
-}
+PV_INLINE char *start_of(const Piece *piece) { return piece->array->view.address; }
+PV_INLINE int64_t length_of(const Piece *piece) { return PV_READ(piece->array->length); }
+PV_INLINE uint64_t pieces_ended(void) { return PV_READ(pv_pieces_ended); }
 
-void pv_find_stretch(void *array, const int64_t *lengths, int64_t index, pv_stretch *found) {
-    Run *run = PV_READ(((PolyArray *)array)->runs);
-    int64_t first = 0;
-    for (; index >= first + *lengths; run = PV_READ(run->next)) first += *lengths++;
-    int64_t end = first + *lengths;
-    PV_EACH_PIECE(piece, run) {
-        int64_t after = first + PV_READ(piece->array->length);
-        if (index >= after) {
-            first = after;
-            continue;
-        }
-        *found = (pv_stretch){piece->array->view.address, first, after < end ? after : end, piece->array->stride, run->type};
-        pv_thread *thread = pv_this_thread();
-        thread->walked.start = (uintptr_t)found->address, thread->walked.size = (uintptr_t)((found->end - first) * found->stride);
-        thread->walked.type = run->type, thread->walked.as_of = PV_READ(pv_pieces_ended);
-        return;
-    }
-}
+#include "../hosted/runs.h"
 
 typedef struct {
     PolyArray *array;

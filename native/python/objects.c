@@ -9,6 +9,7 @@ const size_t pv_views_offset = offsetof(pv_thread, views), pv_locals_offset = of
 const size_t pv_callee_offset = offsetof(pv_thread, callee), pv_session_offset = offsetof(pv_thread, session);
 const size_t pv_top_offset = offsetof(pv_thread, top), pv_root_count_offset = offsetof(pv_thread, root_count);
 const size_t pv_exits_offset = offsetof(pv_thread, exits), pv_return_address_offset = offsetof(pv_thread, return_address), pv_waits_since_offset = offsetof(pv_thread, waits_since);
+const size_t pv_broadcasts_offset = offsetof(pv_thread, broadcasts);
 const size_t pv_calm_level_offset = offsetof(pv_thread, calm_level), pv_runs_offset = offsetof(pv_thread, runs), pv_recent_offset = offsetof(pv_thread, recent);
 const size_t pv_stack_floor_offset = offsetof(pv_thread, stack_floor), pv_descents_offset = offsetof(pv_thread, descents);
 const uintptr_t pv_page_map_address = (uintptr_t)pv_page_map, pv_empty_leaf_address = (uintptr_t)pv_empty_leaf;

@@ -39,7 +39,7 @@ class _Entrance(Closure):
         super().__init__(name, signature, handler, delegate._error, context)
         if position is not None:
             self.native.userdata_position = sum(kind.c_parameters for kind in before)
-        self.target, self.is_bound = delegate, True
+        self.target, self.position, self.is_bound = delegate, position, True
 
     def footprint(self) -> Footprint:
         # Listeners come and go while a job runs, so any of them may be Python.
@@ -105,7 +105,8 @@ class _Base(core.Delegate, Typed, Generic[P, R]):
         identities.append(listener.identity)
         if not self._is_multicast:
             if not self._has_error_value and (own := own_error_value(target)) is not None:
-                listener.set_error_value(error_word(self._signature().result, own))
+                listener.error_value = error_word(self._signature().result, own)
+                listener.set_error_value(listener.error_value)
             self._add(listener)
             return listener.identity
         with _indexing:

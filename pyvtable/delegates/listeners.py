@@ -12,7 +12,7 @@ from pyvtable.errors import BAD_VALUE, SignatureError, located, mismatch
 from pyvtable.functions.callbacks import identity
 from pyvtable.functions.declarations import conform, name_of
 from pyvtable.functions.foreign import foreign_function
-from pyvtable.functions.function import NO_SLOT, Function
+from pyvtable.functions.function import NO_SLOT, Function, SlotPlace
 from pyvtable.functions.pointer import FunctionPointer, NonGenericFunctionPointer, class_for
 from pyvtable.functions.signature import Signature, misfit
 from pyvtable.functions.targets import NativeTarget, native_target
@@ -53,6 +53,8 @@ def _in_place(value: object) -> Any:
 
 class Listener(core.Listener):
     functions: Sequence[Function] = ()  # the native code that it calls, or is passed
+    bound: tuple[SlotPlace, int, Sequence[Column]]  # then its slot, receiver and payload
+    error_value: int | None = None  # in place of the delegate's
     _uses: Sequence[Use] = ()
     _receiver: Callable[[], Any] | None = None
 
@@ -129,6 +131,7 @@ class Listener(core.Listener):
         self.functions = [function, *(a.holding for a in kept if isinstance(a.holding, Function))]
         slot = function.slot if target.receiver and function.slot else NO_SLOT
         weak = target.receiver[0] if is_weak else None
+        self.bound = slot, receiver, columns or ()
         self._call_natively(function, slot, receiver, address_of(native_columns), weak)
 
 

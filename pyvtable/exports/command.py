@@ -11,7 +11,7 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.llvm import machine
 from pyvtable.compiler.llvm.module import library_text, symbols_for
 from pyvtable.compiler.lowering.unit import Lessons, Unit
-from pyvtable.core import View, admit
+from pyvtable.core import Delegate, PolyArray, View, admit
 from pyvtable.errors import CompileError
 from pyvtable.exports import linking
 from pyvtable.exports.foreign import is_in_c_library
@@ -101,7 +101,9 @@ def _library(marked: dict[str, Any], fetcher: str, cpu: machine.Cpu) -> tuple[by
     _refuse_python(image)
     symbols = symbols_for(functions)
     aliases = {name: symbols[its] for name, its in targets.items() if isinstance(its, ir.Function)}
-    named = {its.start: name for name, its in targets.items() if name not in aliases}
+    named = {
+        getattr(its, "start", its): name for name, its in targets.items() if name not in aliases
+    }
     if twice := targets.keys() - aliases.keys() - set(named.values()):
         raise CompileError(f"{min(twice)} is exported under two names. Keep one.")
     tables = Tables(image, symbols, named)
@@ -125,6 +127,10 @@ def _target(image: Image, symbol: str, thing: Any) -> object:
         if not isinstance(target, Data) or target.offset:
             raise CompileError(f"{symbol} is a part of other memory. Export a copy, or the whole.")
         return target
+    if isinstance(thing, PolyArray):
+        return image.polyarray(thing, trail)
+    if isinstance(thing, Delegate):
+        return image.function(thing.pointer._live(), trail)  # type: ignore[attr-defined]
     definition = declared_by(thing)
     if not isinstance(definition, Compiled):
         remedy = "Unset PYVTABLE_INTERPRET." if os.environ.get("PYVTABLE_INTERPRET") else "Wrap it."

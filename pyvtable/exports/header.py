@@ -1,10 +1,11 @@
 """A library's C header."""
 
 import os
+import shutil
 import subprocess
 from typing import Any
 
-from pyvtable.core import View, real_type
+from pyvtable.core import Delegate, PolyArray, View, real_type
 from pyvtable.functions.function import declared_by
 from pyvtable.header.export import Writer, finished
 from pyvtable.header.names import class_name
@@ -30,6 +31,8 @@ const pyvtable_error *{fetcher}(void);"""
 def _compiles(request: Request, text: str) -> bool:
     """Whether this C may follow those headers."""
     command = [*request.compiler(), *request.flags, "-fsyntax-only", "-"]
+    if not shutil.which(command[0]):
+        return False
     source = os.fsencode(request.source() + text)
     return not subprocess.run(command, input=source, capture_output=True).returncode
 
@@ -44,35 +47,38 @@ def _inclusion(request: Request) -> str:
 
 
 class _Writer(Writer):
-    """A C++ class has a header of its own, and so has a struct from `bind_header`."""
+    """A C++ class has a header of its own, and so has a struct that was bound from one."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.bound: dict[StructType, str] = {}
+        self.bound: dict[StructType, str | None] = {}
+
+    def _name_in_header(self, kind: StructType) -> str | None:
+        """None if it has none there, or if that header is not on this machine."""
+        if kind.request is not None and kind not in self.bound:
+            name = class_name(kind)
+            tag = f"{'union' if kind.options.union else 'struct'} {name}"
+            self.bound[kind] = None
+            if _compiles(kind.request, f"int pv_size = sizeof({name} *);"):
+                self.bound[kind] = name
+            elif _compiles(
+                kind.request, f"int pv_size = sizeof({tag}{' *' * kind.options.opaque});"
+            ):
+                self.bound[kind] = tag
+                self.declarations.append(f"{tag};")
+        return self.bound.get(kind)
 
     def tag(self, kind: StructType) -> str:
         if issubclass(kind.cls, CppInterface):
             return "void"
-        if not _is_bound(kind):
-            return super().tag(kind)
-        if kind not in self.bound:
-            name = class_name(kind)
-            if not _compiles(kind.request, f"int pv_size = sizeof({name} *);"):
-                name = f"{'union' if kind.options.union else 'struct'} {name}"
-                self.declarations.append(f"{name};")
-            self.bound[kind] = name
-        return self.bound[kind]
+        return self._name_in_header(kind) or super().tag(kind)
 
     def define(self, kind: StructType) -> None:
-        if not _is_bound(kind):
+        if not self._name_in_header(kind):
             super().define(kind)
 
     def requests(self) -> list[Request]:
-        return list(dict.fromkeys(kind.request for kind in self.bound))
-
-
-def _is_bound(kind: StructType) -> bool:
-    return kind.request is not None and not kind.request.cpp
+        return list(dict.fromkeys(kind.request for kind, name in self.bound.items() if name))
 
 
 def header_for(marked: dict[str, Any], fetcher: str) -> str:
@@ -86,11 +92,19 @@ def header_for(marked: dict[str, Any], fetcher: str) -> str:
     )
     text = finished(writer, f"{declarations}\n{_ERRORS.format(fetcher=fetcher)}")
     included = "".join(f"{_inclusion(each)}\n\n" for each in writer.requests())
+    for request in dict.fromkeys(kind.request for kind in writer.bound):
+        if request not in writer.requests() and not _compiles(request, ""):
+            title = request.title.replace("*/", "* /")
+            included += f"/* {title} was not found, so its structs are defined here. */\n\n"
     text = text.replace("#ifdef __cplusplus", f"{included}#ifdef __cplusplus", 1)
     return _FIRST_LINE + text[text.index("\n") :]
 
 
 def _declared(writer: Writer, symbol: str, thing: Any) -> str:
+    if isinstance(thing, Delegate):
+        return writer.function(thing._signature(), symbol)  # type: ignore[attr-defined]
+    if isinstance(thing, PolyArray):
+        return f"extern char {symbol}[]"
     if not isinstance(thing, View):
         definition: Any = declared_by(thing)
         return writer.function(definition.signature(), symbol, definition.source)

@@ -7,7 +7,7 @@ the user how something that needs Python is reached.
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from pyvtable.compiler import ir
@@ -15,15 +15,16 @@ from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.lowering import exported
 from pyvtable.compiler.lowering.unit import CODE, Effects, EntryKey, Unit
 from pyvtable.containers.kinds import TABLE_PREFIX, ContainerType, leaves
-from pyvtable.core import View, address_of, ffi, layout_of, lib, owner_at, raw_bytes
+from pyvtable.core import PolyArray, View, address_of, ffi, layout_of, lib, owner_at, raw_bytes
+from pyvtable.delegates.listeners import Listener
 from pyvtable.errors import CompileError
+from pyvtable.exports.delegates import DelegateEntry, DispatchEntry
 from pyvtable.exports.foreign import Import, import_at, needs_python
 from pyvtable.functions.function import Function, functions_at
 from pyvtable.functions.host_symbols import host_symbol_at
-from pyvtable.memory.views import word_at
+from pyvtable.memory.views import is_movable, word_at
 from pyvtable.structs.cpp import VirtualTable
 from pyvtable.structs.duties import Destructor
-from pyvtable.structs.polyarray import LentPolyArray
 from pyvtable.types.base import ADDRESS_SPACE, NativeType
 
 LOWEST_ADDRESS = 1 << 16  # below it, a pointer is a number that C gives a meaning
@@ -42,8 +43,16 @@ class Class(NamedTuple):
     cls: type
 
 
+@dataclasses.dataclass(eq=False)
+class Runs:
+    """A PolyArray."""
+
+    base: NativeType
+    runs: list[tuple[NativeType, int, "Target"]]  # each class, its length, and its elements
+
+
 # A str is an expression in C.
-Target = int | str | ir.Function | Data | Import | NativeType | Class
+Target = int | str | ir.Function | Data | Import | NativeType | Class | Runs
 
 
 @dataclasses.dataclass
@@ -52,11 +61,18 @@ class Static:
 
     element: Any
     contents: bytearray
+    is_movable: bool
     targets: dict[int, Target] = dataclasses.field(default_factory=dict)  # by offset
 
 
 def refusal(problem: str, trail: Trail) -> CompileError:
     return CompileError("\n  ".join([problem, *reversed(trail)]))
+
+
+def _why_not_native(listener: Listener) -> str:
+    if any(is_movable(view) for view, _ in listener.views()):
+        return "is bound to an element of a PolyArray, which only Python can follow. Walk that."
+    return "is a Python listener. Make it @compiled, or remove it."
 
 
 def calls_from(entry: ir.Function, trail: Trail) -> Iterator[tuple[ir.Function, Trail]]:
@@ -91,9 +107,11 @@ class Image:
         self.unit, unit.is_exported = unit, True
         self.links: dict[int, Target] = {CODE: 0}
         self.statics: dict[int, Static] = {}  # by their addresses here
+        self.polyarrays: dict[int, Runs] = {}  # likewise
         self.trails: dict[ir.Function, Trail] = {}  # of the entries
         self._entries: list[exported.Entry] = []
-        self._unlowered: list[tuple[ir.Function, EntryKey, Destructor | None]] = []
+        self._unlowered: list[tuple[ir.Function, Callable[[], exported.Entry]]] = []
+        self._closures: dict[Hashable, ir.Function] = {}
         self._uncopied: list[tuple[int, int, Trail]] = []
         self._destructors: dict[Destructor, ir.Function] = {}
         self._tables: set[int] = set()  # of C++'s, in which each word is an address
@@ -141,16 +159,31 @@ class Image:
             function = self._destructors.setdefault(destructor, fresh)
         else:
             function = self.unit.entry(key)
-        if any(isinstance(kind, LentPolyArray) for kind in key[1].parameters):
-            raise refusal("a PolyArray needs Python. Use a List, or an Array.", trail)
         if function not in self.trails:
             self.trails[function] = trail
-            self._unlowered.append((function, key, destructor))
+            make = functools.partial(exported.FunctionEntry, self.unit, function, key, destructor)
+            self._unlowered.append((function, make))
         return function
 
-    def _lower(self, entry: ir.Function, key: EntryKey, destructor: Destructor | None) -> None:
+    def _closure_entry(self, closure: Any, trail: Trail) -> ir.Function:
+        is_delegate = closure.language == "delegate"
+        key = (id(closure.target), closure.position) if is_delegate else closure
+        if key not in self._closures:
+            trail = (*trail, f"a listener of a {closure.name}") if is_delegate else trail
+            for listener in closure.target._current() if is_delegate else ():
+                if not listener.functions:
+                    raise refusal(f"{listener.name} {_why_not_native(listener)}", trail)
+            function = ir.Function(closure.name, "entry", signature=closure.signature)
+            self._closures[key], self.trails[function] = function, trail
+            make = DelegateEntry if is_delegate else DispatchEntry
+            self._unlowered.append(
+                (function, functools.partial(make, self.unit, function, closure))
+            )
+        return self._closures[key]
+
+    def _lower(self, entry: ir.Function, make: Callable[[], exported.Entry]) -> None:
         try:
-            self._entries.append(exported.FunctionEntry(self.unit, entry, key, destructor))
+            self._entries.append(make())
             while self.unit.waiting:
                 self.unit.waiting.pop()()
         except CompileError as error:
@@ -176,6 +209,8 @@ class Image:
                 found[each._viewed_at] = "&pv_no_views"
             elif isinstance(each, type):
                 found[id(each)] = Class(each)
+            elif isinstance(each, PolyArray):
+                found[id(each)] = each
             elif isinstance(each, Function):
                 found.setdefault(each.address, each)
         return found
@@ -199,6 +234,8 @@ class Image:
         known = kept.get(address)
         if isinstance(known, Function):
             return self.function(known, trail)
+        if isinstance(known, PolyArray):
+            return self.polyarray(known, trail)
         return self.at(address, trail, extent) if known is None else known
 
     def function(self, function: Function, trail: Trail) -> Target:
@@ -210,11 +247,9 @@ class Image:
             return self.entry((body.definition, body.signature, body.error), trail, destructor)
         if function.language == "C":
             return self._imported(function.address, function.name, trail)
-        problem = {
-            "delegate": "is a delegate, whose listeners Python keeps. Use function pointers.",
-            "virtual": "stands for a slot. Pass a @compiled function that calls the method.",
-        }.get(function.language, "needs Python. Make it @compiled.")
-        raise refusal(f"{function.name} {problem}", trail)
+        if function.language in ("delegate", "virtual"):
+            return self._closure_entry(function, trail)
+        raise refusal(f"{function.name} needs Python. Make it @compiled.", trail)
 
     def _imported(self, address: int, name: str, trail: Trail) -> Import:
         found = import_at(address, name)
@@ -237,6 +272,16 @@ class Image:
     def view(self, view: View, trail: Trail) -> Target:
         return self.at(view._pv_address, trail, view._pv_elements[0].size * view._pv_elements[1])
 
+    def polyarray(self, array: PolyArray, trail: Trail) -> Runs:
+        if id(array) not in self.polyarrays:
+            further = (*trail, f"held by a PolyArray of {array._base.name}")
+            runs = [
+                (run._pv_elements[0], len(run), self.view(run, further) if len(run) else 0)
+                for run in array._runs()
+            ]
+            self.polyarrays[id(array)] = Runs(array._base, runs)
+        return self.polyarrays[id(array)]
+
     def at(self, address: int, trail: Trail, extent: int = 1) -> Target:
         if not LOWEST_ADDRESS <= address < ADDRESS_SPACE:
             return address
@@ -251,9 +296,11 @@ class Image:
             or (owner[4] == lib.PV_BORROWED and not owner[1])
         ):
             return self._imported(address, "", trail)
-        start, size, element, count, _ = owner
+        start, size, element, count, kind = owner
         if start not in self.statics or size > len(self.statics[start].contents):
-            self.statics[start] = Static(element, bytearray(raw_bytes(start, size)))
+            self.statics[start] = Static(
+                element, bytearray(raw_bytes(start, size)), kind == lib.PV_MOVABLE
+            )
             self._uncopied.append((start, count, trail))
         return Data(start, address - start)
 

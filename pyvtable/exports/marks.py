@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, overload
 
-from pyvtable.core import View
+from pyvtable.core import Delegate, PolyArray, View
 from pyvtable.errors import CompileError, describe
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import declared_by
@@ -14,6 +14,7 @@ from pyvtable.header.names import is_usable
 
 T = TypeVar("T")
 _MARKS = "_pv_exports"
+_NAMELESS = View, PolyArray, Delegate
 
 
 @overload
@@ -21,7 +22,7 @@ def export(symbol: str, /) -> Callable[[T], T]: ...
 @overload
 def export(thing: T, /) -> T: ...
 def export(thing: Any, /) -> Any:
-    """Marks a compiled function, or a module's struct or array, for `pyvtable export`.
+    """Marks a compiled function, or a module's struct, array or delegate, for `pyvtable export`.
 
     Its symbol is its name in the module, or the one given: `@export("symbol")`. In Python it is
     the same as before.
@@ -29,9 +30,9 @@ def export(thing: Any, /) -> Any:
     names = sys._getframe(1).f_globals
 
     def mark(marked: T, symbol: str | None = None) -> T:
-        if not isinstance(marked, View) and not isinstance(declared_by(marked), Definition):
+        if not isinstance(marked, _NAMELESS) and not isinstance(declared_by(marked), Definition):
             raise TypeError(
-                f"@export goes above @compiled, or takes a struct or an array, not "
+                f"@export goes above @compiled, or takes a struct, an array or a delegate, not "
                 f"{describe(marked)}."
             )
         names.setdefault(_MARKS, []).append((marked, symbol))
@@ -67,12 +68,13 @@ def marked_in(modules: list[ModuleType]) -> dict[str, Any]:
 
 
 def _name_in(module: ModuleType, thing: Any) -> str:
-    if not isinstance(thing, View):
+    if not isinstance(thing, _NAMELESS):
         return str(thing.__name__)
     for name, value in vars(module).items():
         if value is thing:
             return name
+    what = getattr(thing, "_pv_description", "a delegate")
     raise CompileError(
-        f"{thing._pv_description} is exported, but has no name in {module.__name__}. Assign it to "
+        f"{what} is exported, but has no name in {module.__name__}. Assign it to "
         'one, or write export("name")(...).'
     )

@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pyvtable.compiler import ir
+from pyvtable.compiler.location import Location
 from pyvtable.compiler.sites import Site
 from pyvtable.core import layout_of
 from pyvtable.exports.foreign import Import
-from pyvtable.exports.image import Class, Data, Image, Target
+from pyvtable.exports.image import Class, Data, Image, Runs, Target
 from pyvtable.exports.messages import raised_at
 from pyvtable.structs.error_info import c_text
 from pyvtable.types.base import NativeType
@@ -31,9 +32,9 @@ def _listed(items: Iterable[object]) -> str:
 
 class Tables:
     def __init__(
-        self, image: Image, symbols: Mapping[ir.Function, str], named: Mapping[int, str]
+        self, image: Image, symbols: Mapping[ir.Function, str], named: Mapping[int | Runs, str]
     ) -> None:
-        """`named` has the symbols of the exported statics."""
+        """`named` has the symbols of the exported statics and PolyArrays."""
         self.image, self.symbols, self.named = image, symbols, named
         self.imports: dict[tuple[str, str | None], str] = {}
         self._classes = [each.cls for each in image.links.values() if isinstance(each, Class)]
@@ -41,6 +42,7 @@ class Tables:
         self._undefined: list[tuple[str, Any]] = []
         self._arrays: dict[tuple[str, str], str] = {}
         self._declarations: list[str] = []
+        self._polyarrays = {each: f"pv_poly{n}" for n, each in enumerate(image.polyarrays.values())}
         self._blocks: dict[
             int, list[int]
         ] = {}  # buffers that overlap stay one: by the first's start
@@ -58,11 +60,19 @@ class Tables:
         image, unit = self.image, self.image.unit
         links = (self._spelled(image.links.get(index, 0)) for index in range(len(unit.links)))
         statics = (
-            _listed([self._spelled(Data(start)), len(each.contents), self._type(each.element)])
+            _listed(
+                [
+                    self._spelled(Data(start)),
+                    len(each.contents),
+                    self._type(each.element),
+                    "PV_MOVABLE" if each.is_movable else "PV_ALLOCATED",
+                ]
+            )
             for start, each in image.statics.items()
         )
         definitions = [
             *map(self._block, self._block_names),
+            *(line for each in self._polyarrays for line in self._polyarray(each)),
             f"void *const pv_links[] = {_listed(links)};",
             f"const pv_static pv_statics[] = {_listed([*statics, '{0}'])};",
             f"const pv_site pv_sites[] = {_listed([*map(self._site, unit.sites), '{0}'])};",
@@ -103,6 +113,8 @@ class Tables:
                 return f"{self.imports[symbol, library]} + {offset}"
             case Class(cls):
                 return f"(void *)&pv_classes[{self._classes.index(cls)}]"
+            case Runs():
+                return f"&{self._polyarrays[target]}"
             case NativeType():
                 return self._type(target)
         return f"(void *){target}{'u' * isinstance(target, int)}"
@@ -137,6 +149,21 @@ class Tables:
             else f"static {declared};",
         ]
         return f"{'static ' * (not symbol)}{declared} = {_listed(values)};"
+
+    def _polyarray(self, array: Runs) -> Iterator[str]:
+        name, symbol, following = self._polyarrays[array], self.named.get(array), "NULL"
+        for index, (kind, length, elements) in reversed(list(enumerate(array.runs))):
+            run, piece = (
+                f"{name}_{index}",
+                _listed(["NULL", self._spelled(elements), length, length]),
+            )
+            fields = [following, self._type(kind), length, piece, f"&{run}.first"]
+            yield f"static Run {run} = {_listed(fields)};"
+            following = f"&{run}"
+        if symbol:
+            yield f"extern PV_EXPORTED PolyArray {name} __asm__({_text(symbol)});"
+        fields = [sum(length for _, length, _ in array.runs), self._type(array.base), following]
+        yield f"{'static ' * (not symbol)}PolyArray {name} = {_listed(fields)};"
 
     def _type(self, kind: Any) -> str:
         if kind == U8:
@@ -180,7 +207,11 @@ class Tables:
 
     def _site(self, site: Site) -> str:
         code, line = site.location.function.__code__, site.location.line
-        file = None if line and site.location.is_ours else os.path.basename(code.co_filename)
+        file = (
+            None
+            if Location(site.location.function, line or 1).is_ours
+            else os.path.basename(code.co_filename)
+        )
         fields = [_text(file), _text(code.co_qualname), line or code.co_firstlineno]
         if raises := raised_at(site):
             pieces = [_listed([each.kind, _text(each.text), each.word]) for each in raises.message]

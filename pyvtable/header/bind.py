@@ -17,7 +17,6 @@ from pyvtable.header.request import (
     listed,
     request_for,
 )
-from pyvtable.structs.struct import StructMeta
 
 # What decides which files the reader finds, and what it makes of them.
 _ENVIRONMENT = ["CC", "CXX", "PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"]
@@ -51,11 +50,7 @@ def bind_header(
     entry = remembered(key, lambda: _build(request, libraries), _is_fresh)
     _, source, code = marshal.loads(entry)
     linecache.cache[code.co_filename] = len(source), None, source.splitlines(True), code.co_filename
-    module = module_from(code, request, is_library_named=bool(library))
-    for each in vars(module).values():
-        if isinstance(each, StructMeta) and each.__module__ == module.__name__:
-            each._pv_type.request = request  # type: ignore[attr-defined]
-    return module
+    return module_from(code, request, is_library_named=bool(library))
 
 
 def module_from(code: types.CodeType | str, request: Request, is_library_named: bool) -> Any:
@@ -86,7 +81,9 @@ def _linked_as(name: str, folders: list[str]) -> str | None:
     return next(filter(os.path.exists, paths), None) or ctypes.util.find_library(name)
 
 
-def source_for(request: Request, libraries: list[str], command: str) -> tuple[str, list[str]]:
+def source_for(
+    request: Request, libraries: list[str], command: str, folder: str | None = None
+) -> tuple[str, list[str]]:
     """The module's text, and the files and folders that it depends on."""
     from pyvtable.header import libclang
     from pyvtable.header.generate import generate
@@ -98,7 +95,7 @@ def source_for(request: Request, libraries: list[str], command: str) -> tuple[st
     searched += [*system_folders(request), *map(os.path.dirname, header.files)]
     tools = [libclang.load().path, *(each.path for each in os.scandir(os.path.dirname(__file__)))]
     paths = [*header.files, *searched, *(each for each in tools if "__pycache__" not in each)]
-    return generate(header, request, libraries, command), sorted(set(paths))
+    return generate(header, request, libraries, command, folder), sorted(set(paths))
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -56,9 +56,11 @@ _HOMES = {
 }
 
 
-def generate(header: Header, request: Request, libraries: Sequence[str], command: str) -> str:
-    """`command` is what makes the file again."""
-    return _Module(header, request).source(libraries, command)
+def generate(
+    header: Header, request: Request, libraries: Sequence[str], command: str, folder: str | None
+) -> str:
+    """`command` is what makes the file again, and `folder` is where that will be."""
+    return _Module(header, request).source(libraries, command, folder)
 
 
 def _inside(kind: CType) -> Iterator[tuple[CType, str]]:
@@ -149,7 +151,7 @@ class _Module:
         )
         return dict(zip(wanted, distinct(short, _is_reserved, ["annotations"]), strict=True))
 
-    def source(self, libraries: Sequence[str], command: str) -> str:
+    def source(self, libraries: Sequence[str], command: str, folder: str | None) -> str:
         ours = self.ours
         for each in self.header.typedefs.values():
             if each in self.names:
@@ -175,8 +177,7 @@ class _Module:
         ]
         arguments = [f"{ours('globals')}()", *map(literal, libraries)]
         setup = wrapped(f"{ours('_c')} = {ours('Bindings')}(", arguments, ")")
-        if any(each.is_inline for each in self.header.functions.values()):
-            setup += self._how_to_compile()
+        setup += self._how_to_compile(folder)
         opening = [*_preamble(command), *self._imports(), "", *setup]
         return "\n\n\n".join("\n".join(block) for block in (opening, *blocks) if block) + "\n"
 
@@ -193,8 +194,8 @@ class _Module:
             elif names:
                 yield line
 
-    def _how_to_compile(self) -> list[str]:
-        request = self.request
+    def _how_to_compile(self, folder: str | None) -> list[str]:
+        request = self.request.seen_from(folder) if folder else self.request
         arguments = [*map(literal, request.headers)]
         for option, words in (("first", request.first), ("flags", request.flags)):
             arguments += [f"{option}=[{', '.join(map(literal, words))}]"] * bool(words)

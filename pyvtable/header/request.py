@@ -1,7 +1,7 @@
 """Which headers to read and how: what libclang and the C compiler are both told."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 Path = str | os.PathLike[str]
@@ -24,6 +24,30 @@ class Request(NamedTuple):
     def source(self) -> str:
         """One line for each of `first` and `headers`."""
         return "".join(map(_include, (*self.first, *self.headers)))
+
+    def seen_from(self, folder: str) -> "Request":
+        """With relative paths where they share a project, so that a file may go to any machine."""
+
+        def shortened(path: str) -> str:
+            is_near = os.path.isabs(path) and os.path.commonpath([path, folder]) != os.sep
+            return os.path.join(os.curdir, os.path.relpath(path, folder)) if is_near else path
+
+        return self._with_paths(shortened)
+
+    def located_in(self, folder: str) -> "Request":
+        """The opposite of `seen_from`."""
+
+        def whole(path: str) -> str:
+            is_relative = path.startswith(os.curdir + os.sep)
+            return os.path.abspath(os.path.join(folder, path)) if is_relative else path
+
+        return self._with_paths(whole)
+
+    def _with_paths(self, change: Callable[[str], str]) -> "Request":
+        flags = (f"-I{change(x[2:])}" if x.startswith("-I") else x for x in self.flags)
+        return Request(
+            (*map(change, self.headers),), (*map(change, self.first),), (*flags,), self.cpp
+        )
 
     def compiler(self) -> list[str]:
         import shlex

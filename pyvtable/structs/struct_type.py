@@ -26,11 +26,12 @@ from pyvtable.types.opaque import AnyPointer
 from pyvtable.types.pointers import Pointer, Word
 from pyvtable.types.specs import cloudpickle_frame, kind_of
 
+REQUEST = "_pv_request"  # in a module of bindings: how its header was read
+
 
 class StructType(NativeType):
     """Its layout is made by `complete`, which forward references put off until first use."""
 
-    request: Any = None  # how bind_header read the header that defines it
     is_aggregate = True
     cls: Any
     layout: Layout
@@ -49,6 +50,7 @@ class StructType(NativeType):
         self.base, self.options = base, options
         self.table: TablePointer | None = None
         self.scope: Scope | None = scope
+        self.request: Any = scope.globals.get(REQUEST)
         self.methods: dict[str, Method] = {}
         self.supplied: set[str] = set()  # the methods that its own body lacks
         self.mixed_in: dict[Definition, Definition] = {}  # see mixins.py

@@ -19,6 +19,7 @@ from pyvtable.compiler.lowering.values import (
     Group,
     Int,
     Now,
+    Poly,
     Real,
     Ref,
     Span,
@@ -30,7 +31,7 @@ from pyvtable.compiler.lowering.values import (
 from pyvtable.compiler.names import ABSENT, Name, address_for_code, describe, form_of, plain
 from pyvtable.compiler.numpy_arrays import FIRST_WORD, Description, is_described
 from pyvtable.containers.kinds import ContainerType
-from pyvtable.core import Field, View, pinned_to_place, real_type
+from pyvtable.core import Field, PolyArray, View, pinned_to_place, real_type
 from pyvtable.errors import BAD_VALUE
 from pyvtable.functions.function import is_def
 from pyvtable.functions.library import is_writable_variable
@@ -52,6 +53,10 @@ def lift(frame: Frame, thing: Any) -> Value:
         function = thing._live()
         signature = thing._signature() if isinstance(thing, FunctionPointer) else None
         return Code(frame.pointer(function.address, function), signature, is_delegate=is_delegate)
+    if isinstance(thing, PolyArray):
+        if not frame.unit.is_exported:
+            frame.refuse("only an exported library can use a PolyArray by its name. Pass it.")
+        return Poly(frame.object(thing), thing._base, False)
     if is_described(thing) and not (isinstance(thing, View) and thing._pv_elements[0].pointers):
         description = _describe(frame, thing)
         first = lift(frame, description.bytes)
@@ -71,7 +76,7 @@ def lift(frame: Frame, thing: Any) -> Value:
             return changed(view, const=False)
         return view
     if isinstance(thing, tuple) and any(
-        isinstance(item, View | Handle) or is_described(item) for item in thing
+        isinstance(item, View | Typed | Handle | PolyArray) or is_described(item) for item in thing
     ):
         return Group(tuple(lift(frame, item) for item in thing))
     return Static(plain(thing))

@@ -22,11 +22,11 @@ from pyvtable.functions.declarations import name_of
 from pyvtable.functions.function import declared_by
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.duties import Destructor, hook_parameters
-from pyvtable.types.base import NativeType
+from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import VOID_POINTER
 from pyvtable.types.pointers import Pointer
 
-LEVEL_SIZE = 64  # of a pv_level
+LEVEL_SIZE = 72  # of a pv_level
 
 EffectsOf = Callable[[ir.Function], Effects]  # of all the bodies that it may call
 Leave = Callable[[NativeType, Op], None]  # with a result
@@ -73,8 +73,25 @@ class Entry(abc.ABC):
     def prepare(self) -> None:  # noqa: B027
         """Before anything can fail."""
 
+    def begin(self) -> None:  # noqa: B027
+        """Once a body's arguments have been checked."""
+
     def clean_up(self) -> None:  # noqa: B027
         """After the hook."""
+
+    def run_body(self, key: EntryKey, raws: list[list[Op]], out: Op) -> None:
+        frame, (definition, signature, _) = self.frame, key
+        each = zip(signature.parameters, raws, entries.argument_names(definition), strict=False)
+        given = [entries.passed_by_c(frame, *one) for one in each]
+        self.begin()
+        body = calls.body_for(frame, definition, signature, given)
+        calls.run_body(frame, body, given, out)
+        if body.effects.returns_new and self.signature.result != VOID:
+            self.callee = self.callee or frame.reserve(8)
+            callee, made = frame.load("P", self.callee), frame.load("P", out)
+            identity = link_to(frame, frame.function)
+            is_lost = frame.routine("pv_would_be_lost", FLAG, callee, identity, made)
+            entries.refuse_if_lost(frame, is_lost, key)
 
     def _recover(self, source: Any, hook: Any) -> None:
         """Puts the error value in place of the result, or else what the hook gives."""
@@ -126,21 +143,11 @@ class FunctionEntry(Entry):
             self.frame.store("P", NULL, self.destroyed)
 
     def run(self) -> None:
-        frame, (definition, signature, _) = self.frame, self.key
-        each = zip(
-            signature.parameters, self.raws, entries.argument_names(definition), strict=False
-        )
-        given = [entries.passed_by_c(frame, *one) for one in each]
+        self.run_body(self.key, self.raws, self.out)
+
+    def begin(self) -> None:
         if self.destructor:
             self._begin_destroying(self.destructor)
-        body = calls.body_for(frame, definition, signature, given)
-        calls.run_body(frame, body, given, self.out)
-        if body.effects.returns_new:
-            self.callee = frame.reserve(8)
-            callee, made = frame.load("P", self.callee), frame.load("P", self.out)
-            identity = link_to(frame, frame.function)
-            is_lost = frame.routine("pv_would_be_lost", FLAG, callee, identity, made)
-            entries.refuse_if_lost(frame, is_lost, self.key)
 
     def clean_up(self) -> None:
         if self.destructor:

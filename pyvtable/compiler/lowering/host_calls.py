@@ -1,5 +1,6 @@
 """A library's calls to C, which may call it back or jump over it: see exports/host/jumps.c."""
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 
 from pyvtable import refusals
@@ -21,7 +22,12 @@ LEVEL = 8  # past the fuel: how many entries the thread is in
 
 
 def call_out(
-    frame: Frame, name: str, address: Op, signature: Signature, raws: list[Op], lent: list[Value]
+    frame: Frame,
+    name: str,
+    address: Op,
+    signature: Signature,
+    raws: list[Op],
+    lent: Sequence[Value],
 ) -> list[Op]:
     """It needs no check of the depth, which an entry inside another makes."""
     if signature.result.never_returns:
@@ -52,7 +58,12 @@ def link_to(frame: Frame, function: ir.Function) -> Op:
 
 
 def _last_call(
-    frame: Frame, name: str, address: Op, signature: Signature, raws: list[Op], lent: list[Value]
+    frame: Frame,
+    name: str,
+    address: Op,
+    signature: Signature,
+    raws: list[Op],
+    lent: Sequence[Value],
 ) -> Op:
     """As under Python, an error that unwinds the entry, which then makes the call."""
     words, given = frame.reserve(8 * len(raws) + 8), iter(raws)

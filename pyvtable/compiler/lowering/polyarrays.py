@@ -30,7 +30,8 @@ _AT = {name: ffi.offsetof("pv_stretch", name) for name in _STRETCH}
 
 
 def length(frame: Frame, array: Poly) -> Op:
-    return frame.load("q", array.address, lib.pv_polyarray_length_offset, _COUNT)
+    offset = 0 if frame.unit.is_exported else lib.pv_polyarray_length_offset
+    return frame.load("q", array.address, offset, _COUNT)
 
 
 def walked(frame: Frame, value: Value, how: str = "elements") -> Value:
@@ -98,6 +99,12 @@ def append(frame: Frame, array: Any, item: Value, /) -> Value:
             name = own.target.name
             message = f"this {name} is C's, and really some subclass, which a copy would slice."
             marshal.check_own_slots(frame, own, message)
+        if frame.unit.is_exported:  # its base may be a subclass of the one declared
+            fits = classes.is_subclass(
+                frame, frame.object(own.target), frame.load("P", array.address, 8)
+            )
+            message = f"this PolyArray is of a class that {own.target.name} does not derive from."
+            frame.fail_if(frame.negate(fits), TypeError, message)
         if own.target.held:
             frame.note_store()
             headers.before_copying(frame, own.target, own.address)

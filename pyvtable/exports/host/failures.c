@@ -70,6 +70,20 @@ bool pv_error_is(pv_code *code, pv_error *error, void *cls) {
     return (void)code, *each;
 }
 
+/* Takes over a listener's error. The cell then holds a group that shows it too, and has the first one's place. */
+void pv_add_failure(pv_error **cell, pv_error *error, uint64_t site) {
+    const pv_piece opening = {PV_LITERAL, "listeners failed"}, earlier = {PV_MESSAGE, NULL, 0};
+    const pv_piece pieces[] = {*cell ? earlier : opening, {PV_LITERAL, *cell ? "; " : ": "}, {PV_TYPE_NAME, NULL, 1}, {PV_LITERAL, ": "}, {PV_MESSAGE, NULL, 1}, {PV_END}};
+    pv_error *group = pv_new_error_at(site);
+    details *made = group->site == PV_NO_SITE ? NULL : pv_render(pieces, (uint64_t[]){(uintptr_t)*cell, (uintptr_t)error}, offsetof(details, message));
+    if (made) {
+        made->info = *pv_describe_error(*cell ? *cell : error);
+        made->info.type = pv_sites[site].type, made->info.message = made->message, group->object = made;
+    }
+    pv_hold_error(cell, group);
+    pv_release_error(error);
+}
+
 /* Last calls. */
 
 pv_error *pv_unwind_for(uint64_t site, uint64_t site_if_back, void (*make)(const uint64_t *), const uint64_t *words, size_t count, uint64_t texts) {

@@ -16,7 +16,7 @@
 
 enum { SMALLEST_STACK = 16 << 10 };
 
-_Static_assert(sizeof(pv_level) <= 64, "see lowering/exported.py");
+_Static_assert(sizeof(pv_level) <= 72, "see lowering/exported.py");
 
 /* A reference to an error from a cell on the stack, which cannot be read after a jump. */
 struct pv_held_error {
@@ -58,7 +58,7 @@ void pv_free_view_places(pv_thread *thread) {
 }
 
 void pv_leave_nested(pv_thread *thread, const pv_level *level) {
-    thread->top = level->outer_top, thread->views = level->views;
+    thread->top = level->outer_top, thread->views = level->views, thread->broadcasts = level->broadcasts;
     __atomic_store_n(&thread->switches, level->switches, __ATOMIC_RELAXED);
     __atomic_store_n(&thread->session, level->session, __ATOMIC_RELEASE);
     pv_leave(thread, level->root_count << PV_OUTER_BITS);
@@ -106,7 +106,7 @@ PV_UNCHECKED_READS size_t pv_enter_nested(pv_thread *thread, pv_level *level, ch
     int error_number = errno;
     size_t count = !thread->callee ? 0 : thread->root_count < PV_MOST_ROOTS ? thread->root_count : PV_MOST_ROOTS;
     while (count && is_gone(thread, count, top)) unwind_to(thread, --count);
-    *level = (pv_level){thread->callee, top, *(char **)top, thread->top, thread->views, thread->session, thread->root_count, thread->switches};
+    *level = (pv_level){thread->callee, top, *(char **)top, thread->top, thread->views, thread->session, thread->root_count, thread->switches, thread->broadcasts};
     if (level->root_count < PV_MOST_ROOTS) thread->levels[level->root_count] = *level;
     if (!level->root_count) thread->return_address = level->return_address;
     const char *outer = level->root_count - 2 < PV_MOST_ROOTS - 1 ? thread->levels[level->root_count - 1].top : thread->top;

@@ -149,7 +149,7 @@ PV_AT_LOAD static void load(void) {
     pv_add_thread_records(READY_THREADS);
     pv_at_fork(lock_host, unlock_host, unlock_host);
     for (const pv_static *each = pv_statics; each->start; each++)
-        if (!pv_describe(PV_ALLOCATED, &each->type->layout, each->start, each->size)) pv_growth_allowed = PTRDIFF_MAX; /* a root is unknown */
+        if (!pv_describe(each->kind, &each->type->layout, each->start, each->size)) pv_growth_allowed = PTRDIFF_MAX; /* a root is unknown */
     pv_growth = 0;
     is_exiting = is_linked_to_program();
     __cxa_atexit(note_exit, NULL, &__dso_handle);

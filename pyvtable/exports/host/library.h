@@ -30,7 +30,28 @@ typedef struct {
     char *start;
     size_t size;
     Type *type;
+    pv_owner_kind kind;
 } pv_static;
+
+/* See polyarrays.c. Compiled code reads an array's first two words. */
+typedef struct Piece {
+    struct Piece *next;
+    char *start;
+    int64_t length, capacity;
+} Piece;
+
+typedef struct Run {
+    struct Run *next;
+    Type *type;
+    int64_t length;
+    Piece first, *last;
+} Run;
+
+typedef struct {
+    int64_t length;
+    Type *base;
+    Run *runs;
+} PolyArray;
 
 typedef enum { PV_END, PV_LITERAL, PV_WHOLE, PV_GROUPED, PV_REAL, PV_EITHER_NUMBER, PV_TRUTH, PV_STRING, PV_QUOTED, PV_MESSAGE, PV_TYPE_NAME } pv_piece_kind;
 

@@ -4,7 +4,7 @@
 static Type *const pv_byte_type = &pv_byte;
 
 PV_INLINE Type *pv_type_of_layout(const pv_layout *layout) { return (Type *)layout; }
-PV_INLINE Type *pv_type_of_walked(const pv_thread *thread, const char *address) { return (void)thread, (void)address, NULL; }
+PV_INLINE Type *pv_type_of_walked(const pv_thread *thread, const char *address) { return (uintptr_t)address - thread->walked.start < thread->walked.size ? thread->walked.type : NULL; }
 PV_INLINE Type *allocated_as(Type *type) { return type->element ? type->element : type; }
 PV_INLINE Type *element_of(const Type *type) { return type->element; }
 PV_INLINE bool pv_same_type(const Type *one, const Type *other) { return one == other; }
