@@ -130,7 +130,7 @@ def test_a_host_may_provide_functions_and_jump_over_the_library(tmp_path, capsys
 
 
 def test_a_symbol_that_its_library_lacks_is_named(tmp_path):
-    (tmp_path / "host.h").write_text("int absent(void);")
+    (tmp_path / "host.h").write_text("int absent(void); double cos(double);")
     source = f"""
         c = bind_header({str(tmp_path / "host.h")!r}, "libm.so.6")
         @export
