@@ -40,6 +40,7 @@ extern ffi_type ffi_type_void, ffi_type_float, ffi_type_double, ffi_type_longdou
     ffi_type_sint8, ffi_type_sint16, ffi_type_sint32, ffi_type_sint64,
     ffi_type_uint8, ffi_type_uint16, ffi_type_uint32, ffi_type_uint64;
 #define FFI_TYPE_STRUCT ...
+#define FFI_TYPE_COMPLEX ...
 
 void *malloc(size_t);
 void *pv_find_variable(void *, const char *);

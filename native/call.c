@@ -33,22 +33,36 @@ static unsigned integer_words(const ffi_type *type, size_t offset) {
     return words;
 }
 
+/* On x86-64. A small struct says so by a member that is larger than itself. */
+static bool is_in_memory(const ffi_type *type) {
+    return type->type == FFI_TYPE_STRUCT && (type->size > 16 || type->elements[0]->size > type->size);
+}
+
+static bool is_in_registers(const ffi_type *type) { return is_scalar(type) || (PV_X86_64 && type->type == FFI_TYPE_STRUCT && !is_in_memory(type)); }
+
+/* A struct of 16 bytes whose last 8 are padding takes one register. libffi's closures count two. */
+static ffi_type *without_padding(ffi_type *type) {
+    static ffi_type *word[] = {&ffi_type_uint64, NULL}, *real[] = {&ffi_type_double, NULL};
+    static ffi_type halves[] = {{8, 8, FFI_TYPE_STRUCT, word}, {8, 8, FFI_TYPE_STRUCT, real}};
+    return type->size > 8 && !type->elements[1] ? &halves[pv_is_real(type->elements[0])] : type;
+}
+
 /* On x86-64, libffi 3.4.4 overwrites the first float argument when a struct of an integer word and
  * a float word takes the last integer register. We pass that struct as its two words, which is the
- * same to the callee. Returns its position, or -1. */
-static int argument_to_split(const ffi_cif *cif) {
-    unsigned words = cif->rtype->size > 16, reals = 0;
-    for (unsigned i = 0; PV_X86_64 && i < cif->nargs; i++) {
-        const ffi_type *type = cif->arg_types[i];
-        if (type->size > 16 || type->type == FFI_TYPE_LONGDOUBLE) continue;
+ * same to the callee. Returns its position, or -1. It also trims those that get registers. */
+static int assign_registers(const ffi_type *result, ffi_type **types, unsigned count) {
+    unsigned words = PV_X86_64 && is_in_memory(result), reals = 0;
+    int split = -1;
+    for (unsigned i = 0; PV_X86_64 && i < count; i++) {
+        if (!is_in_registers(types[i])) continue;
+        ffi_type *type = without_padding(types[i]);
         unsigned mask = integer_words(type, 0), own_words = (mask & 1) + (mask >> 1);
         unsigned own_reals = (type->size > 8 ? 2 : 1) - own_words;
         if (words + own_words > PV_WORD_REGISTERS || reals + own_reals > PV_REAL_REGISTERS) continue;
-        words += own_words;
-        reals += own_reals;
-        if (words == PV_WORD_REGISTERS && mask == 1 && own_reals) return (int)i;
+        words += own_words, reals += own_reals, types[i] = type;
+        if (words == PV_WORD_REGISTERS && mask == 1 && own_reals) split = (int)i;
     }
-    return -1;
+    return split;
 }
 
 #ifdef _WIN32
@@ -63,8 +77,6 @@ static int plan_moves(pv_signature *signature) {
     return (int)cif->nargs;
 }
 #else
-static bool is_in_registers(const ffi_type *type) { return is_scalar(type) || (PV_X86_64 && type->type == FFI_TYPE_STRUCT && type->size <= 16); }
-
 static int plan_moves(pv_signature *signature) {
     const ffi_cif *cif = &signature->cif;
     unsigned words = 0, reals = 0;
@@ -101,6 +113,7 @@ pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned
     pv_signature *signature = calloc(1, sizeof *signature + (2 * count + 1) * sizeof *parameters);
     if (!signature) return NULL;
     for (unsigned i = 0; i < count; i++) signature->parameters[i] = parameters[i];
+    signature->split = assign_registers(result, signature->parameters, count);
     if (declared < count) {
         signature->move_count = signature->split = -1;
         if (!ffi_prep_cif_var(&signature->cif, FFI_DEFAULT_ABI, declared, count, result, signature->parameters)) return signature;
@@ -108,7 +121,6 @@ pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned
         signature->in_registers = fits_registers(&signature->cif);
         for (unsigned i = 0; i < count; i++) signature->words += !pv_is_real(parameters[i]);
         signature->move_count = plan_moves(signature);
-        signature->split = argument_to_split(&signature->cif);
         if (signature->split < 0 || prepare_split(signature)) return signature;
     }
     free(signature);

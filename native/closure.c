@@ -161,7 +161,7 @@ void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments) {
 
 void pv_closure_return_error(const pv_closure *closure, void *result) {
     const ffi_type *type = closure->signature->cif.rtype;
-    if (type->type == FFI_TYPE_STRUCT) memset(result, 0, type->size);
+    if (type->type == FFI_TYPE_STRUCT || type->type == FFI_TYPE_COMPLEX) memset(result, 0, type->size);
     else if (type->type == FFI_TYPE_LONGDOUBLE) memcpy(result, &(long double){(pv_register){closure->error}.real}, sizeof(long double));
     else if (type->type != FFI_TYPE_VOID) memcpy(result, &closure->error, sizeof closure->error);
 }

@@ -5,7 +5,7 @@ import fnmatch
 import pytest
 
 FILES = {
-    "reading headers is not ported": "bind implementing real_headers",
+    "reading headers is not ported": "bind by_value implementing real_headers",
     "exports are not ported": "export export_hosts export_jumps export_events",
     "they use Linux's libraries": "docs examples jumps main_loops",
     "they check the source, with tools that run on Linux": "project types",

@@ -97,7 +97,7 @@ def test_macros_have_cs_values(bind):
 def test_what_is_left_out_says_why(bind, monkeypatch):
     c = bind("""
         #define TWICE(x) (2 * (x))
-        struct __attribute__((packed)) odd { char a; int b; };
+        struct __attribute__((aligned(32))) odd { char a; int b; };
         struct wide { char tag; __int128 number; };
         __int128 huge(void);
         void take(struct odd value);
@@ -105,7 +105,7 @@ def test_what_is_left_out_says_why(bind, monkeypatch):
     """)
     with pytest.raises(AttributeError, match=r"TWICE was left out.*TWICE\(x\) \(2 \* \(x\)\)"):
         c.TWICE(1)
-    with pytest.raises(AttributeError, match=r"take was left out.*odd by value, which is packed"):
+    with pytest.raises(AttributeError, match=r"take was left out.*odd by value, which is aligned"):
         c.take(c.odd())
     monkeypatch.setitem(sys.modules, "mine", c)
     with pytest.raises(ImportError, match=r"huge was left out.*__int128"):

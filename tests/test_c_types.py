@@ -153,8 +153,8 @@ def test_an_opaque_handle_can_only_be_pointed_to():
         ("class A(Struct, union=True):\n    a: i64\n    @virtual\n    def b(self): ...", "union"),
         ("class A(Struct, align=3):\n    a: i64", "power of two"),
         (
-            "class A(Struct, packed=True):\n    a: i64\nFunctionPointer[[ByValue[A]], None]",
-            "packed",
+            "class A(Struct, align=32):\n    a: i64\nFunctionPointer[[ByValue[A]], None]",
+            "aligned to more than 16",
         ),
     ],
 )

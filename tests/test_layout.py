@@ -213,11 +213,11 @@ def test_a_packed_or_aligned_struct_passes_by_value_or_is_refused(seed):
         try:
             passed.append((cls, FunctionPointer[[pv.i8, ByValue[cls], pv.f64], ByValue[cls]]))
         except pv.LayoutError as error:
-            assert re.search("(packed|aligned).*by reference", str(error))
+            assert re.search("(packed|aligned|differently).*by reference", str(error))
             continue
         text += f"""{name} relay{name}({name} s, {name} (*f)(int8_t, {name}, double)) {{
             return f(1, s, 2); }}\n"""
-    assert 15 < len(passed) < 65
+    assert 55 < len(passed) < 80
     library = ctypes.CDLL(c_library(text).name)
     for number, (cls, inner) in enumerate(passed):
         relay = FunctionPointer[[ByValue[cls], inner], ByValue[cls]]
@@ -245,18 +245,16 @@ def test_a_packed_or_aligned_struct_passes_by_value_or_is_refused(seed):
 ALIGNED = """
 class Line(Struct, align=64):
     a: i64
-class Spaced(Struct):
-    a: i64 = field(align=16)
 """
 
 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("(Struct):\n line: Line\n b: i64", "over-aligned member line"),
-        ("(Struct):\n many: Array[Spaced] = field(length=9)", "over-aligned member many"),
-        ("(Line):\n b: i64", "over-aligned base"),
-        ("(Struct):\n a: f32\n gap: Array[f64] = field(length=0)\n b: f32", "empty member gap"),
+        ("(Struct):\n line: Line\n b: i64", "aligned to more than 16"),
+        ("(Struct):\n many: Array[Line] = field(length=9)", "aligned to more than 16"),
+        ("(Line):\n b: i64", "aligned to more than 16"),
+        ("(Struct):\n a: f32\n gap: Array[f64] = field(length=0)\n b: f32", "gcc and clang"),
     ],
 )
 def test_alignment_from_within_is_refused_by_value_on_every_route(body, message):

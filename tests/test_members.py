@@ -451,6 +451,87 @@ def test_flexible_arrays_in_code(way):
         work(packet, blob, Note(), 0)
 
 
+@both_ways
+def test_code_makes_them(way):
+    class Route(Struct):
+        count: u8 = field(bits=4)
+        stops: Array[Framed] = field(length="count")
+
+    @way
+    def make(count: i64) -> Packet:
+        packet = Packet(7, count)
+        packet.data = range(count)
+        return packet
+
+    @way
+    def chain(count: i64, text: CStr) -> Chain:
+        notes = Note(text=text), Note(text="ab"), Note()
+        notes[0].text = "c"
+        sizes = [sizeof(each) - sizeof(Note) for each in notes] + [sizeof(Blob(data=[1] * 9))]
+        points = [Point(each) for each in sizes] + [Point(Route(count).stops[-1].after)]
+        return Chain(links=points)
+
+    made = [make(count) for count in (0, 3, 3, 5000, 5000)]
+    links = chain(2, "x" * 20)
+    reuse_freed_memory()
+    assert made == [Packet(7, data=range(each)) for each in (0, 3, 3, 5000, 5000)]
+    assert (total(made[-1]), sizeof(made[1]), twins(made[1])[2]) == (12_497_500, 16, made[1])
+    wanted = Note(text="x" * 20), Note(text="ab"), Note()
+    sizes = [sizeof(each) - sizeof(Note) for each in wanted]
+    assert [each.x for each in links.links] == [*sizes, sizeof(Blob(data=[1] * 9)), 7]
+    with pytest.raises(ValueError, match=r"Packet.data: an array's length cannot be negative"):
+        make(-1)
+    with pytest.raises(OverflowError, match=r"Route.count"):
+        chain(16, "x")
+    with pytest.raises(ValueError, match="holds 0 bytes"):
+        chain(1, "")
+
+
+@both_ways
+def test_code_copies_them(way):
+    @way
+    def twin(packet: Packet) -> Packet:
+        return copy.copy(packet)
+
+    @way
+    def twin_note(note: Note) -> Note:
+        return copy.copy(note)
+
+    @way
+    def twin_blob(blob: Blob) -> Blob:
+        return copy.copy(blob)
+
+    theirs = packet, note, blob = make_packet(5), make_note(), make_blob(2)
+    (shortened := Packet(data=range(40))).count = 2
+    arena = Array(u16, [0, 0, 0, 0, 1, 9, *[0] * 1000])
+    for one in packet, shortened, Packet(), Framed().header, Packet.at(pv.addressof(arena)):
+        assert twin(one) == one and sizeof(twin(one)) == sizeof(copy.copy(one))
+    for one in note, Note(text="ours"), Note():
+        assert twin_note(one) == one and sizeof(twin_note(one)) == sizeof(copy.copy(one))
+    assert twin_blob(Blob(data=[1] * 20)) == Blob(data=[1] * 20)
+    with pytest.raises(LayoutError, match="only C knows how long"):
+        twin_blob(blob)
+    for memory in theirs:
+        drop(memory)
+
+
+def test_threads_make_them_while_their_types_are_collected():
+    class Holder(Struct):
+        chain: Ptr[Chain]
+
+    @compiled
+    def fill(holder: Holder, count: i64) -> None:
+        for _ in range(20):
+            holder.chain = Chain(links=[Point(n) for n in range(count)])
+
+    holders, counts = Array(Holder, 120), range(1, 1200, 10)
+    Job(fill, each(holders), each(counts), parallel=True).run()
+    del fill
+    pv.structs.sized.with_room.cache_clear()
+    reuse_freed_memory()
+    assert [holder.chain.links[-1].x + 1 for holder in holders] == list(counts)
+
+
 # Long doubles and complex numbers.
 
 
@@ -509,27 +590,21 @@ def test_long_double_and_complex_in_code(way):
         ("class A(Struct, union=True):\n  a: List[i32]", "has no base, slots, containers"),
         ("Array(Packet, 2)", "ends in a flexible array"),
         ("FunctionPointer[[ByValue[Packet]], None]", "ends in a flexible array"),
-        ("FunctionPointer[[ByValue[Numbers]], None]", "has the long double long"),
-        ("FunctionPointer[[c_longdouble_complex], None]", "not supported by value"),
     ],
 )
 def test_what_c_or_the_abi_forbids_is_refused(source, message):
     with pytest.raises(LayoutError, match=message):
-        define(source, Point=Point, Packet=Packet, Numbers=Numbers)
+        define(source, Point=Point, Packet=Packet)
 
 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("Packet(count=3)", "only Python can make or copy"),
-        ("packet.data = (1, 2)", "is a flexible array"),
-        ("sizeof(packet)", "has its own size"),
-        ("abs(complex(1, packet.tag))", "a complex number"),
-        ("mix(1, 2, 3, 4)", "cannot pass a c_longdouble by value"),
+        ("complex(1, packet.tag) < 1", "a complex number"),
         ("Event(code=1, x=2)", "share their bytes"),
     ],
 )
 def test_what_does_not_compile_is_refused(body, message):
     source = f"@compiled\ndef work(packet: Packet) -> None:\n    {body}\nwork(Packet())"
     with pytest.raises(CompileError, match=message):
-        define(source, Packet=Packet, Event=Event, mix=mix)
+        define(source, Packet=Packet, Event=Event)

@@ -255,7 +255,7 @@ PV_INLINE int take(Type *type, PyObject *value, bool was_coerced, Raw *raw, unsi
     case PV_ADDRESS: return take_address(type, value, was_coerced, raw, mode);
     case PV_CODE: return take_function(type, value, was_coerced, raw, mode);
     case PV_COPY: return take_copy(type, value, raw, mode);
-    case PV_WIDE: return pv_wide_to_c(type, value, (char *)raw->words) ? FAILED : DONE; /* no signature has a wider one */
+    case PV_WIDE: return pv_wide_to_c(type, value, (char *)raw->words) ? FAILED : DONE;
     case PV_TUPLE: return take_tuple(type, value, raw);
     case PV_POLYARRAY:
         if (!PyObject_TypeCheck(value, &pv_polyarray_class) || !((PolyArray *)value)->base || !pv_is_a(((PolyArray *)value)->base, type->target))

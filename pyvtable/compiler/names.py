@@ -39,7 +39,7 @@ def look_up(holder: Any, key: str) -> Any:
 def plain(thing: Any) -> Any:
     """A NumPy scalar as Python's."""
     kind = getattr(getattr(thing, "dtype", None), "kind", "")
-    is_scalar = kind in ("b", "i", "u", "f") and (
+    is_scalar = kind in ("b", "i", "u", "f", "c") and (
         isinstance(thing, numbers.Real) or thing.shape == ()
     )
     return thing.item() if is_scalar and not hasattr(thing, "__len__") else thing
@@ -164,5 +164,5 @@ def _is_same_constant(one: Any, other: Any) -> bool:
     if type(one) is tuple:
         return len(one) == len(other) and all(map(_is_same_constant, one, other))
     return one is other or (
-        type(one) in (bool, int, float, str, bytes) and repr(one) == repr(other)
+        type(one) in (bool, int, float, complex, str, bytes) and repr(one) == repr(other)
     )

@@ -14,7 +14,8 @@ from pyvtable.structs.matrix import (
     view_with_strides,
     words_of,
 )
-from pyvtable.types.scalars import ALL_BITS, U8, scalar_of_buffer
+from pyvtable.types.scalars import ALL_BITS, U8
+from pyvtable.types.wide import number_of_buffer
 
 WATCHES = 2  # of three words each
 FIRST_WORD = 16  # in a description, after its view's lowest address and length
@@ -36,9 +37,9 @@ def is_described(thing: object) -> bool:
 def _view_of(array: Any) -> Any:
     if isinstance(array, View | Matrix):
         return array
-    is_plain = array.dtype.kind in "biuf" and not hasattr(array, "mask")
+    is_plain = array.dtype.kind in "biufc" and not hasattr(array, "mask")
     buffer = as_buffer(array) if is_plain else None
-    element = None if buffer is None else scalar_of_buffer(buffer)
+    element = None if buffer is None else number_of_buffer(buffer)
     if element is None or array.ndim > MOST_AXES:
         remedy = "Name Array.from_buffer of it." if array.dtype.names else "Convert it."
         raise TypeError(

@@ -59,6 +59,8 @@ def _box(value: Any, sites: Sequence[Site]) -> Any:
                 return value.reg
         case values.Int() | values.Real():
             return value.reg
+        case values.Complex():
+            return complex(value.real, value.imag)  # type: ignore[call-overload]
         case values.Mixed():
             return value.whole if value.is_int else value.real
         case values.Text():

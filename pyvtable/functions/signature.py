@@ -110,6 +110,9 @@ def _immortal(ctype: str, initial: list[Any]) -> Any:
 
 @functools.cache
 def _ffi_type(abi: Abi) -> Any:
+    if abi == "G":
+        parts = _immortal("ffi_type *[]", [_ffi_type("g"), ffi.NULL])
+        return _immortal("ffi_type *", [32, 16, lib.FFI_TYPE_COMPLEX, parts])
     if isinstance(abi, str):
         return ffi.addressof(lib, f"ffi_type_{_FFI_SCALARS[abi]}")
     size, align, members = abi

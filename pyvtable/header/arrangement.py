@@ -1,10 +1,17 @@
 """Which options make a Struct class lie as clang has laid a record out, and which base it has."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pyvtable.header.model import Basic, CArray, CType, Member, Record, category_of
+from pyvtable.structs.registers import (
+    LARGEST_BY_VALUE,
+    Irregular,
+    Part,
+    alignment_of_bits,
+    classify,
+)
 
 _BYTE = Basic("unsigned char", "unsigned", 1, 1)
 _WORD = Basic("unsigned long", "unsigned", 8, 8)
@@ -132,17 +139,42 @@ class Arranger:
         attempts = (_try(record, self.base_of(record), packed) for packed in _PACKINGS)
         return next(filter(None, attempts), None) or _with_padding(record)
 
-    def obstacle_to_copying(self, kind: CType) -> str:
+    def obstacle_to_copying(self, record: Record) -> str:
         """Why it cannot be passed by value, if it cannot."""
-        if isinstance(bare := kind.bare, CArray):
-            return self.obstacle_to_copying(bare.element) if bare.length else "has an empty array"
-        if not is_storable(bare) or bare.align > 8:
-            return "is over-aligned, or holds a long double or what pyvtable has no type for"
-        if not isinstance(bare, Record):
-            return ""
-        members, packed, align = self.arrange(bare)
-        if packed or align > 1 or any(each.align > 1 for each in members):
-            return "is packed or over-aligned"
-        if not 0 < bare.size <= 1 << 16:
+        if not 0 < record.size <= LARGEST_BY_VALUE:
             return "is empty or over 64 KiB"
-        return next(filter(None, (self.obstacle_to_copying(m.type) for m in bare.members)), "")
+        last = record.members[-1].type.bare if record.members else None
+        if isinstance(last, CArray) and not last.length and not record.is_union:
+            return "ends in a flexible array"
+        try:
+            classify(record.size, record.align, self._parts(record, 0, False))
+        except Irregular as reason:
+            return str(reason)
+        return ""
+
+    def _parts(self, kind: CType, start: int, is_repeat: bool) -> Iterator[Part]:
+        """As structs/by_value.py will find them in its class."""
+        if not is_storable(bare := kind.bare):
+            raise Irregular(f"holds {kind}, for which pyvtable has no type")
+        if not isinstance(bare, CArray | Record):
+            is_real = category_of(bare) in ("float", "complex")
+            code = {4: "f", 8: "d", 16: "g"}[bare.align] if is_real else "B"
+            for offset in range(start, start + bare.size, bare.align):
+                yield Part(offset, bare.align, bare.align, code, is_repeat)
+            return
+        yield Part(start, bare.size, bare.align, "", is_repeat)
+        if isinstance(bare, CArray):
+            for index in range(bare.length or 0):
+                offset = start + index * bare.element.size
+                yield from self._parts(bare.element, offset, is_repeat or index > 0)
+            return
+        if any(each.is_padding for each in self.arrange(bare).members):
+            raise Irregular("mixes packing and alignment")  # so its class has fields for padding
+        for member in bare.members:
+            if member.width is None:
+                yield from self._parts(member.type, start + member.offset, is_repeat)
+            elif member.width:
+                shift = member.bit % 8
+                align = alignment_of_bits(member.width, shift, bare.is_union)
+                size = (shift + member.width + 7) // 8
+                yield Part(start + member.offset, size, align, "bits", is_repeat)

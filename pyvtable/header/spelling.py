@@ -156,8 +156,7 @@ class Speller:
             if why := why or self._arranger.obstacle_to_copying(bare):
                 raise Unsupported(f"it passes {kind} by value, which {why}")
             return self._of("ByValue", self.named(bare))
-        is_too_wide = category_of(bare) == "complex" and bare.size > 16 and use != "stored"
-        if not is_storable(bare) or isinstance(bare, CArray) or is_too_wide:
+        if not is_storable(bare) or isinstance(bare, CArray):
             raise Unsupported(f"it uses {kind}, which pyvtable has no type for")
         if isinstance(bare, Record):
             return self.named(bare)

@@ -18,7 +18,8 @@ from pyvtable.structs.strided import Strided
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer
-from pyvtable.types.scalars import ALL_BITS, BOOL, F64, I64, Integer, scalar_of_buffer
+from pyvtable.types.scalars import ALL_BITS, BOOL, F64, I64, Integer
+from pyvtable.types.wide import number_of_buffer
 
 if TYPE_CHECKING:
     from pyvtable.types.checkers import HasDtype
@@ -41,7 +42,7 @@ def each(items: Any) -> Any:
     if isinstance(items, Array | PolyArray | range | Matrix):
         return Each(items)
     buffer = None if isinstance(items, View) else as_buffer(items)
-    element = None if buffer is None else scalar_of_buffer(buffer)
+    element = None if buffer is None else number_of_buffer(buffer)
     if buffer is None or element is None or not 0 < buffer.ndim <= MOST_AXES:
         expected = "an Array, a range or a buffer of numbers with up to three dimensions"
         remedy = "Make one with Array(T, items), Array.from_buffer or Array2D.from_buffer."

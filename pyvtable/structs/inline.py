@@ -1,10 +1,10 @@
 """Elements side by side: an inline array, the memory of any Array, and `char name[n]`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from pyvtable.errors import CastError
-from pyvtable.types.base import Abi, NativeType
+from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CHAR
 from pyvtable.types.scalars import Scalar
 from pyvtable.types.specs import kind_of, readers
@@ -62,10 +62,6 @@ class InlineArray(NativeType):
     @property
     def allocated_as(self) -> NativeType:
         return self.element.allocated_as
-
-    def members(self) -> Iterator[Abi]:
-        for _ in range(self.length):
-            yield from self.element.members()
 
     def children(self) -> Iterable[tuple[int, NativeType, int]] | None:
         if isinstance(self.element, Scalar):

@@ -2,8 +2,7 @@
 
 import inspect
 import operator
-import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, SupportsIndex, TypeVar
 
 from pyvtable import core
@@ -14,20 +13,12 @@ C = TypeVar("C", bound=Callable[..., Any])
 
 ADDRESS_SPACE = 1 << 48
 
-# How C passes a value: a scalar's `struct` code, or (size, alignment, members) for a struct.
+# How C passes a value: a scalar's `struct` code, or (size, alignment, members) for a struct. "g" is
+# a long double, and "G" is x86's pair of them.
 Abi = str | tuple[int, int, tuple["Abi", ...]]
 
-
-def scalars_in(abi: Abi, offset: int = 0) -> Iterator[tuple[int, str]]:
-    """The offset and code of each scalar."""
-    if isinstance(abi, str):
-        yield offset, abi
-        return
-    for member in abi[2]:
-        size, align = [struct.calcsize(member)] * 2 if isinstance(member, str) else member[:2]
-        offset += -offset % align
-        yield from scalars_in(member, offset)
-        offset += size
+# As a struct's only member, it has libffi pass that in memory however small it is.
+TOO_LARGE_FOR_REGISTERS: Abi = (128, 1, ("B",))
 
 
 class NativeType(core.Type):
@@ -81,9 +72,10 @@ class NativeType(core.Type):
         """The type of the elements of an owner that holds one."""
         return self
 
-    def members(self) -> Iterator[Abi]:
-        """What it adds to the description of a struct that is passed by value."""
-        return iter(self.abi)
+    @property
+    def is_raw_by_address(self) -> bool:
+        """Whether compiled code handles an argument or a result by the address of its bytes."""
+        return self.is_aggregate
 
     def children(self) -> Iterable[tuple[str | int, "NativeType", int]] | None:
         """The name or index, type and offset of each field or element, unless it is one value."""

@@ -3,17 +3,17 @@
 import numbers
 from typing import Any
 
-from pyvtable.errors import LayoutError, mismatch
-from pyvtable.system import LONG_DOUBLE_SIZE
+from pyvtable.errors import mismatch
+from pyvtable.system import IS_X86_64, LONG_DOUBLE_SIZE
 from pyvtable.types.base import NativeType
-from pyvtable.types.scalars import F32, F64
+from pyvtable.types.scalars import F32, F64, buffer_holds, scalar_of_buffer
 from pyvtable.types.specs import readers
 
 
 class Wide(NativeType):
     """Python sees a `float` or a `complex`, so a long double is rounded as it is read."""
 
-    raw_codes = ""
+    is_raw_by_address = True
 
     def __init__(self, name: str, format: str, c_name: str) -> None:
         self.name, self.format, self.key, self.c_name = name, format, format, c_name
@@ -22,6 +22,8 @@ class Wide(NativeType):
         self.size = self.align * len(format)
         code = self.code = "d" if self.align == 8 else self.part
         self.abi = ((self.size, self.align, (code, code)),) if self.is_complex else (code,)
+        if self.size > 16 and IS_X86_64:
+            self.abi = ("G",)
         self._describe("wide", self.size, self.align, length=len(format))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,13 +53,6 @@ class Wide(NativeType):
     def error_value(self, error: object) -> int:
         return super().error_value(error) if self.is_complex else F64.error_value(error)
 
-    def as_parameter(self) -> NativeType:
-        if self.size > 16:
-            raise LayoutError(f"{self.name} is not supported by value. Use Ptr[{self.name}].")
-        return self
-
-    by_value = as_parameter
-
 
 LONG_DOUBLE = Wide("c_longdouble", "g", "long double")
 FLOAT_COMPLEX = Wide("c_float_complex", "Zf", "float _Complex")
@@ -68,6 +63,11 @@ LONG_DOUBLE_COMPLEX = Wide("c_longdouble_complex", "Zg", "long double _Complex")
 WIDE = {each.format: each for each in (LONG_DOUBLE, FLOAT_COMPLEX, DOUBLE_COMPLEX)}
 WIDE |= {"Zg": LONG_DOUBLE_COMPLEX, "G": LONG_DOUBLE_COMPLEX}
 WIDE |= {"F": FLOAT_COMPLEX, "D": DOUBLE_COMPLEX}
+
+
+def number_of_buffer(buffer: memoryview) -> NativeType | None:
+    wide = (each for each in WIDE.values() if buffer_holds(buffer, each))
+    return scalar_of_buffer(buffer) or next(wide, None)
 
 
 def _of_format(format: str) -> Wide:

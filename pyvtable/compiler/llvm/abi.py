@@ -1,37 +1,48 @@
 """How C passes a signature's raw values: System V and Microsoft's on x86-64, and AAPCS64."""
 
-from typing import NamedTuple
+import struct
+from typing import Any, NamedTuple
 
 from pyvtable.compiler.llvm.text import SCALARS, Reg, Text
 from pyvtable.functions.signature import Signature
 from pyvtable.system import IS_WINDOWS, IS_X86_64
-from pyvtable.types.base import NativeType, scalars_in
+from pyvtable.types.base import TOO_LARGE_FOR_REGISTERS, NativeType
+
+_REALS = {"f": "float", "d": "double", "g": "x86_fp80" if IS_X86_64 else "fp128"}
 
 
 class Passing(NamedTuple):
     """One parameter or result."""
 
-    types: list[str]  # in registers. A struct's bytes are read as these, eight bytes apart.
+    types: list[str]  # in registers. A struct's bytes are read as these, one after another.
     trait: str = ""
     in_memory: bool = False
 
 
 def _struct_registers(kind: NativeType) -> list[str] | None:
+    """For all that is handled by its address, which includes a long double."""
+    (abi,), words = kind.abi, (kind.size + 7) // 8
+    if isinstance(abi, str):
+        return [_REALS["g"]] * 2 if abi == "G" else [_REALS[abi]]
     if IS_WINDOWS:
         return ["i64"] if kind.size in (1, 2, 4, 8) else None
-    members = list(scalars_in(kind.abi[0]))
-    codes, words = {code for _, code in members}, (kind.size + 7) // 8
+    codes: Any = abi[2]
     if not IS_X86_64:
-        is_uniform = codes in ({"f"}, {"d"}) and len(members) <= 4
-        if is_uniform and kind.size == len(members) * (4 if "f" in codes else 8):
-            return [f"[{len(members)} x {SCALARS[members[0][1]]}]"]
+        if len(set(codes)) == 1 and codes[0] in _REALS and len(codes) <= 4:
+            return [f"[{len(codes)} x {_REALS[codes[0]]}]"]
         return [f"[{words} x i64]"] if words <= 2 else None
-    integer_words = {offset // 8 for offset, code in members if code not in "fd"}
-    return (
-        ["i64" if word in integer_words else "double" for word in range(words)]
-        if words <= 2
-        else None
-    )
+    if words > 2 or TOO_LARGE_FOR_REGISTERS in codes:
+        return None
+    types: dict[int, str] = {}
+    for index, code in enumerate(codes):
+        word = struct.calcsize(f"{''.join(codes[:index])}0{code}") // 8
+        types[word] = types.get(word, "double") if code in "fd" else "i64"
+    return list(types.values())
+
+
+def _step(kind: NativeType) -> int:
+    """From one register's bytes to the next one's."""
+    return 16 if kind.abi == ("G",) else 8
 
 
 def _scalar_passing(kind: NativeType) -> Passing:
@@ -43,7 +54,7 @@ class Convention:
     def __init__(self, signature: Signature) -> None:
         self.signature, result = signature, signature.result
         self._words, self._reals = 6, 8
-        if not result.is_aggregate:
+        if not result.is_raw_by_address:
             self.result = _scalar_passing(result)
         elif (types := _struct_registers(result)) is not None:
             self.result = Passing(types)
@@ -55,14 +66,15 @@ class Convention:
         self.result_type = types[0] if len(types) == 1 else f"{{{', '.join(types)}}}"
 
     def _passing(self, kind: NativeType) -> Passing:
-        types = _struct_registers(kind) if kind.is_aggregate else _scalar_passing(kind).types
+        types = _struct_registers(kind) if kind.is_raw_by_address else _scalar_passing(kind).types
         reals = sum(type in ("float", "double") for type in types or ())
         words = len(types or ()) - reals
         has_room = types is not None and reals <= self._reals and words <= self._words
-        if kind.is_aggregate and IS_X86_64 and not IS_WINDOWS and not has_room:
+        has_room &= "x86_fp80" not in (types or ())  # whose registers are only for results
+        if kind.is_raw_by_address and IS_X86_64 and not IS_WINDOWS and not has_room:
             return Passing(["ptr"], f"byval([{kind.size} x i8]) align {max(kind.align, 8)}", True)
         self._words, self._reals = max(self._words - words, 0), max(self._reals - reals, 0)
-        if not kind.is_aggregate:
+        if not kind.is_raw_by_address:
             return _scalar_passing(kind)
         return Passing(types) if types else Passing(["ptr"], in_memory=True)
 
@@ -116,7 +128,7 @@ class Convention:
 
 
 def _spread(text: Text, kind: NativeType, passing: Passing, raws: list[Reg]) -> list[Reg]:
-    if not kind.is_aggregate:
+    if not kind.is_raw_by_address:
         return raws
     # It is also the callee's own copy, on AArch64 and Windows.
     padded = text.reserve(kind.size + 8, 16 if IS_WINDOWS else kind.align)
@@ -124,14 +136,15 @@ def _spread(text: Text, kind: NativeType, passing: Passing, raws: list[Reg]) -> 
     if passing.in_memory:
         return [padded]
     return [
-        text.load(type, text.offset(padded, 8 * index)) for index, type in enumerate(passing.types)
+        text.load(type, text.offset(padded, _step(kind) * index))
+        for index, type in enumerate(passing.types)
     ]
 
 
 def _collect(text: Text, kind: NativeType, passing: Passing, regs: list[Reg]) -> list[Reg]:
-    if not kind.is_aggregate or passing.in_memory:
+    if not kind.is_raw_by_address or passing.in_memory:
         return regs
     padded = text.reserve(kind.size + 8, kind.align)
     for index, reg in enumerate(regs):
-        text.store(reg, text.offset(padded, 8 * index))
+        text.store(reg, text.offset(padded, _step(kind) * index))
     return [padded]

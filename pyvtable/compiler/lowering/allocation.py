@@ -17,10 +17,10 @@ _NEXT, _END, _LAYOUT = (ffi.offsetof("pv_run", name) for name in ("next", "end",
 PAGE_BITS = LEAF_BITS = 16  # as in owner.h
 
 
-def take(frame: "Frame", kind: NativeType, size: Operand | None) -> Op:
+def take(frame: "Frame", kind: NativeType, size: Operand | None, layout: Op | None = None) -> Op:
     """With no `size` it is one object, which the thread mostly has ready."""
     element = kind.allocated_as
-    layout = frame.pointer(id(element) + lib.pv_layout_offset, element)
+    layout = layout or frame.pointer(id(element) + lib.pv_layout_offset, element)
     step = size is None and element is kind and lib.pv_step_in_run(kind.size, kind.align)
     if not step:
         size = kind.size if size is None else size

@@ -289,7 +289,6 @@ def _lower(
 def _walk_compiled(
     source: Any, signature: Signature, hints: tuple[Any, ...], frame: Lowering, out: Op
 ) -> None:
-    marshal.check_passable(frame, signature)
     given = zip(source.__code__.co_varnames, signature.parameters, hints, strict=False)
     for position, (name, kind, hint) in enumerate(given):
         own = hint and changed(hint, sites=frozenset([Parameter(position)]))

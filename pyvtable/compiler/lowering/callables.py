@@ -16,16 +16,18 @@ from pyvtable.compiler.lowering import (
     calls,
     classes,
     closures,
+    complex_prelude,
+    complexes,
     containers,
     dispatch,
     enums,
     errors,
+    flexible,
     handing,
     instances,
     marshal,
     mathematics,
     members,
-    numbers,
     pointers,
     polyarrays,
     prelude,
@@ -82,6 +84,7 @@ _MAKE_TEXT = (str, repr, ascii, format, hex, bin, oct, chr)
 _REMEDIES = {
     "random": "Embed a pyvtable.Random, whose results repeat on any number of threads.",
     "compiled": "A nested function needs no decorator.",
+    "cmath": "Use `math` on .real and .imag, or bind C's complex.h.",
     "numpy": "Use `math` and a loop.",
     **dict.fromkeys(("collections", "deque"), "Use a list or a dict."),
     **dict.fromkeys(("map", "filter", "itertools"), "Use a loop or a comprehension."),
@@ -187,9 +190,9 @@ def _call_function(frame: Frame, function: Any, arguments: Sequence[Value], name
         return text.make(frame, function, *arguments, **named)
     if (handler := _handler_for(function)) is not None:
         return _handle(frame, function, handler, arguments, named)
-    if getattr(function, "__globals__", None) is vars(prelude) or containers.is_compiled_in_place(
-        function
-    ):
+    scope = getattr(function, "__globals__", None)
+    is_in_place = scope is vars(prelude) or scope is vars(complex_prelude)
+    if is_in_place or containers.is_compiled_in_place(function):
         return frame.inline(function, *arguments)
     if generic := getattr(function, "_pv_in_place", None):
         if named or len(arguments) != generic.__code__.co_argcount:
@@ -311,7 +314,7 @@ def _construct(cls: Any, frame: Frame, /, *arguments: Value, **named: Value) -> 
         call(frame, members.get_attribute(frame, struct, "__init__"), arguments, named)
         return struct
 
-    struct = structs.new_struct(frame, cls._pv_type)
+    struct = structs.new_struct(frame, cls._pv_type, arguments, named)
     frame.operands = [*frame.operands, struct]
     return members.special(frame, struct, "__new__", make)
 
@@ -355,12 +358,17 @@ def _super(frame: Frame, cls: Value | None = None, receiver: Value | None = None
 
 def _query(function: Callable[..., int], frame: Frame, thing: Value, /, *rest: Value) -> Value:
     if isinstance(thing, Ref) and (kind := struct_in(thing)):
-        if kind.layout.flexible and function is sizeof:
-            frame.refuse(f"each {kind.name} has its own size. Use sizeof({kind.name}) and len.")
+        if function is sizeof and not kind.options.opaque:
+            return classes.by_exact_class(frame, thing, functools.partial(_size_of, frame))
         return frame.split(
             members.class_of(frame, thing), lambda own: _query(function, frame, own, *rest)
         )
     return fold(function, thing, *rest) or frame.refuse(f"give {function.__name__} a native type.")
+
+
+def _size_of(frame: Frame, struct: Any) -> Value:
+    kind = struct.target
+    return flexible.size_of(frame, struct) if kind.layout.flexible else Static(kind.size)
 
 
 def _set_errno(frame: Frame, value: Value) -> Value:
@@ -389,7 +397,7 @@ _KNOWN: dict[Any, mathematics.Handler] = {
     **{each: functools.partial(_query, each) for each in (sizeof, alignof, offsetof)},
     bool: lambda frame, value, /: flag(frame.truth(value)),
     **{each: functools.partial(pointers.read_at, each) for each in (bytes_at, text_at)},
-    complex: numbers.make_complex,
+    **complexes.HANDLERS,
     len: members.length,
     super: _super,
     type: instances.type_of,

@@ -76,7 +76,6 @@ def bind(frame: Frame, entry: Any, arguments: Sequence[Value], named: Arguments)
 def _each(
     frame: Frame, name: str, signature: Signature, arguments: Arguments
 ) -> list[tuple[NativeType, Value, str]]:
-    marshal.check_passable(frame, signature)
     if len(signature.parameters) != len(arguments):
         frame.refuse(
             f"{name} takes {len(signature.parameters)} arguments, but got {len(arguments)}."

@@ -137,7 +137,6 @@ def global_views(frame: Frame) -> Iterator[tuple[Op, Op, View]]:
 def define(unit: Unit, key: EntryKey) -> None:
     definition, signature, _ = key
     frame = frame_for(unit, unit.entries[key], definition)
-    marshal.check_passable(frame, signature)
     first, raws = (
         frame.block,
         [marshal.raw_parameters(frame, kind) for kind in signature.parameters],
@@ -215,13 +214,12 @@ def _enclose(
     frame.block, failed = turned_away, frame.reserve(result.size + 8, result.align)
     if result.never_returns:
         frame.routine("pv_take_exit", FLAG, identity, 1)
-    marshal.clear(frame, failed, result)
-    frame.store("Q", error_value, failed)
+    marshal.store_error_value(frame, result, error_value, failed)
     frame.emit("give_back", NOTHING, *marshal.load_raw(frame, result, failed))
 
 
 def _roots_in(frame: Frame, kind: NativeType, raws: list[Op]) -> list[Op]:
-    if kind.is_aggregate:
+    if kind.is_raw_by_address:
         return [frame.load("P", raws[0], offset) for offset, _ in kind.pointers]
     return [root_for(frame, kind, raw) for raw in raws if raw.type is POINTER]
 

@@ -47,7 +47,6 @@ class Entry(abc.ABC):
         self.signature: Signature = function.signature
         self.frame = frame = _frame_for(unit, function, source)
         self.error_value = error_value
-        marshal.check_passable(frame, self.signature)
         result = self.signature.result
         if result.never_returns:
             frame.refuse("a library's function must return to its host, and this is NoReturn.")
@@ -96,7 +95,7 @@ class Entry(abc.ABC):
     def _recover(self, source: Any, hook: Any) -> None:
         """Puts the error value in place of the result, or else what the hook gives."""
         frame, signature = self.frame, self.signature
-        _store_error_value(frame, signature.result, self.error_value, self.out)
+        marshal.store_error_value(frame, signature.result, self.error_value, self.out)
         if hook is not None and hook.signature.abi == signature.abi:
             own = _define_hook(frame.unit, source, signature, self.error_value, hook)
             with frame.when(frame.negate(frame.routine("pv_is_last_call", FLAG, self.error))):
@@ -166,11 +165,6 @@ class FunctionEntry(Entry):
             frame.store("P", NULL, receiver, destructor.own_slot)
 
 
-def _store_error_value(frame: Frame, result: NativeType, word: int, out: Op) -> None:
-    marshal.clear(frame, out, result)
-    frame.store("Q", word, out)
-
-
 def _define_hook(
     unit: Unit, source: Any, signature: Signature, error_value: int, hook: Any
 ) -> ir.Function:
@@ -181,7 +175,7 @@ def _define_hook(
     (error,), *raws = (marshal.raw_parameters(frame, kind) for kind in own.parameters)
     out, done = frame.reserve(result.size + 8, result.align), frame.new_block()
     frame.store("q", FUEL, frame.fuel)
-    _store_error_value(frame, result, error_value, out)
+    marshal.store_error_value(frame, result, error_value, out)
     leave = _enter(frame, stores=True, calls_c=True, checks_depth=False)  # it tells of that too
     with contextlib.suppress(Raised):
         _run_hook(frame, hook.users_hook, signature, error, raws, out)

@@ -394,10 +394,20 @@ class Frame(ir.Builder, abc.ABC):
         sites = frozenset([site])
         return Ref(address, kind, exact=True, is_whole=True, is_private=True, sites=sites)
 
+    def on_heap(self, address: Op, kind: NativeType) -> Ref:
+        """A new object that could not be a local, whether or not it escapes."""
+        self._locals_made += 1
+        site = (self.position, self._locals_made)
+        is_kept = self.escaped.get(site, Escape.RETURNED) > Escape.RETURNED
+        own = frozenset([New(site)] * (not is_kept))
+        return Ref(address, kind, exact=True, is_whole=True, sites=own)
+
     def note_store(self) -> None:
         self.effects.stores_pointers = self.effects.holds_pointers = True
 
-    def allocate(self, kind: NativeType, size: Operand | None = None) -> Op:
+    def allocate(
+        self, kind: NativeType, size: Operand | None = None, layout: Op | None = None
+    ) -> Op:
         """Heap memory for one or more of `kind`. Fill it before anything that may call out."""
         element = kind.allocated_as
         if hasattr(getattr(element, "cls", None), "__del__"):
@@ -405,7 +415,7 @@ class Frame(ir.Builder, abc.ABC):
         self.note_store()
         self.effects.is_long = True
         self.unit.made.add(element)
-        self.made.add(address := allocation.take(self, kind, size))
+        self.made.add(address := allocation.take(self, kind, size, layout))
         return address
 
     def check_memory(self, address: Op) -> None:

@@ -8,6 +8,7 @@ from pyvtable.compiler.lowering.frame import Case, Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,
+    Complex,
     Container,
     Deferred,
     Either,
@@ -38,6 +39,7 @@ _CLASSES: dict[type, type] = {
     Flag: bool,
     Int: int,
     Real: float,
+    Complex: complex,
     Ref: Ptr,
     Span: Array,
     Range: range,

@@ -15,6 +15,7 @@ from pyvtable.compiler.lowering.values import (
     NONE,
     Bound,
     Code,
+    Complex,
     Container,
     Either,
     Entries,
@@ -233,6 +234,7 @@ def kept(frame: Frame, value: Value) -> Value:
             | Int()
             | Real()
             | Mixed()
+            | Complex()
             | Container()
             | Entries()
             | Range()

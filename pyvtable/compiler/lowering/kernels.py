@@ -37,7 +37,7 @@ def traits_of(step: Step, is_isolated: bool) -> list[str]:
     """With these, LLVM keeps a shared argument in registers although the loop may stop early."""
     traits = []
     for op, column, kind in zip(step.function.parameters, step.columns, step.kinds, strict=True):
-        is_private = kind == VOID or not (column.stride or kind.pointers or kind.is_aggregate)
+        is_private = kind == VOID or not (column.stride or kind.pointers or kind.is_raw_by_address)
         is_private &= not isinstance(kind, LentPolyArray)
         is_alone = op.type is POINTER and (is_private or is_isolated)
         is_shared = is_alone and column.size and not column.stride

@@ -12,6 +12,7 @@ from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.items import Words
 from pyvtable.compiler.lowering.values import (
     NONE,
+    Complex,
     Container,
     Either,
     Flag,
@@ -66,7 +67,7 @@ def _placed(outline: Outline, regs: list[Op]) -> Words:
 
 def _check(frame: Frame, key: Value) -> None:
     for part in within(concrete(key)):
-        if isinstance(part, Container | Ref) or getattr(part, "is_list", False):
+        if isinstance(concrete(part), Container | Ref | Complex) or getattr(part, "is_list", False):
             frame.wrong_type(key, f"{part} cannot be a key. {_ONLY_NUMBERS}.")
 
 

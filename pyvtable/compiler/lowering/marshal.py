@@ -10,7 +10,7 @@ from typing import Any
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, REAL, Bytes, Op
-from pyvtable.compiler.lowering import classes, enums, headers, views
+from pyvtable.compiler.lowering import classes, enums, headers, numbers, views
 from pyvtable.compiler.lowering.arithmetic import as_real, narrow, whole
 from pyvtable.compiler.lowering.constants import load_pair
 from pyvtable.compiler.lowering.contents import Contents
@@ -20,6 +20,7 @@ from pyvtable.compiler.lowering.joins import BLANK
 from pyvtable.compiler.lowering.values import (
     NONE,
     Code,
+    Complex,
     Container,
     Deferred,
     Either,
@@ -75,12 +76,6 @@ def raw_bounds(kind: NativeType, code: str, position: int = 0) -> ir.Bounds | No
     return (0, ir.LONGEST) if isinstance(kind, Slice) else ir.bounds_of(code)
 
 
-def check_passable(frame: Frame, signature: Signature) -> None:
-    for kind in (*signature.parameters, signature.result):
-        if isinstance(kind, Wide):
-            frame.refuse(f"compiled code cannot pass a {kind.name} by value. Use Ptr[{kind.name}].")
-
-
 def raw_parameters(frame: Frame, kind: NativeType) -> list[Op]:
     return [
         frame.parameter(ir.type_of(code), raw_bounds(kind, code, at))
@@ -89,7 +84,7 @@ def raw_parameters(frame: Frame, kind: NativeType) -> list[Op]:
 
 
 def load_raw(frame: Frame, kind: NativeType, address: Op) -> list[Op]:
-    if kind.is_aggregate:
+    if kind.is_raw_by_address:
         return [address]
     if isinstance(kind, Slice):
         return list(load_pair(frame, address))
@@ -97,7 +92,7 @@ def load_raw(frame: Frame, kind: NativeType, address: Op) -> list[Op]:
 
 
 def store_raw(frame: Frame, kind: NativeType, raws: list[Op], address: Op) -> None:
-    if kind.is_aggregate:
+    if kind.is_raw_by_address:
         views.copy(frame, address, raws[0], kind)
         return
     for index, (code, raw) in enumerate(zip(kind.raw_codes, raws, strict=True)):
@@ -134,6 +129,8 @@ def from_raw(frame: Frame, kind: NativeType, raws: list[Op], const: bool = False
             return Int(raw, kind.python_type if isinstance(kind, scalars.Enumeration) else None)
         case scalars.Boolean():
             return Flag(frame.compare("ne", raw, 0))
+        case Wide():
+            return numbers.read_wide(frame, kind, raw)
         case ContainerPointer():
             box = Container(raw, Contents.of(kind.target), const or kind.const)
             is_there = Flag(frame.compare("ne", raw, NULL))
@@ -277,6 +274,10 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
     match kind, known:
         case scalars.Scalar(), _ if is_number(value):
             return [_to_number(frame, kind, value, what)]
+        case Wide(), _ if is_number(value) or (kind.is_complex and isinstance(known, Complex)):
+            staged = frame.reserve(kind.size, kind.align)
+            numbers.write_wide(frame, kind, staged, value, what)
+            return [staged]
         case Pointer(), Span() if (
             kind.target == known.target.allocated_as and kind.const >= known.const and kind.nullable
         ):
@@ -411,6 +412,14 @@ def check_own_slots(frame: Frame, value: Ref, message: str) -> None:
 
 def clear(frame: Frame, address: Op, kind: NativeType) -> None:
     frame.emit("clear", NOTHING, address, detail=Bytes(kind.size, kind))
+
+
+def store_error_value(frame: Frame, kind: NativeType, word: int, address: Op) -> None:
+    """`word` is as `NativeType.error_value` gives it."""
+    clear(frame, address, kind)
+    frame.store("Q", word, address)
+    if isinstance(kind, Wide) and not kind.is_complex:
+        numbers.write_wide(frame, kind, address, Real(frame.load("d", address)), "the error value")
 
 
 # Functions.

@@ -10,11 +10,11 @@ from pyvtable.compiler.ir import FALSE, NULL, TRUE, Op
 from pyvtable.compiler.lowering import (
     calls,
     classes,
+    complexes,
     enums,
     items,
     marshal,
     matrices,
-    numbers,
     pointers,
     polyarrays,
     sequences,
@@ -30,6 +30,7 @@ from pyvtable.compiler.lowering.values import (
     Caught,
     Closure,
     Code,
+    Complex,
     Container,
     Deferred,
     Either,
@@ -69,6 +70,7 @@ from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.scalars import BOOL, F64, I64, Enumeration
+from pyvtable.types.wide import DOUBLE_COMPLEX
 
 _NUMBER_METHODS = ("bit_length", "bit_count", "is_integer")
 _ONLY_CONSTANTS = "Compiled code reads structs, and the constants of modules and classes."
@@ -92,8 +94,8 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             return Bound(
                 name, value, Static(getattr(int if isinstance(value, Int) else float, name, None))
             )
-        case _ if name in ("real", "imag") and (parts := numbers.parts_of(value)):
-            return parts[name == "imag"]
+        case _ if name in complexes.ATTRIBUTES and complexes.takes(value):
+            return complexes.attribute(frame, value, name)
         case Deferred() | Caught() | Text():
             return text.make(frame, getattr, value, Static(name))
         case Static(None):
@@ -278,6 +280,8 @@ def _kind_of(frame: Frame, value: Value) -> NativeType:
             return Enumeration(own.enum) if own.enum else I64
         case Real():
             return F64
+        case Complex():
+            return DOUBLE_COMPLEX
         case Flag():
             return BOOL
         case Text() | Static(str() | None):
@@ -377,6 +381,8 @@ def truth(frame: Frame, value: Value) -> Op:
             return frame.compare("ne", value.reg, 0)
         case Real() | Mixed():
             return frame.compare("ne", as_real(frame, value), 0)
+        case Complex():
+            return frame.either(*(frame.compare("ne", x, 0) for x in (value.real, value.imag)))
         case Span() | Range() | Poly() | Grid() | Container() | Entries():
             return frame.compare("ne", sequences.count_of(frame, value), 0)
         case Code(is_delegate=False):

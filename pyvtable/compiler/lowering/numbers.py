@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from pyvtable.compiler.ir import NOTHING, REAL, Op
 from pyvtable.compiler.lowering import marshal
-from pyvtable.compiler.lowering.arithmetic import as_real, narrow, whole
+from pyvtable.compiler.lowering.arithmetic import narrow, whole
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
-    Deferred,
+    Complex,
     Flag,
     Int,
     Real,
     Static,
     Value,
-    deferred,
+    concrete,
 )
 from pyvtable.types.bits import BitField
 from pyvtable.types.scalars import F32, F64
@@ -68,33 +68,22 @@ def write_bits(frame: Frame, kind: BitField, address: Op, number: Op) -> None:
         frame.store(code, frame.exactly("or", others, piece), address, offset)
 
 
-def make_complex(frame: Frame, real: Value = Static(0), imag: Value = Static(0)) -> Value:  # noqa: B008
-    """Compiled code only takes one apart, and leaves all else about it to Python."""
-    return deferred(complex, *(Real(as_real(frame, each)) for each in (real, imag)))
-
-
-def parts_of(value: Value) -> tuple[Value, ...] | None:
-    if isinstance(value, Static) and isinstance(value.value, complex):
-        return Static(value.value.real), Static(value.value.imag)
-    is_complex = isinstance(value, Deferred) and value.function.value is complex
-    return value.arguments.items if is_complex else None  # type: ignore[attr-defined]
-
-
 def read_wide(frame: Frame, kind: Wide, address: Op) -> Value:
     parts = [
-        Real(
-            frame.routine("pv_read_long_double", REAL, place, memory="read")
-            if kind.align > 8
-            else frame.load(kind.code, place)
-        )
+        frame.routine("pv_read_long_double", REAL, place, memory="read")
+        if kind.align > 8
+        else frame.load(kind.code, place)
         for place in (frame.offset(address, at) for at in range(0, kind.size, kind.align))
     ]
-    return make_complex(frame, *parts) if kind.is_complex else parts[0]
+    return Complex(*parts) if kind.is_complex else Real(parts[0])
 
 
 def write_wide(frame: Frame, kind: Wide, address: Op, value: Value, what: str) -> None:
     def write(own: Value) -> Value:
-        parts = (parts_of(own) or (own, Static(0.0))) if kind.is_complex else (own,)
+        number = concrete(own)
+        parts = [own, Static(0.0)] if kind.is_complex else [own]
+        if kind.is_complex and isinstance(number, Complex):
+            parts = [Real(number.real), Real(number.imag)]
         raws = [marshal.to_raw(frame, F32 if kind.part == "f" else F64, x, what)[0] for x in parts]
         for index, raw in enumerate(raws):
             place = frame.offset(address, index * kind.align)

@@ -10,6 +10,7 @@ from pyvtable.compiler.ir import FALSE, INT, NULL, TRUE, Op
 from pyvtable.compiler.lowering import (
     arithmetic,
     classes,
+    complexes,
     containers,
     enums,
     marshal,
@@ -176,6 +177,8 @@ def unary(frame: Frame, function: Operator, value: Value) -> Value:
         return enums.invert(frame, value)
     if is_number(value) and (result := arithmetic.unary(frame, function, concrete(value))):
         return _with_now(result, function, value)
+    if complexes.is_complex(value) and (result := complexes.unary(frame, function, value)):
+        return result
 
     def apply(method: Value | None, own: Value) -> Value:
         return (
@@ -210,6 +213,9 @@ def binary(
             if result
             else _unsupported(frame, function, left, right)
         )
+    if any(map(complexes.is_complex, (left, right))) and all(map(complexes.takes, (left, right))):
+        result = complexes.binary(frame, function, left, right)
+        return result or _unsupported(frame, function, left, right)
     has_container = containers.is_container(left) or containers.is_container(right)
     if has_container and (result := containers.binary(frame, function, left, right, in_place)):
         return result

@@ -1,4 +1,4 @@
-"""What lies around a pointer's target: `pointer[i]`, a flexible array, and text at an address.
+"""What lies around a pointer's target: `pointer[i]`, and text at an address.
 The C core says how far memory of ours reaches, once for each pointer."""
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from pyvtable.compiler.ir import ALL_ONES, INT, LONGEST, NULL, POINTER, Op
 from pyvtable.compiler.lowering import classes, marshal, structs, text
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.escapes import escape
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
     NONE,
     Int,
@@ -23,7 +23,6 @@ from pyvtable.compiler.lowering.values import (
 )
 from pyvtable.core import lib
 from pyvtable.errors import BAD_VALUE
-from pyvtable.structs.flexible import Flexible
 from pyvtable.types.pointers import Pointer
 
 
@@ -118,48 +117,10 @@ def walked(frame: Frame, value: Value) -> Value:
     return Span(cell.address, count, cell.target, **structs.part_of(cell))
 
 
-# Flexible arrays.
-
-
-def _length_of(frame: Frame, struct: Ref, kind: Flexible, address: Op) -> Op:
-    """Or PV_UNKNOWN."""
-    frame.unit.asks_classes = frame.effects.measures_arrays = True
-    offset = struct.target.layout.flexible.offset  # type: ignore[attr-defined]
-    asked = struct.address, frame.object(struct.target), offset, kind.unit.size
-    room = frame.routine("pv_flexible_room", INT, *asked, memory="none", bounds=(-1, LONGEST))
-    if kind.counter is None:
-        return room
-    counter = frame.offset(address, -kind.distance)
-    count = whole(frame, structs.read_at(frame, struct, kind.counter, counter))
-    most = frame.select(frame.compare("eq", room, lib.PV_UNKNOWN), LONGEST // kind.unit.size, room)
-    is_wrong = frame.either(frame.compare("lt", count, 0), frame.compare("gt", count, most))
-    frame.fail_if(is_wrong, refusals.miscounted, Int(count), Int(room), cls=ValueError)
-    return in_64_bits(frame, count, (0, LONGEST))
-
-
-def read_flexible(frame: Frame, struct: Ref, kind: Flexible, address: Op) -> Value:
-    length, item = _length_of(frame, struct, kind, address), kind.item
-    frame.effects.uses_addresses = True
-    if item is None:
-        return _copy_of_text(frame, address, length)
-
-    def as_pointer() -> Value:
-        if item.is_aggregate:
-            return structs.read_at(frame, struct, item, address)
-        return Ref(address, item, **structs.part_of(struct))
-
-    def as_array() -> Value:
-        return Span(address, frame.exactly("max", length, 0), item, **structs.part_of(struct))
-
-    if kind.counter is not None:
-        return as_array()
-    return frame.cases(Case(frame.compare("lt", length, 0), as_pointer), Case(None, as_array))
-
-
 # Text.
 
 
-def _copy_of_text(frame: Frame, address: Op, most: ir.Operand) -> Value:
+def copy_of_text(frame: Frame, address: Op, most: ir.Operand) -> Value:
     frame.note_store()
     copy = frame.routine("pv_copy_some_text", POINTER, frame.thread(), address, most)
     frame.check_memory(copy)
@@ -176,4 +137,4 @@ def read_at(function: Any, frame: Frame, pointer: Value, length: Value = NONE) -
     number = in_64_bits(frame, whole(frame, pointer, " as an address"), (0, ALL_ONES))
     address = frame.emit("to_pointer", POINTER, number)
     frame.fail_if(frame.compare("eq", address, NULL), refusals.nothing_at_null, cls=ValueError)
-    return _copy_of_text(frame, address, lib.PV_UNKNOWN)
+    return copy_of_text(frame, address, lib.PV_UNKNOWN)

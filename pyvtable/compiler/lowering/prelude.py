@@ -168,15 +168,29 @@ def hypot(coordinates: tuple[float, ...]) -> float:
 # Sums.
 
 
-def add_compensated(total: Any, lost: float, item: Any) -> tuple[Any, float]:
+def lost_in(a: float, b: float, both: float) -> float:
+    return (a - both) + b if abs(a) >= abs(b) else (b - both) + a
+
+
+def add_compensated(total: Any, lost: float, lost_imag: float, item: Any) -> tuple[Any, ...]:
+    if isinstance(item, complex) and not isinstance(total, complex):
+        return compensated(total, lost, 0.0) + item, 0.0, 0.0
     grown = total + item
     if isinstance(total, float) and (SUM_COMPENSATES_INTEGERS or isinstance(item, float)):
-        a, b, both = float(total), float(item), float(grown)
-        lost += (a - both) + b if abs(a) >= abs(b) else (b - both) + a
-    return grown, lost
+        lost += lost_in(float(total), float(item), float(grown))
+    elif isinstance(total, complex) and SUM_COMPENSATES_INTEGERS:
+        lost += lost_in(total.real, float(item.real), grown.real)
+        lost_imag += lost_in(total.imag, float(item.imag), grown.imag)
+    return grown, lost, lost_imag
 
 
-def compensated(total: Any, lost: float) -> Any:
+def compensated(total: Any, lost: float, lost_imag: float) -> Any:
+    if isinstance(total, complex):
+        return complex(restored(total.real, lost), restored(total.imag, lost_imag))
+    return restored(total, lost)
+
+
+def restored(total: Any, lost: float) -> Any:
     return total + lost if isinstance(total, float) and lost and math.isfinite(lost) else total
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, TRUE, Op
-from pyvtable.compiler.lowering import prelude, sequences, text
+from pyvtable.compiler.lowering import complexes, prelude, sequences, text
 from pyvtable.compiler.lowering.arithmetic import as_real
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.mathematics import Handler
@@ -25,11 +25,10 @@ from pyvtable.compiler.lowering.values import (
     concrete,
     deferred,
     flag,
-    is_number,
 )
 from pyvtable.compiler.read.versions import SUM_IS_COMPENSATED
 from pyvtable.compiler.sites import as_python_would
-from pyvtable.types.scalars import F64
+from pyvtable.types.scalars import F64, Boolean, Integer
 
 MOST_PARTS = 2100  # of an exact sum, as each has at least one of a float's bit positions to itself
 
@@ -48,15 +47,14 @@ def _fold(function: Any, frame: Frame, items: Value, start: Value) -> Value:
 
 def _sum(frame: Frame, items: Value, /, start: Value | None = None) -> Value:
     start = start or Static(0)
-    if not (SUM_IS_COMPENSATED and is_number(start)):
+    if not (SUM_IS_COMPENSATED and complexes.takes(start)):
         return _fold(operator.add, frame, items, start)
 
     def add(so_far: Value, item: Value) -> tuple[Value, Op]:
         return frame.inline(prelude.add_compensated, *_items(so_far), item), FALSE
 
-    return frame.inline(
-        prelude.compensated, *_items(frame.reduce(items, Group((start, Static(0.0))), add))
-    )
+    nothing_lost = Group((start, Static(0.0), Static(0.0)))
+    return frame.inline(prelude.compensated, *_items(frame.reduce(items, nothing_lost, add)))
 
 
 def _exact_sum(frame: Frame, items: Value, /) -> Value:
@@ -74,7 +72,9 @@ def _exact_sum(frame: Frame, items: Value, /) -> Value:
 
 def _sum_of_products(frame: Frame, p: Value, q: Value, /) -> Value:
     """Python keeps three floats' worth of each product, so it works this out itself."""
-    is_whole = all(isinstance(each, Span) and each.target.raw_codes not in "fd" for each in (p, q))
+    is_whole = all(
+        isinstance(each, Span) and isinstance(each.target, Integer | Boolean) for each in (p, q)
+    )
     if not is_whole:
         return text.run(frame, deferred(vars(math)["sumprod"], p, q), F64)
     pairs = sequences.make_zip(frame, p, q, strict=Static(True))

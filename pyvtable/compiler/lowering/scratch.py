@@ -80,8 +80,13 @@ def make(
     )
     array = zeroed(frame, kind, count)
     if isinstance(kind, StructType):
-        _each_place(frame, array, lambda _, address: structs.fill_new(frame, kind, address))
+        fill_each(frame, array)
     return array
+
+
+def fill_each(frame: Frame, array: Any) -> None:
+    """Gives zeroed structs their defaults and slots."""
+    _each_place(frame, array, lambda _, address: structs.fill_new(frame, array.target, address))
 
 
 def _wrong_length(length: int, given: int) -> Exception:

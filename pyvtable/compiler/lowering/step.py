@@ -103,14 +103,16 @@ class Step:
             )
             size = known.size if is_direct else 0  # type: ignore[union-attr]
             if stored:
-                size = kind.size if kind.is_aggregate else ir.SIZES[code]
+                size = kind.size if kind.is_raw_by_address else ir.SIZES[code]
             is_row = bool(stride) and kind.c_parameters > 1 and not stored
             self.columns.append(Column(stride, size, is_row))
             self.kinds.append(kind)
             bounds = marshal.raw_bounds(kind, code, len(raws))
             raw = frame.parameter(POINTER) if stored else frame.parameter(ir.type_of(code), bounds)
             raws.append(
-                frame.load(code, raw, bounds=bounds) if stored and not kind.is_aggregate else raw
+                frame.load(code, raw, bounds=bounds)
+                if stored and not kind.is_raw_by_address
+                else raw
             )
             if required:
                 self._stop_if(frame.compare("eq", raws[-1], NULL))

@@ -5,7 +5,7 @@ from typing import Any
 from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, NULL, POINTER, Op
-from pyvtable.compiler.lowering import classes, headers, heap, marshal, numbers, pointers, views
+from pyvtable.compiler.lowering import classes, flexible, headers, heap, marshal, numbers, views
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.escapes import as_new, is_temporary
 from pyvtable.compiler.lowering.frame import Frame
@@ -63,7 +63,7 @@ def read_at(frame: Frame, parent: Ref | Span, kind: NativeType, address: Op) -> 
         return numbers.read_wide(frame, kind, address)
     if isinstance(kind, Flexible):
         assert isinstance(parent, Ref)
-        return pointers.read_flexible(frame, parent, kind, address)
+        return flexible.read(frame, parent, kind, address)
     value = marshal.load(frame, kind, address, parent.const)
     return as_new(value) if is_temporary(frame, parent) else value
 
@@ -89,7 +89,9 @@ def store(
 ) -> None:
     """With no `parent`, nothing can be viewing what was there."""
     if isinstance(kind, Flexible):
-        frame.refuse(f"{what} is a flexible array. Assign its elements, or assign it in Python.")
+        assert isinstance(parent, Ref)
+        flexible.write(frame, parent, kind, address, value, what)
+        return
     if isinstance(kind, BitField | Wide):
         views.check_in_place(frame, parent or NONE)
         if isinstance(kind, Wide):
@@ -183,9 +185,14 @@ def native_field(frame: Frame, owner: Ref, name: str) -> tuple[NativeType, Op] |
 # Making.
 
 
-def new_struct(frame: Frame, kind: StructType) -> Ref:
-    """An object with its defaults and slots."""
-    struct = _room_for(frame, kind)
+def new_struct(
+    frame: Frame, kind: StructType, arguments: tuple[Value, ...], named: dict[str, Value]
+) -> Ref:
+    """An object with its defaults and slots, and the room that its constructor will need."""
+    check_makeable(frame, kind)
+    if kind.layout.flexible:
+        return flexible.new(frame, kind, arguments, named)
+    struct = frame.local(kind)
     marshal.clear(frame, struct.address, kind)
     fill_new(frame, kind, struct.address)
     return struct
@@ -207,10 +214,8 @@ def _table_of(frame: Frame, kind: StructType) -> Op:
     return frame.link(index)
 
 
-def _room_for(frame: Frame, kind: StructType) -> Ref:
+def check_makeable(frame: Frame, kind: StructType) -> None:
     kind.complete()
-    if kind.layout.flexible:
-        frame.refuse(f"{kind.name} ends in a flexible array, so only Python can make or copy one.")
     if kind.python_fields:
         frame.refuse(
             f"{kind.name}.{kind.python_fields[0].name} is Py[...], so only Python can make a "
@@ -220,7 +225,6 @@ def _room_for(frame: Frame, kind: StructType) -> Ref:
         kind.check_concrete()
     except BAD_VALUE as error:
         frame.refuse(str(error))
-    return frame.local(kind)
 
 
 def _fill_defaults(frame: Frame, kind: StructType, address: Op) -> None:
@@ -256,7 +260,8 @@ def set_fields(
         found, what = native_field(frame, struct, name), f"{kind.name}.{name}"
         if found is None:
             frame.refuse(f"{kind.name} has no field {name!r}. {suggestion(name, kind.fields)}")
-        if struct.is_whole and (struct.is_private or heap.is_new(frame, struct.address)):
+        is_new = struct.is_whole and (struct.is_private or heap.is_new(frame, struct.address))
+        if is_new and not isinstance(found[0], Flexible):
             store(frame, *found, value, what)
         else:
             write_at(frame, struct, *found, value, what)
@@ -285,8 +290,11 @@ def plain_copy(frame: Frame, struct: Ref) -> Value:
                 f"this {kind.name} is C's, and really some subclass, which a copy would slice.",
             )
         headers.before_copying(frame, kind, own.address)
-        twin = _room_for(frame, kind)
-        views.copy(frame, twin.address, own.address, kind)
+        check_makeable(frame, kind)
+        if kind.layout.flexible:
+            twin = flexible.copy(frame, own)
+        else:
+            views.copy(frame, (twin := frame.local(kind)).address, own.address, kind)
         if kind.userdata is not None:
             frame.store("P", NULL, twin.address, kind.userdata)
         return twin

@@ -50,7 +50,7 @@ class Static(Value):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Static) or type(self.value) is not type(other.value):
             return False
-        is_literal = isinstance(self.value, int | float | str)
+        is_literal = isinstance(self.value, int | float | complex | str)
         return self.value is other.value or (is_literal and repr(self.value) == repr(other.value))
 
     def __hash__(self) -> int:
@@ -105,6 +105,15 @@ class Mixed(Value):
 
     def __str__(self) -> str:
         return "a number"
+
+
+@dataclass(frozen=True)
+class Complex(Value):
+    real: Op
+    imag: Op
+
+    def __str__(self) -> str:
+        return "a complex number"
 
 
 @dataclass(frozen=True)
@@ -279,8 +288,6 @@ class Deferred(Value):
     names: tuple[str, ...] = ()  # of the last arguments
 
     def __str__(self) -> str:
-        if self.function.value is complex:
-            return "a complex number, of which compiled code can only take .real and .imag"
         return "text or an exception, which compiled code can only print or raise"
 
 
@@ -445,6 +452,8 @@ def concrete(value: Value) -> Value:
         return Int(constant(int(own)), type(own) if isinstance(own, enum.Enum) else None)
     if isinstance(own, float):
         return Real(constant(float(own)))
+    if isinstance(own, complex):
+        return Complex(constant(float(own.real)), constant(float(own.imag)))
     return Group(tuple(map(Static, own))) if isinstance(own, tuple) else value
 
 

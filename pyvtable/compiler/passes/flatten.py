@@ -23,6 +23,7 @@ from pyvtable.compiler.ir import (
 from pyvtable.compiler.passes.demand import EXACT
 from pyvtable.compiler.passes.lanes import RUN_BITS, Index, Lanes, Memory, Place, Total, Unsuitable
 from pyvtable.compiler.passes.ranges import I64, U64, fits
+from pyvtable.types.wide import Wide
 
 MOST_OPS = 3000
 LARGEST_COPY = 256
@@ -294,9 +295,11 @@ class Flattener(Lanes):
 
 
 def _scalars_in(kind: Any, start: int = 0) -> Iterator[tuple[int, str]]:
-    if not kind.raw_codes:
-        raise Unsuitable(f"it copies a struct with a {kind.name}")
-    if not kind.is_aggregate:
+    if not kind.raw_codes or getattr(kind, "code", "") == "g":
+        raise Unsuitable(f"it copies a {kind.name}")
+    if isinstance(kind, Wide):
+        yield from ((at, kind.code) for at in range(start, start + kind.size, kind.align))
+    elif not kind.is_aggregate:
         yield from zip(range(start, start + kind.size, 8), kind.raw_codes, strict=True)
     elif hasattr(kind, "element"):
         for offset in range(start, start + kind.size, kind.element.size):

@@ -255,7 +255,7 @@ class Survey:
             self.findings.obstacles.append("it passes a shared argument to a function pointer")
         for kind, raw in given if known else ():
             is_c = all(each.language == "C" for each in known)
-            if is_c and (kind.is_aggregate or getattr(kind, "const", True)):
+            if is_c and (kind.is_raw_by_address or getattr(kind, "const", True)):
                 self._read_all(visit, op, [raw], _size_behind(kind))
             else:
                 self.findings.given_to.extend(known)
@@ -324,5 +324,5 @@ class Survey:
 
 
 def _size_behind(kind: Any) -> float:
-    is_one = kind.is_aggregate or (hasattr(kind, "may_point_to") and kind.target.is_aggregate)
+    is_one = kind.is_raw_by_address or (hasattr(kind, "may_point_to") and kind.target.is_aggregate)
     return getattr(kind, "target", kind).size if is_one else math.inf
