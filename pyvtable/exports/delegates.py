@@ -142,7 +142,6 @@ class DelegateEntry(_ClosureEntry):
     def _tell(self, listener: Listener, given: list[list[Op]]) -> None:
         frame, function = self.frame, listener.functions[0]
         signature, (slot, receiver, columns) = function.signature, listener.bound
-        marshal.check_passable(frame, signature)
         raws = [*[[frame.pointer(receiver, listener)]] * bool(receiver), *given]
         rest = iter(columns)
         raws += [self._payload(kind, rest) for kind in signature.parameters[len(raws) :]]
@@ -185,7 +184,7 @@ class DelegateEntry(_ClosureEntry):
             origin, _, is_stored, _ = next(columns)
             if isinstance(kind, Copied) or (code == "P" and not is_stored):
                 raws.append(frame.pointer(origin))
-            elif kind.is_aggregate:
+            elif kind.is_raw_by_address:
                 raws.append(place := frame.reserve(kind.size, kind.align))
                 for offset, byte in enumerate(raw_bytes(origin, kind.size)):
                     frame.store("B", byte, place, offset)
