@@ -81,9 +81,16 @@ def assembly(text: str) -> str:
     return str(_compiling_machine().emit_assembly(_optimised(text)))
 
 
+@functools.cache
+def _lay_out_with_care() -> None:
+    """For fewer taken branches in a loop that has an `if`. It holds for the process."""
+    llvm.set_option("pyvtable", "-enable-ext-tsp-block-placement")
+
+
 def object_for_library(text: str, cpu: Cpu, aliases: Mapping[str, str]) -> bytes:
     """Position-independent, with `pv_` before each name that it defines or leaves to the loader.
     The `aliases`, which must be names in C, are further ones for its entries."""
+    _lay_out_with_care()
     machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(
         *cpu, opt=_SPEED_LEVEL, reloc="pic", codemodel="small"
     )

@@ -322,9 +322,11 @@ class Frame(ir.Builder, abc.ABC):
 
     def spend(self, iterations: Operand) -> None:
         self.effects.is_long = True
-        fuel = self.emit("sub", INT, self.load("q", self.fuel, bounds=(-FUEL, FUEL)), iterations)
+        left = self.emit("sub", INT, self.load("q", self.fuel), iterations)
+        fuel = self.emit("wrap", INT, left, detail=(ir.LOWEST, ir.HIGHEST))
         self.store("q", fuel, self.fuel)
-        with self.when(self.compare("lt", fuel, 0), is_rare=True):
+        test = ("eq", -1) if iterations == 1 else ("lt", 0)  # so that it joins the subtraction
+        with self.when(self.compare(test[0], fuel, test[1]), is_rare=True):
             self.store("q", FUEL, self.fuel)
             self.propagate(self.routine("pv_check_in", POINTER, self.link(CODE)))
 

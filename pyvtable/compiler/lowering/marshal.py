@@ -222,7 +222,7 @@ def _to_number(frame: Frame, kind: scalars.Scalar, value: Value, what: str) -> O
             frame.compare("eq", frame.intrinsic("fabs", single), math.inf), is_rare=True
         ):
             frame.fail_if(
-                frame.compare("ne", single, number),
+                frame.compare("ne", frame.intrinsic("fabs", number), math.inf),
                 refusal(kind, what),
                 Real(number),
                 cls=OverflowError,
