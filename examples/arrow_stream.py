@@ -32,7 +32,11 @@ class Column(Parent, c.ArrowArray): ...
 class Numbers(c.ArrowArrayStream):
     batches: pv.Py[Iterator[Iterable[int]]]
     errors: pv.Py[list[BaseException]] = pv.field(default_factory=list)
-    get_last_error, release = lambda self: repr(self.errors[-1]), lambda self: None
+
+    def release(self) -> None: ...
+
+    def get_last_error(self) -> str:
+        return repr(self.errors[-1])
 
     def get_schema(self, out: c.ArrowSchema) -> int:
         x = pv.Array(pv.Ptr[c.ArrowSchema], [pv.give(Schema(format="l", name="x"))])

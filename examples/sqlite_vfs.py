@@ -1,52 +1,39 @@
-"""A SQLite VFS that keeps its files in a dictionary, and a database that runs on it."""
+"""A SQLite VFS that scrambles the bytes of its files, and forwards all else to the system's."""
 
 import pyvtable as pv
 
-c, files = pv.bind_header("sqlite3.h", "libsqlite3.so.0"), dict[str, bytearray]()
+c = pv.bind_header("sqlite3.h", "libsqlite3.so.0")
 pv.amend(c.sqlite3_io_methods, "xClose", destructor=True)
+pv.amend(c.sqlite3_vfs, "xOpen.zName", type=pv.VoidPtr)  # the system's VFS keeps this very pointer
+KEY = bytes(-byte % 256 for byte in range(256))  # it undoes itself, and leaves zeros alone
 
 
 class File(c.sqlite3_file):
-    data: pv.Py[bytearray]
-    pMethods, iVersion = pv.field(table=c.sqlite3_io_methods), 1
-    xClose = xSync = xLock = xUnlock = xSectorSize = xDeviceCharacteristics = lambda *_: 0
-    xFileControl = xCheckReservedLock = lambda *_: c.SQLITE_NOTFOUND
+    real: pv.Ref[c.sqlite3_file] = pv.field(forward=True)
+    pMethods = pv.field(table=c.sqlite3_io_methods)
+    iVersion = 1
 
     def xRead(self, out: int, size: int, at: int) -> int:
-        pv.Array.at(pv.u8, out, size)[:] = self.data[at : at + size].ljust(size, b"\0")
-        return 0 if at + size <= len(self.data) else int(c.SQLITE_IOERR_SHORT_READ)
+        status = self.real.pMethods.xRead(self.real, out, size, at)
+        pv.Array.at(pv.u8, out, size)[:] = pv.bytes_at(out, size).translate(KEY)
+        return status
 
-    def xWrite(self, source: int, size: int, at: int) -> int:
-        self.data += bytes(max(at - len(self.data), 0))
-        self.data[at : at + size] = pv.bytes_at(source, size)
-        return 0
-
-    def xTruncate(self, size: int) -> int:
-        del self.data[size:]
-        return 0
-
-    def xFileSize(self, out: pv.Ptr[pv.i64]) -> int:
-        out.value = len(self.data)
-        return 0
+    def xWrite(self, src: int, size: int, at: int) -> int:
+        return self.real.pMethods.xWrite(self.real, pv.bytes_at(src, size).translate(KEY), size, at)
 
 
-class Dictionary(c.sqlite3_vfs):
-    def xOpen(self, name: str, file: c.sqlite3_file, flags: int, out_flags: object) -> int:
-        pv.emplace(file, File(files.setdefault(name, bytearray()) if name else bytearray()))
-        return 0
+class Scrambling(c.sqlite3_vfs):
+    real: pv.Ref[c.sqlite3_vfs] = pv.field(forward=True)
 
-    def xDelete(self, name: str, sync: int) -> int:
-        return int(files.pop(name, None) is None and c.SQLITE_IOERR_DELETE_NOENT)
-
-    def xAccess(self, name: str, flags: int, out: pv.Ptr[pv.c_int]) -> int:
-        out.value = name in files
-        return 0
+    def xOpen(self, name: int, file: c.sqlite3_file, flags: int, out_flags: object) -> int:
+        real = c.sqlite3_file.at(bytearray(self.real.szOsFile))
+        if (status := self.real.xOpen(self.real, name, real, flags, out_flags)) == c.SQLITE_OK:
+            pv.emplace(pv.addressof(file), File(real))
+        return status
 
 
-vfs = Dictionary(iVersion=1, szOsFile=pv.sizeof(File), mxPathname=512, zName="dictionary")
-for name in ("xFullPathname", "xRandomness", "xSleep", "xCurrentTime"):
-    setattr(vfs, name, getattr(c.sqlite3_vfs_find(None), name))
+system = c.sqlite3_vfs_find(None)
+vfs = Scrambling(system, iVersion=1, szOsFile=pv.sizeof(File), mxPathname=512, zName="scrambling")
 c.sqlite3_vfs_register(pv.give(vfs), True)
-c.sqlite3_open("/numbers.db", db := pv.Ptr[pv.Ptr[c.sqlite3]]())
+c.sqlite3_open("scrambled.db", db := pv.Ptr[pv.Ptr[c.sqlite3]]())
 c.sqlite3_exec(db.value, "CREATE TABLE t(a); INSERT INTO t VALUES (1), (20)", None, None, None)
-print({name: len(data) for name, data in files.items()})

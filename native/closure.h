@@ -42,6 +42,9 @@ void pv_closure_release(pv_closure *closure);
 
 /* A handler that calls the function in a slot of its first argument. */
 void pv_closure_dispatch(pv_closure *closure, void *result, void **arguments);
+
+/* The same for the object that it points to, `context` bytes in: see forward.c. */
+void pv_closure_forward(pv_closure *closure, void *result, void **arguments);
 /* cdef: end */
 
 /* What stands for the closure in a guard's list of failed functions. */

@@ -128,11 +128,29 @@ def test_sqlite_is_told_of_an_exception_and_frees_the_message():
     assert run_script(script) == "invalid literal for int() with base 10: 'four' True"
 
 
-def test_a_database_runs_on_the_vfs(tmp_path):
+def test_a_database_runs_on_the_vfs_that_forwards(tmp_path):
+    script = f"""
+        import os, sys, support
+        sys.path.append({str(EXAMPLES)!r}), os.chdir({str(tmp_path)!r})
+        from sqlite_vfs import c, db
+        support.reuse_freed_memory()
+        sql = "BEGIN; INSERT INTO t VALUES (zeroblob(9000000)); ROLLBACK; VACUUM"
+        print(c.sqlite3_exec(db.value, sql, None, None, None), c.sqlite3_close(db.value))
+        print(c.sqlite3_open("no/such/folder.db", db) == c.SQLITE_CANTOPEN, *os.listdir())
+    """
+    assert run_script(script) == "0 0\nTrue scrambled.db"
+    plain = bytes(-byte % 256 for byte in (tmp_path / "scrambled.db").read_bytes())
+    (tmp_path / "copy.db").write_bytes(plain)
+    with contextlib.closing(sqlite3.connect(tmp_path / "copy.db")) as db:
+        assert db.execute("SELECT a FROM t").fetchall() == [(1,), (20,)]
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_a_database_runs_on_the_vfs_in_memory(tmp_path):
     script = f"""
         import pathlib, sys
         sys.path.append({str(EXAMPLES)!r})
-        from sqlite_vfs import c, db, files
+        from sqlite_memory_vfs import c, db, files
         sql = "BEGIN; INSERT INTO t VALUES (zeroblob(9000000)); ROLLBACK; VACUUM"
         print(c.sqlite3_exec(db.value, sql, None, None, None), c.sqlite3_close(db.value), *files)
         pathlib.Path({str(tmp_path / "copy.db")!r}).write_bytes(files["/numbers.db"])

@@ -28,6 +28,7 @@ from pyvtable import (
     release,
     sizeof,
     table_of,
+    usize,
     virtual,
 )
 
@@ -285,3 +286,14 @@ def test_an_implementation_reaches_a_worker_with_its_amendments(c):
             print("C still held it")
     """
     assert run_script(script) == "3 None"
+
+
+def test_amending_a_parameter_of_a_member():
+    c = bind_header("sqlite3.h")
+    amend(c.sqlite3_vfs, "xDelete.zName", "xDelete.return", type=usize)
+    with pytest.raises(LayoutError, match="Did you mean 'zName'"):
+        amend(c.sqlite3_vfs, "xOpen.name", type=usize)
+    with pytest.raises(TypeError, match="a dot is for type="):
+        amend(c.sqlite3_vfs, "xOpen.zName", error=1)
+    vfs = c.sqlite3_vfs(xDelete=lambda self, name, sync: name + sync)
+    assert vfs.xDelete(vfs, 2**40, 1) == 2**40 + 1

@@ -1,5 +1,6 @@
 """`amend`: what a header does not say, said beside the file that was generated from it."""
 
+import typing
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, NoReturn
 
@@ -9,7 +10,7 @@ from pyvtable.functions.library import LateImport
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import building
-from pyvtable.structs.layout import own_annotations
+from pyvtable.structs.layout import FunctionField, own_annotations
 from pyvtable.structs.struct import StructMeta
 from pyvtable.types.annotations import Scope, Tag, field_type, passed_type
 from pyvtable.types.base import NO_RETURN, NativeType
@@ -52,8 +53,9 @@ def amend(
     """Corrects members of a generated struct, or parameters of a generated function, before its
     first use. With no names, it is about all of its function pointers that can take the options.
 
-    `type` replaces an annotation, and a function's result is named "return". `error`, `on_error`
-    and `destructor` are as for `@virtual`. A `borrowed` callback lasts only for the call.
+    `type` replaces an annotation. A function's result is named "return", and a parameter of a
+    struct's function pointer "member.parameter". `error`, `on_error` and `destructor` are as for
+    `@virtual`. A `borrowed` callback lasts only for the call.
     `no_return` is about a callback, or with no names about the function itself. `userdata` is
     as for `field`, and `keeps_gil` as for `Library.function`.
     """
@@ -109,8 +111,11 @@ class _Subject:
         return found
 
     def amend(self, name: str, said: dict[str, Any], of_slot: dict[str, Any]) -> None:
+        name, _, parameter = name.partition(".")
         if name not in self.facts:
             raise LayoutError(f"{self.name} has no {name}. {suggestion(name, self.facts)}")
+        if parameter:
+            said = said | {"type": self._with_parameter(name, parameter, said.get("type"))}
         facts = self.facts[name]._replace(**said)
         is_plain = facts == _Facts(facts.type) and not of_slot
         annotation = facts.type if is_plain else Annotated[facts.type, _AboutCallback(facts)]
@@ -126,6 +131,20 @@ class _Subject:
             if "_pv_slot_options" not in vars(self.owner):
                 self.owner._pv_slot_options = {}
             self.owner._pv_slot_options.setdefault(name, {}).update(of_slot)
+
+    def _with_parameter(self, name: str, parameter: str, annotation: object) -> object:
+        options = self.kind and self.kind.field_options.get(name, vars(self.owner).get(name))
+        if not isinstance(options, FunctionField) or annotation is None:
+            raise TypeError(f"{name}.{parameter}: a dot is for type=, of a member's parameter.")
+        names = list(options.stub.__annotations__)
+        if parameter not in names:
+            raise LayoutError(
+                f"{self.name}.{name} has no {parameter}. {suggestion(parameter, names)}"
+            )
+        taken, result = typing.get_args(self.facts[name].type)
+        parts = [*taken, result]
+        parts[names.index(parameter)] = annotation
+        return Callable[parts[:-1], parts[-1]]
 
     def mark_userdata(self, name: str) -> None:
         if self.is_built and self.kind.userdata == self.kind.layout.fields[name].offset:

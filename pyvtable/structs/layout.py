@@ -49,6 +49,7 @@ class FieldOptions(typing.NamedTuple):
     userdata: bool = False
     bits: int | None = None
     anonymous: bool = False
+    forward: bool = False
 
 
 class FunctionField(FieldOptions):
@@ -75,6 +76,7 @@ def field(
     userdata: bool = False,
     bits: int | None = None,
     anonymous: bool = False,
+    forward: bool = False,
 ) -> Any:
     """A field's options.
 
@@ -84,8 +86,10 @@ def field(
 
     `default_factory` is for `Py[T]`. `table` makes the field point to its class's table of
     functions. `userdata` marks the `VoidPtr` by which the object is found after C has moved it.
+    `forward` marks a pointer to the object that has the virtual methods that its class leaves out.
     """
-    return FieldOptions(default, default_factory, length, align, table, userdata, bits, anonymous)
+    options = table, userdata, bits, anonymous, forward
+    return FieldOptions(default, default_factory, length, align, *options)
 
 
 def _check_alignment(align: object, keyword: str = "align", most: int = LARGEST_ALIGNMENT) -> None:

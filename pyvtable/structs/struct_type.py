@@ -13,6 +13,7 @@ from pyvtable.memory.views import is_foreign, is_ours, set_word, word_at
 from pyvtable.structs import sized
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
+from pyvtable.structs.forwarding import add_forwarders, check_forwarding
 from pyvtable.structs.function_fields import may_fill_table
 from pyvtable.structs.inline import InlineArray
 from pyvtable.structs.layout import MISSING, ClassOptions, FieldOptions, Layout, lay_out
@@ -125,6 +126,7 @@ class StructType(NativeType):
             raise Unresolved(f"{self.name} is used before all of it has been loaded.")
         if self._added_slots is None:
             self.table = table_pointer_of(self)
+            add_forwarders(self)
             self.methods, self._added_slots = declare_methods(self)
             self.supplied = self.methods.keys() - vars(self.cls).keys()
             for name, method in self.methods.items():
@@ -158,6 +160,7 @@ class StructType(NativeType):
             scope,
             self.options,
         )
+        check_forwarding(self, layout)
         if self.check_layout is not None:
             self.check_layout(layout)
         if self.table is not None:
