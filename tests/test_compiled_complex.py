@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from support import LIBM, c_library, define
+from support import c_library, define
 
 from pyvtable import (
     Array,
@@ -13,7 +13,6 @@ from pyvtable import (
     CompileError,
     FunctionPointer,
     Job,
-    Library,
     Ptr,
     Struct,
     c_double_complex,
@@ -104,21 +103,23 @@ def test_a_job_takes_and_gives_them():
 
 @both_ways
 def test_cs_functions_take_them(way):
-    libm, libc = Library(LIBM), c_library("#include <stdarg.h>\n" + FIRST)
+    library = c_library(FIRST)
 
-    @libm.function
-    def fabsl(x: c_longdouble) -> c_longdouble: ...
-    @libc.function
+    @library.function
+    def negated(x: c_longdouble) -> c_longdouble: ...
+    @library.function
     def first(count: i64, *numbers: object) -> c_longdouble: ...
 
     @way
     def work(x: f64) -> c_longdouble:
-        return fabsl(x) + first(1, (c_longdouble, x * 10))
+        return negated(x) + first(1, (c_longdouble, x * 10))
 
     assert work(-1.5) == -13.5
 
 
-FIRST = """long double first(long long count, ...) {
+FIRST = """#include <stdarg.h>
+long double negated(long double x) { return -x; }
+long double first(long long count, ...) {
     va_list list;
     va_start(list, count);
     long double it = va_arg(list, long double);

@@ -54,9 +54,12 @@ def _compile(
             ) from None
         if result.returncode:
             errors = [line for line in result.stderr.splitlines() if "error" in line]
+            problem = (errors or [result.stderr])[0]
+            is_missing = "No such file" in problem or "file not found" in problem
+            remedy = "Install that header." if is_missing else "Correct it, or set CC to clang."
             raise OSError(
                 f"{names[0]} is an inline function, and {compiler[0]} cannot compile it from "
-                f"{request.title}: {(errors or [result.stderr])[0]}. Install that header."
+                f"{request.title}: {problem}. {remedy}"
             )
         library = Library(output)
     start = library._find("pv_inline")
