@@ -19,11 +19,8 @@ uint32_t pv_clock = 1;
 
 #define current pv_known_thread()
 
-static void vacate(void *record) {
+void pv_vacate(void *record) {
     pv_thread *thread = record;
-#ifdef PV_IN_LIBRARY
-    pv_forget_thread(thread);
-#endif
     thread->top = NULL, thread->call = NULL, thread->views = thread->locals = NULL, thread->stack_floor = 0, thread->descents = 0, thread->broadcasts = 0;
     STORE(thread->errors, NULL); /* a mark pass may be looking */
     STORE(thread->callee, NULL);
@@ -48,12 +45,12 @@ static void forget_other_threads(void) {
         link = &(previous = call)->next;
     }
     for (pv_thread *thread = pv_threads; thread; thread = thread->next)
-        if (thread != current) vacate(thread);
+        if (thread != current) pv_vacate(thread);
 }
 
 PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, forget_other_threads); }
 
-static pv_thread *add_record(bool is_taken) {
+pv_thread *pv_add_thread_record(bool is_taken) {
     static uint64_t count;
     pv_thread *thread = calloc(1, sizeof *thread);
     if (!thread) return NULL;
@@ -63,24 +60,21 @@ static pv_thread *add_record(bool is_taken) {
     return thread;
 }
 
-pv_thread *pv_take_thread_record(void) {
+pv_thread *pv_take_vacant_record(void) {
     pv_thread *thread = LOAD(pv_threads);
     while (thread && __atomic_exchange_n(&thread->is_taken, true, __ATOMIC_ACQ_REL)) thread = thread->next;
-    if (!thread && !(thread = add_record(true))) abort(); /* as the system's own thread-locals do */
-    pv_at_thread_exit(vacate, thread);
-    pv_set_known_thread(thread);
     return thread;
 }
 
-void pv_add_thread_records(size_t count) {
-    pv_at_thread_exit(vacate, NULL);
-    while (count--) add_record(false);
+#ifndef PV_IN_LIBRARY
+pv_thread *pv_take_thread_record(void) {
+    pv_thread *thread = pv_take_vacant_record();
+    if (!thread && !(thread = pv_add_thread_record(true))) abort(); /* as the system's own thread-locals do */
+    pv_at_thread_exit(pv_vacate, thread);
+    pv_set_known_thread(thread);
+    return thread;
 }
-
-void pv_free_thread_records(void) {
-    pv_forget_thread_exits();
-    for (pv_thread *thread; (thread = pv_threads); free(thread)) pv_threads = thread->next, pv_release_group(&thread->received);
-}
+#endif
 
 static size_t paused_roots(pv_thread *thread) { return LOAD(thread->paused_roots); }
 

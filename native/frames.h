@@ -13,6 +13,10 @@
 #ifndef PV_FRAMES_H
 #define PV_FRAMES_H
 
+#ifdef PV_IN_LIBRARY
+#include <pthread.h>
+#endif
+
 #include "guard.h"
 #include "owner.h"
 
@@ -136,7 +140,7 @@ typedef struct pv_thread {
     char *return_address;   /* of its outermost entry that calls C. The rest is for an exported library. */
     size_t calm_level;      /* of the entry whose calls to C have nothing to attend to as they return, or 0 */
 #ifdef PV_IN_LIBRARY
-    uintptr_t identity;
+    int id; /* the system's, or 0 */
     struct pv_error *latest, *waiting, *hooks_exit, *last_calls;
     size_t lost_level;
     bool has_failed, knows_stack, has_copied;
@@ -159,21 +163,15 @@ uint32_t pv_tick(void);
 void pv_rewind_clock(void); /* in a mark pass, before it runs out: all that exists becomes old */
 
 pv_thread *pv_take_thread_record(void);
-void pv_add_thread_records(size_t count); /* so that so many threads need not allocate */
-void pv_free_thread_records(void);        /* as a library is unloaded */
+pv_thread *pv_take_vacant_record(void);         /* or NULL */
+pv_thread *pv_add_thread_record(bool is_taken); /* or NULL */
+void pv_vacate(void *thread); /* its record, once a thread has ended */
 
 /* This thread's record, or NULL. A loaded library's thread-locals would be allocated on first use, so
- * it asks the system, and remembers the answer by the thread's identity. */
+ * it asks the system. The rest of its part is in exports/host/threads.c. */
 #ifdef PV_IN_LIBRARY
-extern pv_thread *pv_recent_threads[256];
-pv_thread *pv_look_up_thread(pv_thread **recent);
-void pv_forget_thread(pv_thread *thread); /* as it ends, or is left behind by a fork */
-
-static inline pv_thread *pv_known_thread(void) {
-    uintptr_t identity = pv_thread_identity();
-    pv_thread **place = &pv_recent_threads[identity * 0x9E3779B97F4A7C15 >> 56], *recent = __atomic_load_n(place, __ATOMIC_ACQUIRE);
-    return PV_LIKELY(recent && __atomic_load_n(&recent->identity, __ATOMIC_RELAXED) == identity) ? recent : pv_look_up_thread(place);
-}
+extern pthread_key_t pv_thread_key;
+#define pv_known_thread() ((pv_thread *)pthread_getspecific(pv_thread_key))
 #define pv_set_known_thread(record) ((void)0)
 #else
 #define pv_known_thread() pv_local.thread

@@ -82,12 +82,6 @@ void pv_at_thread_exit(void (*end)(void *), void *value) {
     pthread_setspecific(key, value);
 }
 
-void *pv_thread_value(void) { return pthread_getspecific(key); }
-
-void pv_forget_thread_exits(void) {
-    if (has_key) pthread_key_delete(key);
-}
-
 void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
     pthread_atfork(before, in_parent, in_child);
 }

@@ -121,19 +121,6 @@ void pv_flush_other_threads(void);
 bool pv_stack_bounds(uintptr_t *low, size_t *size);
 bool pv_is_main_thread(void);
 
-/* No other living thread has the same. */
-PV_INLINE uintptr_t pv_thread_identity(void) {
-    uintptr_t block;
-#ifdef __APPLE__
-    block = (uintptr_t)pthread_self();
-#elif defined(__x86_64__)
-    __asm__("mov %%fs:0, %0" : "=r"(block));
-#else
-    __asm__("mrs %0, tpidr_el0" : "=r"(block));
-#endif
-    return block;
-}
-
 /* The signals that this thread blocks, a bit for each. */
 uint64_t pv_blocked_signals(void);
 void pv_set_blocked_signals(uint64_t signals);
@@ -143,8 +130,6 @@ bool pv_start_thread(void *(*routine)(void *));
 
 /* Calls `end(value)` when this thread ends. The process has one such function. */
 void pv_at_thread_exit(void (*end)(void *), void *value);
-void *pv_thread_value(void); /* that value, or NULL */
-void pv_forget_thread_exits(void);
 void pv_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
 bool pv_is_readable(const void *address); /* which may be any number */

@@ -70,7 +70,8 @@ def test_one_that_returns_against_its_word_is_an_error(for_lua):
     assert (error.type, error.function) == (b"TypeError", b"comes_back")
 
 
-def test_callbacks_may_nest_deeply_and_run_on_other_stacks(tmp_path):
+@pytest.fixture(scope="module")
+def nesting(tmp_path_factory):
     source = """
         class Node(Struct):
             value: i64
@@ -97,6 +98,15 @@ def test_callbacks_may_nest_deeply_and_run_on_other_stacks(tmp_path):
             points[0] = Point(0)
             return 0
     """
-    library, host = export_source(source, tmp_path), tmp_path / "host"
-    run("cc", "-pthread", f"-I{tmp_path}", TESTS / "c" / "nesting_host.c", library, "-o", host)
+    return export_source(source, tmp_path_factory.mktemp("nesting"))
+
+
+def test_callbacks_may_nest_deeply_and_run_on_other_stacks(nesting, tmp_path):
+    source, host = TESTS / "c" / "nesting_host.c", tmp_path / "host"
+    run("cc", "-pthread", f"-I{nesting.parent}", source, nesting, "-o", host)
     assert run(host) == "5050 10 10 700 RecursionError 3\n"
+
+
+def test_threads_may_end_and_the_library_be_unloaded_after_a_jump(nesting, tmp_path):
+    run("cc", "-pthread", TESTS / "c" / "unloading_host.c", "-o", tmp_path / "host")
+    assert run(tmp_path / "host", nesting) == "1 1\n"

@@ -106,16 +106,14 @@ void pv_at_thread_exit(void (*end)(void *), void *value) {
     TlsSetValue(key, value);
 }
 
-void *pv_thread_value(void) {
+static void *thread_value(void) {
     DWORD error = GetLastError(); /* which TlsGetValue clears */
     void *value = TlsGetValue(key);
     return SetLastError(error), value;
 }
 
-void pv_forget_thread_exits(void) { TlsFree(key), key = TLS_OUT_OF_INDEXES; }
-
 static void on_thread_event(void *module, DWORD event, void *unused) {
-    void *value = event == DLL_THREAD_DETACH ? pv_thread_value() : NULL;
+    void *value = event == DLL_THREAD_DETACH ? thread_value() : NULL;
     if ((void)module, (void)unused, value) at_thread_exit(value);
 }
 

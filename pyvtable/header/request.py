@@ -8,6 +8,7 @@ Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 Definitions = Mapping[str, object] | Iterable[str] | str
 
+_SHARED = ("/", "/usr", "/usr/local", "/opt")  # folders that are no project's
 _CPP_SUFFIXES = (".hpp", ".hh", ".hxx", ".h++")
 
 
@@ -29,7 +30,7 @@ class Request(NamedTuple):
         """With relative paths where they share a project, so that a file may go to any machine."""
 
         def shortened(path: str) -> str:
-            is_near = os.path.isabs(path) and os.path.commonpath([path, folder]) != os.sep
+            is_near = os.path.isabs(path) and os.path.commonpath([path, folder]) not in _SHARED
             return os.path.join(os.curdir, os.path.relpath(path, folder)) if is_near else path
 
         return self._with_paths(shortened)

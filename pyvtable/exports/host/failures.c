@@ -46,8 +46,10 @@ static details *details_from(pv_error *error, const uint64_t *words) {
 
 static details *details_of(pv_error *error) { return details_from(error, error->words); }
 
+/* Nothing shows the errors that it is linked to. A mark pass may be reading those once the entry has left. */
 const pv_error_info *pv_describe_error(pv_error *error) {
     details *own = details_of(error);
+    if (error->cause || error->context) pv_release_error(error->cause), pv_release_error(error->context), error->cause = error->context = NULL;
     for (uint32_t i = 0; own && !own->info.line && i < error->depth; i++) {
         const pv_site *site = &pv_sites[error->frames[i]];
         if (site->file) own->info.file = site->file, own->info.function = site->function, own->info.line = site->line;
@@ -145,7 +147,7 @@ void pv_fail(pv_error *error, const void *entry) {
 
 /* The first error is the one that the host hears of. */
 void pv_fail_in_hook(pv_error *error) {
-    if (pv_is_last_call(error)) pv_this_thread()->hooks_exit = error;
+    if (pv_is_last_call(error)) pv_describe_error(error), pv_this_thread()->hooks_exit = error;
     else pv_release_error(error);
 }
 

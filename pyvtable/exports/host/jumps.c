@@ -38,7 +38,7 @@ void pv_forget_held_error(pv_error **cell, pv_error *error) {
         if (held->cell == cell && held->error == error) return *link = held->next, free(held);
 }
 
-static void release_errors_after(pv_thread *thread, const struct pv_held_error *kept) {
+void pv_release_errors_after(pv_thread *thread, const struct pv_held_error *kept) {
     for (struct pv_held_error *held; (held = thread->held_errors) != kept; free(held))
         thread->held_errors = held->next, pv_release_error(held->error);
 }
@@ -72,7 +72,7 @@ static void unwind_to(pv_thread *thread, size_t count) {
     if (count >= PV_MOST_ROOTS) return __atomic_store_n(&thread->root_count, count, __ATOMIC_RELEASE);
     struct pv_held_error *kept = count ? thread->held_errors : NULL;
     while (kept && kept->level > count) kept = kept->next;
-    release_errors_after(thread, kept);
+    pv_release_errors_after(thread, kept);
     pv_level was = count ? thread->levels[count] : (pv_level){0};
     was.callee = count ? thread->callee : NULL;
     pv_leave_nested(thread, &was);
@@ -116,13 +116,4 @@ PV_UNCHECKED_READS size_t pv_enter_nested(pv_thread *thread, pv_level *level, ch
     (stores ? pv_enter_to_store : pv_enter)(thread, top, 1, &(char *){NULL});
     errno = error_number;
     return thread->root_count;
-}
-
-void pv_forget_thread(pv_thread *thread) {
-    if (thread->identity && thread->identity != pv_thread_identity()) /* a fork may have cut it short */
-        thread->held_errors = NULL, thread->latest = thread->waiting = thread->hooks_exit = thread->last_calls = NULL;
-    release_errors_after(thread, NULL);
-    pv_forget_failures(thread);
-    thread->stack_size = thread->switches = 0;
-    __atomic_store_n(&thread->calm_level, 0, __ATOMIC_RELAXED), __atomic_store_n(&thread->identity, 0, __ATOMIC_RELEASE);
 }

@@ -9,21 +9,12 @@
 #include "watchdog.h"
 
 enum {
-    READY_THREADS = 16,
     TRUSTED_STACK = 16 << 10,           /* below a thread's first call */
     READERS_GRACE_NS = 10 * 1000 * 1000, /* less than a mark pass will wait */
 };
 
 static pv_mutex host_lock = PV_MUTEX_INITIALIZER;
 static int64_t pass_began;
-
-pv_thread *pv_recent_threads[256];
-
-pv_thread *pv_look_up_thread(pv_thread **recent) {
-    pv_thread *thread = pv_thread_value();
-    if (thread) __atomic_store_n(&thread->identity, pv_thread_identity(), __ATOMIC_RELAXED), __atomic_store_n(recent, thread, __ATOMIC_RELEASE);
-    return thread;
-}
 
 void pv_visit(void (*run)(void *), void *context) {
     PV_SAVE_REGISTERS();
@@ -75,6 +66,7 @@ static void list_if_garbage(pv_owner *owner, void *context) {
 static void collect(void *is_short) {
     if (!*(bool *)is_short && !pv_is_collection_due()) return;
     collection collection = {0};
+    pv_forget_ended_threads();
     __atomic_store_n(&pass_began, pv_now_ns(), __ATOMIC_RELAXED);
     pv_begin_marking(&collection.pass, never_share);
     pv_each_known_owner(mark_if_lasting, &collection.pass);
@@ -146,7 +138,7 @@ static bool is_linked_to_program(void) {
 
 /* After the core's own, so that a fork takes the host's lock first. */
 PV_AT_LOAD static void load(void) {
-    pv_add_thread_records(READY_THREADS);
+    pv_prepare_threads();
     pv_at_fork(lock_host, unlock_host, unlock_host);
     for (const pv_static *each = pv_statics; each->start; each++)
         if (!pv_describe(each->kind, &each->type->layout, each->start, each->size)) pv_growth_allowed = PTRDIFF_MAX; /* a root is unknown */
@@ -155,10 +147,16 @@ PV_AT_LOAD static void load(void) {
     __cxa_atexit(note_exit, NULL, &__dso_handle);
 }
 
+/* One that seems to be in a call has been jumped over, or it could not survive dlclose. */
+static bool is_in_use(void) {
+    for (pv_thread *thread = __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE); thread; thread = thread->next)
+        if (__atomic_load_n(&thread->root_count, __ATOMIC_ACQUIRE) && !__atomic_load_n(&thread->callee, __ATOMIC_ACQUIRE)) return true;
+    return false;
+}
+
 __attribute__((destructor)) static void unload(void) {
-    if (is_exiting || pv_compiled_code_is_running()) return;
-    for (pv_thread *thread = pv_threads; thread; thread = thread->next) pv_forget_failures(thread), pv_free_view_places(thread);
+    if (is_exiting || is_in_use()) return;
     pv_free_held();
-    pv_free_thread_records();
+    pv_free_threads();
     pv_free_heap();
 }

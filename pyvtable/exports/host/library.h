@@ -108,6 +108,13 @@ void pv_forget_failures(pv_thread *thread);
 
 /* jumps.c */
 
+void pv_release_errors_after(pv_thread *thread, const struct pv_held_error *kept);
 void pv_free_view_places(pv_thread *thread);
+
+/* threads.c */
+
+void pv_prepare_threads(void);
+void pv_forget_ended_threads(void);
+void pv_free_threads(void);
 
 #endif
