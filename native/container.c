@@ -1,7 +1,5 @@
 #include "container.h"
 
-enum { FIRST_BYTES = 40 }; /* of a list's items: with their counts, one cache line */
-
 static const uint32_t no_index;
 pv_table pv_no_items = {.index = (uint32_t *)&no_index};
 pv_container pv_empty_container = {&pv_no_items.entries, PV_HOST_IS_USING};
@@ -77,7 +75,7 @@ PV_UNCHECKED_READS void pv_move_items(char *to, const char *from, size_t size) {
 PV_NOINLINE static pv_change grow(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
     if (!pv_is_still_user(thread, list)) return PV_IN_USE;
     for (pv_items *items = pv_items_of(list), *larger = NULL;; items = pv_items_of(list)) {
-        size_t wanted = items->count + more, usual = items->capacity ? 2 * items->capacity : FIRST_BYTES / layout->size;
+        size_t wanted = items->count + more, usual = items->capacity ? 2 * items->capacity : PV_FIRST_BYTES / layout->size;
         if (wanted <= items->capacity) return PV_CHANGED;
         if (larger && wanted <= larger->capacity) {
             if (items->count) memcpy(larger + 1, items + 1, items->count * layout->size);
@@ -90,8 +88,8 @@ PV_NOINLINE static pv_change grow(pv_thread *thread, pv_container *list, const p
 }
 
 int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
-    if (!thread || pv_items_of(list)->capacity || !more || more > FIRST_BYTES || more * layout->size > FIRST_BYTES) return grow(thread, list, layout, more);
-    size_t capacity = layout->size == 8 ? FIRST_BYTES / 8 : FIRST_BYTES / layout->size;
+    if (!thread || pv_items_of(list)->capacity || !more || more > PV_FIRST_BYTES || more * layout->size > PV_FIRST_BYTES) return grow(thread, list, layout, more);
+    size_t capacity = layout->size == 8 ? PV_FIRST_BYTES / 8 : PV_FIRST_BYTES / layout->size;
     pv_items *first = (pv_items *)pv_new_usual_items(thread, layout, layout->prefix + capacity * layout->size);
     if (!first) return PV_NO_MEMORY;
     *first = (pv_items){0, capacity};

@@ -50,6 +50,8 @@ pv_container *pv_fill_field(pv_container **field, const struct pv_layout *header
 
 /* Lists. */
 
+#define PV_FIRST_BYTES 40 /* of the items that one is first given: with their counts, one cache line */
+
 /* It also takes the list. */
 int64_t pv_make_room(struct pv_thread *thread, pv_container *list, const struct pv_layout *layout, size_t more);
 

@@ -106,8 +106,8 @@ PV_UNCHECKED_READS PV_INLINE char *fill_run(pv_thread *thread, const pv_layout *
     return start;
 }
 
-PV_UNCHECKED_READS char *pv_new_with_run(pv_thread *thread, const pv_layout *layout, size_t align, pv_run *run) {
-    return fill_run(thread, layout, layout->size, align, run);
+PV_UNCHECKED_READS char *pv_new_with_run(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
+    return fill_run(thread, layout, size, align, run);
 }
 
 PV_UNCHECKED_READS char *pv_new_usual_items(pv_thread *thread, const pv_layout *layout, size_t size) {

@@ -14,9 +14,9 @@
  * fill it before anything else that may pause. NULL if there is none. */
 char *pv_new_native(struct pv_thread *thread, const struct pv_layout *layout, size_t size, size_t align);
 
-/* Compiled code takes a single object from one of its thread's runs by itself, and calls this when
- * that is empty or for another layout. */
-char *pv_new_with_run(struct pv_thread *thread, const struct pv_layout *layout, size_t align, pv_run *run);
+/* Compiled code takes a single object, or a list's first items, from one of its thread's runs by itself.
+ * It calls this when that is empty or for another layout. `size` is always the same for a layout. */
+char *pv_new_with_run(struct pv_thread *thread, const struct pv_layout *layout, size_t size, size_t align, pv_run *run);
 size_t pv_step_in_run(size_t size, size_t align); /* or 0, for an object that is too large for one */
 /* cdef: end */
 

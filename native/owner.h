@@ -169,6 +169,12 @@ PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     return owner;
 }
 
+/* The same, if the address is its first. */
+PV_INLINE pv_owner *pv_starting_in_page(const char *address) {
+    pv_page *page = pv_page_of(address);
+    return (uint32_t)(address - page->slots) * page->reciprocal < page->reciprocal ? pv_find_in_page(address) : NULL;
+}
+
 pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* not all of others' memory */
 pv_owner *pv_find_by_range(const char *address, size_t size);
 void pv_each_function_at(const char *address, void (*visit)(pv_owner *, void *), void *context);

@@ -24,9 +24,8 @@ PV_NOINLINE static Type *search_for_type(char *address, Type *declared) {
 }
 
 void *pv_type_at(char *address, void *declared) {
-    pv_owner *owner = pv_is_in_page(address) ? pv_find_in_page(address) : NULL;
-    pv_page *page = pv_page_of(address);
-    if (PV_LIKELY(owner && page->slots + (size_t)(owner - page->owners) * page->slot_size == address)) {
+    pv_owner *owner = pv_is_in_page(address) ? pv_starting_in_page(address) : NULL;
+    if (PV_LIKELY(owner)) {
         Type *whole = pv_type_of_layout(owner->layout);
         if (!whole->layout.unsized && pv_is_a(whole, declared)) return whole;
     }

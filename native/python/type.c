@@ -166,6 +166,15 @@ static void describe_pointer(Type *type) {
     type->layout.pointers = &type->own_pointer, type->layout.pointer_count = 1;
 }
 
+static void list_bases(Type *type) {
+    unsigned count = 0;
+    for (Py_ssize_t i = PyTuple_GET_SIZE(type->cls->tp_mro); i--;) {
+        PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(type->cls->tp_mro, i);
+        if (base != &pv_struct_class && PyType_IsSubtype(base, &pv_struct_class) && count++ < PV_LISTED_BASES) type->bases[count - 1] = base;
+    }
+    type->base_count = count;
+}
+
 static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"form", "size", "align", "target", "cls", "length", "signed", "const", "optional", "borrowed",
                             "fields", "positional", "known", "userdata", "slots", "post_init", "union", "signature",
@@ -201,6 +210,7 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
     if (signature != Py_None) self->signature = Py_NewRef(signature);
     if (self->form == PV_ENUM && !(self->members = PyMem_Calloc(PV_FIRST_MEMBERS, sizeof *self->members))) return PyErr_NoMemory();
     if (pv_is_pointer(self)) describe_pointer(self);
+    if (self->form == PV_STRUCT && self->cls) list_bases(self);
     if (self->form != PV_STRUCT) {
         self->is_ready = self->form != PV_ARRAY && self->form != PV_ITEM; /* it may have a million pointers, and never need them listed */
     } else if (fields) {

@@ -14,12 +14,14 @@ typedef enum {
     PV_COPY, PV_TUPLE, PV_POLYARRAY, PV_STRIDED, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
 } pv_form;
 
-enum { PV_FIRST_MEMBERS = 64 };
+enum { PV_FIRST_MEMBERS = 64, PV_LISTED_BASES = 8 };
 
 typedef struct Type {
     PyObject_HEAD
     pv_layout layout;
     pv_form form;
+    unsigned base_count;                  /* of a struct, with itself */
+    PyTypeObject *bases[PV_LISTED_BASES]; /* the first of them, so that each has one place in all its subclasses */
     bool is_ready; /* a struct's layout may wait for a forward reference */
     bool is_signed, is_const, is_optional, is_borrowed;
     bool has_slots, has_attributes, has_post_init, is_union;
@@ -93,6 +95,7 @@ static inline bool pv_same_type(const Type *one, const Type *other) {
 
 /* Whether a `real` may stand where a `wanted` is pointed to. */
 static inline bool pv_is_a(const Type *real, const Type *wanted) {
+    if (PV_LIKELY(wanted->base_count - 1 < PV_LISTED_BASES)) return real->bases[wanted->base_count - 1] == wanted->cls;
     if (real == wanted) return true;
     if (real->form != PV_STRUCT || wanted->form != PV_STRUCT) return pv_compare_types(real, wanted);
     PyObject *order = real->cls->tp_mro; /* as PyType_IsSubtype does, less the call */

@@ -10,10 +10,11 @@ from typing import Any
 
 from pyvtable.compiler.ir import Op, known
 from pyvtable.compiler.llvm.text import FALSE, Reg, Text, integer, mangled, vector_of
-from pyvtable.compiler.passes.ranges import fits
+from pyvtable.compiler.passes.ranges import I64, fits
 
 WIDTHS = (32, 64, 128, 256, 512)
 EXACT_IN_A_FLOAT = 52  # bits
+DEEPEST_DIVIDEND = 4  # in sums and products, for one that is first tried in a word
 
 _PREDICATES = ("eq", "ne")
 _DIVIDE_128 = """
@@ -235,7 +236,42 @@ class Integers(Text, abc.ABC):
         else:
             self.values[op] = quotient
 
-    on_mod = on_floordiv
+    def on_mod(self, op: Op) -> None:
+        """A wide dividend mostly fits a word after all. LLVM sinks its wide form to the rare path."""
+        a, b = op.operands
+        is_plain = b.low > 0 and b.high <= I64[1] and not (op.is_checked or self.is_speculative)
+        if not (is_plain and bits_for(a.low, a.high) > 64 and self._may_fit_word(a)):
+            self.on_floordiv(op)
+            return
+        wide, done = self.new_label(), self.new_label()
+        word, divisor = self._in_word(a, wide), self.number(b, 64)
+        sign = self.op("ashr", word, 63)
+        quotient = self.op("xor", self.op("udiv", self.op("xor", word, sign), divisor), sign)
+        quick = self.resize(self.op("sub", word, self.op("mul", quotient, divisor)), width(op), False)
+        ways = f"[{quick.text}, %{self.label}]"
+        self.jump(done)
+        self.start(wide)
+        self.on_floordiv(op)
+        ways += f", [{self.values[op].text}, %{self.label}]"
+        self.jump(done)
+        self.start(done)
+        self.values[op] = self.assign(quick.scalar, f"phi {quick.scalar} {ways}")
+
+    def _may_fit_word(self, op: Op, depth: int = DEEPEST_DIVIDEND) -> bool:
+        if fits(op.low, op.high, I64):
+            return self._has(op)
+        is_ring = op.name in ("add", "sub", "mul") and not op.is_checked and depth > 0
+        return is_ring and all(self._may_fit_word(each, depth - 1) for each in op.operands)
+
+    def _in_word(self, op: Op, otherwise: str) -> Reg:
+        if fits(op.low, op.high, I64):
+            return self.number(op, 64)
+        words = [self._in_word(each, otherwise) for each in op.operands]
+        pair = self.external("{i64, i1}", f"llvm.s{op.name}.with.overflow.i64", words)
+        has_overflowed = self.assign("i1", f"extractvalue {pair}, 1")
+        self.branch(has_overflowed, otherwise, onward := self.new_label(), is_rare=True)
+        self.start(onward)
+        return self.assign("i64", f"extractvalue {pair}, 0")
 
     def _divide(self, op: Op, dividend: Reg, divisor: Reg) -> Reg:
         sizes = [max(-each.low, each.high) for each in op.operands]

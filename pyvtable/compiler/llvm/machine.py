@@ -22,6 +22,11 @@ if IS_WINDOWS:  # the same ABI, without the sections that only Microsoft's linke
 _FEATURES = llvm.get_host_cpu_features().flatten()
 _SPEED_LEVEL = 3
 
+# Where a module is loaded in one block, its code reaches its tables with no register for their base.
+_IS_NEAR = IS_X86_64 and not (IS_WINDOWS or IS_APPLE)
+_FAR = "large" if IS_WINDOWS else "jitdefault"  # with which Windows would have no unwind table
+_ADDRESSING = ("pic", "small") if _IS_NEAR else ("default", _FAR)
+
 # Across the fields of structs, LLVM's own gathers are slower than scalar code, whatever it reckons.
 _NO_GATHER = ",+prefer-no-gather,+prefer-no-scatter" * IS_X86_64
 _FRAMES = ' "frame-pointer"="non-leaf"' * IS_APPLE  # which its ABI demands
@@ -53,8 +58,7 @@ VECTOR_BYTES = NATIVE.vector_bytes
 
 def _new_machine() -> Any:
     target = llvm.Target.from_triple(_TRIPLE)
-    model = "large" if IS_WINDOWS else "jitdefault"  # with which it would have no unwind table
-    return target.create_target_machine(_CPU, _FEATURES, _SPEED_LEVEL, codemodel=model, jit=True)
+    return target.create_target_machine(_CPU, _FEATURES, _SPEED_LEVEL, *_ADDRESSING, jit=True)
 
 
 # A machine that has compiled holds some 350 kB, so all share this one, under the `building` lock.
@@ -137,9 +141,9 @@ class Loaded:
         ):
             _provide(name)
         text = unwinding.PREAMBLE * IS_WINDOWS + text
-        key = f"{llvm.llvm_version_info} {_TRIPLE} {_SPEED_LEVEL}\n{text}"
+        key = f"{llvm.llvm_version_info} {_TRIPLE} {_SPEED_LEVEL} {_ADDRESSING}\n{text}"
         code = cache.remembered(key, lambda: _compiling_machine().emit_object(_optimised(text)))
-        in_one_block = IS_WINDOWS or None  # as the unwind table's addresses have 32 bits
+        in_one_block = _IS_NEAR or IS_WINDOWS or None  # an unwind table's addresses have 32 bits
         self._engine = llvm.create_mcjit_compiler(
             llvm.parse_assembly(""), _new_machine(), in_one_block
         )

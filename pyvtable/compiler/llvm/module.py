@@ -27,6 +27,7 @@ end:
   %thread = phi ptr [%known, %start], [%taken, %new]
   ret ptr %thread
 }"""
+_FILLED = "dso_local externally_initialized global"
 
 
 def symbols_for(functions: Sequence[Function]) -> dict[Function, str]:
@@ -36,8 +37,8 @@ def symbols_for(functions: Sequence[Function]) -> dict[Function, str]:
 def module_text(functions: Sequence[Function], link_count: int, slot_bytes: int) -> str:
     """The loader fills `links` and `slots`."""
     tables = [
-        f"@links = externally_initialized global [{link_count} x ptr] zeroinitializer, align 8",
-        f"@slots = externally_initialized global [{slot_bytes + 1} x i8] zeroinitializer, align 16",
+        f"@links = {_FILLED} [{link_count} x ptr] zeroinitializer, align 8",
+        f"@slots = {_FILLED} [{slot_bytes + 1} x i8] zeroinitializer, align 16",
     ]
     return _text(functions, tables, machine.NATIVE, {})
 

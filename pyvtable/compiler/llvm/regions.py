@@ -102,7 +102,7 @@ class Split(ScalarWriter):
             self.store(self.call("i64", f"@{symbol}.{number}", [frame, memory]), following)
             self.jump(top)
         self.start(end)
-        self.lines.append(f"ret {self.load('ptr', frame)}")
+        self.return_with_result(self.load("ptr", frame))
         return "\n".join([self.definition(header), *texts])
 
     def _needs_of(self, blocks: list[Block]) -> list[Op]:

@@ -43,6 +43,11 @@ def _tag_of(code: str, space: str) -> str:
     return IN_CONTAINERS["pointer" if (code, space) == ("P", "item") else space]
 
 
+def _returned_by(body: Function) -> str:
+    words = "".join(f", {SCALARS[code]}" for code in body.result_codes)
+    return f"{{ptr{words}}}" if words else "ptr"
+
+
 def scalar_of(op: Op) -> str:
     return f"i{width(op)}" if op.type is INT else TYPES[op.type]
 
@@ -95,7 +100,9 @@ class ScalarWriter(Operations):
                 self.from_raw(*triple)
             return header
         spelled = []
-        for op in function.parameters:
+        if function.result_codes:  # which it returns, for its caller to store
+            self.values[function.parameters[0]] = self.reserve(8 * len(function.result_codes))
+        for op in function.parameters[bool(function.result_codes) :]:
             reg = Reg(TYPES[op.type], self.new_name())
             spelled.append(f"{reg.type} {function.traits.get(op, '')} {reg.text}")
             self.from_raw(op, reg, "q" if op.low < 0 else "Q")
@@ -105,7 +112,7 @@ class ScalarWriter(Operations):
         rest = f"@{symbol}({', '.join(spelled)})"
         if function.role == "body":
             inlining = "alwaysinline" if function.is_inlined else _INLINING
-            return f"internal {_BODY_CONVENTION} ptr {rest} {inlining} {TRAITS}"
+            return f"internal {_BODY_CONVENTION} {_returned_by(function)} {rest} {inlining} {TRAITS}"
         return f"i64 {rest}" if function.role == "kernel" else f"internal i64 {rest} noinline"
 
     # Control.
@@ -126,7 +133,16 @@ class ScalarWriter(Operations):
         self.branch(self.value(op.operands[0]), self.labels[then], self.labels[otherwise], is_rare)
 
     def on_return(self, op: Op) -> None:
-        self.lines.append(f"ret {self.value(op.operands[0])}")
+        self.return_with_result(self.value(op.operands[0]))
+
+    def return_with_result(self, first: Reg) -> None:
+        if codes := self.function.result_codes:
+            out, type = self.values[self.function.parameters[0]], _returned_by(self.function)
+            first = self.assign(type, f"insertvalue {type} poison, {first}, 0")
+            for index, code in enumerate(codes):
+                word = self.load(SCALARS[code], self.offset(out, 8 * index))
+                first = self.assign(type, f"insertvalue {first}, {word}, {index + 1}")
+        self.lines.append(f"ret {first}")
 
     def on_give_back(self, op: Op) -> None:
         signature = self.function.signature
@@ -252,12 +268,19 @@ class ScalarWriter(Operations):
     def on_call(self, op: Op) -> None:
         callee, arguments = f"@{self.symbols[op.detail]}", self.operands(op)
         if op.detail.role == "body":
-            self.values[op] = self._call_body(callee, arguments)
+            self.values[op] = self._call_body(op.detail, callee, arguments)
         else:
             self.from_raw(op, self.call(TYPES[op.type], callee, arguments), "q")
 
-    def _call_body(self, callee: str, arguments: list[Reg]) -> Reg:
-        return self.call("ptr", callee, [*arguments, self.thread()], _BODY_CONVENTION)
+    def _call_body(self, body: Function, callee: str, arguments: list[Reg]) -> Reg:
+        given = [*arguments[bool(body.result_codes) :], self.thread()]
+        returned = self.call(_returned_by(body), callee, given, _BODY_CONVENTION)
+        if not body.result_codes:
+            return returned
+        for index, code in enumerate(body.result_codes):
+            word = self.assign(SCALARS[code], f"extractvalue {returned}, {index + 1}")
+            self.store(word, self.offset(arguments[0], 8 * index))
+        return self.assign("ptr", f"extractvalue {returned}, 0")
 
     def on_call_one_of(self, op: Op) -> Reg:
         position, *arguments = self.operands(op)
@@ -268,7 +291,7 @@ class ScalarWriter(Operations):
         callee = self.assign(
             "ptr", f"load ptr, {self.element(Reg('ptr', '@' + name), position, 8, True)}"
         )
-        return self._call_body(callee.text, arguments)
+        return self._call_body(op.detail[0], callee.text, arguments)
 
     def on_native(self, op: Op) -> None:
         callee, *arguments = op.operands

@@ -20,13 +20,18 @@ PAGE_BITS = LEAF_BITS = 16  # as in owner.h
 def take(frame: "Frame", kind: NativeType, size: Operand | None, layout: Op | None = None) -> Op:
     """With no `size` it is one object, which the thread mostly has ready."""
     element = kind.allocated_as
-    layout = layout or frame.pointer(id(element) + lib.pv_layout_offset, element)
     step = size is None and element is kind and lib.pv_step_in_run(kind.size, kind.align)
     if not step:
+        layout = layout or frame.pointer(id(element) + lib.pv_layout_offset, element)
         size = kind.size if size is None else size
         made = frame.routine("pv_new_native", POINTER, frame.thread(), layout, size, kind.align)
         frame.check_memory(made)
         return made
+    return from_run(frame, kind, kind.size, kind.align, step)
+
+
+def from_run(frame: "Frame", kind: NativeType, size: int, align: int, step: int) -> Op:
+    layout = frame.pointer(id(kind) + lib.pv_layout_offset, kind)
     number = _run_numbers.get(kind)
     number = _run_numbers.setdefault(kind, next(_numbers)) if number is None else number
     distance = lib.pv_runs_offset + number * ffi.sizeof("pv_run")
@@ -37,7 +42,7 @@ def take(frame: "Frame", kind: NativeType, size: Operand | None, layout: Op | No
     is_empty = frame.compare("eq", first, frame.load("P", run, _END))
     is_others = frame.compare("ne", layout, frame.load("P", run, _LAYOUT))
     with frame.when(frame.either(is_empty, is_others), is_rare=True):
-        made = frame.routine("pv_new_with_run", POINTER, frame.thread(), layout, kind.align, run)
+        made = frame.routine("pv_new_with_run", POINTER, frame.thread(), layout, size, align, run)
         frame.check_memory(made)
         frame.jump(done, made)
     frame.store("P", frame.offset(first, step), run, _NEXT)

@@ -56,6 +56,7 @@ from pyvtable.types.base import MUST_NOT_RETURN, VOID, NativeType
 from pyvtable.types.pointers import Pointer
 
 LONGEST_UNROLLED = 16
+MOST_RESULT_WORDS = 2  # that registers can return beside the error
 
 
 class Lowering(Frame):
@@ -289,6 +290,9 @@ def _lower(
 def _walk_compiled(
     source: Any, signature: Signature, hints: tuple[Any, ...], frame: Lowering, out: Op
 ) -> None:
+    if not signature.result.is_aggregate:
+        codes = signature.result.raw_codes + "B" * isinstance(signature.result, Pointer)
+        frame.function.result_codes = codes if len(codes) <= MOST_RESULT_WORDS else ""
     given = zip(source.__code__.co_varnames, signature.parameters, hints, strict=False)
     for position, (name, kind, hint) in enumerate(given):
         own = hint and changed(hint, sites=frozenset([Parameter(position)]))

@@ -110,6 +110,7 @@ class Frame(ir.Builder, abc.ABC):
         self.locals: list[tuple[Op, NativeType]] = []
         self.known_classes: dict[Op, Op] = {}  # the real ones, by address
         self.made: set[Op] = set()  # the addresses of what it has put on the heap
+        self.from_containers: set[Op] = set()  # the pointers that it has read from a List or a Dict
         self.assigned_over: set[Op] = set()  # the addresses of slices: see scratch.py
         self.error_cells: dict[Hashable, Op] = {}
         self._edge: tuple[State, ir.Block] | None = None

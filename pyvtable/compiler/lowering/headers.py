@@ -19,6 +19,7 @@ from pyvtable.compiler.ir import (
     Op,
     Operand,
 )
+from pyvtable.compiler.lowering import allocation
 from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.frame import NO_MEMORY, Frame
 from pyvtable.compiler.lowering.values import Container
@@ -171,7 +172,31 @@ def make_room(frame: Frame, box: Container, more: Operand) -> None:
     wanted = frame.exactly("add", count_in(frame, box, items), more)
     capacity = load(frame, "header", "q", items, _CAPACITY, (0, LONGEST))
     with frame.when(frame.either(is_anothers, frame.compare("gt", wanted, capacity)), is_rare=True):
+        done = frame.new_block()
+        if box.is_new:
+            _try_first_items(frame, box, items, wanted, done)
         change(frame, "pv_make_room", box, more)
+        frame.jump(done)
+        frame.block = done
+
+
+def _try_first_items(frame: Frame, box: Container, items: Op, wanted: Op, done: ir.Block) -> None:
+    """As `pv_make_room` would, with no call. Many lists never need any others."""
+    kind, none = box.contents.layout.items, constant(frame, "pv_no_items")
+    if not 0 < kind.size <= lib.PV_FIRST_BYTES:
+        return
+    capacity = lib.PV_FIRST_BYTES // kind.size
+    size = box.contents.layout.prefix + capacity * kind.size
+    fits = frame.both(frame.compare("eq", items, none), frame.compare("le", wanted, capacity))
+    with frame.when(fits):
+        frame.unit.made.add(kind)
+        first = allocation.from_run(frame, kind, size, 8, lib.pv_step_in_run(size + 1, 8))
+        store(frame, "count", "q", 0, first, 0, bool(box.contents.declared))
+        store(frame, "header", "q", capacity, first, _CAPACITY, bool(box.contents.declared))
+        is_as_it_was = frame.compare("eq", items_of(frame, box), none)  # as that may have paused
+        with frame.when(frame.both(is_as_it_was, frame.negate(_is_anothers(frame, box)))):
+            set_items(frame, box, first)
+            frame.jump(done)
 
 
 def clear(frame: Frame, box: Container) -> None:

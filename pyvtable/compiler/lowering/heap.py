@@ -44,7 +44,8 @@ def is_new(frame: Frame, address: Op) -> bool:
 
 def _is_lasting(frame: Frame, target: Op) -> bool:
     """Known not to move or end. What was read from a pointer has been checked already."""
-    return target is NULL or target.name == "part" or _was_loaded(target) or is_new(frame, target)
+    was_read = target.name == "part" or _was_loaded(target) or target in frame.from_containers
+    return target is NULL or was_read or is_new(frame, target)
 
 
 def _was_loaded(target: Op) -> bool:

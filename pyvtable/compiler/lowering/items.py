@@ -301,6 +301,7 @@ def _read_declared(frame: Frame, box: Container, kind: NativeType, item: Op, off
         places = zip(kind.parts, kind.offsets, strict=True)
         return Group(tuple(_read_declared(frame, box, x, item, offset + at) for x, at in places))
     raw = headers.load(frame, "item", kind.raw_codes, item, offset)
+    frame.from_containers.add(raw)
     if box.contents.sort is dict and not getattr(kind, "nullable", True):  # it is being removed
         frame.fail_if(frame.compare("eq", raw, NULL), RuntimeError, IN_USE)
     return marshal.from_raw(frame, kind, [raw], box.const)

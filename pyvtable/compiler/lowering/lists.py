@@ -51,9 +51,15 @@ def _place(frame: Frame, box: Container, index: Value, problem: str) -> tuple[Op
     """The items, and an index that lies within them."""
     number, own = whole(frame, index, " as an index"), headers.items_of(frame, box)
     count = headers.count_in(frame, box, own)
-    position = frame.exactly("position", number, count)
-    frame.fail_if(frame.emit("outside", FLAG, position, count), IndexError, problem)
-    return own, frame.emit("within", INT, position, 0, count)
+    found = frame.new_block(INT)
+    is_rare = (ir.known(number) or 0) >= 0  # for it to count from the end, or to miss
+    with frame.when(frame.emit("outside", FLAG, number, count), is_rare):
+        position = frame.exactly("position", number, count)
+        frame.fail_if(frame.emit("outside", FLAG, position, count), IndexError, problem)
+        frame.jump(found, frame.emit("within", INT, position, 0, count))
+    frame.jump(found, frame.emit("within", INT, number, 0, count))
+    frame.block = found
+    return own, frame.emit("within", INT, found.parameters[0], 0, count)
 
 
 def get(frame: Frame, box: Container, index: Value) -> Value:
