@@ -60,26 +60,41 @@ PV_INLINE bool reach(pv_pass *pass, pv_owner *holder, pv_owner *target, bool *ha
     return target->layout->pointer_count;
 }
 
+enum { STEPS_AHEAD = 24 };
+
 PV_INLINE bool is_small_struct(const pv_owner *owner) { return owner->is_small && owner->size == owner->layout->size; }
+
+/* What is known of the next struct mostly follows from the last, or from the pointer to it. To be told so
+ * by a branch, the processor need not wait for its owner. */
+PV_INLINE void *guessing(const void *guess, const void *truth) {
+    const void *same = guess;
+    PV_HIDE_VALUE(same);
+    if (PV_LIKELY(same == truth)) return (void *)guess;
+    PV_KEEP_WRITES(truth); /* or this becomes a conditional move, which waits */
+    return (void *)truth;
+}
 
 /* Most owners are one small struct. The last that each leads to is next. */
 PV_INLINE void mark_from_struct(pv_pass *pass, pv_owner *owner, char *start) {
+    const pv_layout *layout = owner->layout;
     for (size_t work = 0;;) {
-        const pv_layout *layout = owner->layout;
         bool has_joined_natives = owner->is_native;
         pv_owner *next = NULL;
-        char *next_start = NULL;
+        char *next_address = NULL;
         work += layout->pointer_count ? layout->size : 0;
         for (const struct pv_pointer *pointer = layout->pointers, *end = pointer + layout->pointer_count; pointer < end; pointer++) {
-            pv_owner *target = pv_target_of(pointer, start + pointer->offset);
+            char *address = pv_read_pointer(start + pointer->offset);
+            pv_owner *target = address ? pv_target_at(address, pv_extent(pointer, start + pointer->offset)) : NULL;
             if (!target || !reach(pass, owner, target, &has_joined_natives)) continue;
             if (next) pv_list_add(&pass->pending, next);
             next = NULL;
-            if (is_small_struct(target)) next = target, next_start = pv_start(target);
+            if (is_small_struct(target)) next = target, next_address = address;
             else pv_list_add(&pass->pending, target);
         }
         if (!next) return (void)(pass->work += work);
-        owner = next, start = next_start;
+        /* A chain that was built in one go lies in even steps. */
+        __builtin_prefetch((void *)((uintptr_t)next + STEPS_AHEAD * ((uintptr_t)next - (uintptr_t)owner)), 1);
+        owner = next, layout = guessing(layout, next->layout), start = guessing(next_address, pv_start(next));
     }
 }
 

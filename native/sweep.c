@@ -17,7 +17,7 @@ size_t pv_set_pace(const pv_pass *pass, pv_census kept) {
     /* So each pass is paid for by the allocations before it, or else by what it frees. */
     size_t work = pass->work + kept.count * PV_OVERHEAD / 2 + kept.bytes / 4;
     size_t for_natives = natives.bytes + natives.count * sizeof(pv_owner); /* they are made so fast that passes must be rarer */
-    work += 4 * for_natives < MOST_EXTRA_GROWTH ? 4 * for_natives : MOST_EXTRA_GROWTH;
+    work += for_natives / 4 + (4 * for_natives < MOST_EXTRA_GROWTH ? 4 * for_natives : MOST_EXTRA_GROWTH);
     __atomic_store_n(&pv_growth_allowed, (ptrdiff_t)(PV_LEAST_GROWTH + work), __ATOMIC_RELAXED);
     /* A program that builds and drops by turns would otherwise pay for fresh pages each time. */
     pv_spare_bytes = work + pv_spare_bytes / 2;

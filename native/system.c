@@ -140,7 +140,8 @@ void pv_discard_pages(void *start, size_t size) { madvise(start, size, MADV_DONT
 
 void pv_prefer_huge_pages(void *start, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)start + (-(uintptr_t)start & (page - 1)), size - page, MADV_HUGEPAGE);
+    size_t before = -(uintptr_t)start & (page - 1);
+    madvise((char *)start + before, (size - before) & -page, MADV_HUGEPAGE);
 }
 
 void *pv_map_code(size_t size) { return map(size); }

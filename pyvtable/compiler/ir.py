@@ -156,7 +156,9 @@ class Function:
     is_optimised: bool = False
     is_short: bool = False  # a kernel's loop that is worth unrolling
     appends: bool = False  # to its first parameter, and does no more
-    result_codes: str = ""  # of the words that a body leaves at its first parameter, if they are few
+    result_codes: str = (
+        ""  # of the words that a body leaves at its first parameter, if they are few
+    )
     finish: Block | None = None  # where an error goes that nothing catches
 
     @property

@@ -247,7 +247,9 @@ class Integers(Text, abc.ABC):
         word, divisor = self._in_word(a, wide), self.number(b, 64)
         sign = self.op("ashr", word, 63)
         quotient = self.op("xor", self.op("udiv", self.op("xor", word, sign), divisor), sign)
-        quick = self.resize(self.op("sub", word, self.op("mul", quotient, divisor)), width(op), False)
+        quick = self.resize(
+            self.op("sub", word, self.op("mul", quotient, divisor)), width(op), False
+        )
         ways = f"[{quick.text}, %{self.label}]"
         self.jump(done)
         self.start(wide)

@@ -112,7 +112,9 @@ class ScalarWriter(Operations):
         rest = f"@{symbol}({', '.join(spelled)})"
         if function.role == "body":
             inlining = "alwaysinline" if function.is_inlined else _INLINING
-            return f"internal {_BODY_CONVENTION} {_returned_by(function)} {rest} {inlining} {TRAITS}"
+            return (
+                f"internal {_BODY_CONVENTION} {_returned_by(function)} {rest} {inlining} {TRAITS}"
+            )
         return f"i64 {rest}" if function.role == "kernel" else f"internal i64 {rest} noinline"
 
     # Control.

@@ -206,7 +206,9 @@ class Text:
 
     def external(self, result: str, name: str, arguments: Sequence[Reg], traits: str = "") -> Reg:
         types = ", ".join(argument.type for argument in arguments)
-        self.declarations.setdefault(name, f"declare {result} @{name}({types}) nounwind nonlazybind {traits}")
+        self.declarations.setdefault(
+            name, f"declare {result} @{name}({types}) nounwind nonlazybind {traits}"
+        )
         return self.call(result, f"@{name}", arguments)
 
     def new_label(self) -> str:

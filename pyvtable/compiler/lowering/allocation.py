@@ -27,10 +27,10 @@ def take(frame: "Frame", kind: NativeType, size: Operand | None, layout: Op | No
         made = frame.routine("pv_new_native", POINTER, frame.thread(), layout, size, kind.align)
         frame.check_memory(made)
         return made
-    return from_run(frame, kind, kind.size, kind.align, step)
+    return from_run(frame, kind, kind.size, kind.align, step, "any")
 
 
-def from_run(frame: "Frame", kind: NativeType, size: int, align: int, step: int) -> Op:
+def from_run(frame: "Frame", kind: NativeType, size: int, align: int, step: int, memory: str) -> Op:
     layout = frame.pointer(id(kind) + lib.pv_layout_offset, kind)
     number = _run_numbers.get(kind)
     number = _run_numbers.setdefault(kind, next(_numbers)) if number is None else number
@@ -42,7 +42,9 @@ def from_run(frame: "Frame", kind: NativeType, size: int, align: int, step: int)
     is_empty = frame.compare("eq", first, frame.load("P", run, _END))
     is_others = frame.compare("ne", layout, frame.load("P", run, _LAYOUT))
     with frame.when(frame.either(is_empty, is_others), is_rare=True):
-        made = frame.routine("pv_new_with_run", POINTER, frame.thread(), layout, size, align, run)
+        made = frame.routine(
+            "pv_new_with_run", POINTER, frame.thread(), layout, size, align, run, memory=memory
+        )
         frame.check_memory(made)
         frame.jump(done, made)
     frame.store("P", frame.offset(first, step), run, _NEXT)

@@ -190,7 +190,7 @@ def _try_first_items(frame: Frame, box: Container, items: Op, wanted: Op, done: 
     fits = frame.both(frame.compare("eq", items, none), frame.compare("le", wanted, capacity))
     with frame.when(fits):
         frame.unit.made.add(kind)
-        first = allocation.from_run(frame, kind, size, 8, lib.pv_step_in_run(size + 1, 8))
+        first = allocation.from_run(frame, kind, size, 8, lib.pv_step_in_run(size + 1, 8), "items")
         store(frame, "count", "q", 0, first, 0, bool(box.contents.declared))
         store(frame, "header", "q", capacity, first, _CAPACITY, bool(box.contents.declared))
         is_as_it_was = frame.compare("eq", items_of(frame, box), none)  # as that may have paused

@@ -51,12 +51,17 @@ def _place(frame: Frame, box: Container, index: Value, problem: str) -> tuple[Op
     """The items, and an index that lies within them."""
     number, own = whole(frame, index, " as an index"), headers.items_of(frame, box)
     count = headers.count_in(frame, box, own)
-    found = frame.new_block(INT)
-    is_rare = (ir.known(number) or 0) >= 0  # for it to count from the end, or to miss
-    with frame.when(frame.emit("outside", FLAG, number, count), is_rare):
+
+    def from_either_end() -> Op:
         position = frame.exactly("position", number, count)
         frame.fail_if(frame.emit("outside", FLAG, position, count), IndexError, problem)
-        frame.jump(found, frame.emit("within", INT, position, 0, count))
+        return frame.emit("within", INT, position, 0, count)
+
+    if ir.known(number) is not None:
+        return own, from_either_end()
+    found = frame.new_block(INT)
+    with frame.when(frame.emit("outside", FLAG, number, count), is_rare=True):
+        frame.jump(found, from_either_end())
     frame.jump(found, frame.emit("within", INT, number, 0, count))
     frame.block = found
     return own, frame.emit("within", INT, found.parameters[0], 0, count)
