@@ -301,3 +301,13 @@ def test_a_product_may_be_rounded_as_it_is_scaled_down():
 def test_zeros_keep_their_signs(expression):
     plain, native = both(f"float({expression})", ["f64"], "f64")
     assert [repr(native(x)) for x in FLOATS] == [repr(plain(x)) for x in FLOATS]
+
+
+def test_a_remainder_is_exact_on_both_sides_of_64_bits():
+    @compiled
+    def remainders(a: i64, b: i64, c: i64) -> tuple[i64, i64]:
+        return (a * b + c) % 1_000_003, (a - b - c) % 7
+
+    edges = [0, 1, -1, 3_037_000_499, -3_037_000_500, 2**62, 2**63 - 1, -(2**63)]
+    for given in itertools.product(edges, repeat=3):
+        assert remainders(*given) == remainders.__wrapped__(*given)

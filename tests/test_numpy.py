@@ -634,3 +634,26 @@ def test_a_failure_names_its_row():
     with pytest.raises(ZeroDivisionError) as caught:
         Job(compiled(normalise), each(matrix), 1).run()
     assert "3" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("kind", ["f4", "f8"])
+@pytest.mark.parametrize("step", [1, 2, -1, 0])
+def test_a_recurrence_reads_what_was_last_stored(kind, step):
+    real = pyvtable.f32 if kind == "f4" else f64
+
+    def smooth(given: Array2D[real], out: Array2D[real]) -> None:
+        for i in range(out.shape[0]):
+            for j in range(1, out.shape[1]):
+                if given[i, j] > 0.2:
+                    out[i, j] = float(out[i, j - 1]) * 0.3 + float(given[i, j])
+
+    def run(function, is_in_place):
+        memory = np.random.default_rng(1).random((3, 80)).astype(kind)
+        out = as_strided(memory[:, 20:], (3, 20), (memory.strides[0], step * memory.itemsize))
+        function(out if is_in_place else memory[:, :20].copy(), out)
+        return memory.tolist()
+
+    native = compiled(smooth)
+    assert "load_again" in explain(native, ir=True)
+    for is_in_place in (False, True):
+        assert run(native, is_in_place) == run(smooth, is_in_place)

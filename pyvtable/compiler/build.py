@@ -15,6 +15,7 @@ from pyvtable.compiler.lowering.step import Step
 from pyvtable.compiler.lowering.unit import EntryKey, Lessons, Unit
 from pyvtable.compiler.passes.lanes import Unsuitable
 from pyvtable.compiler.passes.pipeline import optimise
+from pyvtable.compiler.passes.recurrences import keep_last_stores
 from pyvtable.compiler.passes.vectorise import loops_in, vectorise, vectorise_loops
 from pyvtable.compiler.totals import notes
 from pyvtable.compiler.totals.survey import Findings
@@ -178,9 +179,11 @@ def _functions_of(lowered: Lowered) -> list[ir.Function]:
 
 def finished(roots: list[ir.Function], vector_bytes: int) -> list[ir.Function]:
     """Them and all that they call, ready to be written as LLVM's text."""
-    for function in _optimised(roots):
-        if function.role == "body":
-            vectorise_loops(function, vector_bytes)
+    loops = {each: loops_in(each) for each in _optimised(roots) if each.role == "body"}
+    for function, own in loops.items():
+        vectorise_loops(function, own, vector_bytes)
+    for own in loops.values():
+        keep_last_stores(own)
     return with_callees(roots)
 
 

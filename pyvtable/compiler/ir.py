@@ -18,6 +18,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     fadd fsub fmul fdiv fneg       and `intrinsic`, `to_real`, `to_int`, `to_single`, `from_flag`
     load store copy clear local    memory, by `struct` code; `load_pair` gives two `part`s
     store_pair fence               two words at once; what LLVM moves no access across
+    load_again                     a `load`, given the locals that note the last store
     load_in store_in               the same, of one kind of word in a container
     prefetch                       what lies some way past its operand
     offset element lies_in         and `to_address`, `to_pointer`

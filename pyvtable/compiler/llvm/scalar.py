@@ -11,6 +11,7 @@ from pyvtable.compiler.llvm.abi import Convention
 from pyvtable.compiler.llvm.integers import width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
 from pyvtable.compiler.llvm.text import (
+    ALIGNED,
     FALSE,
     IN_CONTAINERS,
     NULL,
@@ -61,6 +62,7 @@ class ScalarWriter(Operations):
         self.labels: dict[Block, str] = collections.defaultdict(self.new_label)
         self.usual = _usual_blocks(function)
         self.arrivals: dict[Block, list[tuple[str, list[Reg]]]] = {}
+        self.written: set[Block] = set()  # so a jump to one closes a loop
         self.given_thread: Reg | None = None
 
     def text(self) -> str:
@@ -75,6 +77,7 @@ class ScalarWriter(Operations):
             self.jump(self.labels[blocks[0]])
         for block in blocks:
             self.start(self.labels[block])
+            self.written.add(block)
             starts[block] = len(self.lines) - 1
             for op in block.parameters if block is not self.function.blocks[0] else ():
                 self.values[op] = Reg(scalar_of(op), self.new_name())
@@ -125,10 +128,9 @@ class ScalarWriter(Operations):
 
     def on_jump(self, op: Op) -> None:
         pairs = zip(op.operands, op.detail.parameters, strict=True)
-        is_latch = op.detail in self.arrivals
         self.arrive(op.detail, [self.like(*pair) for pair in pairs])
-        if self.function.is_short and is_latch:
-            self.lines[-1] += f", {UNROLLED}"
+        if op.detail in self.written:
+            self.lines[-1] += f", {UNROLLED if self.function.is_short else ALIGNED}"
 
     def on_branch(self, op: Op) -> None:
         then, otherwise, is_rare = op.detail
@@ -211,6 +213,19 @@ class ScalarWriter(Operations):
 
     def on_store(self, op: Op) -> None:
         self.store(self.to_raw(op.operands[0], op.detail), self.value(op.operands[1]))
+
+    def on_load_again(self, op: Op) -> None:
+        """By a branch, as a choice would wait for the load."""
+        (address, last_address, last_value), scalar = self.operands(op), SCALARS[op.detail]
+        kept, before = self.load(scalar, last_value), self.label
+        is_other = self.compare("ne", address, self.load("ptr", last_address))
+        self.branch(is_other, other := self.new_label(), done := self.new_label(), is_rare=True)
+        self.start(other)
+        loaded = self.assign(scalar, f"load volatile {scalar}, {address}, align 1")
+        self.jump(done)
+        self.start(done)
+        ways = f"[{kept.text}, %{before}], [{loaded.text}, %{other}]"
+        self.from_raw(op, self.assign(scalar, f"phi {scalar} {ways}"), op.detail)
 
     def on_load_in(self, op: Op) -> None:
         code, space = op.detail

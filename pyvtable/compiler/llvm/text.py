@@ -36,6 +36,7 @@ IN_CONTAINERS["pointer"] = "!tbaa !19"  # in an item
 # Growing a container leaves each field with the one that it has.
 IN_CONTAINERS["field"], SPARES_FIELDS = f"{DATA}, !alias.scope !17", "!noalias !17"
 UNROLLED = "!llvm.loop !7"
+ALIGNED = "!llvm.loop !20"  # a short loop that straddles two cache lines may take twice as long
 METADATA = """
 !0 = !{!"memory"}
 !1 = !{!"data", !0}
@@ -57,6 +58,8 @@ METADATA = """
 !17 = !{!16}
 !18 = !{!"pointer", !0}
 !19 = !{!18, !18, i64 0}
+!20 = distinct !{!20, !21}
+!21 = !{!"llvm.loop.align", i32 64}
 """
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 

@@ -173,7 +173,7 @@ def make_room(frame: Frame, box: Container, more: Operand) -> None:
     capacity = load(frame, "header", "q", items, _CAPACITY, (0, LONGEST))
     with frame.when(frame.either(is_anothers, frame.compare("gt", wanted, capacity)), is_rare=True):
         done = frame.new_block()
-        if box.is_new:
+        if box.address in frame.made:
             _try_first_items(frame, box, items, wanted, done)
         change(frame, "pv_make_room", box, more)
         frame.jump(done)

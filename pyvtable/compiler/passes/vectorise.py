@@ -56,8 +56,8 @@ def loops_in(function: Function) -> list[Loop]:
     return loops
 
 
-def vectorise_loops(function: Function, vector_bytes: int) -> None:
-    for loop in loops_in(function):
+def vectorise_loops(function: Function, loops: list[Loop], vector_bytes: int) -> None:
+    for loop in loops:
         if any(
             op.name in ("element", "strided", "call") for block in loop.body for op in block.ops
         ):
