@@ -654,6 +654,6 @@ def test_a_recurrence_reads_what_was_last_stored(kind, step):
         return memory.tolist()
 
     native = compiled(smooth)
-    assert "load_again" in explain(native, ir=True)
+    assert "load_again" in pyvtable.explain(native, ir=True)
     for is_in_place in (False, True):
         assert run(native, is_in_place) == run(smooth, is_in_place)

@@ -237,7 +237,7 @@ class Integers(Text, abc.ABC):
             self.values[op] = quotient
 
     def on_mod(self, op: Op) -> None:
-        """A wide dividend mostly fits a word after all. LLVM sinks its wide form to the rare path."""
+        """A wide dividend mostly fits a word. LLVM sinks its wide form to the rare path."""
         a, b = op.operands
         is_plain = b.low > 0 and b.high <= I64[1] and not (op.is_checked or self.is_speculative)
         if not (is_plain and bits_for(a.low, a.high) > 64 and self._may_fit_word(a)):

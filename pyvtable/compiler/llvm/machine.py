@@ -22,7 +22,7 @@ if IS_WINDOWS:  # the same ABI, without the sections that only Microsoft's linke
 _FEATURES = llvm.get_host_cpu_features().flatten()
 _SPEED_LEVEL = 3
 
-# Where a module is loaded in one block, its code reaches its tables with no register for their base.
+# Where a module is loaded in one block, its code needs no register to reach its tables.
 _IS_NEAR = IS_X86_64 and not (IS_WINDOWS or IS_APPLE)
 _FAR = "large" if IS_WINDOWS else "jitdefault"  # with which Windows would have no unwind table
 _ADDRESSING = ("pic", "small") if _IS_NEAR else ("default", _FAR)
