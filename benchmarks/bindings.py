@@ -115,7 +115,7 @@ def in_pyvtable() -> dict[str, Any]:
     mixed = pv.PolyArray(Player, players)
     handle, address = mixed.append(p), pv.addressof(p)
     cursor, letters, own_cursor = some_numbers(), some_letters(), pv.ref_to_ref(numbers, i32)
-    bytes_at, text_at = pv.bytes_at, pv.text_at
+    to_players, bytes_at, text_at = players[0], pv.bytes_at, pv.text_at
     callbacks = Rule(on_numbers), OnPlayers(on_players), OnText(on_text)
     return (
         {
@@ -189,6 +189,7 @@ def in_ctypes() -> dict[str, Any]:
     players, numbers, char, double = (Player * LENGTH)(), Numbers(), ctypes.c_char, ctypes.c_double
     cast, sizeof, Pair = ctypes.cast, ctypes.sizeof, ctypes.POINTER(c_int * 2)
     addressof, address = ctypes.addressof, ctypes.addressof(p)
+    to_players = cast(players, ctypes.POINTER(Player))
     mixed, handle, OnPlayers = players, players[3], ctypes.CFUNCTYPE(None, *[type(to_p)] * 2)
     callbacks = Rule(on_numbers), OnPlayers(on_pointers)
     return (
@@ -255,6 +256,7 @@ def _in_cffi(ffi: Any, lib: Any) -> dict[str, Any]:
     Players, Pair, sizeof = ffi.typeof("Player[]"), ffi.typeof("int32_t (*)[2]"), ffi.sizeof
     cursor, letters, unpack, Int32 = lib.some_numbers(), lib.some_letters(), ffi.unpack, Int.item
     mixed, handle, delegate = players, players[3], callback(Rule, on_numbers)
+    to_players = cast(Player, players)
     names = {**common(), **locals(), "function": lambda a, b: a}
     return names | {each: getattr(lib, each) for each in FUNCTIONS}
 

@@ -80,6 +80,7 @@ ARRAYS = [
     Row("An element through a pointer", "cursor[3]"),
     Row("Writing an element through a pointer", "cursor[3] = 7"),
     Row("The same read, in our own array", "own_cursor[3]", *["cursor[3]"] * 2),
+    Row("A struct's field, by index through a pointer", "to_players[3].health"),
     Row("Bytes at an address", "bytes_at(letters, 5)", "letters[:5]", "unpack(letters, 5)"),
     Row("Bytes up to a NUL", "bytes_at(letters)", "string_at(letters)", "string(letters)"),
     Row(

@@ -215,7 +215,7 @@ class Bindings:
             return [key for key in (*self._names, *exported) if key[0] != "_"]
         if name in self._variables:
             symbol, options = self._variables[name]
-            kind = self._scope.evaluate(self._names["__annotations__"][name])
+            kind = Scope(self._names).evaluate(self._names["__annotations__"][name])
             variable = self._locate(symbol)[0].variable(symbol, kind, **options)
             return self._names.setdefault(name, variable)
         module = self._names["__name__"]
@@ -237,6 +237,14 @@ class Bindings:
         meant = nearest(name, [each for each in known if each[0] != "_" or name[:1] == "_"], 0.75)
         remedy = "a file that its header includes declares it, name that file as a further header."
         return f"Did you mean {meant!r}? Or, if {remedy}" if meant else f"If {remedy}"
+
+    def _to_send(self) -> dict[str, Any]:
+        """Another process must find its own globals, and not get copies of ours."""
+        left = {*self._variables, "__builtins__"}
+        return {name: each for name, each in self._names.items() if name not in left}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_names": self._to_send()}
 
     def _has(self, symbol: str) -> bool:
         return any(library._find(symbol) for library in self._libraries)
@@ -265,8 +273,7 @@ class _ModuleWithGlobals(ModuleType):
         """As cloudpickle sends a plain module."""
         if sys.modules.get(self.__name__) is self:
             return importlib.import_module, (self.__name__,)
-        members = {name: each for name, each in vars(self).items() if name != "__builtins__"}
-        return type(self), (self.__name__,), members
+        return type(self), (self.__name__,), self.__getattr__.__self__._to_send()  # type: ignore[attr-defined]
 
 
 def _module_of(names: dict[str, Any]) -> Any:

@@ -524,3 +524,10 @@ def test_a_job_that_writes_a_global_is_no_race(bind):
     assert set(Job(read, each(numbers), parallel=True).run()) == {100_000}
     with pytest.raises(RaceError):
         Job(count, each(numbers), parallel=True).run()
+
+
+def test_a_worker_has_its_own_globals(bind):
+    c = bind(GLOBALS, THEIR_VALUES)
+    c.level = 1
+    script = f"import pickle; c = pickle.loads({cloudpickle.dumps(c)}); c.level = 4; print(c.sum())"
+    assert run_script(script) == "4"

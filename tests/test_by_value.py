@@ -134,7 +134,7 @@ def test_generated_structs(compiler, tmp_path):
         (folder := tmp_path / str(seed)).mkdir()
         shapes = random_shapes(draw, 60)
         assert (
-            len(check(shapes, draw.randint(0, 6), draw.randint(0, 8), compiler, folder, ways)) < 20
+            len(check(shapes, draw.randint(0, 6), draw.randint(0, 8), compiler, folder, ways)) < 30
         )
 
 

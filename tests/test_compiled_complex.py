@@ -148,3 +148,14 @@ def test_c_gets_the_error_value_of_a_long_double():
 def test_what_python_refuses_is_refused(expression):
     with pytest.raises(CompileError, match="complex number"):
         define(f"@compiled\ndef work(z: c_double_complex) -> f64: return {expression}\nwork(1)")
+
+
+def test_a_numpy_array_must_have_the_same_elements():
+    @compiled
+    def first(items: Array[c_double_complex]) -> c_double_complex:
+        return items[0]
+
+    assert first(np.array([2j])) == 2j
+    for other in np.complex64, np.float64, np.longdouble, np.dtype(complex).newbyteorder():
+        with pytest.raises(TypeError, match="c_double_complex"):
+            first(np.ones(4, other))

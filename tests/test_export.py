@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import math
 import os
 import platform
 import re
@@ -25,6 +26,8 @@ from pyvtable import (
     Library,
     addressof,
     bind_header,
+    c_double_complex,
+    c_longdouble,
     compiled,
     export,
     sizeof,
@@ -490,3 +493,26 @@ def test_the_spells_run_from_cpp_with_nothing_for_the_sanitizer_to_report(tmp_pa
         "Caster: Health=110, Mana=1. Target: Health=70",
         "OutOfMana in Spell.cast: this costs 1, and the caster has 0",
     ]
+
+
+def test_complex_numbers_flexible_arrays_and_pointers_to_structs(tmp_path):
+    source = """
+        class Term(Struct):
+            factor: c_double_complex
+        class Series(Struct):
+            count: i32
+            terms: Array[Term] = field(length="count")
+        @export
+        @compiled
+        def evaluate(x: c_longdouble, z: c_double_complex) -> c_longdouble:
+            first = Series(terms=(Term(z), Term(z / x))).terms[0]
+            return abs(first[0].factor * first[1].factor)
+    """
+    library = Library(export_source(source, tmp_path))
+
+    @library.function
+    def evaluate(x: c_longdouble, z: c_double_complex) -> c_longdouble: ...
+
+    assert evaluate(2, 3 + 4j) == 12.5 and math.isnan(evaluate(0, 1))
+    with pytest.raises(SystemExit, match="length of a new Series must be a constant"):
+        export_source(source.replace("terms=(Term(z), Term(z / x))", "int(x)"), tmp_path)

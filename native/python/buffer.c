@@ -14,7 +14,10 @@ typedef struct {
 bool pv_buffer_holds(const Py_buffer *buffer, const Type *type) {
     const char *format = buffer->format ? buffer->format : "B";
     format += *format == '@' || *format == '=' || *format == '<';
+    bool is_complex = type->form == PV_WIDE && type->length == 2;
+    if (is_complex && *format++ != 'Z') return false;
     if (!*format || format[1] || (size_t)buffer->itemsize != type->layout.size) return false;
+    if (type->form == PV_WIDE) return is_complex || *format == 'g';
     if (type->form == PV_REAL) return *format == 'f' || *format == 'd';
     if (type->form != PV_INTEGER) return type->form == PV_BOOLEAN && *format == '?';
     return *format == 'B' || strchr(type->is_signed ? "bhilqnc" : "HILQNc", *format); /* C's bytes are often signed */

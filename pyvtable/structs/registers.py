@@ -39,8 +39,13 @@ def classify(size: int, align: int, parts: Iterable[Part]) -> Abi:
     if align > STACK_ALIGNMENT:
         raise Irregular(f"is aligned to more than {STACK_ALIGNMENT} bytes")
     if size > _LARGEST_IN_REGISTERS:
-        return size, align, ("B",)
+        return _as_integers(size, align)
     return (_for_x86_64 if IS_X86_64 else _for_aarch64)(size, align, list(parts))
+
+
+def _as_integers(size: int, align: int) -> Abi:
+    """AArch64 passes a large one's address, which libffi would align as if it were the struct."""
+    return size, align if IS_X86_64 else min(align, 8), ("B",)
 
 
 def _scalars(parts: list[Part]) -> list[Part]:
@@ -87,4 +92,4 @@ def _for_aarch64(size: int, align: int, parts: list[Part]) -> Abi:
     is_packed = any(each.align > align for each in parts)
     if size <= 16 and (any(each.align > 8 for each in parts) or align > 8 or is_packed * IS_APPLE):
         raise Irregular("is small, and packed or aligned to 16 bytes")
-    return size, align, ("B",)
+    return _as_integers(size, align)
