@@ -129,6 +129,27 @@ def test_a_host_may_provide_functions_and_jump_over_the_library(tmp_path, capsys
     assert run(host) == "-9 1 1 1 -10 1 -9 0 is nothing\n1 1\n"
 
 
+def test_a_headers_inline_functions_are_compiled_in(tmp_path):
+    (tmp_path / "set.h").write_text("""
+        unsigned long crc32(unsigned long, const void *, unsigned);
+        static int count;
+        static inline int counted(void) { return ++count; }
+        static inline int so_far(void) { return count; }
+        inline int summed(const char *text) { return crc32(0, text, 1) % 100; }
+    """)
+    source = f"""
+        c = bind_header({str(tmp_path / "set.h")!r}, "libz.so.1")
+        @export
+        @compiled
+        def outer() -> c_int: return c.counted() + 10 * c.so_far() + 100 * c.summed("a")
+    """
+    path = export_source(source, tmp_path)
+    library = load(path)
+    assert [library.outer(), library.outer()] == [711, 722]
+    symbols = run("nm", "-D", "--defined-only", "--format=just-symbols", path).split()
+    assert set(symbols) == {"outer", "made_take_error"}
+
+
 def test_a_symbol_that_its_library_lacks_is_named(tmp_path):
     (tmp_path / "host.h").write_text("int absent(void); double cos(double);")
     source = f"""

@@ -115,7 +115,8 @@ def _library(marked: dict[str, Any], fetcher: str, cpu: machine.Cpu) -> tuple[by
     )
     libraries = dict.fromkeys(os.path.abspath(path) for _, path in tables.imports if path)
     from_host = sorted(symbol for symbol, path in tables.imports if path is None)
-    return linking.link(code, source, [*marked, fetcher], libraries, bool(from_host)), from_host
+    made = linking.link(code, source, [*marked, fetcher], libraries, image.inlines, bool(from_host))
+    return made, from_host
 
 
 def _target(image: Image, symbol: str, thing: Any) -> object:

@@ -22,6 +22,7 @@ from pyvtable.exports.delegates import DelegateEntry, DispatchEntry
 from pyvtable.exports.foreign import Import, import_at, needs_python
 from pyvtable.functions.function import Function, functions_at
 from pyvtable.functions.host_symbols import host_symbol_at
+from pyvtable.header.inline import Inline, compiled_at
 from pyvtable.memory.views import is_movable, word_at
 from pyvtable.structs.cpp import VirtualTable
 from pyvtable.structs.duties import Destructor
@@ -108,6 +109,7 @@ class Image:
         self.links: dict[int, Target] = {CODE: 0}
         self.statics: dict[int, Static] = {}  # by their addresses here
         self.polyarrays: dict[int, Runs] = {}  # likewise
+        self.inlines: dict[Inline, str] = {}  # with their symbols
         self.trails: dict[ir.Function, Trail] = {}  # of the entries
         self._entries: list[exported.Entry] = []
         self._unlowered: list[tuple[ir.Function, Callable[[], exported.Entry]]] = []
@@ -254,6 +256,8 @@ class Image:
     def _imported(self, address: int, name: str, trail: Trail) -> Import:
         found = import_at(address, name)
         if found is None or (found.library and not os.path.exists(found.library)):
+            if (inline := compiled_at.get(address)) and not inline.request.cpp:
+                return Import(self.inlines.setdefault(inline, f"pv_inline{len(self.inlines)}"), "")
             raise refusal(
                 f"{name or hex(address)} is an address in this process, and no library has a name "
                 "for it. Have the host pass it, or write it with @compiled.",

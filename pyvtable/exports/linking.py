@@ -4,11 +4,12 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pyvtable.compiler.llvm import cache
 from pyvtable.errors import CompileError
+from pyvtable.header.inline import Inline
 
 HOST = Path(__file__).parent / "host"
 _SHIPPED = Path(__file__).parent / "native"
@@ -22,9 +23,9 @@ FLAGS = [
 ]
 
 
-def _cc(*arguments: object, folder: str) -> str:
+def _cc(*arguments: object, folder: str, flags: Sequence[str] = FLAGS) -> str:
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    command = [*compiler, *FLAGS, *shlex.split(os.environ.get("CFLAGS", "")), *map(str, arguments)]
+    command = [*compiler, *flags, *shlex.split(os.environ.get("CFLAGS", "")), *map(str, arguments)]
     try:
         result = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, errors="replace"
@@ -53,10 +54,33 @@ def _core_object(folder: str) -> bytes:
     return cache.remembered("\n".join([*key, *(x.read_text() for x in (*sources, *headers))]), make)
 
 
+def _inline_objects(inlines: Mapping[Inline, str], folder: str) -> Iterator[str]:
+    """One for each header, so that its functions share their static variables."""
+    for index, request in enumerate(dict.fromkeys(each.request for each in inlines)):
+        aliases = (
+            f'extern __typeof({each.name}) {symbol} __attribute__((alias("{each.name}")));\n'
+            for each, symbol in inlines.items()
+            if each.request == request
+        )
+        Path(folder, f"inline{index}.c").write_bytes(
+            os.fsencode(request.source() + "".join(aliases))
+        )
+        flags = ["-O2", "-w", "-fPIC", "-fgnu89-inline", *request.flags]
+        _cc("-c", f"inline{index}.c", folder=folder, flags=flags)
+        yield f"inline{index}.o"
+
+
 def link(
-    code: bytes, tables: str, symbols: Collection[str], libraries: Collection[str], needs_host: bool
+    code: bytes,
+    tables: str,
+    symbols: Collection[str],
+    libraries: Collection[str],
+    inlines: Mapping[Inline, str],
+    needs_host: bool,
 ) -> bytes:
     """A shared library that exports only `symbols`."""
+    libraries = dict.fromkeys([*libraries, *(path for each in inlines for path in each.libraries)])
+    needs_host |= any(not each.libraries for each in inlines)
     with tempfile.TemporaryDirectory() as folder:
         script = (
             f"{{ global: {' '.join(f'{chr(34)}{each}{chr(34)};' for each in symbols)} local: *; }};"
@@ -73,6 +97,7 @@ def link(
             "-w",
             f"-Wl,{options}",
             *files,
+            *_inline_objects(inlines, folder),
             *libraries,
             "-lm",
             "-ldl",

@@ -3,10 +3,20 @@
 import os
 import tempfile
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pyvtable.functions.library import Library
 from pyvtable.header.request import Request, run
 from pyvtable.memory.views import word_at
+
+
+class Inline(NamedTuple):
+    request: Request
+    name: str
+    libraries: tuple[str, ...]  # the paths of those that it may call
+
+
+compiled_at: dict[int, Inline] = {}  # for an export, which compiles them again
 
 
 def compile_inline(
@@ -37,8 +47,8 @@ def _path_of(library: Library) -> str:
 def _compile(
     request: Request, names: list[str], libraries: Sequence[Library]
 ) -> dict[str, tuple[Library, int]]:
-    addresses = ", ".join(f"(void *)&{name}" for name in names)
-    table = f'__attribute__((visibility("default"))) void *pv_inline[] = {{{addresses}}};\n'
+    listed = ", ".join(f"(void *)&{name}" for name in names)
+    table = f'__attribute__((visibility("default"))) void *pv_inline[] = {{{listed}}};\n'
     paths = [_path_of(each) for each in libraries if each.name]
     flags = ["-O2", "-w", "-shared", "-fPIC", *["-fgnu89-inline"] * (not request.cpp)]
     folders = [word for path in paths for word in ("-Xlinker", f"-rpath={os.path.dirname(path)}")]
@@ -63,4 +73,6 @@ def _compile(
             )
         library = Library(output)
     start = library._find("pv_inline")
-    return {name: (library, word_at(start + 8 * index)) for index, name in enumerate(names)}
+    addresses = {name: word_at(start + 8 * index) for index, name in enumerate(names)}
+    compiled_at.update({at: Inline(request, name, (*paths,)) for name, at in addresses.items()})
+    return {name: (library, address) for name, address in addresses.items()}
