@@ -96,7 +96,7 @@ extern size_t pv_stored_count; /* of pointers to ours in C's memory */
 
 /* messages.c. The text begins `before` bytes into memory from malloc, or that is NULL. */
 
-char *pv_render(const pv_piece *pieces, const uint64_t *words, size_t before);
+void *pv_render(const pv_piece *pieces, const uint64_t *words, size_t before);
 
 /* failures.c */
 

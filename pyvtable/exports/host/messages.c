@@ -71,7 +71,7 @@ static void put(FILE *out, const pv_piece *piece, const uint64_t *words) {
     }
 }
 
-char *pv_render(const pv_piece *pieces, const uint64_t *words, size_t before) {
+void *pv_render(const pv_piece *pieces, const uint64_t *words, size_t before) {
     int error_number = errno;
     char *text = NULL;
     size_t size;
