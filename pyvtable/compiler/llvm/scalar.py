@@ -26,6 +26,7 @@ from pyvtable.system import IS_WEAKLY_ORDERED
 # Endless recursion must reach the depth check, and not become an endless loop.
 TRAITS = 'nounwind "disable-tail-calls"="true" #0'
 _INLINING = 'inlinehint "function-inline-threshold"="3000"'
+LONGEST_UNROLLED = 400  # operations in the function
 _THREAD = Reg("ptr", "%thread")
 _BODY_CONVENTION = "preserve_nonecc"  # or each would save registers for its rare paths' sake
 
@@ -130,7 +131,13 @@ class ScalarWriter(Operations):
         pairs = zip(op.operands, op.detail.parameters, strict=True)
         self.arrive(op.detail, [self.like(*pair) for pair in pairs])
         if op.detail in self.written:
-            self.lines[-1] += f", {UNROLLED if self.function.is_short else ALIGNED}"
+            is_unrolled = self.function.is_short or (op.detail.is_unrolled and self._may_grow())
+            self.lines[-1] += f", {UNROLLED if is_unrolled else ALIGNED}"
+
+    def _may_grow(self) -> bool:
+        blocks = self.function.blocks
+        is_short = sum(len(block.ops) for block in blocks) <= LONGEST_UNROLLED
+        return is_short and sum(block.is_unrolled for block in blocks) == 1
 
     def on_branch(self, op: Op) -> None:
         then, otherwise, is_rare = op.detail

@@ -144,7 +144,7 @@ def run_body(
     """With a `position`, `body` stands for several."""
     if not body.is_lowered:
         body.was_guessed = True
-        frame.check_depth()
+        frame.check_depth(is_recursion=True)
     frame.effects.include(body.effects)
     regs = [out, frame.fuel, *(reg for each in given for reg in each.regs)]
     with views.shown(frame, body.effects, lent):

@@ -115,6 +115,7 @@ class Frame(ir.Builder, abc.ABC):
         self.error_cells: dict[Hashable, Op] = {}
         self._edge: tuple[State, ir.Block] | None = None
         self._locals_made = self._splits = 0
+        self._is_rare = False  # the case that is being lowered
 
     def begin(self, position: tuple[Hashable, ...], line: int | None) -> None:
         self.position, self._edge, self._locals_made = position, None, 0
@@ -331,10 +332,10 @@ class Frame(ir.Builder, abc.ABC):
             self.store("q", FUEL, self.fuel)
             self.propagate(self.routine("pv_check_in", POINTER, self.link(CODE)))
 
-    def check_depth(self) -> None:
-        """Before a call that may lead back here."""
+    def check_depth(self, is_recursion: bool = False) -> None:
+        """Before a call that may lead back here. A loop that calls out on each turn checks once."""
         self.effects.is_long = True
-        if self.is_in_loop:
+        if self.is_in_loop and not (is_recursion or self._is_rare):
             self.checks_depth = True
             return
         error = deferred(RecursionError, "maximum recursion depth exceeded in compiled code")
@@ -447,9 +448,11 @@ class Frame(ir.Builder, abc.ABC):
             if flag is not None and not is_last:
                 self.block, rest, _ = self.branch(flag, is_rare)
             self.variables, self.stack, self.operands = variables, list(stack), operands
+            was_rare, self._is_rare = self._is_rare, self._is_rare or is_rare
             with contextlib.suppress(Raised):
                 value = lower()
                 ends.append((self.block, value, self.variables, self.stack))
+            self._is_rare = was_rare
             if is_last:
                 break
             self.block = rest

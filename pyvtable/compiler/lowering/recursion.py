@@ -93,7 +93,7 @@ def call(frame: Frame, closure: Closure, arguments: Sequence[Value]) -> Value:
             escape(frame, parts[position], how)
     if not body.is_lowered:
         body.was_guessed = True
-        frame.check_depth()
+        frame.check_depth(is_recursion=True)
     frame.effects.include(body.effects)
     start = len(registers(outcome.assigned))
     out = frame.reserve(8 * (start + len(registers(outcome.result or UNBOUND)) + 1))

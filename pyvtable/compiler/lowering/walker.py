@@ -192,6 +192,9 @@ class Walker(Instructions):
             )
             self.outer_heads[block] = outer, pause
             return self._new_head([Arrival(frame.block, frame.state())], outer.shapes)
+        if inline := getattr(frame.stack[-1].items, "whole", None):  # type: ignore[attr-defined]
+            count = ir.constant(inline.length)
+            outer.block.is_unrolled = inline.length <= SHORTEST_TIMED_LOOP
         if (known := ir.known(count)) is not None and known <= SHORTEST_TIMED_LOOP:
             self.outer_heads[block] = None, count
             return outer
