@@ -1,6 +1,7 @@
 #include "task.h"
 
 #include "frames.h"
+#include "trial.h"
 #include "watchdog.h"
 
 enum {
@@ -70,6 +71,8 @@ void pv_task_work(pv_task *task, pv_share *share) {
     pv_guard_open(&share->guard);
     bool is_plain_run = task->is_the_callers && task->share_count == 1;
     if (is_plain_run) pv_write_errors(&errno, pv_local.errno_for_python);
+    bool is_on_trial = task->jobs->is_python_without_gil && share->is_a_workers && (task->is_the_callers || share != task->shares);
+    pv_trial trial = {0};
     int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before;
     while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
         if (has_totals(task) && pv_totals_rest(task, share)) before = pv_now_ns();
@@ -84,6 +87,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
         if (after - before > 2 * BATCH_NS) batch = batch / 4 + 1;
         else if (after - before < BATCH_NS / 2) batch = smaller(4 * batch, largest);
         before = after;
+        if (is_on_trial) pv_sit_out_if_in_the_way(&trial, task), before = pv_now_ns();
         if (after - last_poll > PV_PAUSE_NS) {
             last_poll = after;
             if (pv_poll()) share->outcome = PV_RAISED;
