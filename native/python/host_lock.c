@@ -101,6 +101,10 @@ void pv_finish_drops(void) {
 void pv_stop_python(void) { _PyEval_StopTheWorld(PyInterpreterState_Get()); }
 void pv_resume_python(void) { _PyEval_StartTheWorld(PyInterpreterState_Get()); }
 
+#ifdef __SANITIZE_THREAD__
+void pv_show_world_is_stopped(void) { __atomic_fetch_add(&lock.holder, 0, __ATOMIC_ACQ_REL); }
+#endif
+
 /* References. An object counts those of the thread that made it apart from the rest, until that thread
  * has none. The two are then merged, and a findable object is dead only when that sum is zero. */
 

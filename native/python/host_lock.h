@@ -76,6 +76,7 @@ void pv_finish_drops(void); /* where a reference count is about to be judged */
 /* Reference counts hold still between these. */
 void pv_stop_python(void);
 void pv_resume_python(void);
+void pv_show_world_is_stopped(void); /* to ThreadSanitizer, which cannot see that in the interpreter */
 
 /* No thread changes this dict or list between these. */
 #define PV_BEGIN_STEADY Py_BEGIN_CRITICAL_SECTION

@@ -9,14 +9,23 @@ typedef void *(*slot)(void *, void *, void *, void *);
 
 enum { MOST_WRAPPERS = 512 };
 
+typedef enum { ORDINARY, FREES, TRAVERSES } role;
+
 static struct wrapped {
     slot function;
-    bool frees;
+    role role;
 } wrapped[MOST_WRAPPERS];
 
 PV_NOINLINE static void *call_locked(void *a, void *b, void *c, void *d, const struct wrapped *target) {
+#ifdef __SANITIZE_THREAD__
+    if (target->role == TRAVERSES) {
+        pv_show_world_is_stopped();
+        void *status = target->function(a, b, c, d);
+        return pv_show_world_is_stopped(), status;
+    }
+#endif
     /* A collection that ran while this thread waited would take it for garbage, and free it again. */
-    if (target->frees && PyObject_IS_GC(a)) PyObject_GC_UnTrack(a);
+    if (target->role == FREES && PyObject_IS_GC(a)) PyObject_GC_UnTrack(a);
     bool has_taken = pv_take_host_lock();
     void *result = target->function(a, b, c, d);
     if (has_taken) pv_let_python_run();
@@ -32,16 +41,16 @@ PV_NOINLINE static void *call_locked(void *a, void *b, void *c, void *d, const s
 EACH_OCTAL(DEFINE)
 static const slot wrappers[MOST_WRAPPERS] = {EACH_OCTAL(NAME)};
 
-static void *wrap(void *function, bool frees) {
+static void *wrap(void *function, role role) {
     for (size_t i = 0; function && i < MOST_WRAPPERS; i++) {
-        if (!wrapped[i].function) wrapped[i] = (struct wrapped){(slot)function, frees};
+        if (!wrapped[i].function) wrapped[i] = (struct wrapped){(slot)function, role};
         if (wrapped[i].function == (slot)function || wrappers[i] == (slot)function) return (void *)wrappers[i];
     }
     if (function) Py_FatalError("MOST_WRAPPERS is too small");
     return NULL;
 }
 
-void *pv_locking(void *function) { return wrap(function, false); }
+void *pv_locking(void *function) { return wrap(function, ORDINARY); }
 
 #define WRAP(place) ((place) = pv_locking((void *)(place)))
 
@@ -55,7 +64,10 @@ void pv_lock_methods(PyMethodDef *each) {
 
 void pv_lock_class(PyTypeObject *cls) {
     /* A view's takes the lock itself, as its address is what tells a view. */
-    if (cls->tp_dealloc != (destructor)pv_view_dealloc) cls->tp_dealloc = wrap((void *)cls->tp_dealloc, true);
+    if (cls->tp_dealloc != (destructor)pv_view_dealloc) cls->tp_dealloc = wrap((void *)cls->tp_dealloc, FREES);
+#ifdef __SANITIZE_THREAD__
+    cls->tp_traverse = wrap((void *)cls->tp_traverse, TRAVERSES);
+#endif
     WRAP(cls->tp_new), WRAP(cls->tp_init), WRAP(cls->tp_finalize), WRAP(cls->tp_clear), WRAP(cls->tp_call);
     WRAP(cls->tp_repr), WRAP(cls->tp_str), WRAP(cls->tp_hash), WRAP(cls->tp_richcompare), WRAP(cls->tp_iter), WRAP(cls->tp_iternext);
     WRAP(cls->tp_getattro), WRAP(cls->tp_setattro), WRAP(cls->tp_descr_get), WRAP(cls->tp_descr_set), WRAP(cls->tp_vectorcall);
