@@ -1,6 +1,7 @@
 import ctypes
 import functools
 import gc
+import sysconfig
 import threading
 import weakref
 
@@ -426,8 +427,9 @@ def test_a_finalizer_can_leave_a_delegate_that_dies_with_it(unraisable):
         def __del__(self):
             self.subscription.remove(), self.event.remove_all(self), self.event.clear()
             seen.append((len(self.event), repr(self.event).endswith("to nothing>")))
-            with pytest.raises(ReferenceError, match="has been collected"):
-                self.event.broadcast(1)
+            if not sysconfig.get_config_var("Py_GIL_DISABLED"):  # or they run in any order
+                with pytest.raises(ReferenceError, match="has been collected"):
+                    self.event.broadcast(1)
 
     gc.collect()
     Owner(Event())  # the delegate is older, so its finalizer runs first
