@@ -1,5 +1,6 @@
 """Builds the C core. Everything else about the package is in pyproject.toml."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -15,10 +16,16 @@ SYSTEM_NEEDS = [
     ("libffi's headers", "ffi.h", "apt install libffi-dev` or `dnf install libffi-devel"),
 ]
 if sys.platform == "win32":
-    SYSTEM_NEEDS = [("MinGW-w64's gcc", "stddef.h", "pacman -S mingw-w64-ucrt-x86_64-gcc")]
+    SYSTEM_NEEDS = [
+        ("a C compiler, MinGW-w64's gcc,", "stddef.h", "pacman -S mingw-w64-ucrt-x86_64-gcc")
+    ]
 
 if sys.platform == "darwin":
     SYSTEM_NEEDS = [("Apple's command line tools", "ffi/ffi.h", "xcode-select --install")]
+
+
+def lacking(need: str, commands: str) -> SystemExit:
+    return SystemExit(f"pyvtable needs {need} to build. Try `{commands}`.")
 
 
 class BuildCore(build_ext):
@@ -30,7 +37,7 @@ class BuildCore(build_ext):
     def build_extensions(self) -> None:
         for need, header, commands in SYSTEM_NEEDS:
             if not self.can_include(header):
-                raise SystemExit(f"pyvtable needs {need} to build. Try `{commands}`.")
+                raise lacking(need, commands)
         # cffi adds this, which clashes with the empty definition in build_ffi.py and in its own C.
         core = self.extensions[0]
         core.define_macros = [
@@ -49,6 +56,10 @@ class BuildCore(build_ext):
         return True
 
     def run(self) -> None:
+        # There setuptools runs the compiler before any of our checks.
+        if sys.platform == "win32" and not shutil.which((os.getenv("CC") or "gcc").split()[0]):
+            need, _, commands = SYSTEM_NEEDS[0]
+            raise lacking(need, commands)
         # Python started in the checkout imports the source folder, so the core goes there too.
         self.inplace = True
         super().run()

@@ -80,7 +80,8 @@ def check(options: argparse.Namespace) -> None:
 
 def export(options: argparse.Namespace) -> None:
     if sys.platform != "linux":
-        raise OSError("libraries can be exported only on Linux so far.")
+        system = "Windows" if sys.platform == "win32" else "this system"
+        raise OSError(f"exporting a library is not ported to {system}. Export it on Linux.")
     from pyvtable.exports.command import export_modules
 
     with left_to_host():

@@ -23,8 +23,6 @@ settings.load_profile("seeded")
 if sys.platform == "win32":
     import not_on_windows
 
-    collect_ignore = not_on_windows.IGNORED
-
     def pytest_configure(config):
         config.pluginmanager.register(not_on_windows)
 

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
+from support import LIBC
 
 from pyvtable import (
     Array,
@@ -36,7 +37,7 @@ from pyvtable import (
     virtual,
 )
 
-libc = Library("libc.so.6")
+libc = Library(LIBC)
 
 
 @libc.function

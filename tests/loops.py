@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+from support import for_this_system
+
 from pyvtable import Array, Library, VoidPtr, c_int, c_uint, u64, usize
 
-uv, glib = Library("libuv.so.1"), Library("libglib-2.0.so.0")
+uv, glib = (Library(for_this_system(name)) for name in ("libuv.so.1", "libglib-2.0.so.0"))
 UV_TIMER = 13
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import NoReturn
 
+from support import for_this_system
+
 from pyvtable import CStr, Library, VoidPtr, c_int, f64, i64
 
-lua = Library("liblua5.4.so.0")
+lua = Library(for_this_system("liblua5.4.so.0"))
 
 
 @lua.function

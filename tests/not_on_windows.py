@@ -1,15 +1,9 @@
 """The tests that a run on Windows leaves out, and why."""
 
 import fnmatch
+import re
 
 import pytest
-
-FILES = {
-    "reading headers is not ported": "bind by_value implementing real_headers",
-    "exports are not ported": "export export_hosts export_jumps export_events",
-    "they use Linux's libraries": "docs examples jumps main_loops",
-    "they check the source, with tools that run on Linux": "project types",
-}
 
 # Patterns for `file::test`, without the `test_` of each.
 TESTS = {
@@ -31,15 +25,14 @@ TESTS = {
         compiled_objects::running_out_of_memory_is_a_memory_error
         job_threads::the_pool_f*
         scheduling::the_pool_starts_on_first_use_*
-        ownership::a_linked_node_of_16_bytes_takes_at_most_160
     """,
-    "they use Linux's libraries": """
-        platforms::*apples*
-        c_pointers::a_real_gsource_is_adopted
+    "they call POSIX's functions, or use its libffi or `uname`": """
         c_pointers::the_global_is_the_one_that_the_library_uses*
         c_pointers::a_list_follows_what_c_does_to_its_pointers
-        libraries::calls_release_the_gil
-        libraries::an_array_is_a_pointer_and_a_length
+        docs::a_pages_code_runs?c?
+        examples::delegates?libc_callbacks*
+        platforms::*apples*
+        project::the_build_names_what_the_system_lacks?libffi*
     """,
     "there Python's own sum stops compensating at an integer of more than 32 bits": """
         compiled_arithmetic::functions?sum((a,?b,?c,?0.1))*
@@ -53,26 +46,21 @@ TESTS = {
     "two long doubles are 16 bytes there, which can be passed": """
         members::what_c_or_the_abi_forbids_is_refused*c_longdouble_complex*
     """,
-    "reading headers is not ported": """
-        c_types::an_exported_header_compiles_and_matches*
+    "reading headers is not ported, and they fail before they meet the refusal": """
+        bind::a_callback_can_write_through_*
+        bind::any_name_or_text_stays_a_name_or_text
+        bind::the_file_runs_without_libclang_*
+        bind::the_command_says_what_is_wrong_*pkg-config*
         c_types::other_things_that_a_header_check_refuses
-        c_types::virtual_functions_out_of_order_are_named
-        c_types::both_are_commands
     """,
-    "scripts/test-windows does not install Dask": """
-        workers::*dask*
-    """,
-    "C++ is not ported": """
-        *c++*
-        callbacks::a_callback_that_outlasts_exit_is_not_unwound
-        members::the_header_is_c_plus_plus_too_*
+    "C++ classes are not ported": """
+        examples::cpp*
+        examples::ten_thousand_rounds_leave_nothing_behind?shapes?
         other_tools::a_name_that_cannot_be_mangled_is_refused*
         other_tools::dynamic_cast_*
         other_tools::typeid_*
     """,
 }
-
-IGNORED = [f"test_{name}.py" for names in FILES.values() for name in names.split()]
 
 
 def pytest_collection_modifyitems(items):
@@ -83,12 +71,20 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason))
 
 
+def refusal_in(error):
+    while error is not None:
+        if found := re.search(r"[\w`][\w` ]+ is not ported to Windows", str(error)):
+            return found[0]
+        error = error.__context__
+    return None
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    """A test that reaches a refusal has passed as far as it can."""
-    try:
-        return (yield)
-    except (OSError, TypeError) as error:
-        if "is not ported to Windows" in str(error):
-            pytest.skip(str(error))
-        raise
+def pytest_runtest_makereport(item, call):
+    """A test has passed as far as it can once it reaches a refusal, here or in a subprocess."""
+    report = yield
+    if report.failed and item.path.stem != "test_windows":  # which tests the refusals
+        reason = call.excinfo and refusal_in(call.excinfo.value)
+        if reason:
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
+    return report

@@ -16,6 +16,8 @@ import tempfile
 import typing
 from pathlib import Path
 
+from support import EMULATOR
+
 import pyvtable as pv
 
 GSL = [f"gsl/{Path(each).name}" for each in sorted(glob.glob("/usr/include/gsl/*.h"))]
@@ -112,7 +114,7 @@ class Gcc:
         with tempfile.TemporaryDirectory() as folder:
             source = self.includes + PROGRAM % "\n".join(statements)
             output_of(*self.flags, "-o", f"{folder}/program", source=source)
-            return output_of(f"{folder}/program").splitlines()
+            return output_of(*filter(None, [EMULATOR]), f"{folder}/program").splitlines()
 
 
 def is_struct(thing):

@@ -20,11 +20,28 @@ import pyvtable
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 EMULATOR = os.environ.get("PYVTABLE_TEST_EMULATOR")  # which runs the programs that we build
+PATIENCE = 1200 if EMULATOR else 120  # seconds, for a subprocess
 IS_WINDOWS = sys.platform == "win32"
-LIBC, LIBM = ("ucrtbase.dll",) * 2 if IS_WINDOWS else ("libc.so.6", "libm.so.6")
+_DLLS = {
+    "libc.so.6": "ucrtbase.dll",
+    "libm.so.6": "ucrtbase.dll",
+    "libglib-2.0.so.0": "glib-2.0-0.dll",
+    "liblua5.4.so.0": "lua54.dll",
+    "libuv.so.1": "uv.dll",
+}
 UNDER_THREAD_SANITIZER = "libtsan" in os.environ.get("LD_PRELOAD", "")
 
 _folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=IS_WINDOWS)  # which keeps loaded files
+
+
+def for_this_system(text):
+    """With this system's names for Linux's libraries."""
+    for name, dll in _DLLS.items():
+        text = text.replace(name, dll if IS_WINDOWS else name)
+    return text
+
+
+LIBC, LIBM = map(for_this_system, ["libc.so.6", "libm.so.6"])
 
 
 @functools.cache
@@ -34,7 +51,8 @@ def compile_library(source, compiler="cc", suffix=".c", libraries=()):
     flags = ["-O2", "-fwrapv", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"]
     if IS_WINDOWS:  # with Microsoft's `long double`
         flags += ["-mlong-double-64", "-static-libgcc", "-Wl,--export-all-symbols"]
-        flags += [f"-L{sys.base_prefix}/libs"]
+        flags += ["-static-libstdc++"] * (suffix == ".cpp")
+        flags += [f"-L{sys.base_prefix}/libs", f"-I{sys.base_prefix}/include"]
     includes = [f"-I{pyvtable.get_include()}", f"-I{ROOT / 'native'}"]
     command = [compiler, *flags, *includes, stem.with_suffix(suffix), "-o", stem.with_suffix(".so")]
     subprocess.run([*command, *(f"-l{name}" for name in libraries)], check=True)
@@ -52,14 +70,10 @@ def host_path():
     return os.environ["PYVTABLE_TEST_HOST"]
 
 
-def _for_this_system(source):
-    return textwrap.dedent(source).replace("libc.so.6", LIBC).replace("libm.so.6", LIBM)
-
-
 def _start(script, **environment):
     host_path()
     path = Path(tempfile.mkdtemp(dir=_folder.name), "script.py")
-    script = _for_this_system(script)
+    script = for_this_system(textwrap.dedent(script))
     path.write_text("from pyvtable import *\n" + script, encoding="utf-8")
     environment = {
         **os.environ,
@@ -70,12 +84,17 @@ def _start(script, **environment):
     return subprocess.Popen([sys.executable, path], env=environment, text=True, **pipes)
 
 
+def _output_of(process):
+    with process:
+        try:
+            return process.communicate(timeout=PATIENCE)
+        finally:
+            process.kill()
+
+
 def _finish(process, may_linger):
     """On a slow machine, C that goes on after a failure lingers for long enough to be reported."""
-    try:
-        output, errors = process.communicate(timeout=120)
-    finally:
-        process.kill()
+    output, errors = _output_of(process)
     if may_linger and errors.startswith("A callback has failed, and C has not returned."):
         errors = ""
     assert (process.returncode, errors) == (0, ""), output + errors
@@ -90,10 +109,7 @@ def run_script(script, may_linger=False, **environment):
 def stopped_script(script):
     """The status, output and errors of one that ends early."""
     process = _start(script)
-    try:
-        output, errors = process.communicate(timeout=120)
-    finally:
-        process.kill()
+    output, errors = _output_of(process)
     return process.returncode, output, errors
 
 
@@ -147,7 +163,7 @@ def define(source, **names):
     """Runs source text with pyvtable's names and `math` at hand, and gives its globals."""
     namespace = {"__name__": "generated", "math": math, **names}
     namespace = {name: getattr(pyvtable, name) for name in pyvtable.__all__} | namespace
-    exec(_for_this_system(source), namespace)
+    exec(for_this_system(textwrap.dedent(source)), namespace)
     return namespace
 
 
@@ -156,14 +172,24 @@ def interpreting():
     return unittest.mock.patch.dict(os.environ, PYVTABLE_INTERPRET="1")
 
 
+def _memory_counters():
+    import ctypes
+
+    counters = (ctypes.c_size_t * 9)()
+    ctypes.windll.kernel32.K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, 72)
+    return counters
+
+
+def resident_memory():
+    if IS_WINDOWS:
+        return _memory_counters()[2]
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
 def peak_memory():
     """The most bytes that this process has had resident."""
     if IS_WINDOWS:
-        import ctypes
-
-        counters = (ctypes.c_size_t * 9)()
-        ctypes.windll.kernel32.K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, 72)
-        return counters[1]
+        return _memory_counters()[1]
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

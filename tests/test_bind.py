@@ -11,7 +11,7 @@ import time
 
 import cloudpickle
 import pytest
-from support import ROOT, compile_library, run_script
+from support import EMULATOR, ROOT, compile_library, run_script
 
 from pyvtable import (
     Array,
@@ -335,7 +335,7 @@ def test_a_header_with_errors_names_the_line(bind):
 
 
 def test_the_systems_libclang_writes_the_same_file():
-    if not (found := glob.glob("/usr/lib/llvm*/lib/libclang-[0-9]*.so.1")):
+    if EMULATOR or not (found := glob.glob("/usr/lib/llvm*/lib/libclang-[0-9]*.so.1")):
         pytest.skip("the system has no libclang")
     ours = command("bind", "uv.h", PYVTABLE_LIBCLANG=found[0]).stdout
     assert ours == command("bind", "uv.h").stdout and "class uv_timer_t(uv_handle_t" in ours

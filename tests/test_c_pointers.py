@@ -9,7 +9,15 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
-from support import IS_WINDOWS, LIBC, c_library, compile_library, reuse_freed_memory, run_script
+from support import (
+    IS_WINDOWS,
+    LIBC,
+    c_library,
+    compile_library,
+    for_this_system,
+    reuse_freed_memory,
+    run_script,
+)
 
 from pyvtable import (
     Array,
@@ -391,7 +399,7 @@ class GSource(Struct, kw_only=True):
 
 
 def test_a_real_gsource_is_adopted():
-    glib = Library("libglib-2.0.so.0")
+    glib = Library(for_this_system("libglib-2.0.so.0"))
 
     @glib.function
     def g_source_new(funcs: VoidPtr, size: c_uint) -> GSource: ...

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from support import LIBC, ROOT, c_library, compile_library, define
+from support import IS_WINDOWS, LIBC, ROOT, c_library, compile_library, define
 from test_layout import generate
 
 import pyvtable as pv
@@ -167,7 +167,7 @@ def test_what_is_not_supported_is_refused_by_name(source, message):
 def test_an_exported_header_compiles_and_matches(compiler, suffix, tmp_path):
     generated = [cls for cls, _ in generate(random.Random(3), 40, most_fields=5, pointers=True)[0]]
     classes = [Record, Wide, Number, Packed, Fireball, *generated]
-    header = tmp_path / 'odd "name" @; $(x).h'
+    header = tmp_path / 'odd "name" @; $(x).h'.replace('"', "'" if IS_WINDOWS else '"')
     header.write_text(text := c_header(*classes))
     compile_library(f"{text}\nint blue = Colour_BLUE;", compiler, suffix)
     check_header(header, *classes)

@@ -369,10 +369,15 @@ def test_callbacks_need_no_writable_code_and_a_fork_cannot_disturb_them():
 def test_a_callback_that_outlasts_exit_is_not_unwound():
     source = """
         #include <cstdlib>
-        #include <thread>
+        #include <pthread.h>
         #include <unistd.h>
+        static void *run(void *callback) {
+            try { ((void (*)())callback)(); } catch (...) { abort(); }
+            return nullptr;
+        }
         extern "C" void start(void (*callback)()) {
-            std::thread([=] { try { callback(); } catch (...) { abort(); } }).detach();
+            pthread_t thread;
+            pthread_create(&thread, nullptr, run, (void *)callback);
             atexit([] { usleep(200000); });
         }
     """

@@ -4,16 +4,16 @@ import inspect
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, for_this_system
 
 import pyvtable
 
 
 def blocks_in(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    text = for_this_system(page.read_text("utf-8"))
+    return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,21 +23,21 @@ RELEASED = blocks_in(ROOT / "tests" / "stored" / "manual_0.1.md")
 
 def write(name, folder):
     path = folder / f"page_{name}.py"
-    path.write_text(PROGRAMS[name])
+    path.write_text(PROGRAMS[name], "utf-8")
     return path
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_pages_code_runs(name, tmp_path):
     result = subprocess.run([sys.executable, write(name, tmp_path)], capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
 @pytest.mark.parametrize("number", range(len(RELEASED)))
 def test_the_programs_of_the_first_manual_still_run(number, tmp_path):
     (path := tmp_path / "page.py").write_text(RELEASED[number])
     result = subprocess.run([sys.executable, path], capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
 def test_the_pages_code_type_checks(tmp_path):
@@ -54,14 +54,15 @@ def test_the_pages_code_type_checks(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([a-z.][\w./-]+)[#)]", page.read_text())
+    targets = re.findall(r"\]\(([a-z.][\w./-]+)[#)]", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_every_public_name_is_documented():
     """As a whole word of code in the manual, where an import alone does not count."""
     manual = (page for page in PAGES if page.stem not in ("architecture", "benchmarks"))
-    text = re.sub(r"from pyvtable import (\([^)]*\)|.*)", "", "".join(map(Path.read_text, manual)))
+    text = "".join(page.read_text("utf-8") for page in manual)
+    text = re.sub(r"from pyvtable import (\([^)]*\)|.*)", "", text)
     code = "\n".join(re.findall(r"```.*?```|`[^`]*`", text, re.DOTALL))
     assert sorted({*pyvtable.__all__} - {*re.findall(r"\w+", code)}) == []
 

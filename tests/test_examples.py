@@ -11,14 +11,18 @@ import sys
 
 import pytest
 from PIL import Image
-from support import ROOT, run_script
+from support import PATIENCE, ROOT, run_script
 
 EXAMPLES = ROOT / "examples"
 
 
 def run(path, *arguments, cwd=None):
     result = subprocess.run(
-        [sys.executable, path, *arguments], cwd=cwd, capture_output=True, text=True, timeout=300
+        [sys.executable, path, *arguments],
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=3 * PATIENCE,
     )
     assert result.returncode == 0, result.stderr
     assert "Traceback" not in result.stderr and "Exception ignored" not in result.stderr

@@ -18,7 +18,7 @@ from unittest import mock
 import exported
 import numpy as np
 import pytest
-from support import EMULATOR, ROOT, TESTS, interpreting
+from support import EMULATOR, LIBC, PATIENCE, ROOT, TESTS, interpreting
 
 from pyvtable import (
     Array,
@@ -37,7 +37,7 @@ from pyvtable.__main__ import main
 
 EXAMPLES = ROOT / "examples" / "export"
 SANITIZE = "-O0 -fsanitize=address"
-not_emulated = pytest.mark.skipif(bool(EMULATOR), reason="it needs a tool of this machine's")
+not_emulated = pytest.mark.skipif(bool(EMULATOR), reason="LeakSanitizer does not run under qemu")
 _numbers = itertools.count()
 
 
@@ -60,7 +60,7 @@ def run(*command, **environment):
     if EMULATOR and isinstance(command[0], os.PathLike):
         command = EMULATOR, *command
     result = subprocess.run(
-        command, env=plain() | environment, capture_output=True, text=True, timeout=120
+        command, env=plain() | environment, capture_output=True, text=True, timeout=PATIENCE
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout
@@ -253,7 +253,7 @@ def test_a_program_that_links_it_may_fork_and_exit_while_its_threads_call(path, 
 
 
 def test_handing_over_and_compiled_hooks_also_work_under_python():
-    memory = Library("libc.so.6")
+    memory = Library(LIBC)
 
     @memory.function
     def malloc(size: exported.usize) -> exported.VoidPtr: ...
@@ -424,7 +424,6 @@ def effect(tmp_path_factory):
     return export_example("tone", tmp_path_factory.mktemp("tone") / "tone.so")
 
 
-@not_emulated
 def test_applyplugin_gives_the_samples_of_the_same_classes_in_python(effect, tmp_path):
     given = (12000 * np.sin(np.arange(5000) ** 1.5 / 300)).astype("<i2")
     with wave.open(str(tmp_path / "in.wav"), "wb") as file:
@@ -459,7 +458,6 @@ def test_the_effect_is_small_and_neither_allocates_nor_locks_while_it_processes(
     assert in_making and not in_processing and effect.stat().st_size < 200_000
 
 
-@not_emulated
 def test_the_sqlite_shell_loads_the_extension_and_shows_its_exceptions(tmp_path):
     extension = export_example("collatz", tmp_path / "collatz.so")
     script = f"""

@@ -14,7 +14,7 @@ import weakref
 
 import pytest
 from host import Handler, sum_over
-from support import UNDER_THREAD_SANITIZER, c_library, run_script
+from support import PATIENCE, UNDER_THREAD_SANITIZER, c_library, run_script
 
 from pyvtable import Job, Struct, compiled, each, f64, i32, i64, virtual
 
@@ -44,7 +44,7 @@ def python(*arguments, typed=None, **environment):
         env=os.environ | environment,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=PATIENCE,
     )
 
 

@@ -8,7 +8,7 @@ import cffi
 import numpy as np
 import pytest
 from host import Handler, libc, library, nap, negate, qsort, sum_over
-from support import LIBC, LIBM, reuse_freed_memory
+from support import IS_WINDOWS, LIBC, LIBM, reuse_freed_memory
 
 import pyvtable as pv
 from pyvtable import (
@@ -61,11 +61,13 @@ def test_errno_is_kept_for_the_caller():
 
 
 def test_calls_release_the_gil():
-    @libc.function
+    threads = Library("libwinpthread-1.dll") if IS_WINDOWS else libc
+
+    @threads.function
     def sem_init(semaphore: VoidPtr, shared: i32, value: i32) -> i32: ...
-    @libc.function
+    @threads.function
     def sem_wait(semaphore: VoidPtr) -> i32: ...
-    @libc.function
+    @threads.function
     def sem_post(semaphore: VoidPtr) -> i32: ...
 
     semaphore = Array(i64, 8)
@@ -131,7 +133,7 @@ def test_c_cannot_change_bytes_or_a_const_struct():
 def test_an_array_is_a_pointer_and_a_length():
     @libc.function
     def strnlen(text: Const[Array[pv.u8]]) -> usize: ...
-    @libc.function
+    @(Library("ntdll") if IS_WINDOWS else libc).function("RtlZeroMemory" if IS_WINDOWS else "bzero")
     def bzero(data: Array[pv.u8]) -> None: ...
 
     assert (strnlen(b"abc"), strnlen([1, 0, 1]), strnlen(Array(pv.u8, b"abcd")[1:3])) == (3, 1, 2)

@@ -2,8 +2,10 @@
 
 import asyncio
 import ctypes
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
@@ -326,6 +328,21 @@ def test_listeners_that_broadcast_without_end_raise(listener, start):
         start()
     assert [type(each) for each in caught.value.exceptions] == [RecursionError] * 2
     assert len(heard) == 1
+
+
+def test_that_holds_in_whichever_frame_the_stack_runs_out():
+    def count_errors():
+        with pytest.raises(ExceptionGroup) as caught:
+            emit(again, 1)
+        return len(caught.value.exceptions)
+
+    with again.add(again_natively), again.add(again_natively):
+        for pages in range(160, 180):
+            before = threading.stack_size(pages << 12)
+            with ThreadPoolExecutor(1) as pool:
+                counted = pool.submit(count_errors)
+            threading.stack_size(before)
+            assert counted.result() == 2
 
 
 def test_a_glib_source_that_raises_can_be_removed_by_its_error_value():

@@ -405,16 +405,14 @@ def test_garbage_is_reclaimed_with_no_call_from_the_user(garbage, times):
 @unsanitized
 def test_a_linked_node_of_16_bytes_takes_at_most_160():
     script = """
-        from pathlib import Path
+        from support import resident_memory
         class Node(Struct):
             value: i64
             next: "Ptr[Node]"
-        def resident():
-            return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-        before, head = resident(), None
+        before, head = resident_memory(), None
         for value in range(200_000):
             head = Node(value, head)
-        print((resident() - before) // 200_000)
+        print((resident_memory() - before) // 200_000)
     """
     assert 16 < int(run_script(script)) <= 160
 

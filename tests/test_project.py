@@ -2,10 +2,11 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
-from support import ROOT, compile_library, run_script
+from support import IS_WINDOWS, ROOT, compile_library, run_script
 
 import pyvtable
 
@@ -27,6 +28,8 @@ Life steal on 1,000,000 targets"""
 
 def test_the_demo(tmp_path):
     command = Path(sys.executable).with_name("pyvtable")
+    if IS_WINDOWS:
+        command = Path(sysconfig.get_path("scripts"), "pyvtable.exe")
     assert subprocess.check_output([command, "demo"], cwd=tmp_path, text=True).startswith(DEMO)
 
 

@@ -61,15 +61,16 @@ def test_the_pool_starts_on_first_use_fits_the_cpus_allowed_and_sleeps_when_idle
         import os, time
         from host import negate
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        before = len(os.listdir("/proc/self/task"))  # an emulator has a thread of its own
         Job(negate, each(range(9))).run()
-        print(len(os.listdir("/proc/self/task")))
+        print(len(os.listdir("/proc/self/task")) - before)
         handle = Job(negate, each(range(9))).schedule()
         handle.complete()
         start = time.process_time()
         time.sleep(0.3)
-        print(len(os.listdir("/proc/self/task")), time.process_time() - start < 0.1)
+        print(len(os.listdir("/proc/self/task")) - before, time.process_time() - start < 0.1)
     """
-    assert run_script(script, PYVTABLE_THREADS="").split() == ["1", "2", "True"]
+    assert run_script(script, PYVTABLE_THREADS="").split() == ["0", "1", "True"]
 
 
 def test_a_bad_thread_count_is_refused():

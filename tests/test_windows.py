@@ -3,6 +3,8 @@
 import ctypes
 import os
 import shutil
+import subprocess
+import sys
 import threading
 import uuid
 from abc import abstractmethod
@@ -55,6 +57,31 @@ int attempt(void (*work)(int), int code) {
     return result ? result : (work(code), 0);
 }
 
+/* Fills each register that a callee must preserve, and counts those that `visit` changes. */
+int registers_lost(void (*visit)(void));
+__asm__(".globl registers_lost\n.seh_proc registers_lost\nregisters_lost:\n"
+        ".irp r,rbx,rbp,rsi,rdi,r12,r13,r14,r15\npush %\\r\n.seh_pushreg %\\r\n.endr\n"
+        "sub $296, %rsp\n.seh_stackalloc 296\n.seh_endprologue\nmov $77, %eax\n"
+        ".irp r,rbx,rbp,rsi,rdi,r12,r13,r14,r15\nmov %rax, %\\r\n.endr\n"
+        ".irp n,6,7,8,9,10,11,12,13,14,15\n"
+        "movups %xmm\\n, 16*\\n(%rsp)\nmovq %rax, %xmm\\n\n.endr\n"
+        "call *%rcx\nxor %eax, %eax\n"
+        ".irp r,rbx,rbp,rsi,rdi,r12,r13,r14,r15\nxor $77, %\\r\nneg %\\r\nadc $0, %eax\n.endr\n"
+        ".irp n,6,7,8,9,10,11,12,13,14,15\nmovq %xmm\\n, %rdx\nxor $77, %rdx\nneg %rdx\n"
+        "adc $0, %eax\nmovups 16*\\n(%rsp), %xmm\\n\n.endr\n"
+        "add $296, %rsp\n.irp r,r15,r14,r13,r12,rdi,rsi,rbp,rbx\npop %\\r\n.endr\n"
+        "ret\n.seh_endproc");
+__asm__(".globl clobber\nclobber:\nxor %esi, %esi\nxorps %xmm6, %xmm6\nret");
+
+/* Three bytes go by reference, to a copy that is the callee's to change. */
+typedef struct { signed char a, b, c; } Three;
+typedef double Mixed(int, double, Three, float, double, short);
+double weigh(int a, double b, Three c, float d, double e, short f) {
+    double total = a + 10 * b + 100 * c.c + 1000 * d + 10000 * e + 100000 * f;
+    return *(volatile signed char *)&c.c = 0, total;
+}
+double pass_on(Mixed *mixed) { return mixed(1, 2, (Three){0, 0, 3}, 4, 5, 6); }
+
 long read_and_release(ISequentialStream *stream) {
     char text[8] = "";
     ULONG count = 0;
@@ -82,6 +109,42 @@ def test_c_types_are_microsofts():
     assert wide.ctypes(2**40) == wide.cffi(2**40) == 2**40 + 1
     narrow = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_long)(abs)
     assert FunctionPointer[[c_long], c_long](narrow)(-3) == 3
+
+
+def test_an_arguments_position_picks_its_register():
+    class Three(Struct):
+        a: pv.i8
+        b: pv.i8
+        c: pv.i8
+
+    @library.function
+    def weigh(a: i32, b: f64, c: pv.ByValue[Three], d: pv.f32, e: f64, f: pv.i16) -> f64: ...
+
+    def twice(a: i32, b: f64, c: pv.ByValue[Three], d: pv.f32, e: f64, f: pv.i16) -> f64:
+        return weigh(a, b, c, d, e, f) + weigh(a, b, c, d, e, f)
+
+    @library.function
+    def pass_on(
+        mixed: Borrowed[Callable[[i32, f64, pv.ByValue[Three], pv.f32, f64, pv.i16], f64]],
+    ) -> f64: ...
+
+    assert pass_on(twice) == pass_on(compiled(twice)) == 2 * 654321
+
+
+def test_callbacks_preserve_the_registers_that_windows_wants():
+    @library.function
+    def registers_lost(visit: Borrowed[Callable[[], None]]) -> i32: ...
+    @library.function
+    def clobber() -> None: ...
+
+    def busy() -> None:
+        a, b, c, d, e, f, g, h = 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0
+        for _ in range(pv.get_errno() & 7 | 8):
+            a, b, c, d, e, f, g, h = b / c, c / d, d / e, e / f, f / g, g / h, h / a, a / b
+        pv.set_errno(int(a + b + c + d + e + f + g + h > 0))
+
+    targets = busy, compiled(busy), pv.Delegate[[], None](compiled(busy)), clobber
+    assert list(map(registers_lost, targets)) == [0, 0, 0, 2]
 
 
 def test_the_system_takes_and_gives_wide_text():
@@ -252,3 +315,7 @@ def test_what_is_not_ported_is_refused_by_name(tmp_path):
     (header := tmp_path / "empty.h").touch()
     with pytest.raises(OSError, match="reading C headers is not ported to Windows"):
         pv.check_header(header, Stream)
+    (tmp_path / "module.py").touch()
+    command = [sys.executable, "-m", "pyvtable", "export", tmp_path / "module.py"]
+    refusal = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "exporting a library is not ported to Windows" in refusal

@@ -10,7 +10,7 @@ import textwrap
 
 import cloudpickle
 import pytest
-from support import LIBM, ROOT, define, run_script
+from support import LIBM, PATIENCE, ROOT, define, run_script
 
 from pyvtable import Array, Job, Library, Struct, compiled, each, f64, i32, i64, virtual
 from pyvtable.spells import Fireball
@@ -643,7 +643,7 @@ if __name__ == "__main__":
 
 def test_the_joblib_example():
     command = [sys.executable, ROOT / "examples" / "processes" / "joblib_script.py"]
-    assert subprocess.check_output(command, text=True, timeout=120) == "pi is about 3.14\n"
+    assert subprocess.check_output(command, text=True, timeout=PATIENCE) == "pi is about 3.14\n"
 
 
 def test_a_free_function_keeps_its_globals_when_it_is_loaded_where_it_was_sent_from():

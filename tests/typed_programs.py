@@ -176,7 +176,7 @@ class Offset(Model):
         return row[0] + self.gain
 
 
-libc = Library("libc.so.6")
+libc = Library(None)
 
 
 @libc.function

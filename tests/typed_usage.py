@@ -56,7 +56,7 @@ class Square(Shape, kw_only=True):
         return self.side**2
 
 
-libc = Library("libc.so.6")
+libc = Library(None)
 
 
 @libc.function

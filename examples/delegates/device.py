@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyvtable import Array, Library, f32, i32, i64
 
-with tempfile.TemporaryDirectory() as folder:
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows keeps a DLL
     source, built = Path(__file__).with_suffix(".c"), Path(folder, "device.so")
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-pthread", source, "-o", built], check=True)
     library = Library(built)

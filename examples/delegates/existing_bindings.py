@@ -1,10 +1,13 @@
 """A delegate goes to bindings that you already have, and its exception arrives through `guard`."""
 
 import ctypes
+import sys
 
 import cffi
 
 from pyvtable import Array, Delegate, Ptr, guard, i32
+
+LIBC = "ucrtbase" if sys.platform == "win32" else "libc.so.6"
 
 
 def compare(a: Ptr[i32], b: Ptr[i32]) -> int:
@@ -15,8 +18,8 @@ def compare(a: Ptr[i32], b: Ptr[i32]) -> int:
 
 ffi = cffi.FFI()
 ffi.cdef("void qsort(void *, size_t, size_t, int (*)(int *, int *));")
-through_cffi = ffi.dlopen("libc.so.6").qsort  # type: ignore[attr-defined]
-through_ctypes = ctypes.CDLL("libc.so.6").qsort
+through_cffi = ffi.dlopen(LIBC).qsort  # type: ignore[attr-defined]
+through_ctypes = ctypes.CDLL(LIBC).qsort
 
 with Delegate[[Ptr[i32], Ptr[i32]], i32](compare).pointer as pointer:
     sorters = {

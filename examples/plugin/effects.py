@@ -38,7 +38,7 @@ class Clip(Effect):
     limit: f32
 
 
-with tempfile.TemporaryDirectory() as folder:
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows keeps a DLL
     Path(folder, "effects.h").write_text(c_header(Clip))
     source, built = Path(__file__).with_name("plugin.c"), Path(folder, "plugin.so")
     flags = ["-O3", "-shared", "-fPIC", f"-I{folder}", f"-I{get_include()}"]

@@ -128,7 +128,8 @@ void pv_gate_refuse(pv_closure *closure, pv_refusal refusal, void *result) {
     pv_closure_return_error(closure, result);
     if (!pv_guard_admits(pv_closure_identity(closure)) || !enter(&visit)) return;
     raise_refusal(closure, refusal);
-    pv_report_exception(pv_closure_identity(closure));
+    /* Whichever frame meets the stack's end, only the listeners that led there are skipped. */
+    pv_report_exception(refusal == PV_TOO_DEEP ? NULL : pv_closure_identity(closure));
     leave(&visit);
 }
 

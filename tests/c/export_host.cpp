@@ -28,6 +28,18 @@ static long status(const char *name) {
     return -1;
 }
 
+// Under qemu the status would be the emulator's, but the maps are the program's.
+static long mapped_kb() {
+    std::ifstream file("/proc/self/maps");
+    long total = 0;
+    char *rest;
+    for (std::string line; getline(file, line);) {
+        unsigned long start = strtoul(line.c_str(), &rest, 16);
+        total += (strtoul(rest + 1, nullptr, 16) - start) >> 10;
+    }
+    return total;
+}
+
 static bool failed_with(void *library, const char *type) {
     const pyvtable_error *error = IN(library, exported_take_error)();
     return error && !strcmp(error->type, type) && !IN(library, exported_take_error)();
@@ -93,10 +105,10 @@ int main(int, char **paths) {
             Account *account = IN(library, opened)(1);
             account->close(account);
         }
-        if (round == 1 && !getenv("SANITIZED")) CHECK(status("VmSize:") - before < 20000);
+        if (round == 1 && !getenv("SANITIZED")) CHECK(mapped_kb() - before < 20000);
         dlclose(library);
-        if (!round) before = status("VmSize:");
+        if (!round) before = mapped_kb();
         if (round == 20 && getenv("SANITIZED")) return 0;
     }
-    CHECK(status("VmSize:") - before < 4000);
+    CHECK(mapped_kb() - before < 4000);
 }
