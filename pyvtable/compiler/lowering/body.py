@@ -290,7 +290,7 @@ def _lower(
 def _walk_compiled(
     source: Any, signature: Signature, hints: tuple[Any, ...], frame: Lowering, out: Op
 ) -> None:
-    if not signature.result.is_aggregate:
+    if not signature.result.is_raw_by_address:
         codes = signature.result.raw_codes + "B" * isinstance(signature.result, Pointer)
         frame.function.result_codes = codes if len(codes) <= MOST_RESULT_WORDS else ""
     given = zip(source.__code__.co_varnames, signature.parameters, hints, strict=False)

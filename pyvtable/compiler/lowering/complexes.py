@@ -22,7 +22,7 @@ from pyvtable.compiler.lowering.values import (
     flag,
     is_number,
 )
-from pyvtable.compiler.read.versions import COMPLEX_IS_AS_IN_C
+from pyvtable.compiler.read.versions import COMPLEX_IS_AS_IN_C, COMPLEX_POWER_MULTIPLIES
 
 ATTRIBUTES = ("real", "imag", "conjugate")
 LARGEST_WHOLE_POWER = 100  # that Python works out by multiplying
@@ -183,7 +183,7 @@ def _polar_power(frame: Frame, base: Complex, exponent: Complex, is_real: Op) ->
 
     def twisted() -> Value:
         decay = times(angle, exponent.imag)
-        if COMPLEX_IS_AS_IN_C:
+        if COMPLEX_POWER_MULTIPLIES:
             shorter = times(length, c_math(frame, "exp", frame.emit("fneg", REAL, decay)))
         else:
             shorter = frame.emit("fdiv", REAL, length, c_math(frame, "exp", decay))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 SUM_IS_COMPENSATED = sys.version_info >= (3, 12)
 SUM_COMPENSATES_INTEGERS = sys.version_info >= (3, 14)
 COMPLEX_IS_AS_IN_C = sys.version_info >= (3, 14)  # with a real operand, and with infinities
+COMPLEX_POWER_MULTIPLIES = complex(-1) ** 230j != 0  # by exp(-x), since a patch release of 3.13
 DEFAULTS, KEYWORD_DEFAULTS = 1, 2  # what an `equip` may give a new function
 
 
