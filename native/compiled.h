@@ -118,7 +118,11 @@ extern const size_t pv_top_offset, pv_root_count_offset, pv_exits_offset, pv_wai
 extern const size_t pv_broadcasts_offset, pv_calm_level_offset, pv_runs_offset, pv_recent_offset, pv_stack_floor_offset, pv_descents_offset;
 
 /* For a look in the page map, as in owner.h. */
-extern const uintptr_t pv_page_map_address, pv_empty_leaf_address;
+extern const uintptr_t pv_page_map_address, pv_empty_leaf_address, pv_sorts_address;
+
+/* A type lists its first bases, so that each has one place in all its subclasses. */
+#define PV_LISTED_BASES 8
+extern const size_t pv_bases_offset;
 struct pv_thread *pv_thread_record(void);
 /* cdef: end */
 

@@ -23,6 +23,7 @@
 /* cdef: begin */
 struct pv_thread;
 struct pv_layout;
+struct pv_page;
 
 /* `top` is above the caller's frame, and `roots` are the addresses from which it finds all others:
  * at least one, if only NULL, to show that it is there. Give the result to pv_leave.
@@ -44,6 +45,7 @@ extern bool pv_has_storing_code;
 typedef struct {
     char *next, *end;
     const struct pv_layout *layout;
+    struct pv_page *page; /* of that layout's own, for a subclass: see natives.h */
 } pv_run;
 
 /* On any thread, paused or not. Code that starts after this reads today's pointers. */

@@ -13,6 +13,39 @@ bool pv_has_new_natives;
 /* Both by slot size, under the heap's lock. */
 static pv_page *with_room[PV_SLOT_SIZES], *anyones[PV_SLOT_SIZES];
 
+/* Likewise, for each of `pv_sorts`. */
+static struct {
+    pv_page *with_room;
+    bool is_taken, has_pages, is_busy;
+} sorts[PV_SORTS];
+
+/* PV_MIXED if all are taken. A class that has ended may have left its address to another. */
+static uint8_t sort_for(const pv_layout *layout, size_t slot_size) {
+    int vacant = PV_MIXED;
+    for (int sort = PV_SORTS - 1; sort > PV_MIXED; sort--) {
+        if (!sorts[sort].is_taken) vacant = sort;
+        else if (pv_sorts[sort].layout == layout && pv_sorts[sort].reciprocal == UINT32_MAX / slot_size + 1) return (uint8_t)sort;
+    }
+    return (uint8_t)vacant;
+}
+
+static pv_page *first_of(pv_page **list) {
+    pv_page *page = *list;
+    if (page) *list = page->next;
+    return page;
+}
+
+static pv_page *take_page(size_t slot_size, const pv_layout *sole_layout) {
+    uint8_t sort = sole_layout ? sort_for(sole_layout, slot_size) : PV_MIXED;
+    pv_page *page = first_of(&sorts[sort].with_room);
+    sorts[sort].is_busy = true;
+    if (page || (page = first_of(&with_room[slot_size / 16]))) return pv_set_sort(page, page->sort == sort ? sort : PV_MIXED), page;
+    if (!(page = pv_add_page((uint32_t)slot_size, true)) || sort == PV_MIXED) return page;
+    if (!sorts[sort].is_taken) pv_sorts[sort] = (struct pv_sort){sole_layout, (uint32_t)(page->slots - (char *)page), page->reciprocal};
+    sorts[sort].is_taken = true;
+    return pv_set_sort(page, sort), page;
+}
+
 /* Takes free slots that lie in a row: at least one, or it gives NULL, and at most `*count`.
  * The host may be reading the page, and clearing `is_filed`. So that is written last. */
 PV_UNCHECKED_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
@@ -45,11 +78,11 @@ PV_UNCHECKED_READS PV_INLINE char *take_slot(pv_page *page, const pv_layout *lay
     return take_slots(page, layout, size, &(uint32_t){1});
 }
 
-PV_UNCHECKED_READS static char *take_page_and_slot(pv_page **own, size_t slot_size, const pv_layout *layout, size_t size) {
-    pv_page *page = with_room[slot_size / 16];
-    if (page) with_room[slot_size / 16] = page->next;
-    else if (!(page = pv_add_page((uint32_t)slot_size, true))) return NULL;
-    pv_grow((ptrdiff_t)((page->capacity - page->used) * (slot_size + sizeof(pv_owner))));
+PV_UNCHECKED_READS static char *take_page_and_slot(pv_page **own, size_t slot_size, const pv_layout *layout, size_t size, bool is_alone) {
+    pv_page *page = take_page(slot_size, is_alone ? layout : NULL);
+    if (!page) return NULL;
+    /* Many classes may each fill little of a page, so theirs count as they are filled. */
+    if (!is_alone) pv_grow((ptrdiff_t)((page->capacity - page->used) * (slot_size + sizeof(pv_owner))));
     return take_slot(*own = page, layout, size);
 }
 
@@ -59,50 +92,58 @@ char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align) {
     if (!slot_size) return pv_allocate_large_native(layout, size, align, true);
     pv_heap_lock();
     char *start = take_slot(anyones[slot_size / 16], layout, size);
-    if (!start) start = take_page_and_slot(&anyones[slot_size / 16], slot_size, layout, size);
+    if (!start) start = take_page_and_slot(&anyones[slot_size / 16], slot_size, layout, size, false);
     if (start) memset(start, 0, size);
     pv_heap_unlock();
     return start;
 }
 
-static char *new_from_heap(pv_thread *thread, const pv_layout *layout, size_t size, size_t align) {
+static void give_up(pv_run *run) {
+    for (; run->next < run->end; run->next += pv_page_of(run->next)->slot_size) pv_find_in_page(run->next)->is_filed = false;
+    if (run->page) pv_grow((ptrdiff_t)((run->page->capacity - run->page->cursor) * (run->page->slot_size + sizeof(pv_owner))));
+    *run = (pv_run){0};
+}
+
+/* A `run` is to get a page of its own. */
+static char *new_from_heap(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
     size_t slot_size = pv_slot_size(layout, size, &align);
     __atomic_store_n(&pv_has_new_natives, true, __ATOMIC_RELAXED);
     if (!slot_size) return pv_allocate_large_native(layout, size, align, false);
+    pv_page **own = run ? &run->page : &thread->pages[slot_size / 16];
+    if (run && run->layout != layout) give_up(run), run->layout = layout; /* Python may have used it in a pause */
+    if (run) pv_grow((ptrdiff_t)(slot_size + sizeof(pv_owner)));
     pv_heap_lock();
-    char *start = take_page_and_slot(&thread->pages[slot_size / 16], slot_size, layout, size);
+    char *start = take_page_and_slot(own, slot_size, layout, size, run);
     pv_heap_unlock();
-    if (__atomic_load_n(&pv_growth_allowed, __ATOMIC_RELAXED) < 0) thread->pages[slot_size / 16] = NULL; /* at every chance */
+    if (__atomic_load_n(&pv_growth_allowed, __ATOMIC_RELAXED) < 0) *own = NULL; /* at every chance */
     return start;
 }
 
-PV_NOINLINE static char *new_slowly(pv_thread *thread, const pv_layout *layout, size_t size, size_t align) {
+PV_NOINLINE static char *new_slowly(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
     if (pv_is_collection_due()) pv_scrub_stack(), pv_gate_collect(false), pv_scrub_stack();
     else if (pv_should_pause()) pv_scrub_stack(), pv_gate_pause();
-    char *start = new_from_heap(thread, layout, size, align);
+    char *start = new_from_heap(thread, layout, size, align, run);
     if (start || size >> PV_ADDRESS_BITS) return start;
     pv_scrub_stack(), pv_gate_collect(true), pv_scrub_stack();
-    return new_from_heap(thread, layout, size, align);
+    return new_from_heap(thread, layout, size, align, run);
 }
 
 PV_UNCHECKED_READS char *pv_new_native(pv_thread *thread, const pv_layout *layout, size_t size, size_t align) {
     char *start = take_slot(thread->pages[pv_slot_size(layout, size, &align) / 16], layout, size);
-    return PV_LIKELY(start) ? start : new_slowly(thread, layout, size, align);
+    return PV_LIKELY(start) ? start : new_slowly(thread, layout, size, align, NULL);
 }
 
 size_t pv_step_in_run(size_t size, size_t align) { return pv_slot_size(&(pv_layout){.size = size}, size, &align); }
 
-static void give_up(pv_run *run) {
-    for (; run->next < run->end; run->next += pv_page_of(run->next)->slot_size) pv_find_in_page(run->next)->is_filed = false;
-    *run = (pv_run){0};
-}
-
 PV_UNCHECKED_READS PV_INLINE char *fill_run(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
     size_t step = pv_slot_size(layout, size, &align);
     uint32_t count = run->next < run->end ? 1 : LONGEST_RUN; /* another layout's stays, or the two would take turns */
-    char *start = take_slots(thread->pages[step / 16], layout, size, &count);
-    if (!start) return new_slowly(thread, layout, size, align);
-    if (count > 1) *run = (pv_run){start + step, start + count * step, layout};
+    bool is_alone = count > 1 && layout->has_subclass && !layout->prefix;
+    if (count > 1 && run->layout != layout) give_up(run), run->layout = layout;
+    char *start = take_slots(is_alone ? run->page : thread->pages[step / 16], layout, size, &count);
+    if (!start) return new_slowly(thread, layout, size, align, is_alone ? run : NULL);
+    if (is_alone) pv_grow((ptrdiff_t)(count * (step + sizeof(pv_owner))));
+    if (count > 1) run->next = start + step, run->end = start + count * step;
     return start;
 }
 
@@ -140,8 +181,10 @@ static void sweep_page(pv_page *page, void *context) {
     if (!used) return pv_remove_page(page);
     sweep->kept.count += used - known, sweep->kept.bytes += (size_t)(used - known) * page->slot_size;
     page->used = used, page->is_known = known, page->cursor = 0;
+    sorts[page->sort].has_pages = true;
     if ((page->capacity - used) * LEAST_FREE_PART < page->capacity) return;
-    page->next = with_room[page->slot_size / 16], with_room[page->slot_size / 16] = page;
+    pv_page **list = page->sort > PV_MIXED && sorts[page->sort].is_busy ? &sorts[page->sort].with_room : &with_room[page->slot_size / 16];
+    page->next = *list, *list = page;
 }
 
 pv_census pv_sweep_natives(uint32_t mark) {
@@ -149,6 +192,8 @@ pv_census pv_sweep_natives(uint32_t mark) {
     memset(with_room, 0, sizeof with_room), memset(anyones, 0, sizeof anyones);
     for (pv_thread *thread = __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE); thread; thread = thread->next)
         memset(thread->pages, 0, sizeof thread->pages);
+    for (size_t i = 0; i < PV_SORTS; i++) sorts[i].with_room = NULL, sorts[i].has_pages = false;
     pv_each_page(sweep_page, &sweep);
+    for (size_t i = 0; i < PV_SORTS; i++) sorts[i].is_taken = sorts[i].has_pages, sorts[i].is_busy = false;
     return sweep.kept;
 }

@@ -3,6 +3,9 @@
  * They are shared from birth, and all in one group. Small ones have pages of their own. A thread takes
  * a whole page, fills its free slots in order, and gives it up at the next mark pass, which frees what
  * it has not marked. Most never meet the host, and a page of those with no mark is freed at once.
+ *
+ * A subclass's objects have pages to themselves where they can, as `isinstance` is then much quicker.
+ * Others may use the room in those once the class has made none between two passes.
  */
 #ifndef PV_NATIVES_H
 #define PV_NATIVES_H

@@ -36,7 +36,8 @@ typedef struct heap {
 } heap;
 
 uintptr_t pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
-bool pv_empty_leaf[1 << PV_LEAF_BITS];
+uint8_t pv_empty_leaf[1 << PV_LEAF_BITS];
+struct pv_sort pv_sorts[PV_SORTS];
 ptrdiff_t pv_growth, pv_growth_allowed = PV_LEAST_GROWTH;
 
 static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
@@ -56,25 +57,25 @@ PV_AT_LOAD static void survive_fork(void) { pv_at_fork(lock_both, unlock_both, u
 /* Pages. */
 
 typedef struct leaf {
-    bool is_mapped[1 << PV_LEAF_BITS];
+    uint8_t sorts[1 << PV_LEAF_BITS];
     struct leaf *next;
 } leaf;
 
 static leaf *leaves; /* to a leak checker, the map's distances are no pointers */
 
-static bool *new_leaf(void) {
+static uint8_t *new_leaf(void) {
     leaf *made = calloc(1, sizeof *made);
     if (made) made->next = leaves, leaves = made;
-    return (bool *)made;
+    return (uint8_t *)made;
 }
 
-static bool set_mapped(const pv_page *page, bool is_mapped) {
+bool pv_set_sort(pv_page *page, uint8_t sort) {
     uintptr_t number = (uintptr_t)page >> PV_PAGE_BITS;
     uintptr_t *distance = &pv_page_map[number >> PV_LEAF_BITS];
-    bool *leaf = *distance ? (bool *)((uintptr_t)pv_empty_leaf + *distance) : new_leaf();
+    uint8_t *leaf = *distance ? (uint8_t *)((uintptr_t)pv_empty_leaf + *distance) : new_leaf();
     if (!leaf) return false;
     __atomic_store_n(distance, (uintptr_t)leaf - (uintptr_t)pv_empty_leaf, __ATOMIC_RELEASE);
-    __atomic_store_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], is_mapped, __ATOMIC_RELEASE);
+    __atomic_store_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], page->sort = sort, __ATOMIC_RELEASE);
     return true;
 }
 
@@ -114,7 +115,7 @@ pv_page *pv_add_page(uint32_t slot_size, bool is_native) {
     *page = (pv_page){.slots = (char *)page + PV_PAGE_SIZE - capacity * slot_size, .slot_size = slot_size, .chunk = chunk,
                       .reciprocal = UINT32_MAX / slot_size + 1, .capacity = capacity, .is_native = is_native};
     PV_POISON(page->slots, capacity * slot_size);
-    if (!set_mapped(page, true)) return NULL;
+    if (!pv_set_sort(page, PV_MIXED)) return NULL;
     warm_pages -= chunk->warm != 0;
     chunk->in_use |= 1ull << index;
     chunk->warm &= ~(1ull << index);
@@ -125,7 +126,7 @@ void pv_remove_page(pv_page *page) {
     chunk *chunk = page->chunk;
     uint64_t bit = 1ull << (size_t)((char *)page - chunk->pages) / PV_PAGE_SIZE;
     PV_POISON(page->slots, page->capacity * page->slot_size);
-    set_mapped(page, false);
+    pv_set_sort(page, 0);
     chunk->in_use &= ~bit;
     if (page->is_native || warm_pages < LEAST_WARM_PAGES) warm_pages++, chunk->warm |= bit;
     else pv_discard_pages(page, PV_PAGE_SIZE);

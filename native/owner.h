@@ -138,6 +138,7 @@ typedef struct pv_page {
     uint32_t touched;               /* the owners past this mean nothing */
     uint32_t cursor, marked_in;     /* these four are for natives */
     bool is_native, is_known;       /* the host has met one of them */
+    uint8_t sort;                   /* its byte in the map */
     pv_owner *free;
     struct chunk *chunk;
     struct pv_page *next, *previous; /* among those of its size that have room */
@@ -146,18 +147,33 @@ typedef struct pv_page {
 
 /* A leaf has a byte for each page of 4 GiB. The map gives its distance from one that is all zeros. */
 extern uintptr_t pv_page_map[1 << (PV_ADDRESS_BITS - PV_PAGE_BITS - PV_LEAF_BITS)];
-extern bool pv_empty_leaf[1 << PV_LEAF_BITS];
+extern uint8_t pv_empty_leaf[1 << PV_LEAF_BITS];
+
+/* That byte is 0 where there is no page. Above PV_MIXED, all its objects have one class, which is then
+ * known with no look at the page or their owners. */
+enum { PV_MIXED = 1, PV_SORTS = 256 };
+
+/* cdef: begin */
+struct pv_sort {
+    const struct pv_layout *layout;
+    uint32_t first_slot, reciprocal; /* in each page */
+};
+/* cdef: end */
+
+extern struct pv_sort pv_sorts[PV_SORTS];
 
 static inline pv_page *pv_page_of(const void *address) {
     return (pv_page *)((uintptr_t)address & -(uintptr_t)PV_PAGE_SIZE);
 }
 
-PV_INLINE bool pv_is_in_page(const void *address) {
+PV_INLINE uint8_t pv_sort_at(const void *address) {
     uintptr_t number = (uintptr_t)address >> PV_PAGE_BITS;
-    if (number >> (PV_ADDRESS_BITS - PV_PAGE_BITS)) return false;
-    bool *leaf = (bool *)((uintptr_t)pv_empty_leaf + __atomic_load_n(&pv_page_map[number >> PV_LEAF_BITS], __ATOMIC_ACQUIRE));
+    if (number >> (PV_ADDRESS_BITS - PV_PAGE_BITS)) return 0;
+    uint8_t *leaf = (uint8_t *)((uintptr_t)pv_empty_leaf + __atomic_load_n(&pv_page_map[number >> PV_LEAF_BITS], __ATOMIC_ACQUIRE));
     return __atomic_load_n(&leaf[number & ((1 << PV_LEAF_BITS) - 1)], __ATOMIC_ACQUIRE);
 }
+
+PV_INLINE bool pv_is_in_page(const void *address) { return pv_sort_at(address); }
 
 PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     pv_page *page = pv_page_of(address);
@@ -169,10 +185,14 @@ PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     return owner;
 }
 
-/* The same, if the address is its first. */
-PV_INLINE pv_owner *pv_starting_in_page(const char *address) {
+/* The layout of the small owner that starts at an address, or NULL. */
+PV_INLINE const pv_layout *pv_layout_starting_at(const char *address) {
+    const struct pv_sort *sort = &pv_sorts[pv_sort_at(address)];
+    if (PV_LIKELY(((uint16_t)(uintptr_t)address - sort->first_slot) * sort->reciprocal < sort->reciprocal)) return sort->layout;
     pv_page *page = pv_page_of(address);
-    return (uint32_t)(address - page->slots) * page->reciprocal < page->reciprocal ? pv_find_in_page(address) : NULL;
+    bool is_start = sort != pv_sorts && (uint32_t)(address - page->slots) * page->reciprocal < page->reciprocal;
+    pv_owner *owner = is_start ? pv_find_in_page(address) : NULL;
+    return owner ? owner->layout : NULL;
 }
 
 pv_owner *pv_find_on_any_thread(const char *address, size_t size); /* not all of others' memory */

@@ -22,9 +22,10 @@ static inline void pv_grow(ptrdiff_t bytes) {
     __atomic_store_n(&pv_growth, growth < 0 ? 0 : growth, __ATOMIC_RELAXED);
 }
 
-/* These three are under the heap's lock. A new page is on no list. */
+/* These four are under the heap's lock. A new page is on no list. */
 pv_page *pv_add_page(uint32_t slot_size, bool is_native);
 void pv_remove_page(pv_page *page);
+bool pv_set_sort(pv_page *page, uint8_t sort); /* it can fail only for a new page */
 void pv_each_page(void (*visit)(pv_page *, void *), void *context);
 
 char *pv_allocate_large_native(const pv_layout *layout, size_t size, size_t align, bool is_zeroed);

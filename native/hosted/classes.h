@@ -24,11 +24,8 @@ PV_NOINLINE static Type *search_for_type(char *address, Type *declared) {
 }
 
 void *pv_type_at(char *address, void *declared) {
-    pv_owner *owner = pv_is_in_page(address) ? pv_starting_in_page(address) : NULL;
-    if (PV_LIKELY(owner)) {
-        Type *whole = pv_type_of_layout(owner->layout);
-        if (!whole->layout.unsized && pv_is_a(whole, declared)) return whole;
-    }
+    const pv_layout *layout = pv_layout_starting_at(address);
+    if (PV_LIKELY(layout && !layout->unsized && pv_is_a(pv_type_of_layout(layout), declared))) return pv_type_of_layout(layout);
     return search_for_type(address, declared);
 }
 

@@ -12,6 +12,8 @@ const size_t pv_exits_offset = offsetof(pv_thread, exits), pv_return_address_off
 const size_t pv_broadcasts_offset = offsetof(pv_thread, broadcasts);
 const size_t pv_calm_level_offset = offsetof(pv_thread, calm_level), pv_runs_offset = offsetof(pv_thread, runs), pv_recent_offset = offsetof(pv_thread, recent);
 const size_t pv_stack_floor_offset = offsetof(pv_thread, stack_floor), pv_descents_offset = offsetof(pv_thread, descents);
+const size_t pv_bases_offset = offsetof(Type, bases);
+const uintptr_t pv_sorts_address = (uintptr_t)pv_sorts;
 const uintptr_t pv_page_map_address = (uintptr_t)pv_page_map, pv_empty_leaf_address = (uintptr_t)pv_empty_leaf;
 const size_t pv_layout_offset = offsetof(Type, layout);
 

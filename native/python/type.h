@@ -3,7 +3,9 @@
 #ifndef PV_PYTHON_TYPE_H
 #define PV_PYTHON_TYPE_H
 
-#include "internal.h"
+#include "internal.h" /* first, for Python.h */
+
+#include "../compiled.h"
 
 typedef enum {
     PV_UNDESCRIBED,
@@ -14,14 +16,14 @@ typedef enum {
     PV_COPY, PV_TUPLE, PV_POLYARRAY, PV_STRIDED, PV_NO_RETURN, PV_VOID, PV_UNANNOTATED /* only in signatures */
 } pv_form;
 
-enum { PV_FIRST_MEMBERS = 64, PV_LISTED_BASES = 8 };
+enum { PV_FIRST_MEMBERS = 64 };
 
 typedef struct Type {
     PyObject_HEAD
     pv_layout layout;
     pv_form form;
     unsigned base_count;                  /* of a struct, with itself */
-    PyTypeObject *bases[PV_LISTED_BASES]; /* the first of them, so that each has one place in all its subclasses */
+    PyTypeObject *bases[PV_LISTED_BASES]; /* see compiled.h */
     bool is_ready; /* a struct's layout may wait for a forward reference */
     bool is_signed, is_const, is_optional, is_borrowed;
     bool has_slots, has_attributes, has_post_init, is_union;

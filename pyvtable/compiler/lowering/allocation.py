@@ -58,14 +58,32 @@ def _address(frame: "Frame", pointer: Op) -> Op:
 
 
 def is_in_page(frame: "Frame", pointer: Op) -> Op:
-    """As `pv_is_in_page`. An address of more than 48 bits is not a valid one."""
+    return frame.compare("ne", _sort_at(frame, pointer), 0)
+
+
+def _sort_at(frame: "Frame", pointer: Op) -> Op:
+    """As `pv_sort_at`. An address of more than 48 bits is not a valid one."""
     page, mask = frame.exactly("shr", _address(frame, pointer), PAGE_BITS), (1 << LEAF_BITS) - 1
     high = frame.exactly("and", frame.exactly("shr", page, LEAF_BITS), mask)
     entry = frame.emit("element", POINTER, frame.pointer(lib.pv_page_map_address), high, detail=8)
     place = frame.exactly("add", frame.load("q", entry), frame.exactly("and", page, mask))
     flag = frame.exactly("add", _address(frame, frame.pointer(lib.pv_empty_leaf_address)), place)
     flag = frame.emit("to_pointer", POINTER, frame.emit("wrap", INT, flag, detail=(0, ALL_ONES)))
-    return frame.compare("ne", frame.load("B", flag), 0)
+    return frame.load("B", flag)
+
+
+def sole_type_at(frame: "Frame", pointer: Op) -> tuple[Op, Op]:
+    """Whether an object starts here in a page of one class, and if so its type."""
+    table, size = frame.pointer(lib.pv_sorts_address), ffi.sizeof("struct pv_sort")
+    sort = frame.emit("element", POINTER, table, _sort_at(frame, pointer), detail=size)
+    layout, first, reciprocal = (
+        frame.load(code, sort, ffi.offsetof("struct pv_sort", name))
+        for code, name in (("P", "layout"), ("I", "first_slot"), ("I", "reciprocal"))
+    )
+    in_page = frame.exactly("and", _address(frame, pointer), (1 << PAGE_BITS) - 1)
+    product = frame.exactly("mul", frame.exactly("sub", in_page, first), reciprocal)
+    is_start = frame.compare("lt", frame.exactly("and", product, 0xFFFF_FFFF), reciprocal)
+    return is_start, frame.emit("strided", POINTER, layout, -1, lib.pv_layout_offset, detail=1)
 
 
 def is_in_recent_array(frame: "Frame", pointer: Op) -> Op:

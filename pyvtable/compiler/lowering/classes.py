@@ -9,11 +9,13 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from pyvtable.compiler.ir import FALSE, FLAG, POINTER, TRUE, Op
+from pyvtable.compiler.lowering import allocation
 from pyvtable.compiler.lowering.constants import definer_of, is_function_like
 from pyvtable.compiler.lowering.frame import Case, Frame
 from pyvtable.compiler.lowering.unit import Assumption
 from pyvtable.compiler.lowering.values import Ref, Static, Value, changed
 from pyvtable.compiler.names import ABSENT
+from pyvtable.core import lib
 from pyvtable.errors import CompileError
 from pyvtable.structs.struct import StructMeta
 from pyvtable.structs.struct_type import StructType
@@ -25,12 +27,30 @@ def real_class(frame: Frame, struct: Ref) -> Op:
     if known := frame.known_classes.get(struct.address):
         return known
     frame.unit.asks_classes = frame.effects.is_long = True
-    declared = frame.object(struct.target)
-    return frame.routine("pv_type_at", POINTER, struct.address, declared, memory="read")
+    found, declared = frame.new_block(POINTER), frame.object(struct.target)
+    if _place_among_bases(frame, struct.target) is not None:
+        is_start, whole = allocation.sole_type_at(frame, struct.address)
+        with frame.when(is_start), frame.when(is_subclass(frame, whole, struct.target)):
+            frame.jump(found, whole)
+    frame.jump(found, frame.routine("pv_type_at", POINTER, struct.address, declared, memory="read"))
+    frame.block = found
+    return found.parameters[0]
 
 
-def is_subclass(frame: Frame, one: Op, other: Op) -> Op:
-    return frame.routine("pv_is_subclass", FLAG, one, other, memory="none")
+def _place_among_bases(frame: Frame, kind: Any) -> int | None:
+    """A library's types list none, and totals/ follows no address through arithmetic."""
+    if frame.unit.is_exported or frame.unit.methods_met is not None:
+        return None
+    place = sum(isinstance(each, StructMeta) for each in kind.cls.__mro__) - 1
+    return place if place < lib.PV_LISTED_BASES else None
+
+
+def is_subclass(frame: Frame, real: Op, kind: Any) -> Op:
+    place = _place_among_bases(frame, kind)
+    if place is None:
+        return frame.routine("pv_is_subclass", FLAG, real, frame.object(kind), memory="none")
+    base = frame.load("P", real, lib.pv_bases_offset + 8 * place)
+    return frame.compare("eq", base, frame.object(kind.cls))
 
 
 def family_of(struct: Ref) -> list[StructType]:
@@ -150,7 +170,7 @@ def instance_test(frame: Frame, struct: Ref, classes: Any) -> Op:
         and wanted is not struct.target
         and struct.target.accepts(wanted)
     ):
-        return is_subclass(frame, real_class(frame, struct), frame.object(wanted))
+        return is_subclass(frame, real_class(frame, struct), wanted)
 
     def ask(kind: StructType) -> bool:
         return issubclass(kind.cls, classes)
