@@ -237,7 +237,7 @@ class Integers(Text, abc.ABC):
             self.values[op] = quotient
 
     def on_mod(self, op: Op) -> None:
-        """A wide dividend mostly fits a word. LLVM sinks its wide form to the rare path."""
+        """A wide dividend mostly fits a word, so its wide form is left to a rare path."""
         a, b = op.operands
         is_plain = b.low > 0 and b.high <= I64[1] and not (op.is_checked or self.is_speculative)
         if not (is_plain and bits_for(a.low, a.high) > 64 and self._may_fit_word(a)):
@@ -246,18 +246,39 @@ class Integers(Text, abc.ABC):
         wide, done = self.new_label(), self.new_label()
         word, divisor = self._in_word(a, wide), self.number(b, 64)
         sign = self.op("ashr", word, 63)
-        quotient = self.op("xor", self.op("udiv", self.op("xor", word, sign), divisor), sign)
+        quotient = self.op("xor", self._divide_63_bits(self.op("xor", word, sign), b), sign)
         quick = self.resize(
             self.op("sub", word, self.op("mul", quotient, divisor)), width(op), False
         )
         ways = f"[{quick.text}, %{self.label}]"
         self.jump(done)
         self.start(wide)
+        before = self._write_again(a)
         self.on_floordiv(op)
         ways += f", [{self.values[op].text}, %{self.label}]"
         self.jump(done)
         self.start(done)
+        self.values.update(before)
         self.values[op] = self.assign(quick.scalar, f"phi {quick.scalar} {ways}")
+
+    def _write_again(self, op: Op) -> dict[Op, Reg]:
+        """Gives the registers that it had, which LLVM drops if nothing else uses them."""
+        if fits(op.low, op.high, I64):
+            return {}
+        before = {op: self.values[op]} if op in self.values else {}
+        for operand in op.operands:
+            before = self._write_again(operand) | before
+        self.on_add(op)
+        return before
+
+    def _divide_63_bits(self, dividend: Reg, divisor: Op) -> Reg:
+        """With a bit to spare, which LLVM cannot see, a reciprocal needs no correction."""
+        constant = known(divisor)
+        if constant is None or not constant & constant - 1:
+            return self.op("udiv", dividend, self.number(divisor, 64))
+        shift = 63 + constant.bit_length()
+        product = self.op("mul", self.resize(dividend, 128, False), (1 << shift) // constant + 1)
+        return self.resize(self.op("lshr", product, shift), 64, False)
 
     def _may_fit_word(self, op: Op, depth: int = DEEPEST_DIVIDEND) -> bool:
         if fits(op.low, op.high, I64):
@@ -291,6 +312,14 @@ class Integers(Text, abc.ABC):
             return self.freeze(self.cast("fptoui", self.op("fdiv", *reals), f"i{bits}"))
         if self.is_speculative and not is_constant:
             divisor = self.intrinsic("umax", divisor, 1)
+        a, b = op.operands
+        if (
+            bits == 64
+            and dividend.lanes == 1
+            and fits(a.low, a.high, I64)
+            and 0 < b.low <= b.high <= I64[1]
+        ):
+            return self._divide_63_bits(dividend, b)
         if bits != 128:
             return self.op("udiv", dividend, divisor)
         small = 63 if op.operands[0].low < 0 else 64  # the fewer bits, the shorter a reciprocal
