@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import define
 
+import pyvtable
 from pyvtable import (
     Array,
     CompileError,
@@ -311,3 +312,20 @@ def test_a_remainder_is_exact_on_both_sides_of_64_bits():
     edges = [0, 1, -1, 3_037_000_499, -3_037_000_500, 2**62, 2**63 - 1, -(2**63)]
     for given in itertools.product(edges, repeat=3):
         assert remainders(*given) == remainders.__wrapped__(*given)
+
+
+@pytest.mark.parametrize(
+    "kind", ["c_float_complex", "c_double_complex", "c_longdouble_complex", "c_longdouble"]
+)
+def test_a_wide_result_comes_back_whole(kind):
+    wide, value = getattr(pyvtable, kind), 2.5 if kind == "c_longdouble" else 1.5 + 2j
+
+    @compiled
+    def raised(number: wide) -> wide:
+        return number * 3 + 1
+
+    @compiled
+    def twice(number: wide) -> wide:
+        return raised(raised(number))
+
+    assert (raised(value), twice(value)) == (value * 3 + 1, value * 9 + 4)
