@@ -16,6 +16,7 @@ WIDTHS = (32, 64, 128, 256, 512)
 EXACT_IN_A_FLOAT = 52  # bits
 DEEPEST_DIVIDEND = 4  # in sums and products, for one that is first tried in a word
 
+_SMALL = (-1 << 56, 1 << 56)  # so that all such terms of a dividend add up within a word
 _PREDICATES = ("eq", "ne")
 _DIVIDE_128 = """
 define internal i128 @divide{bits}(i128 %n, i128 %d) alwaysinline nounwind #0 {{
@@ -48,6 +49,14 @@ def bits_for(low: Any, high: Any) -> int:
 
 def width(op: Op) -> int:
     return min(bits_for(op.low, op.high), next((n for n in WIDTHS if n >= op.demand), WIDTHS[-1]))
+
+
+def _terms_of(op: Op, name: str = "add") -> list[tuple[str, Op]]:
+    """Of a sum that is wider than a word: each, and whether to "add" or "sub" it."""
+    if op.name not in ("add", "sub") or fits(op.low, op.high, I64):
+        return [(name, op)]
+    left, right = op.operands
+    return _terms_of(left, name) + _terms_of(right, "add" if name == op.name else "sub")
 
 
 def hull(*ops: Op) -> tuple[int, bool]:
@@ -246,6 +255,10 @@ class Integers(Text, abc.ABC):
         wide, done = self.new_label(), self.new_label()
         word, divisor = self._in_word(a, wide), self.number(b, 64)
         sign = self.op("ashr", word, 63)
+        if any(term.name == "mul" for _, term in _terms_of(a)):  # as in a generator or a hash
+            self.branch(self.compare("slt", word, 0), wide, onward := self.new_label(), True)
+            self.start(onward)
+            sign = integer(0)
         quotient = self.op("xor", self._divide_63_bits(self.op("xor", word, sign), b), sign)
         quick = self.resize(
             self.op("sub", word, self.op("mul", quotient, divisor)), width(op), False
@@ -289,8 +302,23 @@ class Integers(Text, abc.ABC):
     def _in_word(self, op: Op, otherwise: str) -> Reg:
         if fits(op.low, op.high, I64):
             return self.number(op, 64)
-        words = [self._in_word(each, otherwise) for each in op.operands]
-        pair = self.external("{i64, i1}", f"llvm.s{op.name}.with.overflow.i64", words)
+        if op.name == "mul":
+            return self._or_else(
+                "mul", [self._in_word(x, otherwise) for x in op.operands], otherwise
+            )
+        terms = [(name, term, fits(term.low, term.high, _SMALL)) for name, term in _terms_of(op)]
+        total = integer(0)
+        for name, term, is_small in sorted(terms, key=lambda each: not each[2]):
+            word = self._in_word(term, otherwise)
+            total = (
+                self.op(name, total, word)
+                if is_small
+                else self._or_else(name, [total, word], otherwise)
+            )
+        return total
+
+    def _or_else(self, name: str, words: list[Reg], otherwise: str) -> Reg:
+        pair = self.external("{i64, i1}", f"llvm.s{name}.with.overflow.i64", words)
         has_overflowed = self.assign("i1", f"extractvalue {pair}, 1")
         self.branch(has_overflowed, otherwise, onward := self.new_label(), is_rare=True)
         self.start(onward)
