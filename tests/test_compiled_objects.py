@@ -24,6 +24,7 @@ from pyvtable import (
     CppInterface,
     CStr,
     Job,
+    List,
     PolyArray,
     Ptr,
     Py,
@@ -546,3 +547,45 @@ def test_running_out_of_memory_is_a_memory_error():
     if (printed := run_script(PROGRAM + script)) == "no limit":
         pytest.skip("qemu ignores a limit on memory")
     assert printed == "1000000"
+
+
+def test_each_of_many_new_objects_has_its_own_class():
+    class Cargo(Struct):
+        weight: i64 = 0
+
+    class Crate(Cargo):
+        inner: Cargo
+
+    class Pallet(Struct):  # it starts with a Crate, and is none
+        first: Crate
+
+    class Barrel(Cargo):
+        level: i64 = 0
+
+    deep = Barrel
+    for level in range(10):
+        deep = type(f"Deep{level}", (deep,), {})
+
+    @compiled
+    def load(count: i64) -> List[Cargo]:
+        cargo = List[Cargo]()
+        for _ in range(count):
+            crate = Crate()
+            cargo.extend([crate, crate.inner, Pallet().first, Barrel(), deep(), Cargo()])
+        return cargo
+
+    @compiled
+    def count(cargo: List[Cargo]) -> tuple[i64, i64, i64, i64]:
+        crates = sum(isinstance(each, Crate) for each in cargo)
+        barrels = sum(isinstance(each, Barrel) for each in cargo)
+        plain = sum(type(each) is Cargo for each in cargo)
+        return crates, barrels, plain, sum(isinstance(each, deep) for each in cargo)
+
+    cargo = load(3000)
+    for _ in range(3):  # the room that each leaves is used again, by its class or by others
+        del cargo[: len(cargo) // 12 * 6]
+        gc.collect()
+        gc.collect()
+        cargo += load(1000)
+        sixth = len(cargo) // 6
+        assert count(cargo) == count.__wrapped__(cargo) == (2 * sixth,) * 3 + (sixth,)
