@@ -173,7 +173,8 @@ void pv_vacate(void *thread); /* its record, once a thread has ended */
  * it asks the system. The rest of its part is in exports/host/threads.c. */
 #ifdef PV_IN_LIBRARY
 extern pthread_key_t pv_thread_key;
-#define pv_known_thread() ((pv_thread *)pthread_getspecific(pv_thread_key))
+pv_thread *pv_thread_without_key(void);
+#define pv_known_thread() ((pv_thread *)pthread_getspecific(pv_thread_key) ?: pv_thread_without_key())
 #define pv_set_known_thread(record) ((void)0)
 #else
 #define pv_known_thread() pv_local.thread

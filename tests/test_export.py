@@ -18,7 +18,7 @@ from unittest import mock
 import exported
 import numpy as np
 import pytest
-from support import EMULATOR, LIBC, PATIENCE, ROOT, TESTS, interpreting
+from support import EMULATOR, LIBC, PATIENCE, ROOT, TESTS, interpreting, run_script
 
 from pyvtable import (
     Array,
@@ -250,6 +250,23 @@ def test_a_program_that_links_it_may_fork_and_exit_while_its_threads_call(path, 
         tmp_path / "host",
     )
     assert run(tmp_path / "host") == "café 9\n"
+
+
+def test_a_host_that_has_used_up_its_thread_keys_gets_results_and_errors(path):
+    script = f"""
+        import ctypes, threading
+        while not ctypes.CDLL(None).pthread_key_create(ctypes.byref(ctypes.c_uint()), None): pass
+        library = ctypes.CDLL({str(path)!r})
+        library.exported_take_error.restype = ctypes.POINTER(ctypes.c_char_p)
+        def work():
+            wide = ctypes.c_int64
+            failed = library.failing(wide(4), wide(1), ctypes.c_double(), b"")
+            print(library.churn(wide(30)), failed, library.exported_take_error()[0].decode())
+        work()
+        threading.Thread(target=work).start()
+    """
+    expected = f"{exported.build_and_drop(30)} -7 ZeroDivisionError"
+    assert run_script(script).splitlines() == [expected] * 2
 
 
 def test_handing_over_and_compiled_hooks_also_work_under_python():

@@ -14,8 +14,16 @@ enum { READY_THREADS = 16, MOST_ASKED = 32 };
 
 pthread_key_t pv_thread_key;
 static pv_thread *last_asked;
+static bool lacks_keys;
 
 static int own_id(void) { return (int)syscall(SYS_gettid); }
+
+/* Where the system had no key left, or no memory for this thread's value. */
+pv_thread *pv_thread_without_key(void) {
+    pv_thread *thread = __atomic_load_n(&lacks_keys, __ATOMIC_RELAXED) ? __atomic_load_n(&pv_threads, __ATOMIC_ACQUIRE) : NULL;
+    for (int id = thread ? own_id() : 0; thread && __atomic_load_n(&thread->id, __ATOMIC_ACQUIRE) != id;) thread = thread->next;
+    return thread;
+}
 
 static void forget(pv_thread *thread) {
     pv_release_errors_after(thread, NULL);
@@ -45,9 +53,13 @@ pv_thread *pv_take_thread_record(void) {
         __atomic_store_n(&last_asked, asked, __ATOMIC_RELEASE);
         if (forget_if_ended(asked)) thread = pv_take_vacant_record();
     }
-    if (!thread && !(thread = pv_add_thread_record(true))) abort(); /* as the system's own thread-locals do */
+    if (!thread) thread = pv_add_thread_record(true);
+    while (!thread) { /* with no record it cannot even raise, so it waits for memory or for a thread to end */
+        pv_sleep_us(1000), pv_forget_ended_threads();
+        thread = pv_take_vacant_record() ?: pv_add_thread_record(true);
+    }
     __atomic_store_n(&thread->id, own_id(), __ATOMIC_RELEASE);
-    pthread_setspecific(pv_thread_key, thread);
+    if (pthread_setspecific(pv_thread_key, thread)) __atomic_store_n(&lacks_keys, true, __ATOMIC_RELAXED);
     return thread;
 }
 
@@ -62,7 +74,7 @@ static void after_fork(void) {
 }
 
 void pv_prepare_threads(void) {
-    pthread_key_create(&pv_thread_key, NULL);
+    if (pthread_key_create(&pv_thread_key, NULL)) pv_thread_key = (pthread_key_t)-1; /* which has no values */
     pv_at_fork(NULL, NULL, after_fork);
     for (int count = 0; count < READY_THREADS; count++) pv_add_thread_record(false);
 }
