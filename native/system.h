@@ -125,6 +125,10 @@ bool pv_is_main_thread(void);
 uint64_t pv_blocked_signals(void);
 void pv_set_blocked_signals(uint64_t signals);
 
+/* On the main thread, Ctrl-C and the like wait between these, unless they come a second time. They nest. */
+void pv_hold_interrupts(void);
+void pv_release_interrupts(void);
+
 /* Detached, and with signals from outside blocked, so that they reach a thread that Python is waiting on. */
 bool pv_start_thread(void *(*routine)(void *));
 

@@ -201,9 +201,9 @@ class Bindings:
         raise AttributeError(f"{' or '.join(names)} does not export {symbol}. {remedy}")
 
     def _compile(self, name: str) -> tuple[Library, int]:
-        from pyvtable.header.inline import compile_inline
-
         with building:
+            from pyvtable.header.inline import compile_inline
+
             if name not in self._compiled:
                 others = [each for each in self._inline if not self._compiled]
                 self._compiled |= compile_inline(self._request, name, others, self._libraries)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, TypeVarTuple
 
 _F = TypeVar("_F")
+_Arguments = TypeVarTuple("_Arguments")
 
 ffi: Any
 lib: Any
@@ -17,6 +18,13 @@ def built_in_sizeof(function: _F, /) -> _F: ...
 def connect(refusals: ModuleType, byte: Type, /) -> None: ...
 def immortalise(thing: object, /) -> None:
     """Keeps what C threads may use while the interpreter ends, and after."""
+
+def uninterrupted(function: Callable[[*_Arguments], _F], /, *arguments: *_Arguments) -> _F:
+    """Calls it, and makes Ctrl-C wait until it returns. A second one gets through."""
+
+def as_hook(function: _F, /) -> _F:
+    """For a finalizer or the like, whose exceptions Python drops. If Ctrl-C cuts it short it is
+    called again, so it must bear that, and then Ctrl-C goes to the code that runs next."""
 
 # Types and views.
 

@@ -1,11 +1,17 @@
 """Work that waits for first use."""
 
+import atexit
 import functools
+import itertools
 import sys
 import threading
+import time
 from typing import TYPE_CHECKING, Any
 
+from pyvtable.core import as_hook, uninterrupted
 from pyvtable.system import at_fork
+
+PATIENCE_AT_EXIT = 10  # seconds
 
 _Lock: Any = type(threading.RLock())
 
@@ -24,11 +30,47 @@ if sys.version_info[:2] == (3, 14):
                 raise
 
 
+_locks: "list[threading.RLock]" = []
+
+
 def fork_safe_lock() -> "threading.RLock":
-    """A reentrant lock that no other thread can hold across a fork."""
+    """A reentrant lock that no other thread can hold across a fork, or as the interpreter ends.
+    Make it on import."""
     lock: threading.RLock = _Lock()
-    at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    _locks.append(lock)
+    at_fork(after_in_parent=lock.release, after_in_child=lock.release)
     return lock
+
+
+def _take_all(deadline: float | None = None) -> None:
+    """It holds none while it waits, as a finalizer may take any of them under any other."""
+    awaited = _locks[0]
+    while awaited.acquire(timeout=-1 if deadline is None else max(deadline - time.monotonic(), 0)):
+        taken = list(itertools.takewhile(lambda lock: lock.acquire(blocking=False), _locks))
+        awaited.release()
+        if len(taken) == len(_locks):
+            return
+        for lock in taken:
+            lock.release()
+        awaited = _locks[len(taken)]
+
+
+class _LastAtExit:
+    """Python drops this after all `atexit` functions, and then stops daemon threads where they are.
+    One that held a lock would hang the finalizers."""
+
+    is_exiting = False  # `multiprocessing` also drops it, as a child starts
+
+    def note_exit(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        if self.is_exiting:
+            _take_all(time.monotonic() + PATIENCE_AT_EXIT)
+
+
+at_fork(before=as_hook(functools.partial(uninterrupted, _take_all)))
+atexit.register(_LastAtExit().note_exit)
 
 
 # Held while a class is completed or a function compiled. Either can lead to the other.

@@ -3,6 +3,8 @@
 import weakref
 from typing import Any
 
+from pyvtable.core import as_hook
+
 
 class Entry(weakref.ref[Any]):
     """A weak reference that leaves its table when its object dies."""
@@ -32,6 +34,7 @@ class WeakTable(dict[int, dict[int, Entry]]):
         return [target for entry in entries if (target := entry()) is not None]
 
 
+@as_hook
 def _forget(entry: Entry) -> None:
     table, key = entry.table, entry.key
     bucket = table.get(key)

@@ -64,6 +64,11 @@ bool pv_visit(void (*run)(void *), void *context); /* calls `run` with the GIL; 
 bool pv_gate_is_closed(void);
 void pv_park_if_ending(void);
 
+/* interrupts.c */
+
+PyObject *pv_uninterrupted(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *pv_as_hook(PyObject *module, PyObject *function);
+
 /* atomic.c */
 
 void pv_begin_atomic(void);

@@ -74,6 +74,8 @@ static PyMethodDef functions[] = {
     {"know_annotation", pv_know_annotation, METH_VARARGS, NULL},
     {"known_type", pv_known_type_or_none, METH_O, NULL},
     {"built_in_sizeof", pv_built_in_sizeof, METH_O, NULL},
+    {"uninterrupted", PV_METHOD(pv_uninterrupted), METH_FASTCALL, NULL},
+    {"as_hook", pv_as_hook, METH_O, NULL},
     {"object_at", object_at, METH_O, NULL},
     {"immortalise", immortalise, METH_O, NULL},
     {"functions_at", pv_functions_at, METH_O, NULL},

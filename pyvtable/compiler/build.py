@@ -19,6 +19,7 @@ from pyvtable.compiler.passes.recurrences import keep_last_stores
 from pyvtable.compiler.passes.vectorise import loops_in, vectorise, vectorise_loops
 from pyvtable.compiler.totals import notes
 from pyvtable.compiler.totals.survey import Findings
+from pyvtable.core import uninterrupted
 from pyvtable.errors import CompileError
 from pyvtable.functions.function import JobShape, Kernel
 from pyvtable.lazy import building
@@ -198,14 +199,22 @@ def _listing(lower: Callable[[], Lowered], form: str) -> str:
         return (
             ir.listing(functions)
             if form == "ir"
-            else machine.assembly(_text_of(lowered.unit, functions))
+            else uninterrupted(machine.assembly, _text_of(lowered.unit, functions))
         )
 
 
 def _load(lower: Callable[[], Lowered]) -> Kernel:
-    unit, kernel, summary, fold, findings = lowered = lower()
-    functions = _functions_of(lowered)
-    loaded, symbols = machine.Loaded(_text_of(unit, functions)), symbols_for(functions)
+    functions = _functions_of(lowered := lower())
+    text = _text_of(lowered.unit, functions)
+    return uninterrupted(_install, lower, lowered, text, symbols_for(functions))
+
+
+def _install(
+    lower: Callable[[], Lowered], lowered: Lowered, text: str, symbols: dict[ir.Function, str]
+) -> Kernel:
+    """Ctrl-C here would leave llvmlite's lock held, or a function with half of its new code."""
+    unit, kernel, summary, fold, findings = lowered
+    loaded = machine.Loaded(text)
     addresses = {key: loaded.address(symbols[entry]) for key, entry in unit.entries.items()}
     code = Code(unit, loaded, addresses, functools.partial(_listing, lower))
     address, folding = (loaded.address(symbols[each]) if each else 0 for each in (kernel, fold))

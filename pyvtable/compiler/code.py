@@ -21,12 +21,14 @@ from pyvtable.compiler.lowering.unit import CODE, EntryKey, Unit
 from pyvtable.compiler.names import look_up
 from pyvtable.core import (
     address_of,
+    as_hook,
     change_link_version,
     ffi,
     immortalise,
     lib,
     note_bound,
     note_storable,
+    uninterrupted,
 )
 from pyvtable.functions.function import Footprint, Function
 from pyvtable.functions.library import is_writable_variable
@@ -54,12 +56,14 @@ _lending: "weakref.WeakSet[Code]" = weakref.WeakSet()  # locals, to code that th
 immortalise((_machines, _resting))  # C's threads may outlast the interpreter
 
 
+@as_hook
 def let_go(*_: object) -> None:
-    if (
-        (_retired or _ended)
-        and not lib.pv_compiled_code_is_running()
-        and building.acquire(blocking=False)
-    ):
+    if (_retired or _ended) and not lib.pv_compiled_code_is_running():
+        uninterrupted(_let_go_now)
+
+
+def _let_go_now() -> None:
+    if building.acquire(blocking=False):
         try:
             while _retired:
                 if isinstance(retired := _retired.pop(), Code):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pyvtable import heapq
-from pyvtable.core import address_of, ffi
+from pyvtable.core import address_of, ffi, uninterrupted
 from pyvtable.errors import CompileError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.declarations import name_of
@@ -82,7 +82,7 @@ def by_position(function: Callable[..., Any], names: Sequence[str]) -> Callable[
 
 def _stages() -> Any:
     try:
-        return importlib.import_module("pyvtable.compiler.build")
+        return uninterrupted(importlib.import_module, "pyvtable.compiler.build")
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != "llvmlite":
             raise

@@ -100,7 +100,7 @@ class _Base(core.Delegate, Typed, Generic[P, R]):
             if isinstance(each, _Base):
                 pending += [listener.target for listener in each._current()]
         identities: list[int] = []
-        on_death = functools.partial(_remove_from, weakref.ref(self), identities) if weak else None
+        on_death = functools.partial(_on_death, weakref.ref(self), identities) if weak else None
         listener = Listener(self._signature(), target, payload, on_death)
         identities.append(listener.identity)
         if not self._is_multicast:
@@ -141,6 +141,9 @@ def _remove_from(
     delegate = reference()
     if delegate is not None:
         delegate._stop_listening(identities)
+
+
+_on_death = core.as_hook(_remove_from)
 
 
 class Delegate(_Base[P, R]):

@@ -17,6 +17,7 @@ from pyvtable.header.request import (
     listed,
     request_for,
 )
+from pyvtable.lazy import building
 
 # What decides which files the reader finds, and what it makes of them.
 _ENVIRONMENT = ["CC", "CXX", "PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"]
@@ -39,18 +40,20 @@ def bind_header(
     `header` and `library` are names or paths, one or several. `first` are headers that must be
     included before it. `pkg_config` names packages, which give the folders and the libraries.
     """
-    import linecache
+    with building:  # a fork would leave its child half an import, and the compiler's pipes
+        import linecache
 
-    from pyvtable.compiler.llvm.cache import remembered
+        from pyvtable.compiler.llvm.cache import remembered
 
-    request = request_for(header, include_dirs, defines, first, pkg_config, cpp)
-    libraries = libraries_for(library, pkg_config)
-    environment = [os.environ.get(name) for name in _ENVIRONMENT]
-    key = ascii((request, libraries, environment, sys.version, sys.prefix, __file__))
-    entry = remembered(key, lambda: _build(request, libraries), _is_fresh)
-    _, source, code = marshal.loads(entry)
-    linecache.cache[code.co_filename] = len(source), None, source.splitlines(True), code.co_filename
-    return module_from(code, request, is_library_named=bool(library))
+        request = request_for(header, include_dirs, defines, first, pkg_config, cpp)
+        libraries = libraries_for(library, pkg_config)
+        environment = [os.environ.get(name) for name in _ENVIRONMENT]
+        key = ascii((request, libraries, environment, sys.version, sys.prefix, __file__))
+        entry = remembered(key, lambda: _build(request, libraries), _is_fresh)
+        _, source, code = marshal.loads(entry)
+        name = code.co_filename
+        linecache.cache[name] = len(source), None, source.splitlines(True), name
+        return module_from(code, request, is_library_named=bool(library))
 
 
 def module_from(code: types.CodeType | str, request: Request, is_library_named: bool) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from pyvtable.errors import mismatch
 from pyvtable.functions.function import declared_by
 from pyvtable.header.request import Definitions, Paths, request_for
+from pyvtable.lazy import building
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.struct import StructMeta
 
@@ -27,17 +28,18 @@ def check_header(
     differs. With `prefix`, the header's structs may go on past ours, as later versions' often do.
     The other options are `bind_header`'s.
     """
-    from pyvtable.header.comparison import Comparison
-    from pyvtable.header.reader import read
-
     subjects: list[Any] = [declared_by(each) or each for each in declarations]
     for each in subjects:
         if not isinstance(each, StructMeta | enum.EnumMeta) and not hasattr(each, "symbol"):
             raise mismatch("a Struct class, an enum or a Library function", each)
     if any(isinstance(each, type) and issubclass(each, CppInterface) for each in subjects):
         cpp = True
-    request = request_for(header, include_dirs, defines, first, pkg_config, cpp)
-    comparison = Comparison(read(request, everything=True), prefix)
+    with building:  # as in `bind_header`
+        from pyvtable.header.comparison import Comparison
+        from pyvtable.header.reader import read
+
+        request = request_for(header, include_dirs, defines, first, pkg_config, cpp)
+        comparison = Comparison(read(request, everything=True), prefix)
     for each in subjects:
         if isinstance(each, StructMeta):
             comparison.check_class(vars(each)["_pv_type"])

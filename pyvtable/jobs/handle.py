@@ -6,6 +6,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Generic, TypeVar, overload
 
+from pyvtable.core import as_hook
 from pyvtable.errors import mismatch
 from pyvtable.jobs import scheduler
 from pyvtable.jobs.task import Task
@@ -22,6 +23,7 @@ class JobHandle(Generic[R]):
     def __init__(self, task: Task) -> None:
         self._task = task
 
+    @as_hook
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing() and hasattr(self, "_task"):  # Ctrl-C may have cut __init__ short
             scheduler.abandon(self._task)

@@ -13,7 +13,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 
-from pyvtable.core import View, ffi, lib
+from pyvtable.core import View, as_hook, ffi, lib
 from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.signature import Signature
@@ -133,11 +133,13 @@ class Ledger:
                     unneeded += task, self.conclude(task)
                 self._finished.pop(finished_id, None)
             while self._freed:
-                task, start, end = self._freed.popleft()
+                task, start, end = note = self._freed[0]
                 unneeded.append(task)
                 task.extent.forget(start, end)
                 if all(root() is None for root in self.failed.get(task, ())):
                     self.drop_claims(task)
+                if self._freed and self._freed[0] is note:  # a finalizer may have reaped too
+                    self._freed.popleft()
 
     def conclude(self, task: Task) -> object:
         unneeded = task.conclude()
@@ -174,6 +176,7 @@ class Ledger:
         task.claimed_until = min(task.claimed_until, next(self._order))
         self.failed.pop(task, None)
 
+    @as_hook
     def _note_freed(self, task: Task, start: int, end: int, reference: object) -> None:
         self._freed.append((task, start, end))
         self._wake()

@@ -7,7 +7,16 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from pyvtable.core import Extent, InUse, address_of, ffi, lib, snapshot_context, take_failures
+from pyvtable.core import (
+    Extent,
+    InUse,
+    address_of,
+    as_hook,
+    ffi,
+    lib,
+    snapshot_context,
+    take_failures,
+)
 from pyvtable.errors import UnboundError, foremost
 from pyvtable.jobs.cpus import thread_count
 from pyvtable.jobs.plan import Plan
@@ -45,6 +54,7 @@ class Failure:
     def let_go_of_arguments(self) -> None:
         traceback.clear_frames(self.traceback)
 
+    @as_hook
     def __del__(self) -> None:
         if not self.is_known:
             self.throw()

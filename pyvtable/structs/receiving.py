@@ -162,9 +162,7 @@ class Arrival:
 
     def set_member(self, cls: Any, name: str, value: object) -> None:
         if not (_records[cls].is_original or _is_same(vars(cls).get(name, MISSING), value)):
-            with building:
-                type.__setattr__(cls, name, value)
-                cls._pv_type.announce_change()
+            cls._pv_type.change(type.__setattr__, cls, name, value)
 
     def set_default(self, cls: Any, name: str, default: object, factory: Any) -> None:
         if not _records[cls].is_original:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, over
 from pyvtable import core
 from pyvtable.core import View, admit, lib, real_type
 from pyvtable.errors import LayoutError
-from pyvtable.lazy import building
 from pyvtable.memory.views import SINGLE
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.structs.equality import equal
@@ -109,14 +108,10 @@ class StructMeta(abc.ABCMeta):
                 f"{kind.name}.{name} is part of a native layout, which is fixed once the class is "
                 "defined. Override it in a subclass."
             )
-        with building:
-            super().__setattr__(name, value)
-            kind.announce_change()
+        kind.change(super().__setattr__, name, value)
 
     def __delattr__(cls, name: str) -> None:
-        with building:
-            super().__delattr__(name)
-            vars(cls)["_pv_type"].announce_change()
+        vars(cls)["_pv_type"].change(super().__delattr__, name)
 
     # Only real subclasses have the layout, so ABC.register has no say.
     __instancecheck__ = type.__instancecheck__

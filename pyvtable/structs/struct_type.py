@@ -135,17 +135,19 @@ class StructType(NativeType):
 
     def complete(self) -> None:
         with building:
-            if self.scope is None:
-                return
-            if self._in_progress:
-                raise LayoutError(f"{self.name} cannot contain itself. Use Ptr[{self.name}].")
-            self._in_progress = True
-            try:
-                self._complete(self.scope)
-            finally:
-                self._in_progress = False
-            self.scope, self.__class__ = None, StructType
-            self.announce_change()
+            if self.scope is not None:
+                core.uninterrupted(self._complete_and_announce, self.scope)
+
+    def _complete_and_announce(self, scope: Scope) -> None:
+        if self._in_progress:
+            raise LayoutError(f"{self.name} cannot contain itself. Use Ptr[{self.name}].")
+        self._in_progress = True
+        try:
+            self._complete(scope)
+        finally:
+            self._in_progress = False
+        self.scope, self.__class__ = None, StructType
+        self.announce_change()
 
     def _complete(self, scope: Scope) -> None:
         scope.names[self.name] = scope.owner = self.cls
@@ -190,6 +192,16 @@ class StructType(NativeType):
             classes += [each for each in type.__subclasses__(cls) if each not in classes]
         kinds = (each._pv_type for each in classes[1:])
         return [self, *(each for each in kinds if each.scope is None and each.waiting is None)]
+
+    def change(self, action: Callable[..., None], *arguments: object) -> None:
+        """Compiled code must hear of what `action` does to the class, whatever Ctrl-C does."""
+
+        def act_and_announce() -> None:
+            action(*arguments)
+            self.announce_change()
+
+        with building:
+            core.uninterrupted(act_and_announce)
 
     def announce_change(self) -> None:
         """It is new, or one of its members is."""

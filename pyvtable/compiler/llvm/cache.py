@@ -66,9 +66,14 @@ def _store(path: str, content: bytes) -> None:
     shelf = os.path.dirname(path)
     os.makedirs(shelf, 0o700, exist_ok=True)
     draft = f"{path}.{os.urandom(8).hex()}"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
-    os.replace(draft, path)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    except BaseException:  # such as a full disk, which each run would otherwise add to
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
     with os.scandir(shelf) as entries:
         newest_first = sorted(
             ((each.stat(), each.path) for each in entries), key=lambda pair: -pair[0].st_mtime
