@@ -76,6 +76,13 @@ atexit.register(_LastAtExit().note_exit)
 # Held while a class is completed or a function compiled. Either can lead to the other.
 building = fork_safe_lock()
 
+
+def imported(name: str) -> Any:
+    """Another tool's module, or None if it is not loaded, or a thread is still importing it."""
+    module = sys.modules.get(name)
+    return None if module is None or getattr(module.__spec__, "_initializing", False) else module
+
+
 if TYPE_CHECKING:
     lazy = functools.cached_property
 else:

@@ -240,3 +240,32 @@ def test_a_full_disk_leaves_no_drafts_in_the_cache(tmp_path):
     """
     assert run(script, PYVTABLE_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1") == "1"
     assert [each for each in tmp_path.rglob("*") if each.is_file()] == []
+
+
+def test_a_module_that_another_thread_is_importing_counts_as_absent():
+    script = """
+        import importlib.util
+        for name in "ctypes", "asyncio", "numpy", "decimal":
+            if name not in sys.modules:  # as an import leaves it, before its first line
+                spec = importlib.util.find_spec(name)
+                spec._initializing = True
+                sys.modules[name] = importlib.util.module_from_spec(spec)
+        class Holder(Struct):
+            data: VoidPtr
+        def seven() -> i64: return 7
+        with guard():
+            Delegate[[], i64]().bind(seven)
+            Holder(bytearray(4))
+        print(Job(seven).schedule().complete()[0])
+    """
+    assert run(script) == "7"
+
+
+def test_a_thread_imports_bindings_while_another_binds_a_header():
+    script = """
+        signal.alarm(60)
+        start_slow_class(lambda: (time.sleep(0.2), bind_header("errno.h")))
+        import pyvtable.bindings  # as a generated file does
+        print(bind_header("errno.h").EINTR)
+    """
+    assert run(script) == "4"

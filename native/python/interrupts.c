@@ -22,7 +22,7 @@ static PyObject *call_to_the_end(PyObject *function, PyObject *const *arguments,
 
 /* as_hook(function) */
 PyObject *pv_as_hook(PyObject *module, PyObject *function) {
-    static PyMethodDef definition = {"hook", PV_METHOD(call_to_the_end), METH_FASTCALL, NULL};
+    static PyMethodDef definition = {"finalizer", PV_METHOD(call_to_the_end), METH_FASTCALL, NULL};
     PyObject *hook = ((void)module, PyCFunction_New(&definition, function)), *method = hook ? PyInstanceMethod_New(hook) : NULL;
     Py_XDECREF(hook);
     return method;

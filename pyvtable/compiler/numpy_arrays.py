@@ -1,9 +1,9 @@
 """A NumPy array that compiled code reads by name, as the code finds it."""
 
-import sys
 from typing import Any
 
 from pyvtable.core import View, address_of, ffi, slice_of
+from pyvtable.lazy import imported
 from pyvtable.memory.buffers import as_buffer
 from pyvtable.memory.views import span_of, word_at
 from pyvtable.structs.matrix import (
@@ -25,7 +25,7 @@ _DATA, _RANK, _SHAPE, _DTYPE = (_HEAD + each for each in (0, 8, 16, 40))  # by N
 
 def is_described(thing: object) -> bool:
     """Whether it is an array whose shape and strides the code must read."""
-    numpy = sys.modules.get("numpy")
+    numpy = imported("numpy")
     if numpy is not None and isinstance(thing, numpy.ndarray):
         return bool(thing.ndim)
     if isinstance(thing, View) and thing._pv_is_array:

@@ -2,13 +2,13 @@
 
 import functools
 import struct
-import sys
 from typing import Any, NamedTuple
 
 from pyvtable.core import address_of, ffi
 from pyvtable.errors import SignatureError
 from pyvtable.functions.function import Closure, Function
 from pyvtable.functions.signature import Signature, misfit
+from pyvtable.lazy import imported
 from pyvtable.system import LONG_CODE
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, foreign_pointer
@@ -110,7 +110,7 @@ def _ctypes_code(ctype: Any) -> str:
 
 def needs_gil(target: Any) -> bool:
     """Whether it is from `PYFUNCTYPE`, a `PyDLL` or `ctypes.pythonapi`, and is not NULL."""
-    ctypes = sys.modules.get("ctypes")
+    ctypes = imported("ctypes")
     return (
         ctypes is not None
         and isinstance(target, ctypes._CFuncPtr)
@@ -138,7 +138,7 @@ def foreign_function(target: Any, wanted: Signature, error: int) -> Function | N
     )
     if type(getattr(target, "__self__", None)).__module__ == "_cffi_backend":  # API mode
         pointer = ffi.addressof(target.__self__, target.__name__)
-    ctypes = sys.modules.get("ctypes")
+    ctypes = imported("ctypes")
     if isinstance(pointer, ffi.CData) and (ctype := ffi.typeof(pointer)).kind == "function":
         shape = [_cffi_word(each) for each in (ctype.result, *ctype.args)]
         name, spelling, address = "the cffi function", ctype.cname, address_of(pointer)

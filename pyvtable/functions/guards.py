@@ -1,6 +1,5 @@
 """`guard`: where exceptions wait under another tool's calls, and under a main loop."""
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 
 from pyvtable.core import address_of, ffi, lib, take_failures
 from pyvtable.errors import foremost, mismatch, without_our_frames
+from pyvtable.lazy import imported
 
 # C points to each, and from it to these objects, even if nobody ends the block.
 _open_blocks: dict[Any, tuple[object, object]] = {}
@@ -16,7 +16,7 @@ _open_blocks: dict[Any, tuple[object, object]] = {}
 
 def _current_task() -> "weakref.ref[Any] | None":
     """By its coroutine, which C can ask whether it is running."""
-    asyncio = sys.modules.get("asyncio")
+    asyncio = imported("asyncio")
     task = asyncio and asyncio._get_running_loop() and asyncio.current_task()
     coroutine = task and task.get_coro()
     return weakref.ref(coroutine) if isinstance(coroutine, CoroutineType) else None

@@ -3,7 +3,6 @@
 import itertools
 import math
 import traceback
-import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -22,11 +21,12 @@ from pyvtable.jobs.cpus import thread_count
 from pyvtable.jobs.plan import Plan
 from pyvtable.jobs.totals import Totals
 from pyvtable.structs.inline import InlineArray
+from pyvtable.weaktable import WeakTable
 
 _TASK, _SHARES, _CHARS = map(ffi.typeof, ("pv_task *", "pv_share[]", "char *"))
 _NO_FAILURE = lib.PV_FINE, lib.PV_OVERTAKEN
 _ids = itertools.count(1)
-_failures: "weakref.WeakValueDictionary[int, Failure]" = weakref.WeakValueDictionary()
+_failures = WeakTable()  # all under the key 0
 
 
 class Failure:
@@ -36,7 +36,7 @@ class Failure:
     is_known = True  # if Ctrl-C cuts __init__ short, the job makes another
 
     def __init__(self, error: BaseException, is_cancellation: bool = False) -> None:
-        _failures[id(self)] = self
+        _failures.add(0, self)
         self.error, self.traceback = error, error.__traceback__
         self.is_cancellation = self.is_known = is_cancellation
         self.is_raised = False
@@ -61,7 +61,7 @@ class Failure:
 
 
 def living_failures() -> list[Failure]:
-    return [failure for reference in _failures.valuerefs() if (failure := reference())]
+    return _failures.objects(0)
 
 
 class Task:

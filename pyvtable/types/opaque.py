@@ -2,12 +2,12 @@
 
 import numbers
 import os
-import sys
 from typing import Any
 
 from pyvtable import core
 from pyvtable.core import View, address_of, array_of, ffi, lend, word_in
 from pyvtable.errors import mismatch
+from pyvtable.lazy import imported
 from pyvtable.memory.buffers import as_buffer, borrow, require_contiguous
 from pyvtable.memory.views import require_dense
 from pyvtable.types.base import NativeType
@@ -78,7 +78,7 @@ def foreign_pointer(value: Any) -> int | None:
         if kind in ("struct", "union"):
             return address_of(ffi.addressof(value))
         return address_of(value) if kind in ("pointer", "array", "function") else None
-    ctypes = sys.modules.get("ctypes")
+    ctypes = imported("ctypes")
     if ctypes is not None:
         simple = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p)
         by_reference = type(ctypes.byref(ctypes.c_int()))
