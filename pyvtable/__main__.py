@@ -18,7 +18,11 @@ from pyvtable.header.request import request_for
 
 def load(target: str) -> object:
     sys.path.insert(0, os.getcwd())  # as `python -m` would
-    file, colon, name = target.partition(":")
+    drive, rest = os.path.splitdrive(target)  # whose colon comes before no name
+    if not rest.startswith(("/", "\\")):  # `m:f` is a module of one letter
+        drive, rest = "", target
+    file, colon, name = rest.partition(":")
+    file = drive + file
     if file.endswith(".py") and os.path.isfile(file):
         sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
         target = Path(file).stem + colon + name
@@ -39,6 +43,9 @@ def load(target: str) -> object:
 
 
 def load_for_export(target: str) -> object:
+    if sys.platform != "linux":
+        system = "Windows" if sys.platform == "win32" else "this system"
+        sys.exit(f"pyvtable: exporting a library is not ported to {system}. Export it on Linux.")
     with left_to_host():
         return load(target)
 
@@ -79,9 +86,6 @@ def check(options: argparse.Namespace) -> None:
 
 
 def export(options: argparse.Namespace) -> None:
-    if sys.platform != "linux":
-        system = "Windows" if sys.platform == "win32" else "this system"
-        raise OSError(f"exporting a library is not ported to {system}. Export it on Linux.")
     from pyvtable.exports.command import export_modules
 
     with left_to_host():

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-from support import LIBC
+from support import IS_WINDOWS, LIBC
 
 from pyvtable import (
     Array,
@@ -301,25 +301,25 @@ def sevens() -> File:
     return give(Sevens())
 
 
-class Shape(CppInterface):
-    @virtual(destructor=True)
+if not IS_WINDOWS:
+
+    class Shape(CppInterface):
+        @virtual(destructor=True)
+        @compiled
+        def delete(self) -> None: ...
+
+        @virtual
+        @abstractmethod
+        def area(self) -> f64: ...
+
+    class Square(Shape):
+        side: f64
+
+        @compiled
+        def area(self) -> f64:
+            return self.side**2
+
+    @export
     @compiled
-    def delete(self) -> None: ...
-
-    @virtual
-    @abstractmethod
-    def area(self) -> f64: ...
-
-
-class Square(Shape):
-    side: f64
-
-    @compiled
-    def area(self) -> f64:
-        return self.side**2
-
-
-@export
-@compiled
-def square(side: f64) -> Shape:
-    return give(Square(side))
+    def square(side: f64) -> Shape:
+        return give(Square(side))

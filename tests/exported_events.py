@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from support import LIBC
+
 from pyvtable import (
     Array,
     ByValue,
@@ -30,7 +32,7 @@ from pyvtable import (
     virtual,
 )
 
-libc = Library("libc.so.6")
+libc = Library(LIBC)
 
 
 @libc.function

@@ -43,6 +43,9 @@ TESTS = {
     "a header's names avoid the macros of glibc, but not all those of MinGW": """
         other_tools::every_word_that_a_header_includes_can_be_a_name*
     """,
+    "a struct's size alone decides how it is passed there": """
+        layout::alignment_from_within_*gcc?and?clang*
+    """,
     "two long doubles are 16 bytes there, which can be passed": """
         members::what_c_or_the_abi_forbids_is_refused*c_longdouble_complex*
     """,
@@ -50,8 +53,10 @@ TESTS = {
         bind::a_callback_can_write_through_*
         bind::any_name_or_text_stays_a_name_or_text
         bind::the_file_runs_without_libclang_*
-        bind::the_command_says_what_is_wrong_*pkg-config*
         c_types::other_things_that_a_header_check_refuses
+    """,
+    "Wine 8 cannot run Node, which pyright needs": """
+        types::pyright_*
     """,
     "C++ classes are not ported": """
         examples::cpp*
@@ -71,20 +76,18 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason))
 
 
-def refusal_in(error):
+def messages_of(error):
     while error is not None:
-        if found := re.search(r"[\w`][\w` ]+ is not ported to Windows", str(error)):
-            return found[0]
+        yield str(error)
         error = error.__context__
-    return None
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """A test has passed as far as it can once it reaches a refusal, here or in a subprocess."""
     report = yield
-    if report.failed and item.path.stem != "test_windows":  # which tests the refusals
-        reason = call.excinfo and refusal_in(call.excinfo.value)
-        if reason:
-            report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
+    if report.failed and call.excinfo and item.path.stem != "test_windows":  # which tests refusals
+        said = "\n".join([*messages_of(call.excinfo.value), report.capstderr])
+        if found := re.search(r"\w[\w ]+ is not ported to Windows", said):
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, found[0])
     return report

@@ -138,7 +138,7 @@ def test_an_array_is_a_pointer_and_a_length():
 
     assert (strnlen(b"abc"), strnlen([1, 0, 1]), strnlen(Array(pv.u8, b"abcd")[1:3])) == (3, 1, 2)
     for refused in (b"abc", [1], np.ones(2), Array(i32, 1)):
-        with pytest.raises(TypeError, match="bzero, argument data"):
+        with pytest.raises(TypeError, match=r"(bzero|RtlZeroMemory), argument data"):
             bzero(refused)
     with pytest.raises(BufferError, match="contiguous"):
         bzero(Array(pv.u8, 4)[::2])

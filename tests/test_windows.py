@@ -309,13 +309,20 @@ def test_code_is_cached_only_in_the_users_profile(tmp_path):
         assert len(list(tmp_path.glob("cache/code/*/*"))) == count
 
 
+def test_a_command_takes_a_file_with_its_drive(tmp_path):
+    source = "from pyvtable import *\nclass Point(Struct):\n    across: i32"
+    (tmp_path / "m.py").write_text(source)
+    for target in (f"{tmp_path / 'm.py'}:Point", "m:Point"):
+        command = [sys.executable, "-m", "pyvtable", "explain", target]
+        assert "across" in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
 def test_what_is_not_ported_is_refused_by_name(tmp_path):
     with pytest.raises(pv.LayoutError, match=r"Shape: CppInterface is not ported to Windows"):
         define("class Shape(CppInterface): pass")
     (header := tmp_path / "empty.h").touch()
     with pytest.raises(OSError, match="reading C headers is not ported to Windows"):
         pv.check_header(header, Stream)
-    (tmp_path / "module.py").touch()
-    command = [sys.executable, "-m", "pyvtable", "export", tmp_path / "module.py"]
+    command = [sys.executable, "-m", "pyvtable", "export", "module"]
     refusal = subprocess.run(command, capture_output=True, text=True).stderr
     assert "exporting a library is not ported to Windows" in refusal

@@ -15,8 +15,6 @@ from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_char_p, c_double, c_int, c_longlong, c_uint, c_ulong, c_void_p
 from typing import Any
 
-from pyvtable.system import IS_WINDOWS
-
 
 class String(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("flags", c_uint))
@@ -162,10 +160,6 @@ class _Clang:
 
 @functools.cache
 def load() -> _Clang:
-    if IS_WINDOWS:
-        raise OSError(
-            "reading C headers is not ported to Windows. Declare the structs and functions by hand."
-        )
     problem: object = "none is installed"
     for path in _candidates():
         try:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from pyvtable.system import IS_WINDOWS
+
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 Definitions = Mapping[str, object] | Iterable[str] | str
@@ -83,6 +85,10 @@ def request_for(
     pkg_config: str | Iterable[str],
     cpp: bool | None,
 ) -> Request:
+    if IS_WINDOWS:
+        raise OSError(
+            "reading C headers is not ported to Windows. Declare the structs and functions by hand."
+        )
     names = tuple(map(_located, listed(headers)))
     if not names:
         raise ValueError("no header is named. Give at least one.")
