@@ -14,7 +14,7 @@ from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, TRUE, Op
 from pyvtable.compiler.lowering import errors, host_calls, marshal, views
 from pyvtable.compiler.lowering.exported import Entry
-from pyvtable.compiler.lowering.frame import Raised
+from pyvtable.compiler.lowering.paths import Raised
 from pyvtable.compiler.lowering.unit import Unit
 from pyvtable.compiler.lowering.values import Caught, Static
 from pyvtable.compiler.sites import Site

@@ -9,7 +9,8 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FALSE, FLAG, HIGHEST, INT, LOWEST, REAL, Op
 from pyvtable.compiler.lowering import prelude
 from pyvtable.compiler.lowering.constants import fixed
-from pyvtable.compiler.lowering.frame import TOO_WIDE, Case, Frame
+from pyvtable.compiler.lowering.frame import TOO_WIDE, Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     Either,
     Flag,

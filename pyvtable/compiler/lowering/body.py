@@ -26,7 +26,8 @@ from pyvtable.compiler.lowering import (
 from pyvtable.compiler.lowering.arithmetic import whole
 from pyvtable.compiler.lowering.contents import Inference
 from pyvtable.compiler.lowering.escapes import escape
-from pyvtable.compiler.lowering.frame import HANDLING, Arrival, Case, Frame, Raised
+from pyvtable.compiler.lowering.frame import HANDLING, Frame
+from pyvtable.compiler.lowering.paths import Arrival, Case, Raised
 from pyvtable.compiler.lowering.unit import Body, Effects, Escape, Unit
 from pyvtable.compiler.lowering.values import (
     NONE,

@@ -11,7 +11,8 @@ from typing import Any
 from pyvtable.compiler.ir import FALSE, FLAG, POINTER, TRUE, Op
 from pyvtable.compiler.lowering import allocation
 from pyvtable.compiler.lowering.constants import definer_of, is_function_like
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.unit import Assumption
 from pyvtable.compiler.lowering.values import Ref, Static, Value, changed
 from pyvtable.compiler.names import ABSENT

@@ -9,7 +9,8 @@ from pyvtable.compiler.ir import REAL, Op
 from pyvtable.compiler.lowering import arithmetic, complex_prelude
 from pyvtable.compiler.lowering.arithmetic import Operator, as_real, c_math, raise_as_python
 from pyvtable.compiler.lowering.constants import fixed
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     Bound,
     Complex,

@@ -10,7 +10,8 @@ from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import ALL_ONES, FLAG, INT, POINTER, Op
 from pyvtable.compiler.lowering import calls, marshal, views
 from pyvtable.compiler.lowering.calls import Arguments
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import Ref, Value, changed
 from pyvtable.core import array_of
 from pyvtable.functions.function import declared_by

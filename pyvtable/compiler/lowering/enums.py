@@ -7,7 +7,8 @@ from typing import Any
 
 from pyvtable.compiler.ir import FALSE, Op
 from pyvtable.compiler.lowering.arithmetic import BITWISE, Operator, whole
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import Flag, Int, Static, Value, concrete, deferred
 from pyvtable.types.scalars import Enumeration
 

@@ -13,8 +13,9 @@ from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import calls, entries, headers, marshal
 from pyvtable.compiler.lowering.body import Lowering
-from pyvtable.compiler.lowering.frame import FUEL, Frame, Raised
+from pyvtable.compiler.lowering.frame import FUEL, Frame
 from pyvtable.compiler.lowering.host_calls import LEVEL, link_to
+from pyvtable.compiler.lowering.paths import Raised
 from pyvtable.compiler.lowering.unit import Effects, EntryKey, Unit
 from pyvtable.compiler.lowering.values import NONE, Ref, Value, changed
 from pyvtable.core import lib

@@ -12,7 +12,8 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.ir import INT, LONGEST, NULL, POINTER, Op
 from pyvtable.compiler.lowering import marshal, pointers, scratch, sequences, structs, text, views
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import Int, Ref, Span, Static, Text, Value, deferred
 from pyvtable.core import array_of, lib
 from pyvtable.errors import BAD_VALUE, LayoutError, located

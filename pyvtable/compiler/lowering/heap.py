@@ -7,7 +7,8 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, FLAG, INT, NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.lowering import allocation, handing, marshal, views
 from pyvtable.compiler.lowering.escapes import escape
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     NONE,
     Code,

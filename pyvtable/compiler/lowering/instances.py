@@ -4,7 +4,8 @@ from typing import Any
 
 from pyvtable.compiler.ir import NULL, Op
 from pyvtable.compiler.lowering import classes, errors, members, text
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,

@@ -10,6 +10,7 @@ from pyvtable.compiler.lowering import (
     closures,
     containers,
     errors,
+    indexing,
     instances,
     items,
     lists,
@@ -210,14 +211,14 @@ class Instructions:
         self.push(members.get_attribute(self.frame, Inherited(cls, receiver), name))
 
     def do_item(self, _: object) -> None:
-        self.apply(operators.get_item, 2)
+        self.apply(indexing.get_item, 2)
 
     def do_set_item(self, _: object) -> None:
         value, target, index = self.take(3)
-        operators.set_item(self.frame, target, index, value)
+        indexing.set_item(self.frame, target, index, value)
 
     def do_delete_item(self, _: object) -> None:
-        operators.delete_item(self.frame, *self.take(2))
+        indexing.delete_item(self.frame, *self.take(2))
 
     def do_slice(self, count: int) -> None:
         parts = self.take(count)

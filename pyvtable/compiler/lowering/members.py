@@ -23,7 +23,8 @@ from pyvtable.compiler.lowering import (
 )
 from pyvtable.compiler.lowering.arithmetic import as_real, in_64_bits, whole
 from pyvtable.compiler.lowering.constants import definer_of, lift, read_name, watch_member
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     NONE,
     Bound,

@@ -1,11 +1,10 @@
-"""What indexing and operators mean, for each kind of value."""
+"""What Python's unary and binary operators mean, comparisons included."""
 
 import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
-from pyvtable import refusals
 from pyvtable.compiler.ir import FALSE, INT, NULL, TRUE, Op
 from pyvtable.compiler.lowering import (
     arithmetic,
@@ -14,19 +13,18 @@ from pyvtable.compiler.lowering import (
     containers,
     enums,
     marshal,
-    matrices,
-    pointers,
     prelude,
-    scratch,
     sequences,
     structs,
     text,
 )
 from pyvtable.compiler.lowering.arithmetic import BITWISE, COMPARISONS, Operator
-from pyvtable.compiler.lowering.constants import fixed, fold, lift, now_of
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.constants import fold, now_of
+from pyvtable.compiler.lowering.frame import Frame
+from pyvtable.compiler.lowering.indexing import present
 from pyvtable.compiler.lowering.items import real
 from pyvtable.compiler.lowering.members import ask_python, is_in_python, special, special_question
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     NONE,
     Caught,
@@ -40,7 +38,6 @@ from pyvtable.compiler.lowering.values import (
     Grid,
     Group,
     Int,
-    Iterated,
     Mixed,
     Poly,
     Range,
@@ -62,101 +59,6 @@ from pyvtable.types.opaque import CSTR
 from pyvtable.types.scalars import BOOL, Scalar
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-
-
-# Indexing.
-
-
-def get_item(frame: Frame, value: Value, index: Value) -> Value:
-    if isinstance(value, Either):
-        return frame.split(value, lambda own: get_item(frame, own, index))
-    if isinstance(value, Grid):
-        return matrices.get_item(frame, value, index)
-    if folded := fold(operator.getitem, value, index):
-        return lift(frame, folded.value)
-    if text.is_text(value):
-        return text.make(frame, operator.getitem, value, index)
-    items, parts = sequences.sequence(frame, value), sequences.slice_parts(index)
-    if isinstance(items, Container | Entries) or (
-        parts and containers.is_container(items) and not fold(slice, *parts)
-    ):
-        return containers.get_item(frame, items, index, parts)
-    if isinstance(items, Span) and parts:
-        return sequences.slice_of(frame, items, *parts)
-    if isinstance(items, Group):
-        parts = [fixed(each) for each in parts]
-        if parts and (known := fold(slice, *parts)):
-            return changed(items, items=items.items[known.value])
-        position = getattr(fixed(index, only_if_steady=True), "value", None)
-        if isinstance(position, int) and -len(items.items) <= position < len(items.items):
-            return items.items[position]
-
-    def read(method: Value | None, own: Value) -> Value:
-        if method is not None:
-            return frame.call(method, [index])
-        if isinstance(own, Ref):
-            return pointers.get_item(frame, own, index, parts)
-        if parts or isinstance(own, Iterated):
-            frame.refuse(f"cannot index {own} this way. Slice an Array, or a tuple by constants.")
-        return sequences.item_at(frame, own, sequences.checked_index(frame, own, index))
-
-    return special(frame, _present(frame, items), "__getitem__", read)
-
-
-def _present(frame: Frame, value: Value) -> Value:
-    return marshal.present(frame, value, "an operand") if isinstance(value, Ref) else value
-
-
-def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
-    def write(method: Value | None, own: Value) -> Value:
-        if method is not None:
-            frame.call(method, [index, value])
-        elif isinstance(own, Grid):
-            matrices.set_item(frame, own, index, value)
-        elif containers.is_container(own):
-            containers.set_item(frame, own, index, sequences.slice_parts(index), value)
-        elif isinstance(own, Span) and (parts := sequences.slice_parts(index)):
-            scratch.assign(frame, sequences.slice_of(frame, own, *parts), value)
-        elif isinstance(own, Span):
-            address = structs.element_address(
-                frame, own, sequences.checked_index(frame, own, index)
-            )
-            structs.write_at(
-                frame, own, own.target, address, value, f"an element of Array[{own.target.name}]"
-            )
-        elif (
-            isinstance(own, Ref)
-            and pointers.is_cell(own)
-            and (parts := sequences.slice_parts(index))
-        ):
-            scratch.assign(frame, pointers.sliced(frame, own, parts), value)
-        elif isinstance(own, Ref) and pointers.is_cell(own):
-            address = pointers.element_address(frame, own, index)
-            what = f"an element of Ptr[{own.target.name}]"
-            structs.write_at(frame, own, own.target, address, value, what)
-        elif kind := struct_in(own):
-            frame.wrong_type(own, str(refusals.not_replaceable(kind)))
-        else:
-            frame.wrong_type(own, f"cannot assign into {own}. Use a list or an Array.")
-        return NONE
-
-    return frame.split(
-        target, lambda own: special(frame, _present(frame, own), "__setitem__", write)
-    )
-
-
-def delete_item(frame: Frame, target: Value, index: Value) -> Value:
-    def delete(method: Value | None, own: Value) -> Value:
-        if method is not None:
-            return frame.call(method, [index])
-        return containers.delete_item(frame, own, index, sequences.slice_parts(index))
-
-    return frame.split(
-        target, lambda own: special(frame, _present(frame, own), "__delitem__", delete)
-    )
-
-
-# Operators.
 
 
 def _with_now(result: Value, function: Operator, *operands: Value) -> Value:
@@ -187,7 +89,7 @@ def unary(frame: Frame, function: Operator, value: Value) -> Value:
             else frame.wrong_type(own, f"{name} does not compile for {own}.")
         )
 
-    return special(frame, _present(frame, value), f"__{name}__", apply)
+    return special(frame, present(frame, value), f"__{name}__", apply)
 
 
 def binary(
@@ -524,4 +426,4 @@ def _contains(frame: Frame, container: Value, item: Value) -> Op:
             else frame.call(method, [item])
         )
 
-    return frame.truth(special(frame, _present(frame, items), "__contains__", search))
+    return frame.truth(special(frame, present(frame, items), "__contains__", search))

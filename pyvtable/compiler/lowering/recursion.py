@@ -17,8 +17,9 @@ from pyvtable.compiler.ir import FLAG, HIGHEST, INT, LONGEST, LOWEST, NULL, POIN
 from pyvtable.compiler.lowering import views
 from pyvtable.compiler.lowering.arithmetic import narrow, whole
 from pyvtable.compiler.lowering.escapes import escape
-from pyvtable.compiler.lowering.frame import Case, Frame, Raised
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.joins import shape_of
+from pyvtable.compiler.lowering.paths import Case, Raised
 from pyvtable.compiler.lowering.unit import Escape
 from pyvtable.compiler.lowering.values import (
     UNBOUND,

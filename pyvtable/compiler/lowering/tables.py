@@ -7,10 +7,11 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, TRUE, Bytes, Op
 from pyvtable.compiler.lowering import algorithms, headers, items, keys, sequences
 from pyvtable.compiler.lowering.contents import KEY, VALUE
-from pyvtable.compiler.lowering.frame import Case, Frame
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.items import Words
 from pyvtable.compiler.lowering.joins import join
 from pyvtable.compiler.lowering.lists import Handler, in_place, of_sort
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import NONE, Container, Entries, Group, Static, Value
 from pyvtable.containers.kinds import TABLE_PREFIX, WORD
 from pyvtable.core import ffi, lib, slots_of_set

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pyvtable.compiler.ir import ALL_ONES, FALSE, FLAG, INT, NOTHING, NULL, POINTER, Bytes, Op
-from pyvtable.compiler.lowering.frame import LARGEST_LOCAL, NO_MEMORY, Case, Frame
+from pyvtable.compiler.lowering.frame import LARGEST_LOCAL, NO_MEMORY, Frame
+from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.unit import Assumption, Effects
 from pyvtable.compiler.lowering.values import NONE, Ref, Span, Value, changed, rebuild, sites_of
 from pyvtable.core import lib

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, LONGEST, TRUE, Op
 from pyvtable.compiler.lowering import sequences, walks
-from pyvtable.compiler.lowering.frame import FUEL, Arrival, Frame, Raised, State
+from pyvtable.compiler.lowering.frame import FUEL, Frame
 from pyvtable.compiler.lowering.instructions import Instructions
 from pyvtable.compiler.lowering.joins import shape_of
+from pyvtable.compiler.lowering.paths import Arrival, Raised, State
 from pyvtable.compiler.lowering.values import (
     NONE,
     UNBOUND,
