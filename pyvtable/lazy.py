@@ -6,6 +6,7 @@ import itertools
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pyvtable.core import as_hook, uninterrupted
@@ -75,6 +76,7 @@ atexit.register(_LastAtExit().note_exit)
 
 # Held while a class is completed or a function compiled. Either can lead to the other.
 building = fork_safe_lock()
+is_building: Callable[[], bool] = building._is_owned  # type: ignore[attr-defined]
 
 
 def imported(name: str) -> Any:

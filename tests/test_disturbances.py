@@ -93,6 +93,7 @@ def test_compiling_goes_on_after_ctrl_c(place):
         @compiled
         def call() -> i64: return helper()
         def check(): results.append(call())
+        gc.disable()  # or code might be let go out of the profiler's sight
         helper, results = one, []
         check()
         for moment in range(2):
@@ -269,3 +270,32 @@ def test_a_thread_imports_bindings_while_another_binds_a_header():
         print(bind_header("errno.h").EINTR)
     """
     assert run(script) == "4"
+
+
+def test_building_does_not_wait_for_a_job_that_may_reach_anything():
+    script = """
+        class Node(Struct):
+            next: "Node | None" = None
+        def first(node: Node) -> None: is_scheduled.wait()
+        def second(node: Node) -> None:
+            has_begun.set()
+            is_built.wait()
+        is_scheduled, has_begun, is_built = (threading.Event() for _ in range(3))
+        signal.alarm(60)
+        node = Node()
+        handles = [Job(each, node).schedule() for each in (first, second)]
+        is_scheduled.set()
+        has_begun.wait()
+        class Inner(Struct):
+            x: i64 = 1
+        class Outer(Struct):
+            inner: Inner
+            node: Node | None = None
+            @virtual
+            @compiled
+            def get(self) -> i64: return self.inner.x
+        address = FunctionPointer[[Outer], i64](Outer.get)
+        is_built.set()
+        print(Outer().get())
+    """
+    assert run(script) == "1"

@@ -173,6 +173,7 @@ class Ledger:
 
     def drop_claims(self, task: Task) -> None:
         task.extent.drop()
+        task.known_extent = None
         task.claimed_until = min(task.claimed_until, next(self._order))
         self.failed.pop(task, None)
 
@@ -205,9 +206,14 @@ class Ledger:
             for other in filter(self.linkers.__contains__, earlier):
                 task.follow_links_of(other)
                 if lib.pv_has_storing_code:  # it will also reach objects that do not exist yet
-                    extent.take_everything()
+                    task.claim_everything()
                     return True
         return extent.is_opaque
+
+    def is_known_to_be_used(self, start: int, end: int) -> bool:
+        """And not only claimed, by a task that took everything."""
+        tasks = [*self.pending.values(), *self.failed]
+        return any((each.known_extent or each.extent).meets(start, end, False) for each in tasks)
 
     @property
     def has_news(self) -> bool:

@@ -17,6 +17,7 @@ from pyvtable.jobs.exits import at_end_of_child, is_ending_with_exception
 from pyvtable.jobs.ledger import Ledger
 from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.task import Failure, Task, living_failures
+from pyvtable.lazy import is_building
 from pyvtable.memory.views import span_of
 from pyvtable.structs.columns import Use
 from pyvtable.system import at_fork
@@ -33,6 +34,8 @@ class ScheduledTask(Task):
         if outer is not None:
             _check_inside(outer, view, (start, end, writes), is_shared)
             return
+        if is_building() and not _ledger.is_known_to_be_used(start, end):
+            return  # a class's own memory: the job may be waiting to build something too
         if _ledger.failed:
             _ledger.reap()
         for task in claimants(start, end, writes):

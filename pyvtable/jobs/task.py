@@ -72,6 +72,7 @@ class Task:
     order = 0
     claimed_until = math.inf  # by `order`
     is_barrier = is_abandoned = is_interrupted = is_nested = False
+    known_extent: Extent | None = None  # what it had before it took everything
     _snapshot: object = None
     _totals: Totals | None = None
     _overflow: BaseException | None = None  # of a total
@@ -116,9 +117,14 @@ class Task:
 
     def take_everything(self) -> bool:
         """Nothing can be known of what it will reach, so it runs alone and on one thread."""
-        self.extent.take_everything()
+        self.claim_everything()
         self.native.share_count, self.is_parallel = 1, False
         return True
+
+    def claim_everything(self) -> None:
+        self.known_extent = Extent()
+        self.known_extent.include_spans(self.extent)
+        self.extent.take_everything()
 
     def follow_links_of(self, other: "Task") -> None:
         """C that runs first may make its pointers lead to anything that C reaches. Its elements
