@@ -6,7 +6,7 @@ A walk notes how long each class's run is, and keeps the stretch of neighbours t
 from typing import Any
 
 from pyvtable import refusals
-from pyvtable.compiler.ir import HIGHEST, INT, LONGEST, LOWEST, NOTHING, POINTER, Op
+from pyvtable.compiler.ir import FLAG, HIGHEST, INT, LONGEST, LOWEST, NOTHING, POINTER, Op
 from pyvtable.compiler.lowering import appends, classes, headers, marshal, pointers, views
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
@@ -100,9 +100,8 @@ def append(frame: Frame, array: Any, item: Value, /) -> Value:
             message = f"this {name} is C's, and really some subclass, which a copy would slice."
             marshal.check_own_slots(frame, own, message)
         if frame.unit.is_exported:  # its base may be a subclass of the one declared
-            fits = classes.is_subclass(
-                frame, frame.object(own.target), frame.load("P", array.address, 8)
-            )
+            types = frame.object(own.target), frame.load("P", array.address, 8)
+            fits = frame.routine("pv_is_subclass", FLAG, *types, memory="none")
             message = f"this PolyArray is of a class that {own.target.name} does not derive from."
             frame.fail_if(frame.negate(fits), TypeError, message)
         if own.target.held:
