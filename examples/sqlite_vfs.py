@@ -11,7 +11,7 @@ KEY = bytes(-byte % 256 for byte in range(256))  # it undoes itself, and leaves 
 class File(c.sqlite3_file):
     real: pv.Ref[c.sqlite3_file] = pv.field(forward=True)
     pMethods = pv.field(table=c.sqlite3_io_methods)
-    iVersion = 1
+    iVersion = 2  # with 1 there is no WAL, and with 3 mapped reads would go round xRead
 
     def xRead(self, out: int, size: int, at: int) -> int:
         status = self.real.pMethods.xRead(self.real, out, size, at)

@@ -139,14 +139,16 @@ def test_a_database_runs_on_the_vfs_that_forwards(tmp_path):
         from sqlite_vfs import c, db
         support.reuse_freed_memory()
         sql = "BEGIN; INSERT INTO t VALUES (zeroblob(9000000)); ROLLBACK; VACUUM"
-        print(c.sqlite3_exec(db.value, sql, None, None, None), c.sqlite3_close(db.value))
+        sql += "; PRAGMA journal_mode=WAL; INSERT INTO t VALUES (300)"
+        print(c.sqlite3_exec(db.value, sql, None, None, None), os.path.exists("scrambled.db-wal"))
+        c.sqlite3_close(db.value)
         print(c.sqlite3_open("no/such/folder.db", db) == c.SQLITE_CANTOPEN, *os.listdir())
     """
-    assert run_script(script) == "0 0\nTrue scrambled.db"
+    assert run_script(script) == "0 True\nTrue scrambled.db"
     plain = bytes(-byte % 256 for byte in (tmp_path / "scrambled.db").read_bytes())
     (tmp_path / "copy.db").write_bytes(plain)
     with contextlib.closing(sqlite3.connect(tmp_path / "copy.db")) as db:
-        assert db.execute("SELECT a FROM t").fetchall() == [(1,), (20,)]
+        assert db.execute("SELECT a FROM t").fetchall() == [(1,), (20,), (300,)]
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 

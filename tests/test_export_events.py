@@ -123,3 +123,70 @@ def test_under_python_a_polyarray_must_be_passed():
 
     with pytest.raises(CompileError, match=r"only an exported library .* Pass it"):
         count()
+
+
+FORWARDING = """
+    class Methods(Struct):
+        @staticmethod
+        @virtual(error=-1)
+        @compiled
+        def size(file: "File", more: i64) -> i64:
+            return file.length + more
+
+    class File(Struct):
+        methods: Ptr[Const[Methods]] = field(table=Methods)
+        length: i64 = 0
+
+        @virtual(error=-1)
+        @compiled
+        def share(self, parts: i64) -> i64:
+            return self.length // parts
+
+        @virtual
+        @compiled
+        def twin(self) -> "File":
+            return File(self.length)
+
+    class Wrapper(File):
+        real: Ptr[File] = field(forward=True)
+
+    @export
+    @compiled
+    def ask(depth: i64, parts: i64) -> i64:
+        file: File = File(60) if depth > 0 else Wrapper()
+        for _ in range(depth):
+            file = Wrapper(real=file)
+        if depth < 0:
+            downcast(file, Wrapper).real = file
+        return 100 * file.size(1) + file.share(parts) + file.twin().length
+
+    wrapper = export(Wrapper(real=File(60)))
+"""
+
+
+def test_a_library_forwards_slots_and_tables(tmp_path):
+    made = ctypes.CDLL(export_source(FORWARDING, tmp_path))
+    made.made_take_error.restype = ctypes.POINTER(Error)
+    assert made.ask(WORD(3), WORD(4)) == 6175 and not error_in(made)
+    for depth, name in (2, "ZeroDivisionError"), (0, "UnboundError"), (-1, "RecursionError"):
+        made.ask(WORD(depth), WORD(0))
+        assert error_in(made)[0] == name
+    wrapper = address_in(made, "wrapper")
+    twin = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p).from_address(wrapper + 24)
+    assert twin(wrapper) is None and "returned a temporary" in error_in(made)[1]
+
+
+def test_a_forwarded_destructor_must_be_written_out(tmp_path):
+    source = """
+        class File(Struct):
+            @virtual(destructor=True)
+            @compiled
+            def close(self) -> None: ...
+
+        class Wrapper(File):
+            real: Ptr[File] = field(forward=True)
+
+        wrapper = export(Wrapper(real=File()))
+    """
+    with pytest.raises(SystemExit, match="Write a @compiled one that calls"):
+        export_source(source, tmp_path)

@@ -125,3 +125,29 @@ def test_it_must_point_to_the_base(kind):
 
         class Wrong(Meter):
             real: kind = field(forward=True)
+
+
+def test_a_tables_data_is_not_left_at_zero_unawares():
+    source = """
+        class Methods(Struct):
+            version: i64 = 0
+            kind: i64 = 7
+
+            @staticmethod
+            @virtual
+            def read(file: "File") -> i64:
+                return 5
+
+        class File(Struct):
+            methods: Ptr[Const[Methods]] = field(table=Methods)
+
+        class Wrapper(File):
+            real: Ptr[File] = field(forward=True)
+            {}
+
+        wrapper = Wrapper(real=File())
+    """
+    with pytest.raises(LayoutError, match=r"not its table's data\. Set version in"):
+        define(source.format(""))
+    wrapper = define(source.format("version = 0"))["wrapper"]
+    assert (wrapper.read(), wrapper.methods.version, wrapper.methods.kind) == (5, 0, 7)

@@ -1,4 +1,4 @@
-"""The entries that stand for the core's closures: a delegate's, and a pointer to a virtual method.
+"""The entries that stand for the core's closures: a delegate's, and those that call a slot.
 
 Nothing in a library can change a delegate, so its entry just calls the listeners that it had.
 """
@@ -25,6 +25,7 @@ from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.columns import Column
 from pyvtable.types.base import NativeType
+from pyvtable.types.pointers import Pointer
 
 UNBOUND, UNKNOWN_DELEGATE = 1, 2  # as in pv_refusal
 
@@ -50,7 +51,14 @@ class _ClosureEntry(Entry):
         self.turn_away_if(frame.compare("eq", address, NULL), UNBOUND)
         frame.effects.calls_unknown = True
         given = [Static(None)] * len(signature.parameters)  # nothing here is a local
-        result = host_calls.call_out(frame, self.closure.name, address, signature, flat, given)
+        callee = address
+        if isinstance(self.signature.result, Pointer):  # the host cannot keep a new object alive
+            self.callee = self.callee or frame.reserve(8)
+            itself = host_calls.link_to(frame, frame.function)
+            is_for_ours = frame.compare("eq", frame.load("P", self.callee), itself)
+            callee = frame.select(is_for_ours, address, frame.offset(address, 1))
+        name = self.closure.name
+        result = host_calls.call_out(frame, name, address, signature, flat, given, callee)
         marshal.store_raw(frame, signature.result, result, out)
 
 
@@ -63,6 +71,17 @@ class DispatchEntry(_ClosureEntry):
         self.turn_away_if(frame.compare("eq", receiver, NULL), UNBOUND)
         held = marshal.read_slot(frame, receiver, self.closure.slot)
         self.call(held, self.signature, self.raws, self.out)
+
+
+class ForwardEntry(DispatchEntry):
+    def run(self) -> None:
+        frame, ((wrapper,), *rest) = self.frame, self.raws
+        self.turn_away_if(frame.compare("eq", wrapper, NULL), UNBOUND)
+        frame.effects.holds_pointers = True
+        other = frame.load("P", wrapper, self.closure.offset)
+        self.turn_away_if(frame.compare("eq", other, NULL), UNBOUND)
+        held = marshal.read_slot(frame, other, self.closure.place)
+        self.call(held, self.signature, [[other], *rest], self.out)
 
 
 class DelegateEntry(_ClosureEntry):

@@ -18,7 +18,7 @@ from pyvtable.containers.kinds import TABLE_PREFIX, ContainerType, leaves
 from pyvtable.core import PolyArray, View, address_of, ffi, layout_of, lib, owner_at, raw_bytes
 from pyvtable.delegates.listeners import Listener
 from pyvtable.errors import CompileError
-from pyvtable.exports.delegates import DelegateEntry, DispatchEntry
+from pyvtable.exports.delegates import DelegateEntry, DispatchEntry, ForwardEntry
 from pyvtable.exports.foreign import Import, import_at, needs_python
 from pyvtable.functions.function import Function, functions_at
 from pyvtable.functions.host_symbols import host_symbol_at
@@ -26,6 +26,7 @@ from pyvtable.header.inline import Inline, compiled_at
 from pyvtable.memory.views import is_movable, word_at
 from pyvtable.structs.cpp import VirtualTable
 from pyvtable.structs.duties import Destructor
+from pyvtable.structs.forwarding import Forward
 from pyvtable.types.base import ADDRESS_SPACE, NativeType
 
 LOWEST_ADDRESS = 1 << 16  # below it, a pointer is a number that C gives a meaning
@@ -177,7 +178,8 @@ class Image:
                     raise refusal(f"{listener.name} {_why_not_native(listener)}", trail)
             function = ir.Function(closure.name, "entry", signature=closure.signature)
             self._closures[key], self.trails[function] = function, trail
-            make = DelegateEntry if is_delegate else DispatchEntry
+            dispatch = ForwardEntry if isinstance(closure, Forward) else DispatchEntry
+            make = DelegateEntry if is_delegate else dispatch
             self._unlowered.append(
                 (function, functools.partial(make, self.unit, function, closure))
             )
@@ -251,6 +253,12 @@ class Image:
             return self._imported(function.address, function.name, trail)
         if function.language in ("delegate", "virtual"):
             return self._closure_entry(function, trail)
+        if isinstance(body, Forward) and isinstance(function, Destructor):
+            raise refusal(
+                f"{function.name} is a forwarded destructor, which needs Python. Write a "
+                "@compiled one that calls the other object's.",
+                trail,
+            )
         raise refusal(f"{function.name} needs Python. Make it @compiled.", trail)
 
     def _imported(self, address: int, name: str, trail: Trail) -> Import:

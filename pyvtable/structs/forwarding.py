@@ -7,18 +7,21 @@ from typing import Any
 
 from pyvtable.errors import LayoutError
 from pyvtable.functions.definition import Definition
-from pyvtable.functions.function import Closure, Function
+from pyvtable.functions.function import Closure, Function, SlotPlace
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.function_fields import function_fields, is_about
-from pyvtable.structs.layout import FieldOptions
+from pyvtable.structs.layout import MISSING, FieldOptions
 from pyvtable.types.annotations import Scope
 from pyvtable.types.pointers import Pointer
+from pyvtable.types.scalars import Scalar
 
 
 class Forward(Closure):
     """It is native, so that the other object gets each pointer as C passed it."""
 
     language = "virtual"
+    offset: int  # of the field that points to the other object
+    place: SlotPlace
 
 
 class Forwarded(Definition):
@@ -36,7 +39,8 @@ class Forwarded(Definition):
         method, offset = kind.methods[self.source.__name__], kind.layout.fields[self.field].offset
         name = f"{kind.name}.{self.field}.{method.slot.name}"
         function = Forward(name, signature, "pv_closure_forward", error, offset)
-        function.native.slot = method.slot.place
+        function.native.slot = function.place = method.slot.place
+        function.offset = offset
         return function
 
 
@@ -85,3 +89,21 @@ def check_forwarding(kind: Any, layout: Any) -> None:
             f"{kind.name}.{field}: forward=True is for a writable Ptr to the class's own base, "
             f"{base.name}, and this is {held or 'Py[...]'}."
         )
+    if unset := _unset_in_table(kind):
+        raise LayoutError(
+            f"{kind.name} forwards calls, but not its table's data. Set {', '.join(unset)} in the "
+            f"class, as `{unset[0]} = ...`, to what is right for it."
+        )
+
+
+def _unset_in_table(kind: Any) -> list[str]:
+    """Numbers that would be left at zero. C reads them, as a version, to know what it may call."""
+    table = getattr(kind.table, "table", None)
+    return [
+        field.name
+        for field, its in (table._pv_type.layout.native_fields() if table else ())
+        if isinstance(its, Scalar)
+        and not hasattr(kind.cls, field.name)
+        and (field.default is MISSING or not field.default)
+        and field.default_factory is None
+    ]

@@ -28,8 +28,10 @@ def call_out(
     signature: Signature,
     raws: list[Op],
     lent: Sequence[Value],
+    callee: Op | None = None,
 ) -> list[Op]:
-    """It needs no check of the depth, which an entry inside another makes."""
+    """It needs no check of the depth, which an entry inside another makes. Only the entry that is
+    `callee`, by default the one at `address`, may return a new object."""
     if signature.result.never_returns:
         frame.leave(_last_call(frame, name, address, signature, raws, lent))
     thread, hides_locals = frame.thread(), frame.unit.lessons.shows_locals
@@ -38,7 +40,7 @@ def call_out(
         if hides_locals:
             frame.store("P", NULL, thread, lib.pv_locals_offset)
         frame.emit("fence", NOTHING)  # others may take its containers once they see the callee
-        frame.store("P", address, thread, lib.pv_callee_offset)
+        frame.store("P", callee or address, thread, lib.pv_callee_offset)
         result = marshal.call_native(frame, address, signature, raws)
         frame.store("P", NULL, thread, lib.pv_callee_offset)
         frame.emit("fence", NOTHING)  # a mark pass that sees the callee relies on the look below
