@@ -27,7 +27,7 @@ from pyvtable.functions.library import LateImport, Library
 from pyvtable.header.request import Request
 from pyvtable.lazy import building
 from pyvtable.structs.array import Array
-from pyvtable.structs.cell import Ptr
+from pyvtable.structs.cell import Global, Ptr
 from pyvtable.structs.layout import FunctionField
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.struct_type import REQUEST
@@ -117,6 +117,7 @@ class Bindings:
         self._inline: list[str] = []
         self._compiled: dict[str, tuple[Library, int]] = {}
         names.update({BUILDS_LAZILY: True, "__getattr__": self._look_up, "__dir__": self._dir})
+        _module_of(names).__class__ = _BoundModule
 
     @overload
     def function(self, stub: str, /) -> Callable[[C], C]: ...
@@ -153,8 +154,6 @@ class Bindings:
 
     def variable(self, name: str, symbol: str | None = None, **options: Any) -> None:
         """For a name that the module only annotates. The options are `Library.variable`'s."""
-        if not self._variables:
-            _module_of(self._names).__class__ = _ModuleWithGlobals
         self._variables[name] = symbol or name, options
         self._symbols.append(symbol or name)
 
@@ -217,20 +216,24 @@ class Bindings:
             symbol, options = self._variables[name]
             kind = Scope(self._names).evaluate(self._names["__annotations__"][name])
             variable = self._locate(symbol)[0].variable(symbol, kind, **options)
+            if isinstance(variable, Ptr):
+                variable.__class__ = Global
             return self._names.setdefault(name, variable)
-        module = self._names["__name__"]
-        if name in self._left_out:
-            message = f"{name} was left out of {module}, as {self._left_out[name]}"
-        elif name.startswith("_") and (name.endswith("_") or name.startswith("_pv_")):
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")  # a protocol's
-        else:
-            message = f"module {module!r} has no attribute {name!r}. {self._remedy_for(name)}"
+        if name not in self._left_out and _is_protocol(name):
+            raise AttributeError(f"module {self._names['__name__']!r} has no attribute {name!r}")
         import opcode
 
         # `from module import name` would replace an AttributeError's message with its own.
         caller = sys._getframe(1)
         is_import = caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]
-        raise (ImportError if is_import else AttributeError)(message)
+        raise (ImportError if is_import else AttributeError)(self._why_missing(name))
+
+    def _why_missing(self, name: str) -> str:
+        module, headers = self._names["__name__"], self._request.headers
+        if name in self._left_out:
+            source = f"the bindings of {self._request.title}" if len(headers) > 1 else module
+            return f"{name} was left out of {source}, as {self._left_out[name]}"
+        return f"module {module!r} has no attribute {name!r}. {self._remedy_for(name)}"
 
     def _remedy_for(self, name: str) -> str:
         known = [*self._names, *self._variables, *self._left_out]
@@ -253,11 +256,17 @@ class Bindings:
         return list({*self._names, *(n for n, (s, _) in self._variables.items() if self._has(s))})
 
 
-class _ModuleWithGlobals(ModuleType):
-    """Assigning to a global's name would otherwise only rebind it, unseen by C."""
+def _is_protocol(name: str) -> bool:
+    return name.startswith("_") and (name.endswith("_") or name.startswith("_pv_"))
+
+
+class _BoundModule(ModuleType):
+    """Assigning to a global's name, or to a misspelling, would otherwise go unseen by C."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if not self._pv_is_global(name):
+            if not (name in vars(self) or _is_protocol(name) or isinstance(value, ModuleType)):
+                raise AttributeError(self.__getattr__.__self__._why_missing(name))  # type: ignore[attr-defined]
             super().__setattr__(name, value)
         elif isinstance(variable := getattr(self, name), Ptr):
             variable.value = value
@@ -278,10 +287,10 @@ class _ModuleWithGlobals(ModuleType):
 
 def _module_of(names: dict[str, Any]) -> Any:
     """With a stand-in where there is none, as under `exec`."""
-    module = names.get("_pv_module") or sys.modules.get(names["__name__"])
+    module = names.get("_pv_module") or sys.modules.get(names.get("__name__", ""))
     if getattr(module, "__dict__", None) is names:
         return module
-    modules = (each for each in gc.get_referrers(names) if type(each) is ModuleType)
+    modules = (each for each in gc.get_referrers(names) if isinstance(each, ModuleType))
     return next(modules, ModuleType(""))
 
 

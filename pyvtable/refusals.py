@@ -85,11 +85,17 @@ _EXPIRIES = (  # by pv_expiry
 IN_USE = (
     "another thread is changing this container. Give each thread its own, or let one finish first."
 )
+GLOBAL_IS_TESTED = "a C global is a Ptr to its value, and is never NULL. Test its .value."
+NOT_A_COMPLEX = "It is a struct, not a C complex type. Build one from .real and .imag."
 NAN_KEY = "NaN equals nothing, so it cannot be a key or be sorted. Check it with math.isnan."
 REPLACED = (
     "its element has been replaced, so it is the old value and cannot be written. Index again "
     "for the new one, or write to copy.copy of it."
 )
+
+
+def not_its_value(cell: object) -> str:
+    return f"{cell} is a pointer, not the number in it. Use its .value."
 
 
 def expired(view: Any, expiry: int) -> Exception:
@@ -114,7 +120,15 @@ def was_written(is_replaced: bool) -> Exception:
 
 
 def not_a_view(thing: object) -> Exception:
-    return mismatch("a struct, an array or a Ptr", thing)
+    try:
+        memoryview(thing).release()  # type: ignore[arg-type]
+    except BAD_VALUE:
+        return mismatch("a struct, an array or a Ptr", thing)
+    remedy = (
+        "A VoidPtr takes the buffer itself. For its address, keep Array.from_buffer(u8, buffer), "
+        "and pass that."
+    )
+    return mismatch("a struct, an array or a Ptr", thing, remedy)
 
 
 def no_memory(kind: Any, count: int) -> Exception:

@@ -11,7 +11,7 @@ import time
 
 import cloudpickle
 import pytest
-from support import EMULATOR, ROOT, compile_library, run_script
+from support import EMULATOR, ROOT, compile_library, define, run_script
 
 from pyvtable import (
     Array,
@@ -505,6 +505,58 @@ def test_a_global_is_written_through_its_module(way, bind):
     with pytest.raises(AttributeError, match="cannot be assigned whole"):
         c.tally = c.struct_tally()
     c.hook = None
+
+
+@pytest.mark.parametrize("way", [lambda function: function, compiled])
+def test_a_global_is_never_taken_for_its_value(way, bind):
+    c = bind(GLOBALS, THEIR_VALUES)
+    mistakes = ["c.level == 0", "0 != c.level", "c.limit < 3", "c.level in (0, 1)", "not c.level"]
+    mistakes += ["c.hook == None", "1 if c.hook else 0", "bool(c.limit)", "2 * c.level"]
+    for line in [*mistakes, "c.level += 1", "Ptr[c_int](0) == 0", "it = c.level; it and 1"]:
+        with pytest.raises((TypeError, CompileError), match=r"its \.value"):
+            way(define(f"def f() -> None: {line}", c=c)["f"])()
+
+    @compiled
+    def is_given(out: Ptr[c_int]) -> bool:
+        return bool(out)
+
+    @way
+    def rightly() -> bool:
+        return is_given(c.level) and c.level.value == 0 and c.level != c.limit
+
+    c.level = 0
+    assert rightly()
+
+
+def test_a_pointer_that_leads_to_a_global_is_still_true(bind):
+    c = bind(
+        "extern int level; int *where(void);", "int level; int *where(void) { return &level; }"
+    )
+    assert c.level.value == 0 and c.where() and c.where() == c.level
+
+
+def test_a_name_that_the_header_lacks_cannot_be_assigned(bind):
+    c = bind(GLOBALS, THEIR_VALUES)
+
+    def misspell() -> None:
+        c.levle = 1
+
+    for each_way in misspell, compiled(misspell):
+        with pytest.raises((AttributeError, CompileError), match="Did you mean 'level'"):
+            each_way()
+    with pytest.raises(AttributeError, match="own was left out"):
+        bind("extern _Thread_local int own;", name="other.h").own = 1
+
+
+def test_mistakes_about_headers_and_their_names_have_remedies(bind, tmp_path):
+    c = bind("struct stat { int size; }; int stat(struct stat *);")
+    with pytest.raises(LayoutError, match=r"stat is a function.* struct_stat\."):
+        define("@compiled\ndef f(it: c.stat) -> None: ...\nf(None)", c=c)
+    (second := tmp_path / "second.h").write_text("#define IS_ODD(n) ((n) & 1)")
+    with pytest.raises(AttributeError, match=r"left out of the bindings of mine\.h, second\.h"):
+        bind_header([tmp_path / "mine.h", second]).IS_ODD(1)
+    with pytest.raises(TypeError, match="several headers as one list"):
+        bind_header(tmp_path / "mine.h", second)
 
 
 def test_a_job_that_writes_a_global_is_no_race(bind):

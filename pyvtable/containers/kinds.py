@@ -210,17 +210,30 @@ def container_of(*parts: NativeType) -> ContainerType:
     return known
 
 
-def _part(annotation: object, scope: Scope) -> NativeType:
+def _text_refused(is_key: bool) -> LayoutError:
+    if is_key:
+        return LayoutError(
+            "text cannot be a key. Use an IntEnum, or give each text a number. Py[dict] is for a "
+            "field that only Python sees."
+        )
+    return LayoutError("a container cannot hold text. Put it in a struct, as a CStr field.")
+
+
+def _part(annotation: object, scope: Scope, is_key: bool = False) -> NativeType:
     inner, qualifiers = peel(annotation, scope)
     if typing.get_origin(inner) is tuple and not qualifiers:
         if not inner.__args__ or ... in inner.__args__:
             raise LayoutError("a native tuple lists its items, as tuple[f64, i32]. Use a List.")
-        return Item([_part(each, scope) for each in inner.__args__])
+        return Item([_part(each, scope, is_key) for each in inner.__args__])
     is_struct = isinstance(getattr(inner, "_pv_type", None), StructType) and isinstance(inner, type)
     if is_struct and qualifiers <= {Qualifier.CONST, Qualifier.OPTIONAL}:
         const, nullable = (each in qualifiers for each in (Qualifier.CONST, Qualifier.OPTIONAL))
         return Pointer(inner._pv_type, const=const, nullable=nullable)
+    if inner is str or inner is bytes:
+        raise _text_refused(is_key)
     kind, const = target_type(annotation, scope)
+    if kind.is_text:
+        raise _text_refused(is_key)
     if isinstance(kind, ContainerPointer):
         kind.check_storable()
     elif (
@@ -242,7 +255,7 @@ def list_type(arguments: tuple[Any, ...], scope: Scope) -> ContainerPointer:
 def dict_type(arguments: tuple[Any, ...], scope: Scope) -> ContainerPointer:
     if len(arguments) != 2:
         raise LayoutError("Dict takes the types of its keys and values, as Dict[i64, f64].")
-    key, value = (_part(each, scope) for each in arguments)
+    key, value = _part(arguments[0], scope, is_key=True), _part(arguments[1], scope)
     for index, leaf in enumerate(leaves(key)):
         if not isinstance(leaf, Scalar) or index >= MOST_KEY_WORDS:
             raise LayoutError(

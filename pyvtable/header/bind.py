@@ -68,6 +68,9 @@ def module_from(code: types.CodeType | str, request: Request, is_library_named: 
 
 def libraries_for(library: Paths | None, pkg_config: str | Iterable[str]) -> list[str]:
     if library is not None:
+        for each in listed(library):
+            if str(each).endswith((".h", ".hh", ".hpp")):
+                raise TypeError(f"{each} is not a library. Give several headers as one list.")
         return [
             each if isinstance(each, str) else os.path.abspath(each) for each in listed(library)
         ]

@@ -1,9 +1,10 @@
 """`Ptr`: the annotation for a pointer, and the view of one scalar or pointer behind it."""
 
+import numbers
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Protocol, SupportsIndex, TypeVar, overload
 
-from pyvtable import core
+from pyvtable import core, refusals
 from pyvtable.errors import LayoutError
 from pyvtable.structs.equality import equal
 from pyvtable.structs.graphs import deep_copy, reduce_view
@@ -136,6 +137,33 @@ class Ptr(core.Cell, Generic[T]):
         @overload
         def __setitem__(self, index: slice, value: Iterable[T]) -> None: ...
         def __setitem__(self, index: Any, value: Any) -> None: ...
+
+
+def _refuse_number(cell: Ptr[Any], other: object) -> Any:
+    if isinstance(other, numbers.Number):
+        raise TypeError(refusals.not_its_value(cell._pv_description))
+    return NotImplemented
+
+
+for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
+    setattr(Ptr, f"__{_name}__", _refuse_number)
+    setattr(Ptr, f"__r{_name}__", _refuse_number)
+for _name in ("lt", "le", "gt", "ge"):
+    setattr(Ptr, f"__{_name}__", _refuse_number)
+
+
+class Global(Ptr[T]):
+    """A header's variable. `c.n = 0` sets its value, so `if c.n` must not test its address."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        raise TypeError(refusals.GLOBAL_IS_TESTED)
+
+    def __eq__(self, other: object) -> bool:
+        if other is None or isinstance(other, str | bytes):
+            raise TypeError(refusals.GLOBAL_IS_TESTED)
+        return equal(self, other)
 
 
 def _pointer_to(arguments: tuple[Any, ...], scope: Scope) -> Pointer:

@@ -1,10 +1,11 @@
 """`==` on structs, arrays and `Ptr`s. It follows pointers with no recursion, and ends at cycles."""
 
+import numbers
 import operator
 from collections.abc import Iterator
 from typing import Any
 
-from pyvtable import core
+from pyvtable import core, refusals
 from pyvtable.core import View, word_in
 from pyvtable.structs import unions
 from pyvtable.types.base import NativeType
@@ -15,6 +16,8 @@ _UNSET = object()
 @core.with_shortcut
 def equal(self: View, other: object) -> bool:
     if not _is_comparable(self, other):
+        if isinstance(self, core.Cell) and isinstance(other, numbers.Number):
+            raise TypeError(refusals.not_its_value(self._pv_description))
         return NotImplemented  # type: ignore[no-any-return]
     pending, seen = [_pairs_in(self, other)], set()
     while pending:

@@ -10,6 +10,7 @@ from pyvtable.errors import LayoutError, SignatureError, mismatch
 from pyvtable.functions.definition import Definition
 from pyvtable.lazy import building, lazy
 from pyvtable.memory.views import is_foreign, is_ours, set_word, word_at
+from pyvtable.refusals import NOT_A_COMPLEX
 from pyvtable.structs import sized
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
@@ -374,7 +375,7 @@ class StructType(NativeType):
     def check_exact(self, value: object) -> View:
         """`value`, if copying `size` bytes of it copies all of it."""
         if not isinstance(value, View) or not isinstance(value, self.cls):
-            raise mismatch(f"a {self.name}", value)
+            raise mismatch(f"a {self.name}", value, NOT_A_COMPLEX * isinstance(value, complex))
         address = admit(value)
         real = real_type(value)
         if real.unsized is self:

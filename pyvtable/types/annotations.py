@@ -343,6 +343,12 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
             "a set can only be a local of compiled code. Use the keys of a Dict[K, bool], or "
             "Py[...] for a field that only Python sees."
         )
+    if inspect.isroutine(core) or hasattr(core, "__wrapped__"):
+        name, module = core.__name__, getattr(inspect.unwrap(core), "__globals__", ())
+        tags = [tag for word in ("struct", "union", "enum") if (tag := f"{word}_{name}") in module]
+        remedy = "A pointer to one is FunctionPointer[[...], R]."
+        remedy = f"The type of that name is {tags[0]}." if tags else remedy
+        raise LayoutError(f"{name} is a function, not a type. {remedy}")
     name = core.__name__ if isinstance(core, type) and origin is None else repr(core)
     raise LayoutError(
         f"{name} is not a native type. Use a scalar such as i32, a Struct, Array[T], List[T], "

@@ -89,6 +89,8 @@ class Pointer(Word):
             return f"Annotate it `{self.name} | None` if it may be NULL."
         if isinstance(value, View) and getattr(value._pv_type, "target", None) == self.target:
             return "Pass its .value."
+        if isinstance(value, list | tuple):
+            return f"Pass Array({self.target.name}, items)."
         if not self.target.is_aggregate and not isinstance(value, View):
             return f"Make one with Ptr[{self.target.name}](value)."
         return ""

@@ -438,6 +438,11 @@ def _refuse_call(frame: Frame, function: Any) -> NoReturn:
     )
     if not is_def(function):
         remedy = "Do that in Python, or call it through a FunctionPointer."
+    if isinstance(function, type) and function.__module__.partition(".")[0] not in (
+        *sys.stdlib_module_names,
+        "pyvtable",
+    ):
+        remedy = "Make it a Struct, whose fields have C types."
     frame.refuse(
         f"{name} cannot be called from compiled code. {_REMEDIES[words[0]] if words else remedy}"
     )

@@ -37,6 +37,7 @@ from pyvtable.functions.function import is_def
 from pyvtable.functions.library import is_writable_variable
 from pyvtable.functions.pointer import FunctionPointer, Handle, Typed
 from pyvtable.memory.views import is_ours
+from pyvtable.structs.cell import Global
 from pyvtable.structs.struct import StructMeta
 from pyvtable.structs.virtuals import StaticSlot
 
@@ -55,7 +56,10 @@ def lift(frame: Frame, thing: Any) -> Value:
         return Code(frame.pointer(function.address, function), signature, is_delegate=is_delegate)
     if isinstance(thing, PolyArray):
         if not frame.unit.is_exported:
-            frame.refuse("only an exported library can use a PolyArray by its name. Pass it.")
+            frame.refuse(
+                "only an exported library can use a PolyArray by its name. Take it as a parameter. "
+                "To run a library's code in Python, set PYVTABLE_INTERPRET=1."
+            )
         return Poly(frame.object(thing), thing._base, False)
     if is_described(thing) and not (isinstance(thing, View) and thing._pv_elements[0].pointers):
         description = _describe(frame, thing)
@@ -70,7 +74,7 @@ def lift(frame: Frame, thing: Any) -> Value:
             frame.unit.views.append(thing)
             frame.unit.kept.append(pinned_to_place(thing))
         frame.effects.holds_pointers = True
-        view = _view(thing, address, ir.constant(thing._pv_elements[1]))
+        view = _view(frame, thing, address, ir.constant(thing._pv_elements[1]))
         if _may_write(frame, thing):
             frame.effects.uses_addresses = True  # an argument may lie in it
             return changed(view, const=False)
@@ -94,7 +98,9 @@ def _address_of(frame: Frame, view: View) -> int:
         frame.refuse(str(error))
 
 
-def _view(view: View, address: Op, length: Op) -> Value:
+def _view(frame: Frame, view: View, address: Op, length: Op) -> Value:
+    if isinstance(view, Global):
+        frame.unit.globals.add(address)
     if isinstance(kind := real_type(view), ContainerType):
         return Container(address, Contents.of(kind), const=True)
     if view._pv_is_array:
@@ -143,8 +149,8 @@ def read_name(frame: Frame, name: Name) -> Value:
         _address_of(frame, name.value)
         frame.effects.holds_pointers = True  # the name may be rebound while this runs
         if not name.value._pv_is_array:
-            return _view(name.value, frame.emit("load_slot", POINTER, slot), ir.constant(1))
-        return _view(name.value, *load_pair(frame, slot, is_slot=True))
+            return _view(frame, name.value, frame.emit("load_slot", POINTER, slot), ir.constant(1))
+        return _view(frame, name.value, *load_pair(frame, slot, is_slot=True))
     now = Now(plain(name.value), frozenset([name]))
     if form is float:
         return Real(frame.emit("load_slot", REAL, slot), now)

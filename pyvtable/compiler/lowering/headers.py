@@ -130,7 +130,8 @@ def _is_anothers(frame: Frame, box: Container) -> Op:
     if box.const:
         frame.refuse(
             f"this {box.contents} is read-only here: it is reached through a Const, a @const "
-            "method or a module's constant. Take it as a writable parameter, or change a copy."
+            "method or a module's constant. Take it as a writable parameter. To keep state in a "
+            "module, make it a struct's field, and reach that through T.at(addressof(name))."
         )
     if box.was_copied:
         frame.refuse(

@@ -1,6 +1,7 @@
 """What `a[i]` means: to read, to assign and to delete."""
 
 import operator
+from typing import Any
 
 from pyvtable import refusals
 from pyvtable.compiler.lowering import (
@@ -18,6 +19,7 @@ from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.members import special
 from pyvtable.compiler.lowering.values import (
     NONE,
+    TEXT_KEYS,
     Container,
     Either,
     Entries,
@@ -26,8 +28,10 @@ from pyvtable.compiler.lowering.values import (
     Iterated,
     Ref,
     Span,
+    Static,
     Value,
     changed,
+    has_text_keys,
     struct_in,
 )
 
@@ -39,6 +43,8 @@ def get_item(frame: Frame, value: Value, index: Value) -> Value:
         return matrices.get_item(frame, value, index)
     if folded := fold(operator.getitem, value, index):
         return lift(frame, folded.value)
+    if has_text_keys(value):
+        return _by_text_key(frame, value, index)
     if text.is_text(value):
         return text.make(frame, operator.getitem, value, index)
     items, parts = sequences.sequence(frame, value), sequences.slice_parts(index)
@@ -72,6 +78,15 @@ def present(frame: Frame, value: Value) -> Value:
     return marshal.present(frame, value, "an operand") if isinstance(value, Ref) else value
 
 
+def _by_text_key(frame: Frame, table: Any, key: Value) -> Value:
+    if not isinstance(key, Static):
+        frame.refuse(TEXT_KEYS)
+    entries: dict[str, Value] = dict(zip(table.names, table.arguments.items, strict=True))
+    if key.value not in table.names:
+        frame.fail(KeyError, key)
+    return entries[key.value]
+
+
 def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
     def write(method: Value | None, own: Value) -> Value:
         if method is not None:
@@ -99,6 +114,8 @@ def set_item(frame: Frame, target: Value, index: Value, value: Value) -> Value:
             address = pointers.element_address(frame, own, index)
             what = f"an element of Ptr[{own.target.name}]"
             structs.write_at(frame, own, own.target, address, value, what)
+        elif has_text_keys(own):
+            frame.refuse(TEXT_KEYS)
         elif kind := struct_in(own):
             frame.wrong_type(own, str(refusals.not_replaceable(kind)))
         else:
@@ -114,6 +131,8 @@ def delete_item(frame: Frame, target: Value, index: Value) -> Value:
     def delete(method: Value | None, own: Value) -> Value:
         if method is not None:
             return frame.call(method, [index])
+        if has_text_keys(own):
+            frame.refuse(TEXT_KEYS)
         return containers.delete_item(frame, own, index, sequences.slice_parts(index))
 
     return frame.split(

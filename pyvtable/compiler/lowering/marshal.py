@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, REAL, Bytes, Op
@@ -182,8 +183,11 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
         frame.refuse(NO_WIDE_TEXT)
     raws = _to_raw(frame, kind, value, what)
     if raws is None:
-        remedy = " Annotate it Const[...] if it is only read, or pass copy.copy of it."
-        if not getattr(value, "const", False):
+        if getattr(value, "const", False):
+            remedy = _remedy_for_read_only(kind)
+        elif isinstance(kind, Copied | StructType) and isinstance(concrete(value), Complex):
+            remedy = f" {refusals.NOT_A_COMPLEX}"
+        else:
             names = {getattr(getattr(each, "target", each), "name", None) for each in (kind, value)}
             own = struct_in(value)
             remedy = f" {defined_twice(own.name)}" if own and len(names) == 1 else ""
@@ -197,6 +201,20 @@ def to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]:
             f"{what}: expected {kind.name}, got {value}.{remedy}",
         )
     return raws
+
+
+def _remedy_for_read_only(kind: NativeType) -> str:
+    if getattr(kind, "const", True):
+        return ""
+    if isinstance(kind, AnyPointer):
+        return (
+            " If C only reads through it, pass addressof() of it, or declare that pointer "
+            "Const[VoidPtr]: for a header's, with amend(type=)."
+        )
+    return (
+        f" If it is only read there, declare that {kind.name} Const[...]: for a header's, with "
+        "amend(type=). If it is written, take yours as a writable parameter."
+    )
 
 
 def refusal(kind: Any, what: str) -> Callable[[Any], Exception]:

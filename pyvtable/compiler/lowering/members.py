@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, NULL, TRUE, Op
 from pyvtable.compiler.lowering import (
@@ -27,6 +28,7 @@ from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     NONE,
+    TEXT_KEYS,
     Bound,
     Caught,
     Closure,
@@ -54,6 +56,7 @@ from pyvtable.compiler.lowering.values import (
     concrete,
     deferred,
     flag,
+    has_text_keys,
     struct_in,
 )
 from pyvtable.compiler.names import ABSENT
@@ -74,6 +77,7 @@ from pyvtable.types.scalars import BOOL, F64, I64, Enumeration
 from pyvtable.types.wide import DOUBLE_COMPLEX
 
 _NUMBER_METHODS = ("bit_length", "bit_count", "is_integer")
+_CHANGES_LISTENERS = ("add", "remove", "remove_all", "clear", "bind", "unbind")
 _ONLY_CONSTANTS = "Compiled code reads structs, and the constants of modules and classes."
 
 
@@ -89,6 +93,14 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             return _member(frame, receiver, name, after)
         case Code() if name in ("execute", "broadcast"):  # a delegate, which is its address here
             return value
+        case Code() if value.is_delegate or name in _CHANGES_LISTENERS:
+            frame.refuse(
+                f"a delegate's .{name} does not compile, as compiled code can only fire one. Set "
+                "its listeners in Python. For those that come later, keep a List of structs with "
+                "a FunctionPointer field, and call each."
+            )
+        case _ if has_text_keys(value):
+            frame.refuse(TEXT_KEYS)
         case Int() if value.enum and name in ("value", "name"):
             return Int(value.reg) if name == "value" else deferred(getattr, value, name)
         case Int() | Real() if name in _NUMBER_METHODS:
@@ -301,6 +313,8 @@ def set_attribute(frame: Frame, target: Value, name: str, value: Value) -> Value
         if not pointers.is_cell(variable):
             frame.refuse(f"{name} is a C global that cannot be assigned whole. Set its parts.")
         return set_attribute(frame, variable, "value", value)
+    if is_global:
+        get_attribute(frame, target, name)  # which knows what a misspelling meant
     if not isinstance(target, Ref):
         frame.refuse(
             f"cannot set .{name} of {target}. Compiled code writes only to structs and arrays."
@@ -400,6 +414,8 @@ def truth(frame: Frame, value: Value) -> Op:
             return truth(frame, text.run(frame, deferred(bool, value), BOOL))
         case Either():
             return truth(frame, frame.split(value, lambda own: flag(truth(frame, own))))
+        case Ref() if pointers.is_global(frame, value):
+            frame.wrong_type(value, refusals.GLOBAL_IS_TESTED)
         case Ref():
             return truth(frame, frame.or_none(value, lambda own: _truth_of_object(frame, own)))
     frame.refuse(f"{value} is neither true nor false in compiled code. Test it in Python.")

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from pyvtable import refusals
 from pyvtable.compiler.ir import FALSE, INT, NULL, TRUE, Op
 from pyvtable.compiler.lowering import (
     arithmetic,
@@ -13,6 +14,7 @@ from pyvtable.compiler.lowering import (
     containers,
     enums,
     marshal,
+    pointers,
     prelude,
     sequences,
     structs,
@@ -27,6 +29,7 @@ from pyvtable.compiler.lowering.members import ask_python, is_in_python, special
 from pyvtable.compiler.lowering.paths import Case
 from pyvtable.compiler.lowering.values import (
     NONE,
+    TEXT_KEYS,
     Caught,
     Closure,
     Code,
@@ -51,6 +54,7 @@ from pyvtable.compiler.lowering.values import (
     concrete,
     deferred,
     flag,
+    has_text_keys,
     is_number,
     registers,
     struct_in,
@@ -118,6 +122,8 @@ def binary(
     if any(map(complexes.is_complex, (left, right))) and all(map(complexes.takes, (left, right))):
         result = complexes.binary(frame, function, left, right)
         return result or _unsupported(frame, function, left, right)
+    if in_place and has_text_keys(left):
+        frame.refuse(TEXT_KEYS)
     has_container = containers.is_container(left) or containers.is_container(right)
     if has_container and (result := containers.binary(frame, function, left, right, in_place)):
         return result
@@ -181,6 +187,11 @@ def _attempt(
 
 
 def _by_default(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
+    for cell, other in (left, right), (right, left):
+        if pointers.is_cell(cell) and complexes.takes(other):
+            frame.wrong_type(cell, refusals.not_its_value(cell))
+        if pointers.is_global(frame, cell) and (other == NONE or text.is_text(other)):
+            frame.wrong_type(cell, refusals.GLOBAL_IS_TESTED)
     if function is operator.ne:
         return unary(frame, operator.not_, binary(frame, operator.eq, left, right))
     if function is operator.eq:

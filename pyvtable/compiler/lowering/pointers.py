@@ -30,6 +30,10 @@ def is_cell(value: Value) -> bool:
     return isinstance(value, Ref) and not value.target.is_aggregate
 
 
+def is_global(frame: Frame, value: Value) -> bool:
+    return isinstance(value, Ref) and not value.nullable and value.address in frame.unit.globals
+
+
 def _indices(frame: Frame, cell: Ref, index: Op | None = None) -> tuple[Op, Op]:
     if cell.is_whole and cell.is_private:
         return ir.constant(0), ir.constant(1)

@@ -74,7 +74,8 @@ def write_at(
     if parent.const:
         frame.refuse(
             f"{what} is read-only here: it is reached through a Const, a @const method or a "
-            "module's constant. Take it as a writable parameter, or write to copy.copy of it."
+            "module's constant. Take it as a writable parameter. To keep state in a module, "
+            "write through T.at(addressof(name)), or Array.at(T, addressof(name), len(name))."
         )
     store(frame, kind, address, value, what, parent)
 

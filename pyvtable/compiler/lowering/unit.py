@@ -120,6 +120,7 @@ class Unit:
         self.is_exported = False  # to a library that has no Python: see exported.py
         self.fixes_numbers = False  # so that `if DEBUG:` can hide what does not compile
         self.reads_variables = self.writes_variables = False  # a library's: see build.settle
+        self.globals: set[ir.Op] = set()  # the addresses of a header's, as their names gave them
         self.bodies: dict[Hashable, Body] = {}
         self.effects = Effects()  # of all of them
         self.inlining_depth = 0  # see dispatch.py

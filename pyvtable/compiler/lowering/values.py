@@ -288,7 +288,20 @@ class Deferred(Value):
     names: tuple[str, ...] = ()  # of the last arguments
 
     def __str__(self) -> str:
+        if has_text_keys(self):
+            return "a dict with text keys"
         return "text or an exception, which compiled code can only print or raise"
+
+
+TEXT_KEYS = (
+    "a dict with text keys can only be read, by a constant key. Use an IntEnum for the keys, or "
+    "a Struct with those fields."
+)
+
+
+def has_text_keys(value: Value) -> bool:
+    """Such a dict is never made: it serves as keyword arguments, or in a message."""
+    return isinstance(value, Deferred) and value.function.value is dict
 
 
 @dataclass(frozen=True)
