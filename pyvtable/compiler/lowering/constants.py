@@ -57,7 +57,7 @@ def lift(frame: Frame, thing: Any) -> Value:
     if isinstance(thing, PolyArray):
         if not frame.unit.is_exported:
             frame.refuse(
-                "only an exported library can use a PolyArray by its name. Take it as a parameter. "
+                "only an exported library can use a PolyArray by its name. Pass it. "
                 "To run a library's code in Python, set PYVTABLE_INTERPRET=1."
             )
         return Poly(frame.object(thing), thing._base, False)

@@ -75,7 +75,8 @@ def write_at(
         frame.refuse(
             f"{what} is read-only here: it is reached through a Const, a @const method or a "
             "module's constant. Take it as a writable parameter. To keep state in a module, "
-            "write through T.at(addressof(name)), or Array.at(T, addressof(name), len(name))."
+            "write through T.at(addressof(name)), or Array.at(T, addressof(name), len(name)). "
+            "A copy.copy can be written, but leaves this one as it is."
         )
     store(frame, kind, address, value, what, parent)
 
