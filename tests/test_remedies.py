@@ -55,7 +55,7 @@ def run(body, is_compiled=True):
         ("d = {'a': 1}; del d['a']", "text keys.*IntEnum"),
         ("d = {'a': 1}; d.pop('a'); return len(d)", "text keys.*IntEnum"),
         ("d = e = {'a': 1}; d |= {'b': 2}; return len(e)", "text keys.*IntEnum"),
-        ("return {'a': 1}['a' if len(data) else 'b']", "text keys.*IntEnum"),
+        ("return {'a': 1}[chr(data[0])]", "text keys.*IntEnum"),
     ],
 )
 def test_compiled_code_names_the_remedy(mistake, remedy):
