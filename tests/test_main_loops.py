@@ -11,7 +11,7 @@ from typing import Annotated
 import pytest
 from host import Handler, emit, keep, library, sum_over, take_tally, tally
 from loops import LOOPS, glib
-from support import bytes_kept_by, c_library, interrupt_script, run_script
+from support import UNDER_THREAD_SANITIZER, bytes_kept_by, c_library, interrupt_script, run_script
 
 from pyvtable import (
     Borrowed,
@@ -330,6 +330,7 @@ def test_listeners_that_broadcast_without_end_raise(listener, start):
     assert len(heard) == 1
 
 
+@pytest.mark.skipif(UNDER_THREAD_SANITIZER, reason="its own data fills a stack so small")
 def test_that_holds_in_whichever_frame_the_stack_runs_out():
     def count_errors():
         with pytest.raises(ExceptionGroup) as caught:
