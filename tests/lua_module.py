@@ -3,6 +3,7 @@
 from typing import NoReturn
 
 from lua import lua, lua_error, lua_pushstring, luaL_error
+from support import IS_WINDOWS, LIBC
 
 from pyvtable import (
     Array,
@@ -22,7 +23,7 @@ from pyvtable import (
 )
 
 
-@Library("libc.so.6").function
+@Library(LIBC).function("_getpid" if IS_WINDOWS else "getpid")
 def getpid() -> NoReturn: ...
 @lua.function("luaL_error")
 def fail_with(state: VoidPtr, format: CStr, text: "Word") -> NoReturn: ...

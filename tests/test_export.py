@@ -18,7 +18,7 @@ from unittest import mock
 import exported
 import numpy as np
 import pytest
-from support import EMULATOR, LIBC, PATIENCE, ROOT, TESTS, interpreting, run_script
+from support import EMULATOR, IS_WINDOWS, LIBC, PATIENCE, ROOT, TESTS, interpreting, run_script
 
 from pyvtable import (
     Array,
@@ -42,6 +42,8 @@ _numbers = itertools.count()
 
 
 def run_export(module, output, *options, **environment):
+    if IS_WINDOWS:
+        pytest.skip("exporting a library is not ported to Windows")
     command = ["pyvtable", "export", module, "-o", str(output), *options]
     with (
         mock.patch.multiple(sys, argv=command, path=list(sys.path)),
