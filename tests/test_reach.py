@@ -61,6 +61,7 @@ def test_a_job_has_all_of_its_chain_and_none_of_one_made_between_its_nodes(lengt
     nodes = [Node() for _ in range(2 * length)]
     ours, other = linked(nodes[::2]), linked(nodes[1::2])
     before, job = Node(0, ours[length // 2]), Job(add_one, ours[0])
+    Job(add_one, Node()).run(), add_one(Node()), last_value(Node())  # compiled before time counts
     slow = Job(slowly_set, Box(), 1, 300_000).schedule()
     handle = job.schedule(after=[slow])
     add_one(other[0])

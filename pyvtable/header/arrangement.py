@@ -12,6 +12,7 @@ from pyvtable.structs.registers import (
     alignment_of_bits,
     classify,
 )
+from pyvtable.system import UNNAMED_BITS_ALIGN
 
 _BYTE = Basic("unsigned char", "unsigned", 1, 1)
 _WORD = Basic("unsigned long", "unsigned", 8, 8)
@@ -67,7 +68,8 @@ def _try(record: Record, base: Record | None, packed: int) -> Arrangement | None
         if start != member.bit:
             return None
         end = max(end, start + (8 * member.type.size if member.width is None else member.width))
-        greatest = max(greatest, asked, align if member.name or member.width is None else 1)
+        if member.name or member.width is None or UNNAMED_BITS_ALIGN:
+            greatest = max(greatest, asked, natural if member.width == 0 else align)
         placed.append(Placed(member, asked))
     if greatest > record.align or _up(end, 8 * record.align) != 8 * record.size:
         return None
