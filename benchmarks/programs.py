@@ -137,9 +137,9 @@ print(time.perf_counter() - start, peak() - before, peak())
 
 
 def measure(work: str, count: int) -> list[float]:
-    """The best of three processes' seconds, growth and peak."""
+    """The best of five processes' seconds, growth and peak."""
     command = [sys.executable, "-c", HEAP, work, str(count)]
-    runs = [map(float, subprocess.check_output(command).split()) for _ in range(3)]
+    runs = [map(float, subprocess.check_output(command).split()) for _ in range(5)]
     return [min(each) for each in zip(*runs, strict=True)]
 
 
