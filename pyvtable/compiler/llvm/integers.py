@@ -157,12 +157,18 @@ class Integers(Text, abc.ABC):
             bits = bits_for(-most if is_signed else 0, most)
             self._check(op, self.op(op.name, self.number(a, bits), self.number(b, bits)), is_signed)
 
-    def _with_overflow(self, op: Op, name: str, x: Reg, y: Reg, is_signed: bool) -> None:
+    def _overflowing(self, name: str, x: Reg, y: Reg, is_signed: bool) -> tuple[Reg, Reg]:
+        """The wrapped result, and whether it overflowed."""
         x, y = self.alike(x, y)
         intrinsic = f"llvm.{'s' if is_signed else 'u'}{name}.with.overflow.{mangled(x)}"
         pair = self.external(f"{{{x.type}, {vector_of('i1', x.lanes)}}}", intrinsic, [x, y])
-        self.leave_if(self.assign("i1", f"extractvalue {pair}, 1", x.lanes), op)
-        self.define(op, self.assign(x.scalar, f"extractvalue {pair}, 0", x.lanes), is_signed)
+        result = self.assign(x.scalar, f"extractvalue {pair}, 0", x.lanes)
+        return result, self.assign("i1", f"extractvalue {pair}, 1", x.lanes)
+
+    def _with_overflow(self, op: Op, name: str, x: Reg, y: Reg, is_signed: bool) -> None:
+        result, has_overflowed = self._overflowing(name, x, y, is_signed)
+        self.leave_if(has_overflowed, op)
+        self.define(op, result, is_signed)
 
     def total_intrinsic(self, name: str, value: Reg) -> Reg:
         """One that can be told to be defined for every value."""
@@ -303,9 +309,8 @@ class Integers(Text, abc.ABC):
         if fits(op.low, op.high, I64):
             return self.number(op, 64)
         if op.name == "mul":
-            return self._or_else(
-                "mul", [self._in_word(x, otherwise) for x in op.operands], otherwise
-            )
+            x, y = (self._in_word(each, otherwise) for each in op.operands)
+            return self._or_else("mul", x, y, otherwise)
         terms = [(name, term, fits(term.low, term.high, _SMALL)) for name, term in _terms_of(op)]
         total = integer(0)
         for name, term, is_small in sorted(terms, key=lambda each: not each[2]):
@@ -313,16 +318,15 @@ class Integers(Text, abc.ABC):
             total = (
                 self.op(name, total, word)
                 if is_small
-                else self._or_else(name, [total, word], otherwise)
+                else self._or_else(name, total, word, otherwise)
             )
         return total
 
-    def _or_else(self, name: str, words: list[Reg], otherwise: str) -> Reg:
-        pair = self.external("{i64, i1}", f"llvm.s{name}.with.overflow.i64", words)
-        has_overflowed = self.assign("i1", f"extractvalue {pair}, 1")
+    def _or_else(self, name: str, x: Reg, y: Reg, otherwise: str) -> Reg:
+        result, has_overflowed = self._overflowing(name, x, y, is_signed=True)
         self.branch(has_overflowed, otherwise, onward := self.new_label(), is_rare=True)
         self.start(onward)
-        return self.assign("i64", f"extractvalue {pair}, 0")
+        return result
 
     def _divide(self, op: Op, dividend: Reg, divisor: Reg) -> Reg:
         sizes = [max(-each.low, each.high) for each in op.operands]
