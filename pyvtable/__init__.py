@@ -37,7 +37,7 @@ from pyvtable.structs.casts import downcast, ref_to_ref
 from pyvtable.structs.cell import Ptr
 from pyvtable.structs.cpp import CppInterface
 from pyvtable.structs.error_info import ErrorInfo
-from pyvtable.structs.layout import field
+from pyvtable.structs.options import field
 from pyvtable.structs.placement import emplace
 from pyvtable.structs.polyarray import PolyArray
 from pyvtable.structs.queries import alignof, offsetof, sizeof

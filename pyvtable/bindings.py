@@ -28,7 +28,7 @@ from pyvtable.header.request import Request
 from pyvtable.lazy import building
 from pyvtable.structs.array import Array
 from pyvtable.structs.cell import Global, Ptr
-from pyvtable.structs.layout import FunctionField
+from pyvtable.structs.options import FunctionField
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.struct_type import REQUEST
 from pyvtable.types.annotations import BUILDS_LAZILY, Chars, CStr, Qualifier, Scope

@@ -10,7 +10,7 @@ from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import Closure, Function, SlotPlace
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.function_fields import function_fields, is_about
-from pyvtable.structs.layout import MISSING, FieldOptions
+from pyvtable.structs.options import MISSING, FieldOptions
 from pyvtable.types.annotations import Scope
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.scalars import Scalar

@@ -11,7 +11,7 @@ from pyvtable.errors import LayoutError
 from pyvtable.functions.function import SlotPlace, is_def
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
-from pyvtable.structs.layout import FieldOptions, FunctionField
+from pyvtable.structs.options import FieldOptions, FunctionField
 from pyvtable.structs.slots import Slot, VirtualOptions, function_of, receiver_of
 from pyvtable.types.pointers import Pointer
 

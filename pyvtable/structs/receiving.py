@@ -17,7 +17,7 @@ from typing import Any
 from pyvtable.functions.definition import Definition
 from pyvtable.functions.function import declared_by
 from pyvtable.lazy import building
-from pyvtable.structs.layout import MISSING
+from pyvtable.structs.options import MISSING
 from pyvtable.structs.slots import const
 from pyvtable.types.annotations import Scope
 

@@ -28,7 +28,7 @@ from pyvtable.functions.pointer import Typed, class_for
 from pyvtable.functions.signature import Signature
 from pyvtable.functions.values import is_mark, submodules_of, values_of
 from pyvtable.structs.cell import Ptr
-from pyvtable.structs.layout import MISSING, FieldOptions
+from pyvtable.structs.options import MISSING, FieldOptions
 from pyvtable.structs.receiving import (
     CONSTANTS,
     SHARED,

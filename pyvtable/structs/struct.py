@@ -17,7 +17,8 @@ from pyvtable.memory.views import SINGLE
 from pyvtable.structs.casts import view_of_buffer
 from pyvtable.structs.equality import equal
 from pyvtable.structs.graphs import deep_copy, reduce_view
-from pyvtable.structs.layout import MISSING, ClassOptions, Field, Layout
+from pyvtable.structs.layout import Field, Layout
+from pyvtable.structs.options import MISSING, ClassOptions
 from pyvtable.structs.sending import Passport
 from pyvtable.structs.struct_type import IncompleteStructType, StructType
 from pyvtable.structs.unions import show_member

@@ -17,8 +17,9 @@ from pyvtable.structs.by_value import Copied, abi_of
 from pyvtable.structs.forwarding import add_forwarders, check_forwarding
 from pyvtable.structs.function_fields import may_fill_table
 from pyvtable.structs.inline import InlineArray
-from pyvtable.structs.layout import MISSING, ClassOptions, FieldOptions, Layout, lay_out
+from pyvtable.structs.layout import Layout, lay_out
 from pyvtable.structs.mixins import mix_in, native_methods
+from pyvtable.structs.options import MISSING, ClassOptions, FieldOptions
 from pyvtable.structs.slots import Slot, TablePointer, receiver_of
 from pyvtable.structs.tables import table_pointer_of
 from pyvtable.structs.virtuals import Method, declare_methods

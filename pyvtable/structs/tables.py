@@ -11,7 +11,7 @@ from pyvtable.functions.function import SlotPlace, declared_by, is_def
 from pyvtable.functions.signature import Signature
 from pyvtable.memory.views import SINGLE, set_word
 from pyvtable.structs.function_fields import is_about, with_slots
-from pyvtable.structs.layout import FieldOptions
+from pyvtable.structs.options import FieldOptions
 from pyvtable.structs.slots import Slot, TablePointer, function_of
 from pyvtable.structs.virtuals import Method
 from pyvtable.types.opaque import AnyPointer

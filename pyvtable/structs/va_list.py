@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from pyvtable.errors import LayoutError
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied
-from pyvtable.structs.layout import field
+from pyvtable.structs.options import field
 from pyvtable.structs.struct import Struct
 from pyvtable.structs.struct_type import StructType
 from pyvtable.system import VA_LIST_WORDS

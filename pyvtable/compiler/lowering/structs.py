@@ -26,7 +26,7 @@ from pyvtable.compiler.lowering.values import (
 from pyvtable.errors import BAD_VALUE, CastError, suggestion
 from pyvtable.structs.flexible import Flexible
 from pyvtable.structs.inline import InlineArray, InlineText, InlineWideText
-from pyvtable.structs.layout import MISSING
+from pyvtable.structs.options import MISSING
 from pyvtable.structs.struct_type import StructType
 from pyvtable.types.annotations import target_type
 from pyvtable.types.base import NativeType
