@@ -17,7 +17,11 @@ from sqlite_scan import ArrayScan
 from sqlite_table import add_table, c, query
 
 OK, ROWS = 0, 1_000_000
-sqlite3_result_int64 = c.sqlite3_result_int64
+set_result = c.sqlite3_result_int64  # for which the example keeps the GIL
+
+
+@Library("libsqlite3.so.0").function
+def sqlite3_result_int64(context: c.sqlite3_context, value: i64) -> None: ...
 
 
 class PythonScan(c.sqlite3_vtab_cursor):
@@ -41,10 +45,6 @@ class PythonScan(c.sqlite3_vtab_cursor):
 
     def xClose(self) -> int:
         return OK
-
-
-@Library("libsqlite3.so.0").function("sqlite3_result_int64", keeps_gil=True)
-def set_result(context: c.sqlite3_context, value: i64) -> None: ...
 
 
 class ScanThatKeepsGil(PythonScan):

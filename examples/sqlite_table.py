@@ -16,6 +16,7 @@ amend(c.sqlite3_module, error=c.SQLITE_ERROR)  # which is also true, for xEof
 amend(c.sqlite3_module, "xFilter", "xNext", "xColumn", "xRowid", on_error=report)
 amend(c.sqlite3_module, "xDisconnect", "xClose", destructor=True)
 amend(c.sqlite3_exec, borrowed=True)
+amend(c.sqlite3_result_int64, keeps_gil=True)
 
 
 class ListScan(c.sqlite3_vtab_cursor):

@@ -163,6 +163,16 @@ PV_ERASED_CALL static inline __attribute__((always_inline)) void pv_call_with(co
 #endif
 }
 
+/* The same, for one to three integer registers and a result in one. */
+PV_ERASED_CALL static inline __attribute__((always_inline)) uint64_t pv_call_with_words(void *function, const pv_register_file r, int count) {
+#ifdef __x86_64__
+    uint64_t (*callee)(uint64_t, ...) = function;
+    return count == 1 ? callee(r[0].word) : count == 2 ? callee(r[0].word, r[1].word) : callee(r[0].word, r[1].word, r[2].word);
+#else
+    return (void)count, ((uint64_t(*)(uint64_t, uint64_t, uint64_t))function)(r[0].word, r[1].word, r[2].word);
+#endif
+}
+
 /* Calls with `first` ahead of the others, unless it is 0. */
 PV_ERASED_CALL static inline void pv_call_registers(pv_registers *registers, uintptr_t first,
                                                     const ffi_type *type, void *function, void *result) {

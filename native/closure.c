@@ -22,21 +22,20 @@ PV_NOINLINE static void leave_by_exit(pv_closure *closure, void *result, uint64_
     pv_take_exit(closure->address, closure->never_returns);
 }
 
-static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data) {
-    (void)cif;
-    pv_closure *closure = user_data;
-    if (closure->slot_to_clear >= 0 && *(char **)arguments[0])
+PV_INLINE void enter(pv_closure *closure, void *result, void **arguments) {
+    if (PV_UNLIKELY(closure->slot_to_clear >= 0) && *(char **)arguments[0])
         memset(*(char **)arguments[0] + closure->slot_to_clear, 0, sizeof(void *));
     uint64_t failures = __atomic_load_n(&pv_failures, __ATOMIC_RELAXED);
     __atomic_load_n(&closure->handler, __ATOMIC_ACQUIRE)(closure, result, arguments);
     if (pv_may_jump()) leave_by_exit(closure, result, failures);
 }
 
+static void enter_from_libffi(ffi_cif *cif, void *result, void **arguments, void *closure) { (void)cif, enter(closure, result, arguments); }
+
 #if PV_MAKES_CODE_PAGES
 
-#define REGISTERS                                                                              \
-    uint64_t w0, uint64_t w1, uint64_t w2, uint64_t w3, uint64_t w4, pv_closure *closure,      \
-        double r0, double r1, double r2, double r3, double r4, double r5, double r6, double r7
+#define WORDS uint64_t w0, uint64_t w1, uint64_t w2, uint64_t w3, uint64_t w4, pv_closure *closure
+#define REGISTERS WORDS, double r0, double r1, double r2, double r3, double r4, double r5, double r6, double r7
 
 /* A narrow value is the start of its register, as the machine is little-endian. */
 #define ENTER_FROM_STUB(name, T)                                                          \
@@ -48,17 +47,26 @@ static void enter(ffi_cif *cif, void *result, void **arguments, void *user_data)
         for (unsigned i = 0; i < cif->nargs; i++)                                         \
             arguments[i] = pv_is_real(cif->arg_types[i]) ? (void *)real++ : (void *)word++; \
         T result = 0;                                                                     \
-        enter(NULL, &result, arguments, closure);                                         \
+        enter(closure, &result, arguments);                                               \
         return result;                                                                    \
     }
 
 ENTER_FROM_STUB(enter_for_word, uint64_t)
 ENTER_FROM_STUB(enter_for_real, double)
 
+static uint64_t enter_with_no_reals(WORDS) {
+    uint64_t words[] = {w0, w1, w2, w3, w4}, result = 0;
+    enter(closure, &result, (void *[]){words, words + 1, words + 2, words + 3, words + 4});
+    return result;
+}
+
+static uintptr_t choose_entry(const pv_signature *signature) {
+    if (pv_is_real(signature->cif.rtype)) return (uintptr_t)enter_for_real;
+    return signature->words == signature->cif.nargs ? (uintptr_t)enter_with_no_reals : (uintptr_t)enter_for_word;
+}
+
 static void write_stub(char *code, const pv_closure *closure) {
-    bool is_real = pv_is_real(closure->signature->cif.rtype);
-    uintptr_t operands[] = {(uintptr_t)closure,
-                            is_real ? (uintptr_t)enter_for_real : (uintptr_t)enter_for_word};
+    uintptr_t operands[] = {(uintptr_t)closure, choose_entry(closure->signature)};
 #ifdef __x86_64__ /* endbr64; mov r9, [operands[0]]; jmp [operands[1]] */
     static const uint8_t text[24] = {0xf3, 0x0f, 0x1e, 0xfa, 0x4c, 0x8b, 0x0d, 13, 0, 0, 0, 0xff, 0x25, 15};
 #else /* ldr x5, operands[0]; ldr x16, operands[1]; br x16 */
@@ -84,7 +92,7 @@ static void add_slab(pv_signature *signature) {
         closures[i].signature = signature;
         closures[i].next = i + 1 < count ? &closures[i + 1] : NULL;
         if (of_stubs) write_stub((char *)&code[i], &closures[i]);
-        else prepared = !ffi_prep_closure_loc(&code[i], &signature->cif, enter, &closures[i], &code[i]);
+        else prepared = !ffi_prep_closure_loc(&code[i], &signature->cif, enter_from_libffi, &closures[i], &code[i]);
     }
     if (prepared && pv_make_executable(code, size)) {
         signature->spare = closures;
@@ -101,7 +109,7 @@ static void add_slab(pv_signature *signature) {
     void *code;
     pv_closure *closure = calloc(1, sizeof *closure);
     ffi_closure *writable = closure ? ffi_closure_alloc(sizeof *writable, &code) : NULL;
-    if (writable && !ffi_prep_closure_loc(writable, &signature->cif, enter, closure, code)) {
+    if (writable && !ffi_prep_closure_loc(writable, &signature->cif, enter_from_libffi, closure, code)) {
         closure->address = code, closure->signature = signature, signature->spare = closure;
         return;
     }

@@ -68,10 +68,12 @@ pv_thread *pv_take_vacant_record(void) {
 
 #ifndef PV_IN_LIBRARY
 pv_thread *pv_take_thread_record(void) {
+    pv_errors errors = pv_read_errors(&errno); /* a callback may be about to read them */
     pv_thread *thread = pv_take_vacant_record();
     if (!thread && !(thread = pv_add_thread_record(true))) abort(); /* as the system's own thread-locals do */
     pv_at_thread_exit(pv_vacate, thread);
     pv_set_known_thread(thread);
+    pv_write_errors(&errno, errors);
     return thread;
 }
 #endif
@@ -143,37 +145,12 @@ void pv_leave(pv_thread *thread, size_t outer) {
 
 static void make_old(pv_owner *owner, void *unused) { (void)unused, owner->shared_at = 1; }
 
-uint32_t pv_tick(void) {
-    uint32_t now = pv_clock;
-    return __atomic_store_n(&pv_clock, now + (now < UINT32_MAX), __ATOMIC_RELAXED), now;
-}
-
 void pv_rewind_clock(void) {
     if (pv_clock < UINT32_MAX / 2) return;
     pv_each_owner(make_old, NULL);
     for (pv_native_call *call = pv_native_calls; call; call = call->next) call->began_at = call->first_seen_at = 1;
     for (pv_thread *thread = pv_threads; thread; thread = thread->next) thread->waits_since = !!thread->waits_since;
     pv_clock = 2;
-}
-
-void pv_begin_native_call(pv_native_call *call, char *top) {
-    call->thread = top ? pv_this_thread() : NULL;
-    call->began_at = pv_tick();
-    call->first_seen_at = 0;
-    call->is_paused = false;
-    call->previous = NULL;
-    if ((call->next = pv_native_calls)) call->next->previous = call;
-    pv_native_calls = call;
-    if (!top) return;
-    call->outer = call->thread->call, call->outer_top = call->thread->top;
-    call->thread->call = call, call->thread->top = top;
-}
-
-void pv_end_native_call(pv_native_call *call) {
-    *(call->previous ? &call->previous->next : &pv_native_calls) = call->next;
-    if (call->next) call->next->previous = call->previous;
-    if (call->thread) call->thread->call = call->outer, call->thread->top = call->outer_top;
-    pv_release_group(&call->group);
 }
 
 PV_NOINLINE void pv_begin_pause(pv_thread *thread, pv_pause *pause) {

@@ -161,7 +161,10 @@ extern bool pv_pause_wanted;
 
 /* Advances as calls begin, so that `shared_at` tells what is older than each. */
 extern uint32_t pv_clock;
-uint32_t pv_tick(void);
+static inline uint32_t pv_tick(void) {
+    uint32_t now = pv_clock;
+    return __atomic_store_n(&pv_clock, now + (now < UINT32_MAX), __ATOMIC_RELAXED), now;
+}
 void pv_rewind_clock(void); /* in a mark pass, before it runs out: all that exists becomes old */
 
 pv_thread *pv_take_thread_record(void);
@@ -178,7 +181,15 @@ pv_thread *pv_thread_without_key(void);
 #define pv_set_known_thread(record) ((void)0)
 #else
 #define pv_known_thread() pv_local.thread
-#define pv_set_known_thread(record) (pv_local.thread = (record))
+#define pv_set_known_thread(record) (pv_local.error_number = &errno, pv_local.thread = (record))
+
+/* This thread's locals, with a record. */
+PV_INLINE struct pv_local *pv_ready_local(void) {
+    struct pv_local *local = &pv_local;
+    PV_HIDE_VALUE(local); /* or it is looked up again after each call */
+    if (PV_UNLIKELY(!local->thread)) pv_take_thread_record();
+    return local;
+}
 #endif
 
 static inline pv_thread *pv_this_thread(void) {
@@ -186,9 +197,21 @@ static inline pv_thread *pv_this_thread(void) {
     return PV_LIKELY(thread) ? thread : pv_take_thread_record();
 }
 
-/* The call's group is set by the caller. `top` is NULL for a job. */
-void pv_begin_native_call(pv_native_call *call, char *top);
-void pv_end_native_call(pv_native_call *call);
+/* The call's group is set by the caller. `thread` and `top` are NULL for a job. */
+static inline void pv_begin_native_call(pv_native_call *call, pv_thread *thread, char *top) {
+    call->thread = thread, call->began_at = pv_tick(), call->first_seen_at = 0, call->is_paused = false, call->previous = NULL;
+    if ((call->next = pv_native_calls)) call->next->previous = call;
+    pv_native_calls = call;
+    if (thread) call->outer = thread->call, call->outer_top = thread->top, thread->call = call, thread->top = top;
+}
+
+static inline void pv_end_native_call(pv_native_call *call) {
+    *(call->previous ? &call->previous->next : &pv_native_calls) = call->next;
+    if (call->next) call->next->previous = call->previous;
+    if (call->thread) call->thread->call = call->outer, call->thread->top = call->outer_top;
+    if (call->group && call->group->references > 1) call->group->references--, call->group = NULL;
+    else pv_release_group(&call->group);
+}
 
 /* Before taking the host's lock, after PV_SAVE_REGISTERS, if the thread has a `top`. */
 void pv_begin_pause(pv_thread *thread, pv_pause *pause);

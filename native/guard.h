@@ -86,7 +86,7 @@ extern _Thread_local struct pv_local {
     uint64_t last_failure;
     struct pv_thread *thread; /* see frames.h */
     void *python_state;       /* while a call from Python has released the GIL */
-    int *error_number;        /* &errno, once it is known */
+    int *error_number;        /* &errno, while there is a `thread` */
     pv_errors errno_for_python;
     bool needs_job_context;   /* see python/context.c */
     pv_failure_kind last_kind;
@@ -96,17 +96,13 @@ extern _Thread_local struct pv_local {
     void *next_callee, *caught;
 } pv_local;
 
-static inline int *pv_error_number(struct pv_local *local) {
-    return local->error_number ? local->error_number : (local->error_number = &errno);
-}
-
 static inline void pv_guard_open_on(struct pv_local *local, pv_guard *guard) {
     *guard = (pv_guard){.outer = local->chain, .outer_failure = local->last_failure};
     local->chain = guard;
 }
 
 static inline void pv_guard_close_on(struct pv_local *local, pv_guard *guard) {
-    if (local->chain != guard || guard->failure) pv_guard_close(guard);
+    if (PV_UNLIKELY(local->chain != guard || guard->failure)) pv_guard_close(guard);
     else local->chain = guard->outer, local->last_failure = guard->outer_failure;
 }
 

@@ -42,6 +42,7 @@ ptrdiff_t pv_growth, pv_growth_allowed = PV_LEAST_GROWTH;
 
 static pv_mutex heap_lock = PV_MUTEX_INITIALIZER, range_lock = PV_MUTEX_INITIALIZER; /* in this order */
 static heap hosts, natives, others, functions;
+static large *spare_record; /* for others' memory, which is mostly borrowed for a moment */
 static size_t native_ranges;
 static pv_page *with_room[PV_SLOT_SIZES];
 static chunk *chunks, *roomy; /* the second is where to look first */
@@ -325,13 +326,20 @@ pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, 
     return take_slot(kind, layout, size, (uint32_t)slot_size, start);
 }
 
+uint32_t pv_slot_size_of(const pv_layout *layout, size_t align) { return (uint32_t)pv_slot_size(layout, layout->size, &align); }
+
+pv_owner *pv_allocate_in_slot(const pv_layout *layout, uint32_t slot_size, char **start) {
+    return take_slot(PV_ALLOCATED, layout, layout->size, slot_size, start);
+}
+
 char *pv_allocate_large_native(const pv_layout *layout, size_t size, size_t align, bool is_zeroed) {
     char *start;
     return allocate_large(&natives, PV_ALLOCATED, layout, size, align, is_zeroed, &start) ? start : NULL;
 }
 
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size) {
-    large *record = malloc(sizeof *record);
+    large *record = spare_record ? spare_record : malloc(sizeof *record);
+    spare_record = NULL;
     return record ? file(kind == PV_FUNCTION ? &functions : layout->has_subclass ? &hosts : &others, record, kind, layout, start, size) : NULL;
 }
 
@@ -341,7 +349,8 @@ void pv_free(pv_owner *owner) {
         return_slot(pv_page_of(owner), owner);
     } else {
         pv_unfile(owner);
-        free(owner);
+        if (PV_KEEPS_SPARES && !spare_record && !pv_is_ours(owner)) spare_record = (large *)owner;
+        else free(owner);
     }
 }
 
@@ -382,5 +391,6 @@ void pv_free_heap(void) {
         PV_UNPOISON(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
         pv_unmap_pages(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
     }
+    free(spare_record);
     for (leaf *leaf; (leaf = leaves); free(leaf)) leaves = leaf->next;
 }

@@ -100,6 +100,10 @@ _Static_assert(sizeof(pv_owner) == 48, "every object pays for this");
 /* Zeroed memory. These two return NULL when there is none. */
 pv_owner *pv_allocate(pv_owner_kind kind, const pv_layout *layout, size_t size, size_t align, char **start);
 
+/* The same for one small element, where the answer to the first has been kept. That is 0 for a large one. */
+uint32_t pv_slot_size_of(const pv_layout *layout, size_t align);
+pv_owner *pv_allocate_in_slot(const pv_layout *layout, uint32_t slot_size, char **start);
+
 /* An owner for memory that is not ours. Any thread can find it if its layout `has_subclass`. */
 pv_owner *pv_describe(pv_owner_kind kind, const pv_layout *layout, char *start, size_t size);
 

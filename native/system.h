@@ -12,6 +12,7 @@
 #define PV_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define PV_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define PV_NOINLINE __attribute__((noinline))
+#define PV_COLD __attribute__((cold)) /* so that its callers keep it out of their usual path */
 #define PV_INLINE static inline __attribute__((always_inline))
 #define PV_AT_LOAD __attribute__((constructor))
 
@@ -49,9 +50,11 @@
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
+#define PV_KEEPS_SPARES false /* so that a use after free is seen */
 #define PV_POISON(start, size) ASAN_POISON_MEMORY_REGION(start, size)
 #define PV_UNPOISON(start, size) ASAN_UNPOISON_MEMORY_REGION(start, size)
 #else
+#define PV_KEEPS_SPARES true
 #define PV_POISON(start, size) ((void)0)
 #define PV_UNPOISON(start, size) ((void)0)
 #endif

@@ -68,7 +68,7 @@ static View *moved(char *address, Type *type, bool is_const, pv_origin *origin) 
     return copy;
 }
 
-PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin) {
+PV_NOINLINE static PyObject *any_view_at(char *address, Type *type, bool is_const, pv_origin *origin) {
     if (pv_ready(type)) return NULL;
     size_t offset;
     unsigned flags = is_const ? PV_CONST : 0;
@@ -87,6 +87,20 @@ PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin
         view = pv_part(owner, address, real ? real : type, PV_SINGLE, flags | (real ? 0 : PV_UNTRACED));
     Py_XDECREF(root);
     return view;
+}
+
+/* The commonest cases need no frame: a small struct that Python has seen, and one of its own fields. */
+PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin) {
+    pv_owner *owner = pv_is_in_page(address) ? pv_find_in_page(address) : NULL;
+    View *root = owner ? owner->object : NULL;
+    if (!root || root->flags & PV_IS_ARRAY) return any_view_at(address, type, is_const, origin);
+    if (root->address == address && root->type == type && !is_const) return Py_NewRef(root);
+    bool may_be_base = type->base_count - 1 >= PV_LISTED_BASES || root->type->bases[type->base_count - 1] == type->cls;
+    PyObject *fields = may_be_base || root->type->has_overlaps ? NULL : root->type->fields;
+    for (Py_ssize_t i = 0; fields && i < PyTuple_GET_SIZE(fields) && pv_field_at(fields, i)->offset <= address - root->address; i++)
+        if (pv_field_at(fields, i)->type == type && root->address + pv_field_at(fields, i)->offset == address)
+            return pv_part(owner, address, type, PV_SINGLE, is_const ? PV_CONST : 0);
+    return any_view_at(address, type, is_const, origin);
 }
 
 static bool is_exactly(pv_owner *owner, size_t offset, Type *element) {

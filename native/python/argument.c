@@ -124,7 +124,7 @@ static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *key
         if (pv_is_foreign(owner) || may_link || owner->layout->pointer_count) pv_add_to_group(&self->call.group, owner);
     }
     if (may_link) pv_spare(&self->call.group);
-    pv_begin_native_call(&self->call, NULL);
+    pv_begin_native_call(&self->call, NULL, NULL);
     return (PyObject *)self;
 }
 

@@ -1,5 +1,7 @@
 /* The arguments and the result of a call from C to Python. gate.c has taken the GIL. */
-#include "function.h"
+#include "callbacks.h"
+
+View *pv_recent_roots[PV_RECENT_ROOTS];
 
 /* Steals `key`. */
 static int keep_in(PyObject **dictionary, PyObject *key, pv_owner *owner) {
@@ -54,8 +56,7 @@ static bool is_temporary(Type *type, Raw *raw) {
     return (type->form == PV_POINTER || type->form == PV_ADDRESS) && raw->owner->is_filed && raw->owner->size;
 }
 
-/* Steals `value`, so that a temporary can be told from what lasts. */
-PV_NOINLINE static int give_other(Type *type, PyObject *name, pv_results *results, View *receiver, PyObject *value, void *result) {
+int pv_give_other_result(Type *type, PyObject *name, pv_results *results, View *receiver, PyObject *value, void *result) {
     Raw raw;
     if (pv_to_c(type, value, &raw, PV_MAY_BE_NULL | PV_NEEDS_OWNER)) return Py_DECREF(value), pv_locate("result_of", "(O)", name);
     int status = type->form == PV_CODE ? pv_hand_over(type, value, &raw) : 0;
@@ -74,45 +75,15 @@ PV_NOINLINE static int give_other(Type *type, PyObject *name, pv_results *result
     return status;
 }
 
-PV_INLINE int give_result(Type *type, PyObject *name, pv_results *results, View *receiver, PyObject *value, void *result) {
-    if (type->form != PV_VOID && !pv_is_number(type)) return give_other(type, name, results, receiver, value, result);
-    int status = type->form == PV_VOID ? 0 : pv_number_to_c(type, value, result);
-    Py_DECREF(value);
-    return status ? pv_locate("result_of", "(O)", name) : 0;
-}
-
-int pv_give_result(Type *type, PyObject *name, pv_results *results, PyObject *value, void *result) {
-    return give_result(type, name, results, NULL, value, result);
-}
-
-PV_NOINLINE static PyObject *strided_argument(Type *type, void **places, pv_origin *origin) {
+static PyObject *strided_argument(Type *type, void **places, pv_origin *origin) {
     uint64_t words[PV_MOST_WORDS];
     for (Py_ssize_t i = 0; i < pv_word_count(type); i++) words[i] = (uintptr_t)pv_read_pointer(places[i]);
     return pv_strided_from_c(type, words, NULL, origin);
 }
 
-int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, pv_results *results,
-                   void *result, void **arguments) {
-    Py_ssize_t count = pv_parameter_count(signature), taken = 0;
-    PyObject *stack[count + 1], **values = stack + 1, *value = NULL;
-    pv_origin origin = {NULL, true};
-    for (; taken < count; taken++) {
-        Type *type = pv_parameter(signature, taken);
-        void *first = *arguments++;
-        char *address = type->form == PV_POINTER ? pv_read_pointer(first) : NULL;
-        if (PV_VA_LIST_IS_ONE_WORD && type->form == PV_COPY && type->is_copied) address = first; /* viewed where it lies, so that it expires */
-        values[taken] = address ? pv_view_at_inline(address, type->target, type->is_const, &origin)
-                        : pv_is_number(type) ? pv_number_from_c(type, first)
-                        : type->form == PV_STRIDED ? strided_argument(type, (arguments += 2 * type->length) - pv_word_count(type), &origin)
-                                             : pv_from_c(type, first, type->form == PV_SLICE ? *arguments++ : NULL, false, &origin);
-        if (!values[taken]) break;
-    }
-    if (taken == count) value = target(context, values, count);
-    else pv_locate("called_from_c", "(O)", name);
-    bool is_per_object = signature->result->form == PV_TEXT && results->is_method && value && pv_is_view(values[0]);
-    View *receiver = is_per_object ? (View *)Py_NewRef(values[0]) : NULL;
-    while (taken--) Py_DECREF(values[taken]);
-    int status = value ? give_result(signature->result, name, results, receiver, value, result) : -1;
-    Py_XDECREF(receiver);
-    return origin.owner && pv_expire_arguments(&origin, name) ? -1 : status;
+PyObject *pv_other_argument(Type *type, void **places, pv_origin *origin) {
+    if (type->form == PV_STRIDED) return strided_argument(type, places, origin);
+    bool is_viewed_in_place = PV_VA_LIST_IS_ONE_WORD && type->form == PV_COPY && type->is_copied; /* so that it expires */
+    if (is_viewed_in_place) return pv_view_at(*places, type->target, type->is_const, origin);
+    return pv_from_c(type, *places, type->form == PV_SLICE ? places[1] : NULL, false, origin);
 }

@@ -82,10 +82,12 @@ typedef struct {
     void *address, *result;
     const pv_register *registers; /* or else pointers to its `arguments` */
     void **arguments;
+    int words; /* if it is a constant that these are all its registers, and that its result is one too */
 } request;
 
 PV_INLINE void make_call(request call) {
-    if (call.registers) pv_call_with(call.signature, call.address, call.result, call.registers);
+    if (call.words) *(uint64_t *)call.result = pv_call_with_words(call.address, call.registers, call.words);
+    else if (call.registers) pv_call_with(call.signature, call.address, call.result, call.registers);
     else pv_call(call.signature, call.address, call.result, call.arguments);
 }
 
@@ -93,25 +95,22 @@ static void run_call(void *call) { make_call(*(request *)call); }
 
 static int raise_failures(pv_guard *guard);
 
-PV_INLINE int call_guarded(request call, const Function *function, bool may_jump) {
+PV_INLINE int call_guarded(struct pv_local *local, request call, const Function *function, bool may_jump) {
     pv_guard guard;
-    struct pv_local *local = &pv_local;
-    PV_HIDE_VALUE(local); /* or it is looked up again after each call */
     pv_check_markers(local);
-    int *error_number = pv_error_number(local);
     pv_guard_open_on(local, &guard);
     if (!call.registers) guard.signature = call.signature, guard.arguments = call.arguments;
     const void *outer_state = local->python_state, *outer_callee = local->callee, *marker = local->marker;
-    size_t root_count = local->thread ? local->thread->root_count : 0;
+    size_t root_count = local->thread->root_count;
     bool was_locked = pv_give_up_host_lock();
-    PyThreadState *state = local->python_state = function && function->keeps_gil ? NULL : PyEval_SaveThread();
-    pv_write_errors(error_number, local->errno_for_python), local->callee = call.address;
+    PyThreadState *state = local->python_state = function && PV_UNLIKELY(function->keeps_gil) ? NULL : PyEval_SaveThread();
+    pv_write_errors(local->error_number, local->errno_for_python), local->callee = call.address;
     if (!may_jump) make_call(call);
-    else pv_run_with_landing(call.address, run_call, &(request){call.signature, call.address, call.result, call.registers, call.arguments}), pv_settle_exit();
-    if (PV_UNLIKELY(local->marker != marker || local->callee != call.address || (local->thread && local->thread->root_count != root_count)))
+    else pv_run_with_landing(call.address, run_call, &(request){call.signature, call.address, call.result, call.registers, call.arguments, 0}), pv_settle_exit();
+    if (PV_UNLIKELY(local->marker != marker || local->callee != call.address || local->thread->root_count != root_count))
         pv_gate_stop(PV_JUMPED_OVER, local->callee == call.address ? NULL : local->callee);
-    local->errno_for_python = pv_read_errors(error_number), local->python_state = (void *)outer_state, local->callee = outer_callee;
-    if (state) PyEval_RestoreThread(state);
+    local->errno_for_python = pv_read_errors(local->error_number), local->python_state = (void *)outer_state, local->callee = outer_callee;
+    if (PV_LIKELY(state)) PyEval_RestoreThread(state);
     pv_retake_host_lock(was_locked);
     pv_guard_close_on(local, &guard);
     pv_forget_results(local->thread);
@@ -123,30 +122,30 @@ PV_NOINLINE static int raise_failures(pv_guard *guard) {
     pv_refuse("foremost", "(N)", pv_take_failures(&guard->failure));
     const pv_last_call *last = pv_is_in_callback() ? NULL : pv_take_last_call();
     uint64_t nothing;
-    if (!last || call_guarded((request){last->signature, last->function, &nothing, NULL, last->arguments}, NULL, pv_may_jump())) return -1;
+    if (!last || call_guarded(pv_ready_local(), (request){last->signature, last->function, &nothing, NULL, last->arguments, 0}, NULL, pv_may_jump())) return -1;
     return pv_refuse("did_return", "(O)", Py_None);
 }
 
-PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_origin *origin) {
+/* `lender` is the argument into which it may well point, or NULL. */
+PV_INLINE PyObject *take_result(Type *type, void *result, PyObject *name, pv_owner *lender) {
     if (pv_is_number(type)) return pv_number_from_c(type, result);
     if (type->form >= PV_NO_RETURN) return type->form == PV_NO_RETURN ? PV_REFUSE_NULL("did_return", "(O)", name) : Py_NewRef(Py_None);
     char *address = type->form == PV_POINTER ? pv_read_pointer(result) : NULL;
-    PyObject *value = address ? pv_view_at_inline(address, type->target, type->is_const, origin)
-                      : type->form == PV_COPY ? pv_struct_from_c(type->target, result) : pv_from_c(type, result, NULL, false, origin);
+    pv_origin origin = pv_origin_of(lender);
+    PyObject *value = address ? pv_view_at(address, type->target, type->is_const, &origin)
+                      : type->form == PV_COPY ? pv_struct_from_c(type->target, result) : pv_from_c(type, result, NULL, false, &origin);
     if (!value) pv_locate("result", "(O)", name);
     return value;
 }
 
 #define RESULT_ROOM(name, signature) _Alignas(64) uint64_t name[(signature)->native->cif.rtype->size / sizeof(uint64_t) + 2]
 
-PV_INLINE size_t count_stores(void) { return PV_UNLIKELY(pv_has_storing_code) ? pv_this_thread()->stores : 0; }
-
 static bool holds_pointers(PyObject *value) {
     return pv_is_view(value) ? pv_holds_pointers((View *)value) : PyObject_TypeCheck(value, &pv_polyarray_class);
 }
 
 /* For a call that is shown pointers, which it may keep for its length, and may store if it `may_link`. */
-PV_INLINE void begin_linking(pv_native_call *call, Function *function, pv_owner **owners, size_t count, bool may_link, char *top) {
+PV_INLINE void begin_linking(pv_native_call *call, pv_thread *thread, Function *function, pv_owner **owners, size_t count, bool may_link, char *top) {
     call->group = NULL, call->may_link = may_link, call->shows_all = function && function->calls_no_c;
     for (size_t i = 0; i < count; i++) {
         pv_owner *owner = owners[i];
@@ -154,7 +153,7 @@ PV_INLINE void begin_linking(pv_native_call *call, Function *function, pv_owner 
         else if (may_link || owner->layout->pointer_count || pv_is_foreign(owner)) pv_add_to_group(&call->group, owner);
     }
     if (may_link) pv_spare(&call->group);
-    pv_begin_native_call(call, top);
+    pv_begin_native_call(call, thread, top);
 }
 
 PV_INLINE void end_linking(pv_native_call *call) {
@@ -163,10 +162,10 @@ PV_INLINE void end_linking(pv_native_call *call) {
 }
 
 /* A pointer that comes back from a call on a callback's argument may well point into it. */
-static pv_origin origin_among(Raw *raws, Py_ssize_t count) {
+static pv_owner *lender_among(Raw *raws, Py_ssize_t count) {
     for (Py_ssize_t i = 0; i < count; i++)
-        if (raws[i].owner && raws[i].owner->kind > PV_FOREIGN) return pv_origin_of(raws[i].owner);
-    return pv_origin_of(NULL);
+        if (raws[i].owner && raws[i].owner->kind > PV_FOREIGN) return raws[i].owner;
+    return NULL;
 }
 
 /* C might free the copy, or read on past it. */
@@ -218,13 +217,13 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
             may_link |= raws[i].writes && (holds_pointers(arguments[i]) || pv_parameter(signature, i)->has_containers) && !(function && function->stores_no_pointers);
         }
         /* The arguments themselves are held, so the search of the stack starts below them. */
-        if (sees_pointers) begin_linking(&call, function, owners, owner_count, may_link, (char *)result);
-        size_t stores = count_stores();
-        status = call_guarded((request){signature->native, address, result, NULL, values}, function, pv_may_jump());
-        if (count_stores() != stores) pv_note_stored(owners, owner_count);
+        struct pv_local *local = pv_ready_local();
+        if (sees_pointers) begin_linking(&call, local->thread, function, owners, owner_count, may_link, (char *)result);
+        size_t stores = local->thread->stores;
+        status = call_guarded(local, (request){signature->native, address, result, NULL, values, 0}, function, pv_may_jump());
+        if (local->thread->stores != stores) pv_note_stored(owners, owner_count);
         if (may_link) pv_note_links(owners, owner_count);
-        pv_origin origin = signature->needs_owners ? origin_among(raws, count) : pv_origin_of(NULL);
-        if (!status) value = take_result(signature->result, result, name, &origin);
+        if (!status) value = take_result(signature->result, result, name, signature->needs_owners ? lender_among(raws, count) : NULL);
         if (sees_pointers) end_linking(&call);
     }
     for (Py_ssize_t i = 0; i < taken; i++) {
@@ -236,17 +235,18 @@ PV_NOINLINE static PyObject *invoke_in_general(Function *function, void *address
 
 static pv_invoker invoke_with_any_registers;
 
-/* Most calls pass numbers, short text and structs, in registers, and need next to no keeping.
- * `words` is a constant: how many arguments there are, if each is the next integer register; or 0. */
+/* Most calls pass numbers, short text and structs, in registers, and need next to no keeping. The last two
+ * arguments are constants. `words` is how many parameters there are, if each is the next integer register
+ * and the result is one too; or 0. Unless it `lends`, no parameter is a pointer to a struct or a number. */
 PV_INLINE PyObject *invoke_in_registers(Function *function, void *address, Signature *signature, PyObject *name,
-                                        PyObject *names, PyObject *const *arguments, int words) {
+                                        PyObject *names, PyObject *const *arguments, int words, bool lends) {
     if (words && pv_may_jump()) return invoke_with_any_registers(function, address, signature, name, names, arguments);
     const pv_signature *native = signature->native;
     const int count = words ? words : native->move_count;
     pv_register_file registers;
-    pv_owner *owners[sizeof registers / sizeof *registers], **end = owners;
+    pv_owner *owners[sizeof registers / sizeof *registers];
     char text[PV_SHORT_TEXT];
-    size_t text_used = signature->needs_owners ? sizeof text : 0;
+    size_t text_used = 0, lent = 0;
     bool sees_pointers = false, may_link = false;
     pv_clear_registers(registers);
 #pragma GCC unroll 3
@@ -257,64 +257,71 @@ PV_INLINE PyObject *invoke_in_registers(Function *function, void *address, Signa
         uint64_t word = 0;
         View *view = (View *)value;
         bool is_plain;
-        if (pv_is_number(type)) {
+        if (lends && type->form == PV_POINTER && value != Py_None) {
+            is_plain = pv_is_plain_view(type, value) && (view->owner->kind <= PV_FOREIGN || (view->owner->kind == PV_ARGUMENT && !signature->needs_owners));
+            if (PV_LIKELY(is_plain)) word = (uintptr_t)view->address, owners[lent++] = view->owner;
+            if (is_plain && pv_holds_pointers(view)) sees_pointers = true, may_link |= !type->is_const, is_plain = !text_used;
+        } else if (pv_is_number(type)) {
             is_plain = pv_plain_number(type, value, &word);
         } else if (value == Py_None) {
             is_plain = type->form == PV_ADDRESS || (type->form != PV_COPY && type->is_optional);
+        } else if (type->form == PV_TEXT) {
+            is_plain = !sees_pointers && !signature->needs_owners && pv_plain_text(value, text, &text_used, &word);
         } else if (type->form == PV_ADDRESS) {
             is_plain = pv_plain_address(value, &word);
-        } else if (type->form == PV_TEXT) {
-            is_plain = !sees_pointers && pv_plain_text(value, text, &text_used, &word);
-        } else if ((is_plain = pv_is_plain_view(type, value) && view->owner->kind <= PV_FOREIGN + !signature->needs_owners)) {
-            word = type->form == PV_COPY ? pv_load_bytes(view->address + move->offset, move->size, false) : (uintptr_t)view->address;
-            if (type->form != PV_COPY) *end++ = view->owner;
-            if (pv_holds_pointers(view)) {
-                sees_pointers = true, may_link |= !type->is_const;
-                is_plain = type->form != PV_COPY && (!text_used || signature->needs_owners);
-            }
+        } else if ((is_plain = pv_is_plain_copy(type, value))) {
+            word = pv_load_bytes(view->address + (words ? 0 : move->offset), move->size, false);
         }
         if (PV_UNLIKELY(!is_plain)) return invoke_in_general(function, address, signature, name, names, arguments);
         registers[words ? i : move->place].word = word;
     }
-    for (pv_owner **owner = owners; owner < end; owner++) pv_pin_for_c(*owner);
+    for (size_t i = 0; i < lent; i++) pv_pin_for_c(owners[i]);
     struct { uint64_t result[2]; pv_native_call call; } frame; /* the search of the stack starts below this */
+    struct pv_local *local = pv_ready_local();
     may_link = may_link && !(function && function->stores_no_pointers);
-    if (sees_pointers) begin_linking(&frame.call, function, owners, (size_t)(end - owners), may_link, (char *)&frame);
-    size_t stores = count_stores();
-    int status = call_guarded((request){native, address, frame.result, registers, NULL}, function, !words && pv_may_jump());
-    if (count_stores() != stores) pv_note_stored(owners, (size_t)(end - owners));
-    if (may_link) pv_note_links(owners, (size_t)(end - owners));
-    PyObject *value = status ? NULL : take_result(signature->result, frame.result, name, &(pv_origin){pv_foreign, false});
+    if (sees_pointers) begin_linking(&frame.call, local->thread, function, owners, lent, may_link, (char *)&frame);
+    size_t stores = local->thread->stores;
+    int status = call_guarded(local, (request){native, address, frame.result, registers, NULL, words}, function, !words && pv_may_jump());
+    if (PV_UNLIKELY(local->thread->stores != stores)) pv_note_stored(owners, lent);
+    if (may_link) pv_note_links(owners, lent);
+    PyObject *value = PV_UNLIKELY(status) ? NULL : take_result(signature->result, frame.result, name, NULL);
     if (sees_pointers) end_linking(&frame.call);
-    for (pv_owner **owner = owners; owner < end; owner++) {
-        (*owner)->pins--;
-        Py_DECREF((*owner)->object);
+    for (size_t i = 0; i < lent; i++) {
+        owners[i]->pins--;
+        Py_DECREF(owners[i]->object);
     }
     return value;
 }
 
-#define INVOKER(name_, words)                                                                                      \
+#define INVOKER(name_, words, lends)                                                                                 \
     PV_NOINLINE static PyObject *name_(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names, \
                            PyObject *const *arguments) {                                                             \
-        return invoke_in_registers(function, address, signature, name, names, arguments, words);                     \
+        return invoke_in_registers(function, address, signature, name, names, arguments, words, lends);              \
     }
 
-INVOKER(invoke_with_any_registers, 0)
-INVOKER(invoke_with_one_word, 1)
-INVOKER(invoke_with_two_words, 2)
-INVOKER(invoke_with_three_words, 3)
+INVOKER(invoke_with_any_registers, 0, true)
+INVOKER(invoke_with_one_value, 1, false)
+INVOKER(invoke_with_two_values, 2, false)
+INVOKER(invoke_with_three_values, 3, false)
+INVOKER(invoke_with_one_word, 1, true)
+INVOKER(invoke_with_two_words, 2, true)
+INVOKER(invoke_with_three_words, 3, true)
 
 pv_invoker *pv_choose_invoker(const Signature *signature, const pv_signature *native) {
-    static pv_invoker *const by_words[] = {invoke_with_any_registers, invoke_with_one_word, invoke_with_two_words, invoke_with_three_words};
+    static pv_invoker *const by_words[][3] = {{invoke_with_one_value, invoke_with_two_values, invoke_with_three_values},
+                                              {invoke_with_one_word, invoke_with_two_words, invoke_with_three_words}};
     if (native->move_count < 0) return invoke_in_general;
+    bool lends = false;
     for (Py_ssize_t i = 0; i < pv_parameter_count(signature); i++) {
         const Type *type = pv_parameter(signature, i);
-        bool is_plain = type->form <= PV_POINTER || (type->form == PV_TEXT && !type->length) || type->form == PV_COPY || type->form == PV_ADDRESS;
+        bool is_plain = type->form <= PV_POINTER || (type->form == PV_TEXT && !type->length) || type->form == PV_ADDRESS ||
+                        (type->form == PV_COPY && !type->target->layout.pointer_count);
         if (!is_plain || type->is_copied) return invoke_in_general;
+        lends |= type->form == PV_POINTER;
     }
-    bool are_words = native->move_count <= 3;
+    bool are_words = native->move_count && native->move_count <= 3 && native->result_words & 1 && native->cif.rtype->size <= 8;
     for (int i = 0; i < native->move_count; i++) are_words &= native->moves[i].argument == i && native->moves[i].place == i;
-    return by_words[are_words ? native->move_count : 0];
+    return are_words ? by_words[lends][native->move_count - 1] : invoke_with_any_registers;
 }
 
 static int admit_footprint(Function *function) {

@@ -104,10 +104,14 @@ static claim *ask(query *query, bool writes, bool is_sealed) {
     return NULL;
 }
 
+PV_INLINE bool may_meet(const pv_ranges *tree, const char *start) { return tree->root && tree->root->furthest > (uintptr_t)start; }
+
 static claim *ask_for_python(char *start, size_t size, bool writes, bool even_finished) {
     query query = {{&(pv_span_of_bytes){(uintptr_t)start, (uintptr_t)start + size}, size > 0, 1, false}, true, even_finished, NULL};
-    claim *found = ask(&query, writes, false);
-    return found ? found : ask(&query, writes, true);
+    claim *found = NULL;
+    for (int is_sealed = 0; !found && is_sealed < 2; is_sealed++)
+        if (may_meet(&trees[is_sealed][true], start) || (writes && may_meet(&trees[is_sealed][false], start))) found = ask(&query, writes, is_sealed);
+    return found;
 }
 
 /* Python's touches. */
@@ -199,6 +203,10 @@ int pv_wait_for_reach(View *view, bool writes) {
     if (is_watched()) return view->type->layout.pointer_count || view->type->has_slots ? ask_claimant((PyObject *)view, writes) : 0;
     if (has_dropped && filed_count <= MOST_RECOUNTED && may_lead_to_claims(view)) recount();
     return may_lead_to_claims(view) ? ask_claimant((PyObject *)view, writes) : 0;
+}
+
+bool pv_is_clear_of_jobs(View *single, bool writes) {
+    return !pv_is_claimed(single->address, single->type->layout.size, writes) && !may_lead_to_claims(single);
 }
 
 int pv_wait_for_function(PyObject *function) {

@@ -309,7 +309,7 @@ int pv_check_unchanged(Raw *raw) {
 /* From C. */
 
 PyObject *pv_struct_from_c(Type *type, const char *bytes) {
-    View *copy = pv_new(type, PV_SINGLE, PV_ALLOCATED);
+    View *copy = pv_new_struct(type);
     if (!copy) return NULL;
     size_t size = type->layout.size;
     if (!type->layout.pointer_count) {

@@ -11,6 +11,10 @@
 
 /* False, with no exception, for a value that the type's `coerce` must look at. */
 PV_INLINE bool pv_plain_number(const Type *type, PyObject *value, uint64_t *word) {
+    if (PV_LIKELY(type->form == PV_INTEGER && PyLong_Check(value) && pv_is_small_int(value))) {
+        int64_t number = (int64_t)(*word = (uint64_t)pv_small_int(value));
+        return PV_UNLIKELY(number < 0) ? number >= type->lowest : *word <= type->highest;
+    }
     if (type->form == PV_REAL) {
         double real;
         int overflow = 0;
@@ -54,9 +58,13 @@ PyObject *pv_enum_member(Type *type, uint64_t word);
 PV_INLINE PyObject *pv_number_from_c(Type *type, const void *address) {
 #define READ(T) __extension__({ T value; memcpy(&value, address, sizeof value); value; })
     size_t size = type->layout.size;
+    if (PV_LIKELY(type->form == PV_INTEGER)) {
+        if (size == 4) return pv_int(type->is_signed ? (int64_t)READ(int32_t) : READ(uint32_t));
+        int64_t wide = size == 8 ? READ(int64_t) : -1;
+        if (wide >= 0) return pv_int(wide);
+    }
     if (type->form == PV_REAL) return PyFloat_FromDouble(size == 8 ? READ(double) : READ(float));
     if (type->form == PV_BOOLEAN) return Py_NewRef(READ(uint8_t) ? Py_True : Py_False);
-    if (type->is_signed && type->form == PV_INTEGER && size == 4) return pv_int(READ(int32_t));
     uint64_t word = !type->is_signed ? size == 8 ? READ(uint64_t) : size == 4 ? READ(uint32_t) : size == 2 ? READ(uint16_t) : READ(uint8_t)
                                      : (uint64_t)(size == 8 ? READ(int64_t) : size == 4 ? READ(int32_t) : size == 2 ? READ(int16_t) : READ(int8_t));
     if (type->form == PV_ENUM)
@@ -94,16 +102,23 @@ PV_INLINE bool pv_plain_text(PyObject *value, char room[PV_SHORT_TEXT], size_t *
     }
 }
 
-/* Whether it is a struct or a number's view that `type` takes as it is, with no job in the way. */
-PV_INLINE bool pv_is_plain_view(const Type *type, PyObject *value) {
+PV_INLINE bool pv_is_idle_single(PyObject *value, bool writes) {
+    View *view = (View *)value;
+    return Py_TYPE(value)->tp_dealloc == (destructor)pv_view_dealloc && !(view->flags & PV_IS_ARRAY) && !view->owner->expiry &&
+           (PV_LIKELY(!pv_claim_count) || pv_is_clear_of_jobs(view, writes));
+}
+
+/* Whether it is a struct or a number's view that a pointer takes as it is, with no job in the way. */
+PV_INLINE bool pv_is_plain_view(const Type *pointer, PyObject *value) {
     const View *view = (View *)value;
-    if (Py_TYPE(value)->tp_dealloc != (destructor)pv_view_dealloc || pv_claim_count) return false;
-    if (type->form == PV_COPY) {
-        if (view->type != type->target || view->owner->layout != &view->type->layout) return false;
-    } else if (type->form != PV_POINTER || view->flags & (type->is_const ? PV_WAS_CS : PV_CONST | PV_OLD_VALUE) || !pv_is_a(view->type, type->target)) {
-        return false;
-    }
-    return !(view->flags & PV_IS_ARRAY) && !view->owner->expiry;
+    return pv_is_idle_single(value, !pointer->is_const) && !(view->flags & (pointer->is_const ? PV_WAS_CS : PV_CONST | PV_OLD_VALUE)) &&
+           (view->type == pointer->target || pv_is_a(view->type, pointer->target));
+}
+
+/* The same for a struct by value. */
+PV_INLINE bool pv_is_plain_copy(const Type *copy, PyObject *value) {
+    const View *view = (View *)value;
+    return pv_is_idle_single(value, false) && view->type == copy->target && view->owner->layout == &view->type->layout;
 }
 
 static inline bool pv_holds_pointers(const View *view) { return view->type->layout.pointer_count || view->owner->layout->pointer_count; }

@@ -9,6 +9,7 @@ typedef struct {
     PyObject *dictionary, *weak_references;
     PyObject *names, *defaults; /* tuples. A keyword-only parameter with no default has NotImplemented. */
     Py_ssize_t positional;
+    size_t usual_count;         /* one more than its parameters, if a call with them all goes straight to `function`; or 0 */
     PyObject *direct;           /* for a virtual method: what its class gives instead */
     PyObject *for_class;        /* for a mixin's method: gives a Struct class's own entry, or this one */
     PyObject *target;           /* gives the rest on the first call; for `@const`, the method */
@@ -34,6 +35,7 @@ static int prepare(Entry *self) {
         self->cls = (PyTypeObject *)Py_XNewRef(cls), self->own_address = (void *)(uintptr_t)own;
         self->slot_signature = (Signature *)Py_XNewRef(signature), self->call_slot = Py_XNewRef(call_slot);
         self->function = (Function *)Py_NewRef(function);
+        self->usual_count = cls || self->positional != PyTuple_GET_SIZE(self->names) ? 0 : (size_t)self->positional + 1;
     }
     Py_XDECREF(found);
     return is_parsed ? 0 : -1;
@@ -129,7 +131,10 @@ PV_NOINLINE static PyObject *call_unprepared(Entry *self, PyObject *const *argum
 
 static PyObject *call(Entry *self, PyObject *const *arguments, size_t flagged_count, PyObject *keywords) {
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
-    if (PV_UNLIKELY(!self->function)) return call_unprepared(self, arguments, flagged_count, keywords);
+    Function *function = self->function;
+    if (PV_LIKELY((size_t)count + 1 == self->usual_count && !keywords))
+        return pv_invoke(function, function->address, function->signature, function->name, self->names, arguments);
+    if (PV_UNLIKELY(!function)) return call_unprepared(self, arguments, flagged_count, keywords);
     if (keywords || count != PyTuple_GET_SIZE(self->names) || count != self->positional) return bind_and_run(self, arguments, count, keywords);
     return run(self, arguments);
 }

@@ -8,20 +8,36 @@ static int check_instance(Field *self, PyObject *instance) {
     return -1;
 }
 
+/* Most objects of a class get their attributes in one order, and a dict's entry is quicker to reach than to find. */
+PV_INLINE PyObject *find_attribute(Field *self, PyObject *attributes) {
+    PyObject *key, *value;
+    Py_ssize_t position = self->position;
+    if (PV_HAS_GIL && PyDict_Next(attributes, &position, &key, &value) && key == self->name) return value;
+    self->position = position < PyDict_GET_SIZE(attributes) ? position : 0;
+    return PyDict_GetItemWithError(attributes, self->name);
+}
+
 static PyObject *get_attribute(Field *self, View *view) {
     if (pv_admit(view, 0, view->type->layout.size, false)) return NULL;
     Extra *extra = pv_root(view)->extra;
-    PyObject *value = extra && extra->attributes ? PyDict_GetItemWithError(extra->attributes, self->name) : NULL;
+    PyObject *value = extra && extra->attributes ? find_attribute(self, extra->attributes) : NULL;
     if (!value) value = self->initial;
     return value ? Py_NewRef(value) : PV_REFUSE_NULL("not_set", "(O)", self->where);
 }
 
-PV_INLINE PyObject *load(Field *self, View *view) {
-    if (!self->type) return get_attribute(self, view);
+PV_NOINLINE static PyObject *load_with_care(Field *self, View *view) {
     if (PV_UNLIKELY(self->is_overlaid) && pv_check_followable(self, view)) return NULL;
     PyObject *value = pv_load_inline(self->type, view, self->offset);
     if (PV_UNLIKELY(!value)) pv_locate("named", "(O)", self->where);
     return value;
+}
+
+/* It ends in its only call, and so needs no frame. A number can fail only for want of memory. */
+PV_INLINE PyObject *load(Field *self, View *view) {
+    Type *type = self->type;
+    if (!type) return get_attribute(self, view);
+    bool is_usual = pv_is_number(type) && type->form != PV_ENUM && pv_is_admitted(view, false);
+    return PV_LIKELY(is_usual) ? pv_number_from_c(type, view->address + self->offset) : load_with_care(self, view);
 }
 
 static PyObject *get(Field *self, PyObject *instance, PyObject *cls) {

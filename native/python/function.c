@@ -9,6 +9,7 @@ int pv_prepare_signature(Signature *self) {
     Type *result = self->result;
     self->needs_owners = result->form == PV_POINTER || (result->form == PV_COPY && result->target->layout.pointer_count);
     self->invoke = pv_choose_invoker(self, native);
+    self->invoke_c = result->form == PV_NO_RETURN ? NULL : self->invoke;
     self->native = native;
     return 0;
 }

@@ -18,6 +18,7 @@ typedef struct Signature {
     const pv_signature *native; /* NULL until its types are complete and it is first needed */
     bool needs_owners;          /* its result may point into an argument */
     pv_invoker *invoke;         /* for native code, once there is a `native` */
+    pv_invoker *invoke_c;       /* the same, if a call to C needs nothing before it */
 } Signature;
 
 /* What a Python function's results point into. */
@@ -116,9 +117,8 @@ pv_invoker pv_prepare_and_invoke, *pv_choose_invoker(const Signature *signature,
 
 PV_INLINE PyObject *pv_invoke(Function *function, void *address, Signature *signature, PyObject *name, PyObject *names,
                               PyObject *const *arguments) {
-    bool is_plain_c = address && signature->invoke && signature->result->form != PV_NO_RETURN &&
-                      !(function && (function->callable || function->code || function->is_bound));
-    return (is_plain_c ? signature->invoke : pv_prepare_and_invoke)(function, address, signature, name, names, arguments);
+    bool is_plain_c = address && !(function && ((uintptr_t)function->callable | (uintptr_t)function->code | function->is_bound));
+    return (is_plain_c && signature->invoke_c ? signature->invoke_c : pv_prepare_and_invoke)(function, address, signature, name, names, arguments);
 }
 
 /* Replaces each argument with a new reference to what C would see. */
@@ -142,17 +142,6 @@ const pv_last_call *pv_report_failure(const void *function);
 
 /* If the current exception is for a last call, clears it and gives that call. Else NULL. */
 const pv_last_call *pv_take_last_call(void);
-
-/* callbacks.c: calls from C. */
-
-typedef PyObject *(*pv_python_target)(void *context, PyObject **arguments, Py_ssize_t count);
-
-/* `arguments[-1]` is the target's to use. */
-int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, pv_results *results,
-                   void *result, void **arguments);
-
-/* Steals `value`, which is no method's text. */
-int pv_give_result(Type *type, PyObject *name, pv_results *results, PyObject *value, void *result);
 
 /* listener.c */
 

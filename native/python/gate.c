@@ -7,6 +7,7 @@
  * the middle of its C caller, with whatever locks it holds. One that outstays the wait is parked, since
  * that killing unwinds the stack, and Rust's and C++'s frames may abort the process when it does.
  */
+#include "callbacks.h"
 #include "code.h"
 #include "context.h"
 #include "host_batches.h"
@@ -70,20 +71,19 @@ PV_NOINLINE static bool is_turned_away(pv_thread *thread) {
 
 PV_INLINE bool enter_as(visit *visit, pv_marker_kind kind) {
     PV_SAVE_REGISTERS();
-    struct pv_local *local = &pv_local;
-    PV_HIDE_VALUE(local);
-    pv_errors error_number = pv_read_errors(pv_error_number(visit->local = local));
-    pv_thread *thread = visit->thread = PV_LIKELY(local->thread) ? local->thread : pv_take_thread_record();
+    struct pv_local *local = visit->local = pv_ready_local();
+    pv_errors error_number = pv_read_errors(local->error_number);
+    pv_thread *thread = visit->thread = local->thread;
     __atomic_store_n(&thread->visits, thread->visits + 1, __ATOMIC_RELEASE);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     if (PV_UNLIKELY(closed) && is_turned_away(thread)) return false;
     pv_push_marker(local, &visit->marker, kind);
     visit->is_inside = true, visit->saved_errno = kind == PV_IN_CALLBACK ? local->errno_for_python : error_number;
     if (kind == PV_IN_CALLBACK) local->errno_for_python = error_number;
-    if ((visit->is_pause = thread->top)) pv_begin_pause(thread, &visit->pause);
+    if (PV_UNLIKELY(visit->is_pause = thread->top)) pv_begin_pause(thread, &visit->pause);
     /* Under a call of ours, the thread's state is at hand, unless another tool has taken the GIL again. */
     visit->resumed = local->python_state && PyThreadState_GetUnchecked() != local->python_state ? local->python_state : NULL;
-    if (visit->resumed) {
+    if (PV_LIKELY(visit->resumed)) {
         PyEval_RestoreThread(visit->resumed);
     } else {
         if (!PyGILState_GetThisThreadState()) pv_adopt_thread();
@@ -108,7 +108,7 @@ PV_INLINE void leave(visit *visit) {
     if (visit->is_pause) pv_end_pause(thread, &visit->pause), pv_paused_visits--;
     __atomic_store_n(&pv_visits, pv_visits + 2, __ATOMIC_RELAXED);
     if (!PV_HAS_GIL && visit->has_locked) (void)pv_give_up_host_lock();
-    if (visit->resumed) PyEval_SaveThread();
+    if (PV_LIKELY(visit->resumed)) PyEval_SaveThread();
     else PyGILState_Release(visit->gil);
     bool is_callback = visit->marker.kind == PV_IN_CALLBACK;
     pv_write_errors(local->error_number, is_callback ? local->errno_for_python : visit->saved_errno);
@@ -168,7 +168,7 @@ void pv_gate_pause(void) {
     if (enter(&visit)) leave(&visit);
 }
 
-static PyObject *call_function(void *context, PyObject **arguments, Py_ssize_t count) {
+PV_INLINE PyObject *call_function(void *context, PyObject **arguments, Py_ssize_t count) {
     return pv_vectorcall(((Function *)context)->callable, arguments, count);
 }
 
@@ -182,13 +182,13 @@ PV_NOINLINE static void call_error_hook(pv_closure *closure, void *result, void 
 
 void pv_gate_call(pv_closure *closure, void *result, void **arguments) {
     VISIT(visit);
-    bool is_skipped = __atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED) && !pv_guard_admits(pv_closure_identity(closure));
+    bool is_skipped = PV_UNLIKELY(__atomic_load_n(&pv_skipping_guards, __ATOMIC_RELAXED)) && !pv_guard_admits(pv_closure_identity(closure));
     if (is_skipped || !enter_as(&visit, PV_IN_CALLBACK)) return pv_closure_return_error(closure, result);
     const pv_last_call *exit = NULL;
     Function *function = closure->context; /* NULL if it was released while this thread waited for the GIL */
-    if (function && pv_is_alive(function) && function->callable) Py_INCREF(function); /* it may release itself */
+    if (PV_LIKELY(function && pv_is_alive(function) && function->callable)) Py_INCREF(function); /* it may release itself */
     else function = NULL, raise_refusal(closure, PV_RELEASED);
-    if (!function || pv_call_python(call_function, function, function->signature, function->name, &function->results, result, arguments)) {
+    if (PV_UNLIKELY(!function || pv_call_python(call_function, function, function->signature, function->name, &function->results, result, arguments))) {
         pv_closure_return_error(closure, result);
         exit = pv_report_failure(pv_closure_identity(closure));
         if (!exit && function && closure->on_error) call_error_hook(closure, result, arguments);

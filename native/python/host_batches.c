@@ -1,5 +1,6 @@
 /* Makes a batch's rows, and calls its functions: see host_batches.h. */
 #include "host_batches.h"
+#include "callbacks.h"
 
 #include "../task.h"
 
@@ -158,7 +159,7 @@ static int take_result(call *call, PyObject *value, uint64_t *result) {
     if (is_plain && !call->origin.owner) return Py_DECREF(value), 0;
     pv_take_host_lock();
     drop_arguments(call); /* so that a temporary can be told */
-    int status = value ? pv_give_result(type, function->name, &function->results, value, result) : -1;
+    int status = value ? pv_give_result(type, function->name, &function->results, NULL, value, result) : -1;
     status = end_call(call) ? -1 : status;
     pv_let_python_run();
     return status;

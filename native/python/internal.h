@@ -37,11 +37,11 @@ extern PyObject *pv_refusals; /* the module */
 PyObject *pv_ask(const char *name, const char *format, ...);
 
 /* The same, and raises what it returns. Always -1. */
-int pv_refuse(const char *name, const char *format, ...);
+PV_COLD int pv_refuse(const char *name, const char *format, ...);
 #define PV_REFUSE_NULL(...) (pv_refuse(__VA_ARGS__), NULL)
 
 /* Adds to the current exception the place that a function of refusals.py names. Always -1. */
-int pv_locate(const char *name, const char *format, ...);
+PV_COLD int pv_locate(const char *name, const char *format, ...);
 
 /* Calls a method for its effect. */
 int pv_tell(void *object, const char *method, const char *format, ...);

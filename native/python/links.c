@@ -57,9 +57,8 @@ void pv_share_if_target(pv_owner *owner) {
     pv_share_if_alive(owner);
 }
 
-void pv_note_links(pv_owner **owners, size_t count) {
+PV_NOINLINE static void search_for_links(pv_owner **owners, size_t count) {
     bool are_all_shared = true, is_complete = true;
-    pv_link_version++;
     if (count && pv_leads_to_resources(owners[0])) pv_hasten_collection(1); /* it may have unlinked one */
     /* A pointer to itself keeps nothing alive. */
     if (count == 1 && ((owners[0]->is_counted && pv_group_of(owners[0])->holder_count == 1) || !may_be_target(owners[0]))) return;
@@ -70,6 +69,13 @@ void pv_note_links(pv_owner **owners, size_t count) {
     }
     for (size_t i = 0; i < count && is_complete && !are_all_shared; i++) is_complete = follow(&search, owners[i]);
     for (size_t i = 0; i < count && !is_complete; i++) pv_share_if_target(owners[i]);
+}
+
+void pv_note_links(pv_owner **owners, size_t count) {
+    pv_link_version++;
+    pv_group *group = count == 1 && owners[0]->is_counted ? owners[0]->group : NULL;
+    bool is_alone = group && !group->parent && group->holder_count == 1 && !group->has_resources;
+    if (!is_alone) search_for_links(owners, count);
 }
 
 void pv_share_targets(pv_owner *holder) {

@@ -1,4 +1,5 @@
 #include "listener.h"
+#include "callbacks.h"
 
 static PyObject *call_target(void *context, PyObject **arguments, Py_ssize_t count) {
     Listener *self = context;

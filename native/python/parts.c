@@ -20,9 +20,8 @@ static struct summary {
     uintptr_t count, addresses;
 } summaries[1 << SUMMARY_BITS];
 
-PV_INLINE struct summary *summary_of(const char *address) {
-    return &summaries[((uintptr_t)address >> GRAIN_BITS) * 0x9E3779B97F4A7C15 >> (64 - SUMMARY_BITS)];
-}
+PV_INLINE uint64_t hash_of(const char *address) { return ((uintptr_t)address >> GRAIN_BITS) * 0x9E3779B97F4A7C15; }
+PV_INLINE struct summary *summary_of(const char *address) { return &summaries[hash_of(address) >> (64 - SUMMARY_BITS)]; }
 
 PV_INLINE void summarise(View *part, uintptr_t change) {
     if (part->flags & PV_IS_SLICE) return;
@@ -39,9 +38,7 @@ PV_UNCHECKED_READS bool pv_may_be_viewed(char *address, size_t size) {
     return false;
 }
 
-PV_INLINE View **chain_of(const char *address) {
-    return &table[((uintptr_t)address >> GRAIN_BITS) * 0x9E3779B97F4A7C15 >> (64 - bits)];
-}
+PV_INLINE View **chain_of(const char *address) { return &table[hash_of(address) >> (64 - bits)]; }
 
 PV_NOINLINE static void resize(unsigned new_bits) {
     View **old = table, **fresh = new_bits == SMALLEST_BITS ? smallest_table : PyMem_Calloc((size_t)1 << new_bits, sizeof *fresh);
@@ -63,7 +60,7 @@ PV_INLINE void list(View *part) {
     View **chain = chain_of(part->address);
     part->next = *chain, *chain = part;
     part->flags |= PV_IS_LISTED;
-    part->owner->has_parts = true;
+    if (!part->owner->has_parts) part->owner->has_parts = true; /* a narrow store would stall the next load of its word */
     summarise(part, 1);
     if (PV_UNLIKELY(++listed >> bits)) resize(bits + 2);
 }
@@ -75,21 +72,23 @@ PV_INLINE void unlist(View **link) {
     listed--;
 }
 
+PV_NOINLINE static void drop_former_roots(View *part) {
+    part->flags &= ~PV_HAS_FORMER_ROOTS;
+    PyObject *type, *value, *traceback, *id;
+    PyErr_Fetch(&type, &value, &traceback);
+    if ((id = PyLong_FromVoidPtr(part))) PyDict_DelItem(former_roots, id);
+    Py_XDECREF(id);
+    PyErr_Restore(type, value, traceback);
+}
+
 void pv_forget_part(View *part) {
-    if (part->flags & PV_IS_LISTED) {
+    if (PV_LIKELY(part->flags & PV_IS_LISTED)) {
         View **link = chain_of(part->address);
         while (*link != part) link = &(*link)->next;
         unlist(link);
-        if (PV_UNLIKELY(bits > SMALLEST_BITS && !(listed >> (bits - 4)))) resize(bits - 2);
     }
-    if (part->flags & PV_HAS_FORMER_ROOTS) {
-        part->flags &= ~PV_HAS_FORMER_ROOTS;
-        PyObject *type, *value, *traceback, *id;
-        PyErr_Fetch(&type, &value, &traceback);
-        if ((id = PyLong_FromVoidPtr(part))) PyDict_DelItem(former_roots, id);
-        Py_XDECREF(id);
-        PyErr_Restore(type, value, traceback);
-    }
+    if (PV_UNLIKELY(part->flags & PV_HAS_FORMER_ROOTS)) drop_former_roots(part);
+    else if (PV_UNLIKELY(bits > SMALLEST_BITS && !(listed >> (bits - 4)))) resize(bits - 2);
 }
 
 PV_INLINE View *new_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length, unsigned flags) {
@@ -106,7 +105,7 @@ PV_INLINE bool is_same(const View *view, const char *address, const Type *type, 
     return view->flags & PV_IS_ARRAY && ((Array *)view)->length == length && pv_same_type(view->type, type) && pv_is_dense(view);
 }
 
-PyObject *pv_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length, unsigned flags) {
+PV_INLINE PyObject *find_or_make(pv_owner *owner, char *address, Type *type, Py_ssize_t length, unsigned flags) {
     View *root = owner->object;
     flags |= root->flags & PV_INHERITED;
     if (is_same(root, address, type, length, flags) && owner->kind != PV_MOVABLE) return Py_NewRef(root);
@@ -120,6 +119,15 @@ PyObject *pv_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length,
     View *part = new_part(owner, address, type, length, flags);
     if (part && is_listed) list(part);
     return (PyObject *)part;
+}
+
+PV_NOINLINE static PyObject *any_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length, unsigned flags) {
+    return find_or_make(owner, address, type, length, flags);
+}
+
+PyObject *pv_part(pv_owner *owner, char *address, Type *type, Py_ssize_t length, unsigned flags) {
+    bool is_struct = length == PV_SINGLE && type->form == PV_STRUCT;
+    return PV_LIKELY(is_struct) ? find_or_make(owner, address, type, PV_SINGLE, flags) : any_part(owner, address, type, length, flags);
 }
 
 PyObject *pv_part_as(pv_owner *owner, char *address, Type *type, unsigned flags) {

@@ -33,7 +33,7 @@ PV_INLINE View *instantiate(PyTypeObject *cls, Type *sized) {
     Type *type = pv_known_type((PyObject *)cls);
     if (!type || type->cls != cls) return PV_REFUSE_NULL("not_constructible", "(O)", cls);
     pv_collect_if_due();
-    View *prototype = pv_prototype(type), *root = prototype ? pv_new(sized ? sized : type, PV_SINGLE, PV_ALLOCATED) : NULL;
+    View *prototype = pv_prototype(type), *root = prototype ? pv_new_struct(sized ? sized : type) : NULL;
     if (!root) return NULL;
     if (!type->starts_zeroed) memcpy(root->address, prototype->address, type->layout.size);
     if (type->starts_linked) pv_link(root->owner, prototype->owner);

@@ -24,7 +24,7 @@ typedef struct {
     PyObject *name;
     Field *field;
     unsigned version;
-} pv_found_field;
+} __attribute__((aligned(32))) pv_found_field;
 
 enum { PV_FOUND_FIELDS = 512 };
 extern pv_found_field pv_found_fields[PV_FOUND_FIELDS];

@@ -221,6 +221,7 @@ static PyObject *describe(Type *self, PyObject *arguments, PyObject *keywords) {
             if (inner && inner->depth >= self->depth) self->depth = inner->depth + 1;
         }
         if (flatten(self)) return NULL;
+        self->slot_size = pv_slot_size_of(&self->layout, self->align);
         if ((self->is_container = PyType_IsSubtype(self->cls, &pv_container_class))) pv_prepare_container_class(self);
         else pv_speed_up_struct_class(self->cls);
         if (length) self->layout.unsized = &pv_known_type((PyObject *)self->cls)->layout; /* which `cls` keeps */

@@ -47,6 +47,7 @@ typedef struct Type {
     size_t viewed;       /* how many listed parts are of this type */
     int depth;           /* how deeply structs and arrays nest in it */
     size_t align;
+    uint32_t slot_size;  /* of a small struct that is ready, or 0 */
     Py_ssize_t length;   /* of an inline array; how many axes a strided one has; a bit-field's width */
     int shift;           /* of a bit-field, in its first byte */
     Py_ssize_t userdata; /* or -1: the offset of the field by which a moved struct is found */
@@ -70,6 +71,7 @@ typedef struct {
     PyObject_HEAD
     Type *type; /* NULL for Py[...] */
     Py_ssize_t offset;
+    Py_ssize_t position; /* for Py[...]: where it may be among an object's attributes */
     PyTypeObject *cls;
     PyObject *name, *where, *initial, *factory; /* the last two may be NULL */
     bool is_overlaid;                           /* a pointer that another member of a union may have overwritten */

@@ -38,6 +38,14 @@ View *pv_new(Type *type, Py_ssize_t length, pv_owner_kind kind) {
     return root;
 }
 
+View *pv_new_struct(Type *type) {
+    char *address;
+    pv_owner *owner = PV_LIKELY(type->slot_size) ? pv_allocate_in_slot(&type->layout, type->slot_size, &address) : NULL;
+    View *root = owner ? attach_root(owner, address, type, PV_SINGLE) : pv_new(type, PV_SINGLE, PV_ALLOCATED);
+    if (owner && !root) pv_free(owner);
+    return root;
+}
+
 View *pv_root_of(pv_owner *owner) {
     if (owner->object) return (View *)Py_NewRef(owner->object);
     Type *type = pv_type_of_layout(owner->layout);
@@ -48,8 +56,12 @@ View *pv_root_of(pv_owner *owner) {
     return root;
 }
 
+static Extra *spare_extra;
+
 Extra *pv_extra(View *root) {
-    if (!root->extra && !(root->extra = PyMem_Calloc(1, sizeof(Extra)))) PyErr_NoMemory();
+    if (root->extra) return root->extra;
+    if (!(root->extra = spare_extra ? spare_extra : PyMem_Calloc(1, sizeof(Extra)))) PyErr_NoMemory();
+    spare_extra = NULL;
     return root->extra;
 }
 
@@ -134,7 +146,7 @@ PV_INLINE void dealloc(View *self) {
     bool is_atomic = false;
     if (self->flags & PV_IS_ROOT) {
         extra = self->extra;
-        owner->object = NULL;
+        owner->object = NULL, *pv_recent_root(self->address) = NULL;
         bool unlinks = !owner->pins && owner->is_counted && pv_leads_to_resources(owner);
         if ((is_atomic = unlinks || self->edges)) pv_begin_atomic();
         if (self->edges) pv_drop_edges(self);
@@ -148,8 +160,9 @@ PV_INLINE void dealloc(View *self) {
     if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
     if (extra) {
         clear_extra(extra);
-        Py_XDECREF(extra->source);
-        PyMem_Free(extra);
+        Py_CLEAR(extra->source);
+        if (spare_extra || !PV_KEEPS_SPARES) PyMem_Free(extra);
+        else spare_extra = extra;
     }
     if (self->flags & PV_IS_ARRAY) Py_XDECREF(((Array *)self)->before);
     Py_XDECREF(root);

@@ -100,6 +100,7 @@ static inline size_t pv_span(const View *view, ptrdiff_t *offset) {
 extern pv_owner *pv_foreign;
 
 View *pv_new(Type *type, Py_ssize_t length, pv_owner_kind kind); /* a root of zeroed memory */
+View *pv_new_struct(Type *type);                                  /* the same, and quicker */
 View *pv_new_root(pv_owner *owner, char *address, Type *type, Py_ssize_t length); /* or frees the owner */
 View *pv_new_empty_root(pv_owner_kind kind);
 View *pv_root_of(pv_owner *owner); /* a new reference; it is made if there is none */
@@ -107,11 +108,7 @@ Extra *pv_extra(View *root);
 void pv_use_own_dealloc(PyTypeObject *cls);
 
 /* Most views live for one expression, so a few dead ones are kept for reuse: structs, then arrays. */
-#ifdef __SANITIZE_ADDRESS__
-enum { PV_MOST_SPARES = 1 };
-#else
-enum { PV_MOST_SPARES = 32 };
-#endif
+enum { PV_MOST_SPARES = PV_KEEPS_SPARES ? 32 : 1 };
 
 typedef struct {
     size_t count;
@@ -154,11 +151,14 @@ extern size_t pv_claim_count; /* see claims.c */
 int pv_admit_slowly(View *view, ptrdiff_t offset, size_t size, bool writes);
 pv_expiry pv_expiry_of(const View *view);
 
+PV_INLINE bool pv_is_admitted(const View *view, bool writes) {
+    unsigned unusual = PV_MAY_BE_STALE | (writes ? PV_CONST | PV_OLD_VALUE : 0);
+    return PV_LIKELY(!(view->flags & unusual) && !view->owner->expiry && !pv_claim_count);
+}
+
 /* A `size` of 0 is for bytes that are only being viewed. */
 PV_INLINE int pv_admit(View *view, ptrdiff_t offset, size_t size, bool writes) {
-    unsigned unusual = PV_MAY_BE_STALE | (writes ? PV_CONST | PV_OLD_VALUE : 0);
-    if (PV_LIKELY(!(view->flags & unusual) && !view->owner->expiry && !pv_claim_count)) return 0;
-    return pv_admit_slowly(view, offset, size, writes);
+    return pv_is_admitted(view, writes) ? 0 : pv_admit_slowly(view, offset, size, writes);
 }
 
 static inline int pv_admit_whole(View *view, bool writes) {
@@ -207,18 +207,14 @@ static inline pv_origin pv_origin_of(pv_owner *owner) {
 #include "../hosted/type_in.h"
 
 PyObject *pv_view_at(char *address, Type *type, bool is_const, pv_origin *origin);
-
-/* The same, for the commonest case inline: the whole of an object that Python made. */
-PV_INLINE PyObject *pv_view_at_inline(char *address, Type *type, bool is_const, pv_origin *origin) {
-    pv_owner *owner = is_const || !pv_is_in_page(address) ? NULL : pv_find_in_page(address);
-    View *root = owner ? owner->object : NULL;
-    if (root && root->address == address && root->type == type && !(root->flags & PV_IS_ARRAY)) return Py_NewRef(root);
-    return pv_view_at(address, type, is_const, origin);
-}
-
 PyObject *pv_array_at(char *address, Type *element, Py_ssize_t length, bool is_const, pv_origin *origin);
 Array *pv_bytes_at(char *address, size_t size, bool is_const, pv_owner *owner, pv_origin *origin); /* `owner` if known */
 Type *pv_real_type(const View *view); /* the most derived that the object is known to have */
+
+/* C passes the same objects to callback after callback, so the last ones are at hand. Each leaves as it dies. */
+enum { PV_RECENT_ROOTS = 64 };
+extern View *pv_recent_roots[PV_RECENT_ROOTS];
+static inline View **pv_recent_root(const char *address) { return &pv_recent_roots[(uintptr_t)address / 16 % PV_RECENT_ROOTS]; }
 
 /* Ends a callback's views of C's memory. Raises, as `name`'s fault, if NumPy still has one. */
 int pv_expire_arguments(pv_origin *origin, PyObject *name);
@@ -250,7 +246,7 @@ void pv_forget_exposed(pv_owner *owner);
 bool pv_is_pointed_to_from_c(pv_owner *owner);
 
 static inline void pv_note_lent(pv_owner *owner) {
-    owner->was_lent = true, owner->is_on_trial = false;
+    if (!owner->was_lent || owner->is_on_trial) owner->was_lent = true, owner->is_on_trial = false;
     /* Python takes a mixin's attributes apart before we hear of its end, when it is too late to revive it. */
     bool has_mixin = !PV_HAS_GIL && pv_exposed_count && owner->object && Py_TYPE(owner->object)->tp_dealloc != (destructor)pv_view_dealloc;
     if (PV_UNLIKELY(pv_shares_what_is_lent) || (has_mixin && owner->kind != PV_FUNCTION)) pv_share_if_target(owner);
@@ -359,6 +355,7 @@ int pv_wait_for_jobs(View *view, char *start, size_t size, bool writes, bool eve
 int pv_wait_for_reach(View *view, bool writes);
 int pv_wait_for_function(PyObject *function);
 bool pv_is_claimed(char *start, size_t size, bool writes);
+bool pv_is_clear_of_jobs(View *single, bool writes); /* with all that it leads to. It runs no Python. */
 uint16_t pv_job_tag(void);
 
 #endif
