@@ -306,3 +306,39 @@ def test_a_loop_reads_no_address_that_no_element_asks_for(count):
         values[10] = -1
         add_level(values, dial)
         assert list(values) == [1] * 10 + [2] + [1] * (count - 11)
+
+
+@pytest.mark.parametrize("kind", ["i32", "i64", "f32", "f64"])
+@pytest.mark.parametrize("count", [64, 333])
+def test_pairs_keep_their_index_their_partner_and_the_order_of_a_float_total(kind, count):
+    names = define(
+        f"""
+class Pair(Struct):
+    x: {kind}
+    y: {kind}
+
+@compiled
+def mix(pairs: Array[Pair], others: Array[Pair], table: Array[{kind}]) -> None:
+    for i in range(len(pairs)):
+        if pairs[i].x < others[i].y:
+            pairs[i].x += i
+        else:
+            pairs[i].y = pairs[i].x + table[int(others[i].x)]
+
+@compiled
+def add(total: Ptr[f64], pair: Pair) -> None:
+    total.value += pair.x / 3 * 1e9 + pair.y / 7
+"""
+    )
+    Pair, rng = names["Pair"], random.Random(count)
+    rows = [[rng.randrange(100) for _ in range(4)] for _ in range(count)]
+    pairs, others = (Array(Pair, [Pair(*row[at : at + 2]) for row in rows]) for at in (0, 2))
+    names["mix"](pairs, others, Array(getattr(pyvtable, kind), range(0, 200, 2)))
+    expected = [(x + i, y) if x < b else (x, x + 2 * a) for i, (x, y, a, b) in enumerate(rows)]
+    assert [(pair.x, pair.y) for pair in pairs] == expected
+
+    Job(names["add"], total := Ptr[pyvtable.f64](), each(pairs)).run()
+    plain = 0.0
+    for x, y in expected:
+        plain += x / 3 * 1e9 + y / 7
+    assert total.value == plain

@@ -142,6 +142,7 @@ class Plan(NamedTuple):
     spacing: int = 1  # if it works on a field where that lies, the lanes in an element
     stores_whole: bool = False  # elements, and not only the fields that it has written
     may_repeat: bool = False  # some elements, so that its last turn ends with the last one
+    order: tuple[int, ...] = ()  # the element in each lane of a block, if they are not in a row
 
     @property
     def elements(self) -> int:

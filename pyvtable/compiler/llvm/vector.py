@@ -19,6 +19,7 @@ class VectorWriter(Operations):
         super().__init__(declarations)
         self.symbol, self.function, self.plan = symbol, function, function.plan
         self.lanes, self.varying = self.plan.lanes, varying_in(function)
+        self.lane_order = self.plan.order or range(self.lanes)
         self.failed, self.refused = FALSE, self.new_label()
         self.signs: dict[str, Reg] = {}  # by type: lanes that have failed if they are negative
         self.part, self.used = 0, TRUE  # the present block, and its lanes that hold a field
@@ -173,7 +174,8 @@ class VectorWriter(Operations):
         stride, offset, code = op.detail
         field, size = self._block(op.operands[0], stride, code), ir.SIZES[code]
         if field.lanes > self.lanes:
-            field = self.shuffle(field, field, range(offset // size, field.lanes, stride // size))
+            places = [(element * stride + offset) // size for element in self.lane_order]
+            field = self.shuffle(field, field, places)
         self.from_raw(op, self.cast("inttoptr", field, SCALARS[code]), code)
         if op.type is INT and width(op) == field.bits:
             self.spares.add(op)
@@ -185,9 +187,10 @@ class VectorWriter(Operations):
             return self.select(self.used, own, others)
         step, first = stride // ir.SIZES[code], offset // ir.SIZES[code]
         is_own = [lane % step == first for lane in range(others.lanes)]
-        own = self.shuffle(
-            own, own, [lane // step if each else None for lane, each in enumerate(is_own)]
-        )
+        places = [
+            self.lane_order.index(at // step) if each else None for at, each in enumerate(is_own)
+        ]
+        own = self.shuffle(own, own, places)
         return self.shuffle(
             others, own, [lane + others.lanes * each for lane, each in enumerate(is_own)]
         )
@@ -222,7 +225,7 @@ class VectorWriter(Operations):
     def on_counter(self, op: Op) -> None:
         self.define(op, self.op("add", self.value(op.operands[0]), self.index), op.low < 0)
         own, first = self.values[op], self.part * self.lanes
-        steps = ", ".join(str(integer(first + lane, own.bits)) for lane in range(self.lanes))
+        steps = ", ".join(str(integer(first + lane, own.bits)) for lane in self.lane_order)
         self.values[op] = self.op("add", own, Reg(own.scalar, f"<{steps}>", self.lanes))
 
     def on_gather(self, op: Op) -> None:

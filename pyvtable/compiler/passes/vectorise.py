@@ -195,7 +195,23 @@ def _plan_for(vector: Function, vector_bytes: int) -> ir.Plan:
         lanes = vector_bytes // max(min([size, *others]), 4)
         return ir.Plan(lanes, may_repeat=may_repeat)
     smallest = 4 if stride >= 4 else 2
-    return ir.Plan(vector_bytes // smallest, 2 if stride <= 8 and len(work) < 50 else 1)
+    plan = ir.Plan(vector_bytes // smallest, 2 if stride <= 8 and len(work) < 50 else 1)
+    are_pairs = {size, *others} == {size} and set(strides.values()) == {2 * size} and size >= 4
+    if are_pairs and not any(op.name == "total" and op.operands[0].type is REAL for op in work):
+        return plan._replace(order=_order_for_pairs(plan.lanes, size, vector_bytes))
+    return plan
+
+
+def _order_for_pairs(lanes: int, size: int, vector_bytes: int) -> tuple[int, ...]:
+    """Two vectors of pairs part most cheaply if no field leaves its 16 bytes of a vector."""
+    in_vector, in_16_bytes = vector_bytes // (2 * size), 8 // size  # of the elements
+    return tuple(
+        first + vector + part + element
+        for first in range(0, lanes, 2 * in_vector)
+        for part in range(0, in_vector, in_16_bytes)
+        for vector in (0, in_vector)
+        for element in range(in_16_bytes)
+    )
 
 
 def _call_before(
