@@ -75,7 +75,8 @@ static void call_notifier(void) {
  * that a long chain needs no deep stack. */
 static void finish(pv_task *task) {
     dequeue(task);
-    for (push(&pool.finished, task); task; task = task->pool.later) {
+    if (task->pool.is_submitted) push(&pool.finished, task);
+    for (; task; task = task->pool.later) {
         task->has_failed |= task->done < task->count || is_cancelled(task);
         for (pv_edge *edge = task->pool.followers; edge; edge = edge->next) {
             pv_task *follower = edge->follower;
@@ -157,7 +158,9 @@ void pv_pool_submit(pv_task *task, pv_edge *edges, size_t edge_count) {
         edge->before->pool.followers = edge;
         task->pool.blockers++;
     }
-    if (!task->pool.blockers) (is_cancelled(task) ? finish : enqueue)(task);
+    task->pool.is_submitted = true;
+    if (task->is_finished) push(&pool.finished, task);
+    else if (!task->pool.blockers && !task->pool.active) (is_cancelled(task) ? finish : enqueue)(task);
     unlock();
 }
 

@@ -27,6 +27,7 @@ typedef struct pv_edge {
 /* Returns false if no worker can be started. */
 bool pv_pool_start(unsigned worker_count);
 
+/* A serial task of the caller's may be waited for first. It is then submitted later, with no edges, or never. */
 void pv_pool_submit(pv_task *task, pv_edge *edges, size_t edge_count);
 
 /* Whether it has finished, after working on it or waiting some milliseconds: Ctrl-C must get in. */

@@ -8,6 +8,7 @@ enum {
     BATCH_NS = 20 * 1000,
     LINE = 64,
     LARGEST_GENERAL_BATCH = 2048, /* bounds the wait for Ctrl-C when elements turn slow */
+    FIRST_STEADY_BATCH = 4096,    /* vector code has no loops, so this is brief */
     BATCHES_PER_THREAD = 64,      /* at least, in case the slow elements lie together */
     BRIEF_NS = 150 * 1000,        /* less work than this is not worth moving to another core's cache */
 };
@@ -28,6 +29,11 @@ const size_t *pv_task_current_batch(void) { return current_batch; }
 
 bool pv_task_is_cancelled_here(void) {
     return current && __atomic_load_n(&current->is_cancelled, __ATOMIC_RELAXED);
+}
+
+void pv_task_rewind(pv_task *task) {
+    memset(&task->done, 0, sizeof *task - offsetof(pv_task, done));
+    *task->shares = (pv_share){0};
 }
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
@@ -58,7 +64,7 @@ static bool is_nearly_done(pv_task *task) {
 
 void pv_task_work(pv_task *task, pv_share *share) {
     if (!task->count || (task->is_steady && task->share_count > 1 && is_nearly_done(task))) return;
-    size_t batch = 1, largest = task->jobs->kernel ? task->count : LARGEST_GENERAL_BATCH;
+    size_t batch = task->is_steady && task->share_count == 1 ? FIRST_STEADY_BATCH : 1, largest = task->jobs->kernel ? task->count : LARGEST_GENERAL_BATCH;
     if (task->share_count > 1 && !task->is_steady)
         largest = smaller(largest, task->count / task->share_count / BATCHES_PER_THREAD + 1);
     pv_task *outer = current;

@@ -47,9 +47,12 @@ typedef struct pv_task {
         struct pv_task *earlier, *later;
         uint64_t blocked_signals; /* of the thread that submitted it */
         unsigned blockers, joined, active;
-        bool is_queued, is_watched, has_caller;
+        bool is_submitted, is_queued, is_watched, has_caller;
     } pool;
 } pv_task;
+
+/* Readies a serial task for another run, if it was never submitted. */
+void pv_task_rewind(pv_task *task);
 /* cdef: end */
 
 /* Takes elements until none are left. */

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
-_ATTRIBUTES = ("_target", "_arguments", "_parallel", "_cached", "__orig_class__")
+_ATTRIBUTES = ("_target", "_arguments", "_parallel", "_cached", "_idle", "__orig_class__")
 
 
 class Job(Generic[R]):
@@ -65,6 +65,7 @@ class Job(Generic[R]):
     def _set_up(self, function: Any, arguments: Sequence[object], parallel: bool) -> None:
         self._target, self._arguments, self._parallel = function, arguments, parallel
         self._cached = self._plan_for(arguments)
+        self._idle: list[ScheduledTask] = []  # at most one. A thread takes it in one step.
 
     def _plan_for(self, arguments: Sequence[object]) -> Plan:
         return Plan(*_bind(self._target, arguments), self._parallel)
@@ -73,7 +74,7 @@ class Job(Generic[R]):
         if arguments:
             return self._plan_for(arguments)
         if not self._cached.is_current():
-            self._cached = self._plan_for(self._arguments)
+            self._cached, self._idle = self._plan_for(self._arguments), []
         return self._cached
 
     def _task(self, arguments: Sequence[object], is_the_callers: bool) -> ScheduledTask:
@@ -81,6 +82,18 @@ class Job(Generic[R]):
             task = ScheduledTask(plan := self._plan(arguments), is_the_callers)
             if not plan.may_move or plan.is_current():
                 return task
+
+    def _idle_task(self) -> ScheduledTask | None:
+        """That of the last run, begun again."""
+        try:
+            task = self._idle.pop()
+        except IndexError:
+            return None
+        plan = self._cached
+        if task.plan is not plan or not plan.is_current():
+            return None
+        task.begin(plan)
+        return task if not plan.may_move or plan.is_current() else None
 
     @overload
     def run(self: "Job[None]", *arguments: object, progress: bool = False) -> None: ...
@@ -91,12 +104,16 @@ class Job(Generic[R]):
 
         Any `arguments` replace the job's own, for this run. `progress` shows a bar.
         """
-        task = self._task(arguments, is_the_callers=True)
+        task = None if arguments or not self._idle else self._idle_task()
+        task = task or self._task(arguments, is_the_callers=True)
         try:
-            if not progress:
-                return scheduler.run(task)
-            with progress_bar(task):
-                return scheduler.run(task)
+            if progress:
+                with progress_bar(task):
+                    return scheduler.run(task)
+            results = scheduler.run(task, task.may_be_solo)
+            if task.is_idle and not arguments:
+                self._idle = [task]
+            return results
         except BaseException as error:
             task.hide_our_frames(error)
             raise

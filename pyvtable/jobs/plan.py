@@ -241,8 +241,12 @@ class Plan:
         for part in self.parts:
             if part.code is not None and not part.code.is_current():
                 return False
-        if not all(part.first_slot() == held for part, held in self._slots):
-            return False
+        for part, held in self._slots:
+            if part.first_slot() != held:
+                return False
+        return not (self.is_parallel or self.totals) or self._suits_its_reach()
+
+    def _suits_its_reach(self) -> bool:
         try:
             is_unwatched = self.is_parallel and any(part.code is None for part in self.parts)
             if is_unwatched and self.reach().indexes_pointers:

@@ -16,6 +16,7 @@ from pyvtable.jobs.cpus import thread_count
 from pyvtable.jobs.exits import at_end_of_child, is_ending_with_exception
 from pyvtable.jobs.ledger import Ledger
 from pyvtable.jobs.reach import Reach
+from pyvtable.jobs.solo import Solo
 from pyvtable.jobs.task import Failure, Task, living_failures
 from pyvtable.lazy import is_building
 from pyvtable.memory.views import span_of
@@ -72,6 +73,7 @@ def watch(task: Task | None = None) -> None:
 
 
 _ledger = Ledger(ScheduledTask, watch)
+_solo = Solo(_ledger)
 _exiting_thread: int | None = None
 _child_has_waited = False
 
@@ -86,6 +88,8 @@ def _start_workers() -> None:
 
 
 def _submit(task: Task, after: Sequence[Task]) -> None:
+    if _solo.task:
+        _solo.hand_in(_solo.task)
     if _ledger.has_news:
         _ledger.reap()
     outer, is_opaque = _ledger.pending.get(current_task()), False
@@ -99,15 +103,25 @@ def _submit(task: Task, after: Sequence[Task]) -> None:
         is_opaque = _ledger.find_extent(task)
         if others or task.is_parallel or not task.is_the_callers:
             _start_workers()
-    _ledger.enter(task, after, is_opaque, is_nested=outer is not None)
+    with _ledger.lock:
+        if _solo.task:  # another thread's, just begun
+            _solo.hand_in(_solo.task)
+        _ledger.enter(task, after, is_opaque, is_nested=outer is not None)
     task.plan = None
 
 
-def run(task: Task) -> Any:
+def run(task: Task, may_be_solo: bool = False) -> Any:
     try:
-        _submit(task, ())
+        if may_be_solo and _solo.begin(task):
+            lib.pv_pool_wait(task.native, True)
+            if _solo.end(task):
+                return task.go_idle()
+        else:
+            _submit(task, ())
         return complete(task)
     finally:
+        if _solo.task is task:
+            _solo.hand_in(task)
         if task.id in _ledger.pending:  # interrupted, and nobody else would ever run it
             _cancel(task)
 
@@ -241,6 +255,7 @@ def _finish_at_exit() -> None:
     """Jobs finish before the program does, as threads do, unless it is ending with an error."""
     global _exiting_thread
     _exiting_thread = threading.get_ident()
+    _solo.hand_in(_solo.task)
     immortalise(_ledger.pending)  # C may be working on them to the last
     has_failed = is_ending_with_exception()
     for task in list(_ledger.pending.values()):
@@ -274,6 +289,9 @@ def _fail_in_child() -> None:
     thread_count.cache_clear()
     for failure in living_failures():
         failure.is_known = True  # the parent reports it
+    if _solo.task:
+        _solo.hand_in(_solo.task)
+        _ledger.reap()  # the pool, which starts empty here, may now have it
     for task in list(_ledger.pending.values()):
         if not task.native.is_finished:
             message = (

@@ -73,6 +73,8 @@ class Task:
     claimed_until = math.inf  # by `order`
     is_barrier = is_abandoned = is_interrupted = is_nested = False
     known_extent: Extent | None = None  # what it had before it took everything
+    results: Any = None
+    is_idle = False  # it has run alone, and can again
     _snapshot: object = None
     _totals: Totals | None = None
     _overflow: BaseException | None = None  # of a total
@@ -84,9 +86,7 @@ class Task:
         self.extent = Extent()
         self.id, self.name, self.count = next(_ids), plan.function.name, plan.count
         self.is_parallel, self.is_the_callers = plan.is_parallel and plan.count > 1, is_the_callers
-        self.results = (
-            None if plan.element is None else InlineArray.checked(plan.element, plan.count).new()
-        )
+        self.may_be_solo = not (self.is_parallel or plan.immutable)
         self.failure: Failure | None = None
         self.native = native = ffi.new(_TASK)
         self.address = address_of(native)
@@ -105,15 +105,29 @@ class Task:
             self._totals = plan.totals
             native.totals = self._native_totals = ffi.new("pv_totals *")
             native.totals.holds_pointers = plan.totals.holds_pointers
-        if self.results is not None:
-            native.results = ffi.cast(_CHARS, self.results._pv_address)
-        if self.results is not None and plan.mixed is not None:
-            plan.mixed._vouch_for(self.results)
         self.may_link, self.walks = plan.has_pointers and plan.may_link, plan.walks
+        self.begin(plan)
+
+    def begin(self, plan: Plan) -> None:
+        """All that is new for each run."""
+        self.is_idle = False
+        if plan.element is not None:
+            self.results = InlineArray.checked(plan.element, plan.count).new()
+            self.native.results = ffi.cast(_CHARS, self.results._pv_address)
+            if plan.mixed is not None:
+                plan.mixed._vouch_for(self.results)
         self._in_use = InUse(plan.views, self.may_link, lib.pv_has_storing_code and plan.may_store)
         if plan.passes_functions and plan.function.language != "Python":
             for argument in plan.lowered:
                 argument.hand_over()
+
+    def go_idle(self) -> Any:
+        """In place of `conclude`, after a run that went well and was never submitted."""
+        results, self.results = self.results, None
+        self._in_use.end(results)
+        lib.pv_task_rewind(self.native)
+        self.is_idle = True
+        return results
 
     def take_everything(self) -> bool:
         """Nothing can be known of what it will reach, so it runs alone and on one thread."""

@@ -1,0 +1,143 @@
+"""One job that is run again and again, alone or while other jobs turn up."""
+
+import gc
+import os
+import threading
+import weakref
+
+import pytest
+from support import PATIENCE, interrupted_at, run_script
+
+from pyvtable import Array, Job, PolyArray, Struct, compiled, each, i32
+
+
+class Cell(Struct):
+    value: i32 = 0
+
+
+@compiled
+def bump(cell: Cell) -> i32:
+    cell.value += 1
+    return 12 // (3 - cell.value)
+
+
+@compiled
+def double(cell: Cell) -> None:
+    cell.value *= 2
+
+
+def values_of(cells):
+    return [cell.value for cell in cells]
+
+
+def test_each_run_has_its_own_results_and_a_failure_spoils_no_later_one():
+    job = Job(bump, each(Array(Cell, 2)))
+    first, second = job.run(), job.run()
+    with pytest.raises(ZeroDivisionError):
+        job.run()
+    assert (list(first), list(second)) == ([6, 6], [12, 12])
+    with pytest.raises(ZeroDivisionError) as caught:
+        job.run()
+    assert "at element 1" in caught.value.__notes__[0]
+    assert list(job.run()) == [-6, -12]
+
+
+def test_between_runs_it_holds_no_element_in_place_and_keeps_no_results():
+    cells = PolyArray(Cell, [Cell(-9)])
+    job = Job(bump, each(cells))
+    for count in range(1, 6):
+        results = weakref.ref(job.run())
+        assert results() is None
+        assert len(job.run()) == count
+        cells.append(Cell(-99))
+
+
+def test_a_dropped_job_lets_go_of_its_arguments_at_once():
+    cells = Array(Cell, 2)
+    job, reference = Job(double, each(cells)), weakref.ref(cells)
+    job.run()
+    gc.disable()
+    try:
+        del job, cells
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_job_from_another_thread_follows_a_run_in_progress(fails):
+    cells, handles = Array(Cell, 3), []
+
+    def schedule_other():
+        handles.append(Job(double, each(cells)).schedule())
+
+    def step(cell):
+        if cell is cells[0] and cell.value == 1:
+            (thread := threading.Thread(target=schedule_other)).start()
+            thread.join(PATIENCE)
+        if fails and cell is cells[2] and cell.value == 1:
+            raise KeyError
+        cell.value += 1
+
+    job = Job(step, each(cells))
+    job.run()
+    if fails:
+        with pytest.raises(KeyError):
+            job.run()
+        with pytest.raises(KeyError):
+            handles[0].complete()
+    else:
+        job.run()
+    assert values_of(cells) == ([2, 2, 1] if fails else [4, 4, 4])
+
+
+def test_threads_that_run_one_job_take_turns():
+    @compiled
+    def count(cell: Cell) -> None:
+        cell.value += 1
+
+    cells = Array(Cell, 20_000)
+    job = Job(count, each(cells))
+    threads = [threading.Thread(target=lambda: [job.run() for _ in range(300)]) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert set(values_of(cells)) == {900}
+
+
+def test_ctrl_c_at_any_moment_leaves_it_and_other_jobs_able_to_run():
+    cells = Array(Cell, 2)
+    job, moment = Job(double, each(cells)), 0
+    job.run()
+    while interrupted_at(moment := moment + 1, job.run):
+        Job(double, each(cells)).schedule().complete()
+        cells[0].value = cells[1].value = 1
+        job.run()
+        assert values_of(cells) == [2, 2]
+    assert moment > 5
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_a_child_can_run_the_job_that_another_thread_was_running():
+    script = """
+        import os, threading, warnings
+        from pyvtable import Array, Job, each, i32
+        warnings.simplefilter("ignore")
+        is_inside, may_end, parent = threading.Event(), threading.Event(), os.getpid()
+
+        def wait(number: i32) -> i32:
+            if os.getpid() == parent:
+                is_inside.set(), may_end.wait()
+            return number + 1
+
+        job = Job(wait, each(Array(i32, [1, 2])))
+        threading.Thread(target=job.run).start()
+        is_inside.wait()
+        if not os.fork():
+            print(list(job.run()), list(job.schedule().complete()), flush=True)
+            os._exit(0)
+        os.wait()
+        may_end.set()
+    """
+    assert run_script(script).strip() == "[2, 3] [2, 3]"
