@@ -34,7 +34,7 @@ void pv_begin_marking(pv_pass *pass, void (*share)(pv_owner *)) {
 void pv_end_marking(pv_pass *pass) {
     pv_heap_unlock();
     pv_resume_threads();
-    free(pass->pending.items);
+    free(pass->pending.items), free(pass->addresses.items);
 }
 
 PV_INLINE void set_mark(pv_owner *owner, uint32_t mark) {
@@ -60,9 +60,11 @@ PV_INLINE bool reach(pv_pass *pass, pv_owner *holder, pv_owner *target, bool *ha
     return target->layout->pointer_count;
 }
 
-enum { STEPS_AHEAD = 24 };
+enum { STEPS_AHEAD = 24, FETCHES = 16, MOST_ADDRESSES = 1024 };
 
 PV_INLINE bool is_small_struct(const pv_owner *owner) { return owner->is_small && owner->size == owner->layout->size; }
+
+PV_INLINE bool is_link(const pv_owner *owner) { return owner->layout->pointer_count == 1 && is_small_struct(owner); }
 
 /* What is known of the next struct mostly follows from the last, or from the pointer to it. To be told so
  * by a branch, the processor need not wait for its owner. */
@@ -98,20 +100,48 @@ PV_INLINE void mark_from_struct(pv_pass *pass, pv_owner *owner, char *start) {
     }
 }
 
+/* A pointer from one native to another needs no link, so it can wait for its target's owner to be fetched. */
+PV_INLINE void scan(pv_pass *pass, pv_owner *owner, void (*catch_up)(pv_pass *)) {
+    bool has_joined_natives = owner->is_native;
+    if (owner->layout->pointer_count) pass->work += owner->size;
+    PV_EACH_POINTER_OF(pointer, location, owner) {
+        char *address = pv_read_pointer(location);
+        if (address && has_joined_natives && pv_is_in_page(address) && pv_page_of(address)->is_native) {
+            pv_list_add(&pass->addresses, address);
+            if (catch_up && pass->addresses.count > MOST_ADDRESSES) catch_up(pass);
+            continue;
+        }
+        pv_owner *target = address ? pv_target_at(address, pv_extent(pointer, location)) : NULL;
+        if (!target || !reach(pass, owner, target, &has_joined_natives)) continue;
+        if (catch_up && is_small_struct(target)) mark_from_struct(pass, target, pv_start(target));
+        else pv_list_add(&pass->pending, target);
+    }
+}
+
+static void follow_addresses(pv_pass *pass) {
+    char *fetching[FETCHES];
+    for (size_t first = 0, end = 0; first < end || pass->addresses.count;) {
+        while (end - first < FETCHES && pass->addresses.count) {
+            char *address = fetching[end++ % FETCHES] = pass->addresses.items[--pass->addresses.count];
+            const pv_page *page = pv_page_of(address);
+            const pv_owner *owner = &page->owners[(uint64_t)(uint16_t)(address - page->slots) * page->reciprocal >> 32];
+            __builtin_prefetch(&owner->layout), __builtin_prefetch(&owner->mark, 1), __builtin_prefetch(address);
+        }
+        pv_owner *target = pv_find_in_page(fetching[first++ % FETCHES]);
+        if (!target || target->mark == pass->mark) continue;
+        set_mark(target, pass->mark);
+        if (first == end && !pass->addresses.count && is_link(target)) mark_from_struct(pass, target, pv_start(target));
+        else scan(pass, target, NULL);
+    }
+    pass->pending.has_failed |= pass->addresses.has_failed;
+}
+
 void pv_mark_targets(pv_pass *pass, pv_owner *owner) {
     for (;; owner = pass->pending.items[--pass->pending.count]) {
-        if (is_small_struct(owner)) {
-            mark_from_struct(pass, owner, pv_start(owner));
-        } else {
-            bool has_joined_natives = owner->is_native;
-            if (owner->layout->pointer_count) pass->work += owner->size;
-            PV_EACH_POINTER_OF(pointer, location, owner) {
-                pv_owner *target = pv_target_of(pointer, location);
-                if (!target || !reach(pass, owner, target, &has_joined_natives)) continue;
-                if (is_small_struct(target)) mark_from_struct(pass, target, pv_start(target));
-                else pv_list_add(&pass->pending, target);
-            }
-        }
+        if (owner->is_native ? is_link(owner) : is_small_struct(owner)) mark_from_struct(pass, owner, pv_start(owner));
+        else scan(pass, owner, follow_addresses);
+        if (pass->pending.count) continue;
+        if (pass->addresses.count || pass->addresses.has_failed) follow_addresses(pass);
         if (!pass->pending.count) return;
     }
 }

@@ -28,6 +28,7 @@ static inline void pv_list_add(pv_list *list, void *item) {
 typedef struct {
     uint32_t mark;
     pv_list pending;              /* if this has failed, nothing may be taken for garbage */
+    pv_list addresses;            /* in pages of natives, that are still to be looked up */
     void (*share)(pv_owner *);    /* for a target that only the bytes knew of */
     size_t work;                  /* in bytes looked at */
     bool has_host_roots;          /* all of them are marked */
