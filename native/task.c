@@ -79,7 +79,8 @@ void pv_task_work(pv_task *task, pv_share *share) {
     if (is_plain_run) pv_write_errors(&errno, pv_local.errno_for_python);
     bool is_on_trial = task->jobs->is_python_without_gil && share->is_a_workers && (task->is_the_callers || share != task->shares);
     pv_trial trial = {0};
-    int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before;
+    int64_t before = task->count > 1 ? pv_now_ns() : 0, last_poll = before, start = before;
+    size_t own_count = 0;
     while (!share->outcome && !__atomic_load_n(&task->is_stopped, __ATOMIC_RELAXED)) {
         if (has_totals(task) && pv_totals_rest(task, share)) before = pv_now_ns();
         /* So that the next one starts where a cache line does. */
@@ -88,6 +89,7 @@ void pv_task_work(pv_task *task, pv_share *share) {
         if (first >= task->count) break;
         if (!outer) current_batch[0] = first, current_batch[1] = first + batch;
         run_elements(task, share, first, smaller(first + batch, task->count));
+        own_count += smaller(batch, task->count - first);
         if (share->outcome || first + batch >= task->count) break;
         int64_t after = pv_now_ns();
         if (after - before > 2 * BATCH_NS) batch = batch / 4 + 1;
@@ -99,6 +101,8 @@ void pv_task_work(pv_task *task, pv_share *share) {
             if (pv_poll()) share->outcome = PV_RAISED;
         }
     }
+    if (task->is_steady && task->is_the_callers && !share->is_a_workers)
+        task->is_brief = (double)(pv_now_ns() - start) * (double)task->count < (double)BRIEF_NS * (double)own_count;
     if (has_totals(task)) pv_totals_leave(task->totals);
     if (is_plain_run) pv_local.errno_for_python = pv_read_errors(&errno);
     pv_guard_close(&share->guard);

@@ -38,6 +38,7 @@ typedef struct pv_task {
 
     /* Read these once it has finished. */
     bool has_failed, is_cancelled;
+    bool is_brief; /* it is steady, and its caller would have done it all before a worker was any help */
 
     size_t next;
     int64_t began;

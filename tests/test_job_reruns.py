@@ -8,7 +8,7 @@ import weakref
 import pytest
 from support import PATIENCE, interrupted_at, run_script
 
-from pyvtable import Array, Job, PolyArray, Struct, compiled, each, i32
+from pyvtable import Array, Job, PolyArray, Struct, accumulate, compiled, each, i32
 
 
 class Cell(Struct):
@@ -89,6 +89,23 @@ def test_a_job_from_another_thread_follows_a_run_in_progress(fails):
     else:
         job.run()
     assert values_of(cells) == ([2, 2, 1] if fails else [4, 4, 4])
+
+
+def test_a_brief_parallel_job_gives_the_plain_loops_result_and_failure_every_time():
+    @compiled
+    def add(total: Cell, cell: Cell) -> None:
+        total.value += cell.value
+
+    total, cells = Cell(), Array(Cell, [Cell(1000)] * 1000)
+    job = Job(add, accumulate(total), each(cells), parallel=True)
+    for count in range(1, 50):
+        job.run()
+        assert total.value == count * 1_000_000
+    total.value = 2**31 - 500_001
+    with pytest.raises(OverflowError) as caught:
+        job.run()
+    assert "at element 500 " in caught.value.__notes__[-1]
+    assert total.value == 2**31 - 1
 
 
 def test_threads_that_run_one_job_take_turns():

@@ -90,7 +90,7 @@ class Job(Generic[R]):
         except IndexError:
             return None
         plan = self._cached
-        if task.plan is not plan or not plan.is_current():
+        if task.plan is not plan or not plan.is_current() or plan.needs_workers(True):
             return None
         task.begin(plan)
         return task if not plan.may_move or plan.is_current() else None
@@ -111,8 +111,8 @@ class Job(Generic[R]):
                 with progress_bar(task):
                     return scheduler.run(task)
             results = scheduler.run(task, task.may_be_solo)
-            if task.is_idle and not arguments:
-                self._idle = [task]
+            if not arguments:
+                self._cached.was_brief, self._idle = task.was_brief, [task] if task.is_idle else []
             return results
         except BaseException as error:
             task.hide_our_frames(error)

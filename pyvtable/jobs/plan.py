@@ -209,6 +209,7 @@ class Plan:
             (part, part.first_slot()) for part in self.parts if function.slot is not None
         ]
         self._native: Any = None
+        self.was_brief = False  # in its last `run()`
         self._reach: Reach | None = None
         self.totals: Totals | None = None
         # Through an index, one element could reach another's memory unseen.
@@ -254,6 +255,18 @@ class Plan:
             return self.totals is None or self.totals.suits(self.reach())
         except RaceError:  # the ledger asks again, and knows if a job is moving pointers
             return True
+
+    def needs_workers(self, is_the_callers: bool) -> bool:
+        """Waking them takes longer than a brief job gains."""
+        if not self.is_parallel or self.count < 2:
+            return False
+        if not (is_the_callers and self.was_brief and not self.has_pointers):
+            return True
+        try:
+            self.reach()
+        except RaceError:  # which is for the ledger to judge
+            return True
+        return False
 
     def native(self) -> Any:
         """Its `pv_job[]`. Kernels are compiled here, on the first run."""

@@ -74,6 +74,7 @@ class Task:
     is_barrier = is_abandoned = is_interrupted = is_nested = False
     known_extent: Extent | None = None  # what it had before it took everything
     results: Any = None
+    was_brief = False
     is_idle = False  # it has run alone, and can again
     _snapshot: object = None
     _totals: Totals | None = None
@@ -85,7 +86,8 @@ class Task:
         self._kept, self._immutable, self.written = plan.kept_for_c, plan.immutable, plan.written
         self.extent = Extent()
         self.id, self.name, self.count = next(_ids), plan.function.name, plan.count
-        self.is_parallel, self.is_the_callers = plan.is_parallel and plan.count > 1, is_the_callers
+        self.is_parallel = plan.needs_workers(is_the_callers)
+        self.is_the_callers = is_the_callers
         self.may_be_solo = not (self.is_parallel or plan.immutable)
         self.failure: Failure | None = None
         self.native = native = ffi.new(_TASK)
@@ -97,9 +99,6 @@ class Task:
             len(self._shares),
             is_the_callers,
         )
-        if plan.is_parallel or not is_the_callers:
-            self._snapshot = snapshot_context()
-            native.snapshot = id(self._snapshot)
         native.is_steady = plan.is_steady
         if plan.totals and self.is_parallel:
             self._totals = plan.totals
@@ -111,6 +110,9 @@ class Task:
     def begin(self, plan: Plan) -> None:
         """All that is new for each run."""
         self.is_idle = False
+        if plan.is_parallel or not self.is_the_callers:
+            self._snapshot = snapshot_context()
+            self.native.snapshot = id(self._snapshot)
         if plan.element is not None:
             self.results = InlineArray.checked(plan.element, plan.count).new()
             self.native.results = ffi.cast(_CHARS, self.results._pv_address)
@@ -123,8 +125,9 @@ class Task:
 
     def go_idle(self) -> Any:
         """In place of `conclude`, after a run that went well and was never submitted."""
-        results, self.results = self.results, None
+        results, self.results, self._snapshot = self.results, None, None
         self._in_use.end(results)
+        self.was_brief = self.native.is_brief
         lib.pv_task_rewind(self.native)
         self.is_idle = True
         return results
@@ -164,6 +167,7 @@ class Task:
             self.failure = self.failure or self._own_failure() or self._inherited_failure()
             self.failure.is_raised |= self.is_interrupted
         self._in_use.end(self.results)
+        self.was_brief = self.native.is_brief
         for argument in self._immutable:
             try:
                 argument.check_unchanged()
