@@ -131,14 +131,8 @@ class Loaded:
 
     def __init__(self, text: str) -> None:
         named = re.findall(r"^declare [^@]*@((?:pv_|c\.)\w+)", text, re.MULTILINE)
-        for name in (
-            *named,
-            "pv_pair_versions",
-            "__udivti3",
-            "__umodti3",
-            "__floattidf",
-            "__floatuntidf",
-        ):
+        named += re.findall(r"^@(pv_\w+) = external global", text, re.MULTILINE)
+        for name in (*named, "__udivti3", "__umodti3", "__floattidf", "__floatuntidf"):
             _provide(name)
         text = unwinding.PREAMBLE * IS_WINDOWS + text
         key = f"{llvm.llvm_version_info} {_TRIPLE} {_SPEED_LEVEL} {_ADDRESSING}\n{text}"

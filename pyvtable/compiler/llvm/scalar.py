@@ -263,7 +263,7 @@ class ScalarWriter(Operations):
 
     def on_copy(self, op: Op) -> None:
         target, source = self.operands(op)
-        offsets = sorted(at for at, kind in op.detail.kind.held if kind.size == 16)
+        offsets = sorted(at for at, kind in op.detail.kind.held if kind.c_parameters == 2)
         if not offsets:
             self.copy(target, source, op.detail.size)
             return
