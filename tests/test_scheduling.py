@@ -156,6 +156,44 @@ def test_a_failure_cancels_the_jobs_that_depend_on_it_and_no_others():
     assert [box.value for box in (broken, copied, apart, later)] == [0, 0, 5, 0]
 
 
+@pytest.mark.parametrize("others", [0, 100])  # so many that their claims are sealed
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_job_of_unknown_reach_outlives_a_failure_that_it_does_not_reach(has_failed, others):
+    broken, boxes, may_finish = Box(), Array(Box, others), threading.Event()
+    links = [Link(Box(1)), Link(Box(2))]
+    if has_failed:
+        failing = Job(slowly_set, broken, 0, 0).schedule()
+        assert eventually(lambda: failing.done)
+    Job(lambda: may_finish.wait(60) and None).schedule()  # it may change any pointer
+    if not has_failed:
+        failing = Job(slowly_set, broken, 0, 0).schedule()
+    for box in boxes:
+        Job(slowly_set, box, 1, 0).schedule()
+    handles = [Job(mix_through, link, Box(), 0).schedule() for link in links]
+    may_finish.set()
+    assert [handle.complete()[0] for handle in handles] == [3, 6]
+    with pytest.raises(ZeroDivisionError):
+        assert broken.value
+
+
+@pytest.mark.parametrize("is_linked_later", [False, True])
+def test_a_job_of_unknown_reach_is_cancelled_by_a_failure_that_it_reaches(is_linked_later):
+    broken, may_finish = Box(7), threading.Event()
+    link = Link(Box() if is_linked_later else broken)
+
+    def relink() -> None:
+        may_finish.wait(60)
+        link.box = broken
+
+    Job(relink).schedule()
+    Job(slowly_set, broken, 0, 0).schedule()
+    handle = Job(mix_through, link, Box(), 0).schedule()
+    may_finish.set()
+    with pytest.raises(ZeroDivisionError):
+        handle.complete()
+    assert broken.value == 7
+
+
 def test_in_parallel_the_lowest_failing_index_is_raised_and_all_before_it_are_done():
     values = Array(i64, [1] * 20_000)
     values[9_000] = values[9_001] = values[15_000] = 0

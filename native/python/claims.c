@@ -232,8 +232,12 @@ static void put(claim *claim, pv_ranges *tree) {
     if ((claim->tree = tree)) pv_ranges_add(tree, &claim->range);
 }
 
+static bool is_all_memory(const pv_range *range) { return !range->start && range->end == UINTPTR_MAX; }
+
+/* A job that claims everything may outlive an earlier one's failure, whose claims must then stand. */
 static bool is_covered(pv_range *range, void *context) {
     const pv_range *cover = context;
+    if (is_all_memory(cover) && ((claim *)range)->writes && !is_all_memory(range)) return false;
     return range->start >= cover->start && range->end <= cover->end && ((claim *)range)->extent != ((const claim *)cover)->extent;
 }
 
@@ -364,6 +368,7 @@ static PyObject *seal(Extent *self, PyObject *unused) {
 
 /* uses_what_is_written_by(other) */
 static PyObject *uses_written(Extent *self, Extent *other) {
+    pv_tidy_spans(&self->spans[0]), pv_tidy_spans(&self->spans[1]), pv_tidy_spans(&other->spans[1]);
     return PyBool_FromLong(overlap(&self->spans[0], &other->spans[1]) || overlap(&self->spans[1], &other->spans[1]));
 }
 

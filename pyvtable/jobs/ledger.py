@@ -5,6 +5,9 @@ the next touch raises, until the failure has been raised or that memory has died
 
 A task that conflicts with very many others seals their claims behind a `Join`. Later tasks follow
 that one in their place, so that the edges stay in proportion to the tasks.
+
+A task that claims everything has a `Join` of its own, which finds what it reaches once its turn has
+come. Only a failure there cancels it.
 """
 
 import collections
@@ -13,7 +16,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 
-from pyvtable.core import View, as_hook, ffi, lib
+from pyvtable.core import Extent, View, as_hook, ffi, lib
 from pyvtable.errors import RaceError
 from pyvtable.functions.callbacks import Callback
 from pyvtable.functions.signature import Signature
@@ -35,6 +38,7 @@ class Join:
         self.ledger, self.sealed, self.previous = ledger, sealed, previous
         self.followers: list[Task] = []
         self.has_run = False
+        self.plan: Plan | None = None  # of its one follower, if that claims everything
         plan = Plan(Callback(self._run, Signature((), VOID), 0), (), (), is_parallel=False)
         self.task = ledger.task_class(plan, is_the_callers=False)
 
@@ -44,8 +48,13 @@ class Join:
             self.ledger.reap()
             sealed = [*(self.previous.sealed if self.previous else ()), *self.sealed]
             self.sealed, self.previous = [each for each in sealed if each.failure], None
+        plan, self.plan = self.plan, None
+        reached: Extent | None = None
+        if plan is not None and self.sealed:  # outside the lock, as it may compile
+            reached = Reach(plan.uses, plan.functions()).extent
+        with self.ledger.lock:
             for follower, failed in itertools.product(self.followers, self.sealed):
-                is_affected = follower.extent.uses_what_is_written_by(failed.extent)
+                is_affected = (reached or follower.extent).uses_what_is_written_by(failed.extent)
                 if is_affected and follower.order < failed.claimed_until:
                     follower.earlier[failed] = True
                     lib.pv_pool_cancel(follower.native)
@@ -76,17 +85,34 @@ class Ledger:
             if len(earlier) > MOST_EDGES:
                 self._seal([each for each in earlier if each.id in self.pending])
             if join is not None:
-                join.followers.append(task)
                 earlier[join.task] = False
-            if after:
-                earlier.update(dict.fromkeys(after, True))
             if not is_nested and (is_opaque or self._barrier):
                 for other in (
                     *(self._since_barrier if is_opaque else ()),
                     *filter(None, [self._barrier]),
                 ):
                     earlier.setdefault(other, False)
+            if task.known_extent is not None:
+                self._put_off_cancelling(task, earlier, join, after)
+            elif join is not None:
+                join.followers.append(task)
+            if after:
+                earlier.update(dict.fromkeys(after, True))
             self._submit(task, earlier, is_opaque)
+
+    def _put_off_cancelling(
+        self, task: Task, earlier: dict[Task, bool], previous: Join | None, after: Sequence[Task]
+    ) -> None:
+        """For a task that claims everything. An earlier such task may have written anything."""
+        writers = [each for each, writes in earlier.items() if writes and not each.known_extent]
+        if not writers and previous is None:
+            return
+        join = Join(self, writers, previous)
+        join.plan, join.followers = task.plan, [task]
+        join.task.is_barrier = True  # so it may touch what its follower has claimed
+        self._submit(join.task, dict.fromkeys([*earlier, *after], False), is_opaque=False)
+        earlier.update(dict.fromkeys(writers, False))
+        earlier[join.task] = True
 
     def _seal(self, tasks: list[Task]) -> None:
         previous = self._join if self._join and not self._join.has_run else None
