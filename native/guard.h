@@ -90,6 +90,7 @@ extern _Thread_local struct pv_local {
     pv_errors errno_for_python;
     bool needs_job_context;   /* see python/context.c */
     pv_failure_kind last_kind;
+    size_t movable_pins;      /* that its conversions hold: see python/lending.c */
     const void *callee;       /* of the innermost guarded call */
     struct pv_marker *marker; /* the rest is for jump.h */
     const struct pv_last_call *exit;

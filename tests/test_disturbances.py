@@ -1,4 +1,4 @@
-"""Ctrl-C, a fork or exit, while a class is completed, a function compiled or a header read."""
+"""Ctrl-C, a fork or exit, in the middle of another step, such as a call or completing a class."""
 
 import textwrap
 
@@ -299,3 +299,83 @@ def test_building_does_not_wait_for_a_job_that_may_reach_anything():
         print(Outer().get())
     """
     assert run(script) == "1"
+
+
+LENT = """
+class Cell(Struct):
+    size: i64
+
+@compiled
+def with_array(cells: PolyArray[Cell], visit: FunctionPointer[[], None]) -> None:
+    visit()
+
+@compiled
+def with_element(cell: Cell, visit: FunctionPointer[[], None]) -> None:
+    visit()
+
+@compiled
+def with_run(run: Array[Cell], visit: FunctionPointer[[], None]) -> None:
+    visit()
+
+cells = PolyArray(Cell, map(Cell, range(3)))
+first = next(iter(cells))
+LENDERS = {
+    "array": lambda visit: with_array(cells, visit),
+    "element": lambda visit: with_element(first, visit),
+    "run": lambda visit: with_run(cells.of(Cell), visit),
+}
+
+def lend_on_a_thread(how):
+    has_begun = threading.Event()
+    def stay() -> None:
+        has_begun.set()
+        time.sleep(600)
+    threading.Thread(target=LENDERS[how], args=[stay], daemon=True).start()
+    has_begun.wait()
+
+def resize():
+    cells.remove(first)
+    cells.extend(map(Cell, range(100)))
+    assert len(cells.of(Cell)) == 102
+
+def is_refused():
+    try:
+        cells.remove(first)
+    except BufferError:
+        return True
+    return False
+
+def finish(*results):
+    print(*results, flush=True)
+    os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("how", ["array", "element", "run"])
+def test_a_child_resizes_a_polyarray_that_a_thread_had_lent_at_the_fork(how):
+    body = f"lend_on_a_thread({how!r}); in_a_child(resize); finish(is_refused())"
+    assert run_script(PRELUDE + LENT + body) == "True"
+
+
+def test_so_does_one_that_was_forked_in_a_callback():
+    body = """
+        lend_on_a_thread("array")
+        with_element(Cell(), lambda: in_a_child(resize))
+        finish(is_refused())
+    """
+    assert run_script(PRELUDE + LENT + textwrap.dedent(body)) == "True"
+
+
+@pytest.mark.parametrize("how", ["array", "element", "run"])
+def test_what_the_forking_thread_has_lent_stays_lent_until_its_call_returns(how):
+    body = f"""
+        def fork() -> None:
+            global child, was_refused
+            child, was_refused = os.fork(), is_refused()
+        LENDERS[{how!r}](fork)
+        if child:
+            os.waitpid(child, 0)
+        resize()
+        finish(was_refused)
+    """
+    assert run_script(PRELUDE + LENT + textwrap.dedent(body)).split() == ["True"] * 2

@@ -23,7 +23,7 @@ static PyObject *new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
         return Py_DECREF(self), NULL;
     }
     if (raw->owner && !raw->object) raw->object = (PyObject *)pv_root_of(raw->owner);
-    if (raw->owner) pv_unpin(raw->owner);
+    pv_unpin_raw(raw);
     self->type = (Type *)Py_NewRef(type), self->value = Py_NewRef(value);
     if (PyErr_Occurred()) Py_CLEAR(self);
     return (PyObject *)self;
@@ -113,6 +113,7 @@ static PyObject *begin_use(PyTypeObject *cls, PyObject *arguments, PyObject *key
         self->is_begun |= view->type->layout.pointer_count || view->owner->layout->pointer_count;
         self->owners[self->count++] = view->owner, view->owner->pins++;
         Py_INCREF(view->owner->object);
+        if (view->owner->kind == PV_MOVABLE) ((Array *)view->owner->object)->jobs++;
         if (view->owner->kind == PV_MOVABLE && view->flags & PV_IS_SLICE) pv_list_add(&self->walked, view->owner->object);
     }
     for (size_t i = 0; i < self->walked.count; i++) ((Array *)self->walked.items[i])->walkers++;
@@ -142,6 +143,7 @@ static PyObject *end_use(InUse *self, PyObject *results) {
     while (self->count) {
         pv_owner *owner = self->owners[--self->count];
         owner->pins--;
+        if (owner->kind == PV_MOVABLE) ((Array *)owner->object)->jobs--;
         pv_drop_later(owner->object);
     }
     pv_end_atomic();

@@ -59,6 +59,7 @@ int pv_lend(View *view, bool writes, unsigned mode) {
 
 static void pin(Raw *raw, pv_owner *owner) {
     raw->owner = owner, owner->pins++;
+    if (PV_UNLIKELY(owner->kind == PV_MOVABLE)) pv_local.movable_pins++;
     raw->object = Py_XNewRef(owner->object);
 }
 
@@ -290,7 +291,7 @@ int pv_to_c(Type *type, PyObject *value, Raw *raw, unsigned mode) {
 }
 
 void pv_release(Raw *raw) {
-    if (raw->owner) pv_unpin(raw->owner);
+    pv_unpin_raw(raw);
     if (raw->is_reusable) pv_put_back_function((Function *)raw->object);
     if (raw->has_buffer) PyBuffer_Release(&raw->buffer);
     Py_XDECREF(raw->object);

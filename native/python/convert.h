@@ -149,6 +149,12 @@ typedef struct {
     };
 } Raw;
 
+static inline void pv_unpin_raw(const Raw *raw) {
+    if (!raw->owner) return;
+    if (PV_UNLIKELY(raw->owner->kind == PV_MOVABLE)) pv_local.movable_pins--;
+    pv_unpin(raw->owner);
+}
+
 int pv_to_c(Type *type, PyObject *value, Raw *raw, unsigned mode); /* on failure there is nothing to release */
 void pv_release(Raw *raw);
 int pv_check_unchanged(Raw *raw); /* and restores it if C has written it */

@@ -5,13 +5,8 @@
 
 enum { MOST_SPINS = 1000 };
 
-/* A lock holds this number, so that a forked child can tell one that its parent's thread had. */
-static unsigned generation = 1;
-static void begin_generation(void) { generation++; }
-PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, begin_generation); }
-
 void pv_lock_polyarray(PolyArray *self) {
-    for (int spins = 0; __atomic_exchange_n(&self->lock, generation, __ATOMIC_ACQUIRE) == generation; spins++)
+    for (int spins = 0; __atomic_exchange_n(&self->lock, 1, __ATOMIC_ACQUIRE); spins++)
         if (spins > MOST_SPINS) pv_sleep_us(1);
 }
 
@@ -20,6 +15,48 @@ PV_UNCHECKED_READS bool pv_is_watched_run(Run *run) {
         if (piece->array->view.owner->exports || piece->array->walkers) return true;
     return false;
 }
+
+/* In a forked child, the calls of other threads never return. */
+
+static PolyArray *all;
+
+void pv_list_polyarray(PolyArray *self) {
+    if ((self->next = all)) all->link = &self->next;
+    *(self->link = &all) = self;
+}
+
+void pv_unlist_polyarray(PolyArray *self) {
+    if (self->link && (*self->link = self->next)) self->next->link = self->link;
+}
+
+/* One of them was in the middle of an append, which counts if its piece does. */
+static void recount(PolyArray *self) {
+    self->length = 0;
+    PV_EACH_RUN(run, self) {
+        Array *last = run->last->array;
+        if (pv_room_in(run)) memset(pv_place_in(last, last->length), 0, (size_t)last->stride);
+        run->length = 0;
+        PV_EACH_PIECE(piece, run) run->length += piece->array->length;
+        self->length += run->length;
+    }
+    pv_unlock_polyarray(self);
+}
+
+static void keep_only_jobs_pins(Array *root) { root->view.owner->pins = root->jobs; }
+
+/* A pin does not say whose it is, so those that may be this thread's stay. A plain call pins a piece with no record. */
+static void take_back_loans(void) {
+    for (PolyArray *self = all; self; self = self->next) {
+        if (self->lock) recount(self);
+        if (pv_local.movable_pins) continue;
+        if (self->anchor) keep_only_jobs_pins((Array *)self->anchor);
+        if (pv_local.callee) continue;
+        PV_EACH_RUN(run, self)
+            PV_EACH_PIECE(piece, run) keep_only_jobs_pins(piece->array);
+    }
+}
+
+PV_AT_LOAD static void survive_fork(void) { pv_at_fork(NULL, NULL, take_back_loans); }
 
 /* To C and back. */
 
@@ -44,7 +81,7 @@ int pv_lend_polyarray(PolyArray *self, bool writes, Raw *raw, unsigned mode) {
     if (!self->anchor) self->anchor = pv_new(pv_byte_type, 1, PV_MOVABLE);
     pv_end_atomic();
     if (!self->anchor || (!(mode & PV_NO_WAIT) && pv_settle_polyarray(self, writes))) return -1;
-    pv_pin_for_c(raw->owner = self->anchor->owner);
+    pv_pin_for_c(raw->owner = self->anchor->owner), pv_local.movable_pins++;
     raw->object = (PyObject *)self->anchor;
     return lend_runs(self, writes, mode) ? pv_release(raw), -1 : 0;
 }

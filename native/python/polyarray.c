@@ -374,7 +374,7 @@ static PyObject *set_base(PolyArray *self, PyObject *base) {
         if (!root) return NULL;
         removed = root->owner, removed->expiry = PV_REMOVED;
     }
-    if (!self->base) self->base = (Type *)Py_NewRef(base);
+    if (!self->base) self->base = (Type *)Py_NewRef(base), pv_list_polyarray(self);
     Py_RETURN_NONE;
 }
 
@@ -448,6 +448,7 @@ static int traverse(PolyArray *self, visitproc visit, void *arg) {
 
 static void dealloc(PolyArray *self) {
     PyObject_GC_UnTrack(self);
+    pv_unlist_polyarray(self);
     pv_begin_atomic();
     for (Run *run = self->runs, *next; run; run = next) {
         end_pieces(run);

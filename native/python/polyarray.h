@@ -35,6 +35,7 @@ typedef struct PolyArray {
     uint64_t version;
     View *anchor;            /* once it has been lent: a byte that calls pin, and jobs claim, for all of it */
     struct PolyArray *whole; /* if it only stands for another, read-only */
+    struct PolyArray *next, **link; /* in the list of all, for a forked child */
     unsigned lock;
 } PolyArray;
 
@@ -77,6 +78,9 @@ int pv_wait_for_run(Run *run);
 char *pv_add_bytes(PolyArray *self, Type *type, const char *bytes); /* a new element's place, or NULL */
 
 /* lending.c */
+
+void pv_list_polyarray(PolyArray *self);
+void pv_unlist_polyarray(PolyArray *self);
 
 void pv_lock_polyarray(PolyArray *self);
 static inline void pv_unlock_polyarray(PolyArray *self) { PV_PUBLISH(self->lock, 0); }

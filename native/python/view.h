@@ -57,7 +57,8 @@ typedef struct Array {
     View view;
     Py_ssize_t length, stride;
     uint64_t version;     /* of a PolyArray's run: the root's is the current one */
-    size_t walkers;       /* of that root: the jobs that have a slice of it */
+    uint32_t jobs;        /* of that root: how many of its pins are jobs' */
+    uint32_t walkers;     /* those of them that have a slice of it */
     struct Array *before; /* see slices.c */
 } Array;
 
@@ -139,7 +140,7 @@ PV_INLINE View *pv_blank_view(Type *type, Py_ssize_t length) {
     if (is_array) {
         Array *array = (Array *)view;
         view->flags = PV_IS_ARRAY;
-        array->length = length, array->stride = (Py_ssize_t)type->layout.size, array->version = array->walkers = 0, array->before = NULL;
+        array->length = length, array->stride = (Py_ssize_t)type->layout.size, array->version = array->jobs = array->walkers = 0, array->before = NULL;
     }
     return view;
 }
