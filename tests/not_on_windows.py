@@ -34,9 +34,6 @@ TESTS = {
         platforms::*apples*
         project::the_build_names_what_the_system_lacks?libffi*
     """,
-    "there Python's own sum stops compensating at an integer of more than 32 bits": """
-        compiled_arithmetic::functions?sum((a,?b,?c,?0.1))*
-    """,
     "cffi has no enum of 64 bits there": """
         other_tools::*enum*wide*
     """,

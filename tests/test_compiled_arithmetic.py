@@ -162,6 +162,28 @@ def test_functions(expression, parameters, result):
 @pytest.mark.parametrize(
     "expression",
     [
+        "sum((a, b, 0.5, 1e100, 1.0, -1e100))",
+        "sum((b, 0.5, 1e100, 1.0, -1e100), a)",
+        "sum((1e100, 1.0, a, -1e100, b, 1e100, 1.0, -1e100))",
+        "sum((0.5, 1e100, 1.0, -1e100), a > b)",
+        "sum(x for x in [a, b, 0.5, 1e100, 1.0, -1e100, a, 1e100, 1.0, -1e100] if x != 2)",
+    ],
+)
+def test_sum_stops_compensating_where_python_does(expression):
+    """That is at an integer that C's `long` cannot hold."""
+    plain, native = both(expression, ["i64", "i64"], "f64")
+    edges = [0, 1, -1, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**61]
+    for pair in itertools.product(edges, repeat=2):
+        assert native(*pair) == plain(*pair), pair
+    if "[" not in expression:
+        plain, native = both(expression, ["u64", "u64"], "f64")
+        for pair in itertools.product([0, 1, 2**62, 2**63 - 1], [0, 1, 2**62, 2**63]):
+            assert native(*pair) == plain(*pair), pair
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
         *("a ** 2", "math.hypot(a, b, c)", "a * b + c", "2.0 ** a", "a % b", "a // b"),
         *("math.gamma(a * 18)", "math.lgamma(a * b)", "round(a * b, 2)", "sum((a, b, c, a * b))"),
         *("math.fsum((a * 1e16, b, c * 1e-9, -a * 1e16))", "np.sqrt(abs(a))", "np.exp(a)"),

@@ -4,7 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pyvtable.compiler.read.versions import SUM_COMPENSATES_INTEGERS
+from pyvtable.compiler.read.versions import (
+    SUM_COMPENSATES_INTEGERS,
+    SUM_ITEM_LIMIT,
+    SUM_TOTAL_LIMIT,
+)
 
 
 def each_of(items: Iterable[Any]) -> Iterator[Any]:
@@ -172,16 +176,33 @@ def lost_in(a: float, b: float, both: float) -> float:
     return (a - both) + b if abs(a) >= abs(b) else (b - both) + a
 
 
-def add_compensated(total: Any, lost: float, lost_imag: float, item: Any) -> tuple[Any, ...]:
+def _is_below(number: int, limit: int) -> bool:
+    return (-limit <= number) & (number < limit)
+
+
+def start_compensated(start: Any) -> tuple[Any, ...]:
+    """The total, what its two parts have lost, and whether Python still compensates."""
+    if isinstance(start, bool):
+        return start, 0.0, 0.0, False
+    return start, 0.0, 0.0, _is_below(start, SUM_ITEM_LIMIT) if isinstance(start, int) else True
+
+
+def add_compensated(
+    total: Any, lost: float, lost_imag: float, goes_on: bool, item: Any
+) -> tuple[Any, ...]:
     if isinstance(item, complex) and not isinstance(total, complex):
-        return compensated(total, lost, 0.0) + item, 0.0, 0.0
+        return compensated(total, lost, 0.0) + item, 0.0, 0.0, goes_on
     grown = total + item
-    if isinstance(total, float) and (SUM_COMPENSATES_INTEGERS or isinstance(item, float)):
-        lost += lost_in(float(total), float(item), float(grown))
-    elif isinstance(total, complex) and SUM_COMPENSATES_INTEGERS:
+    if isinstance(total, int) and isinstance(item, int):
+        goes_on &= _is_below(item, SUM_ITEM_LIMIT) & _is_below(grown, SUM_TOTAL_LIMIT)
+    elif isinstance(total, float) and (SUM_COMPENSATES_INTEGERS or isinstance(item, float)):
+        lost += lost_in(float(total), float(item), float(grown)) if goes_on else 0.0
+    elif isinstance(total, float) and not _is_below(item, SUM_ITEM_LIMIT):
+        return restored(total, lost) + item, 0.0, 0.0, False
+    elif isinstance(total, complex) and SUM_COMPENSATES_INTEGERS and goes_on:
         lost += lost_in(total.real, float(item.real), grown.real)
         lost_imag += lost_in(total.imag, float(item.imag), grown.imag)
-    return grown, lost, lost_imag
+    return grown, lost, lost_imag, goes_on
 
 
 def compensated(total: Any, lost: float, lost_imag: float) -> Any:

@@ -53,8 +53,8 @@ def _sum(frame: Frame, items: Value, /, start: Value | None = None) -> Value:
     def add(so_far: Value, item: Value) -> tuple[Value, Op]:
         return frame.inline(prelude.add_compensated, *_items(so_far), item), FALSE
 
-    nothing_lost = Group((start, Static(0.0), Static(0.0)))
-    return frame.inline(prelude.compensated, *_items(frame.reduce(items, nothing_lost, add)))
+    summed = frame.reduce(items, frame.inline(prelude.start_compensated, start), add)
+    return frame.inline(prelude.compensated, *_items(summed)[:3])
 
 
 def _exact_sum(frame: Frame, items: Value, /) -> Value:

@@ -4,6 +4,7 @@ import dis
 import functools
 import itertools
 import operator
+import struct
 import sys
 from collections.abc import Iterator
 from types import CodeType
@@ -11,6 +12,9 @@ from typing import Any, NamedTuple
 
 SUM_IS_COMPENSATED = sys.version_info >= (3, 12)
 SUM_COMPENSATES_INTEGERS = sys.version_info >= (3, 14)
+# `sum` never compensates again once an integer misses its range: first an item, then their total.
+SUM_ITEM_LIMIT = 1 << 8 * struct.calcsize("l") - 1
+SUM_TOTAL_LIMIT = 1 << (63 if sum([2**31 - 1, 1, 0.0, 1e100, 1.0, -1e100]) else 31)
 COMPLEX_IS_AS_IN_C = sys.version_info >= (3, 14)  # with a real operand, and with infinities
 COMPLEX_POWER_MULTIPLIES = complex(-1) ** 230j != 0  # by exp(-x), since a patch release of 3.13
 DEFAULTS, KEYWORD_DEFAULTS = 1, 2  # what an `equip` may give a new function
