@@ -2,20 +2,40 @@
 
 static const uint32_t no_index;
 pv_table pv_no_items = {.index = (uint32_t *)&no_index};
-pv_container pv_empty_container = {&pv_no_items.entries, PV_HOST_IS_USING};
+pv_container pv_empty_container = {&pv_no_items.entries, PV_HOST_IS_USING, 0};
 
-static bool is_running(uint64_t user) {
-    return user == PV_HOST_IS_USING || (user && user < PV_HOST_USER && pv_session_state(user) == PV_RUNNING);
+static pv_activity state_of(uint64_t user) {
+    return user == PV_HOST_IS_USING ? PV_RUNNING : user && user < PV_HOST_USER ? pv_session_state(user) : PV_ENDED;
+}
+
+static bool is_this_thread(uint64_t user) {
+    pv_thread *thread = pv_known_thread();
+    return user && thread && thread->session == user;
+}
+
+static bool is_busy(const pv_container *container, uint64_t user) {
+    pv_activity state = state_of(user);
+    return state == PV_RUNNING || (state == PV_PAUSED && !is_this_thread(user) && pv_changes_of(container) & 1);
 }
 
 bool pv_take_container_for(uint64_t user, pv_container *container) {
     uint64_t last = __atomic_load_n(&container->user, __ATOMIC_ACQUIRE);
-    if (is_running(last) || !__atomic_compare_exchange_n(&container->user, &last, user, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+    if (is_busy(container, last) || !__atomic_compare_exchange_n(&container->user, &last, user, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
         return false;
-    if (!is_running(last)) return true;
+    if (!is_busy(container, last)) return true;
     /* It has woken meanwhile, and may have found the container still its own. */
     __atomic_store_n(&container->user, last, __ATOMIC_RELEASE);
     return false;
+}
+
+/* A change never ends if C jumps over it, or in a child that was forked while it had paused. */
+bool pv_was_read_whole(const pv_container *container, uint64_t stamp) {
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    PV_FENCE_IF_WEAK(__ATOMIC_ACQUIRE);
+    if (pv_changes_of(container) != stamp) return false;
+    if (PV_LIKELY(!(stamp & 1))) return true;
+    uint64_t user = __atomic_load_n(&container->user, __ATOMIC_ACQUIRE);
+    return (is_this_thread(user) || state_of(user) == PV_ENDED) && pv_changes_of(container) == stamp;
 }
 
 bool pv_take_container(pv_thread *thread, pv_container *container) { return pv_take_container_for(thread->session, container); }
@@ -35,7 +55,7 @@ pv_container *pv_fill_field(pv_container **field, const pv_layout *header) {
     pv_container *present = (pv_container *)pv_read_pointer((char *)field);
     pv_container *made = present ? NULL : (pv_container *)pv_allocate_shared(header, sizeof *made, _Alignof(pv_container));
     if (!made) return present;
-    *made = (pv_container){&pv_no_items.entries, 0};
+    *made = (pv_container){&pv_no_items.entries, 0, 0};
     return pv_set_if_null((char *)field, made) ? made : (pv_container *)pv_read_pointer((char *)field);
 }
 

@@ -8,6 +8,10 @@
  * (frames.h), or the host. Another takes it over once that one has ended or paused, and is refused
  * while it runs. So a change must not pause half way: it makes room first, and then looks again.
  *
+ * A reader compares `changes` before and after whatever takes more than one load. That is odd during a
+ * change of several stores, and has grown after any change but an append. While it is odd nobody
+ * takes the container over, unless its user has ended. A local container's header has no such word.
+ *
  * `thread` is NULL for the host. `layout` is that of one item, with the `prefix` of its kind.
  */
 #ifndef PV_CONTAINER_H
@@ -35,7 +39,7 @@ enum { PV_WHOLE_WORD = 1, PV_REAL_WORD, PV_IGNORED_WORD };
 
 typedef struct {
     pv_items *items;
-    uint64_t user;
+    uint64_t user, changes;
 } pv_container;
 
 typedef enum { PV_CHANGED, PV_NO_MEMORY, PV_IN_USE } pv_change;
@@ -44,6 +48,9 @@ extern pv_table pv_no_items; /* every kind starts with these, which are never wr
 extern pv_container pv_empty_container;
 
 bool pv_take_container(struct pv_thread *thread, pv_container *container);
+
+/* Whether what this thread has read since `changes` was `stamp` holds no other's change half made. */
+bool pv_was_read_whole(const pv_container *container, uint64_t stamp);
 
 /* A field is NULL until its container is needed. This gives that, or NULL if there is no memory. */
 pv_container *pv_fill_field(pv_container **field, const struct pv_layout *header);
@@ -84,6 +91,16 @@ char *pv_set_next_to_pop(pv_table *table, size_t size);
 #define PV_HOST_IS_USING UINT64_MAX
 
 bool pv_take_container_for(uint64_t user, pv_container *container);
+
+static inline uint64_t pv_changes_of(const pv_container *container) { return __atomic_load_n(&container->changes, __ATOMIC_ACQUIRE); }
+
+/* For its user. lowering/sharing.py does the same. */
+static inline void pv_set_changes(pv_container *container, uint64_t changes) {
+    __atomic_store_n(&container->changes, changes, __ATOMIC_RELEASE);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST), PV_BEFORE_PUBLISHING();
+}
+static inline void pv_begin_change(pv_container *container) { pv_set_changes(container, (container->changes + 1) | 1); }
+static inline void pv_end_change(pv_container *container) { pv_set_changes(container, (container->changes | 1) + 1); }
 
 bool pv_set_if_null(char *field, void *pointer); /* false if another thread has come first */
 

@@ -65,7 +65,8 @@ PV_INLINE void move_entries(pv_table *to, const pv_table *from, size_t size, uin
     }
 }
 
-PV_NOINLINE static pv_change rebuild(pv_thread *thread, pv_container *dict, const pv_layout *layout, uint64_t form) {
+/* The new entry is there from the start. Entries may move, and a walk notices only by the length. */
+PV_NOINLINE static pv_change rebuild(pv_thread *thread, pv_container *dict, const pv_layout *layout, uint64_t form, const uint64_t *entry) {
     unsigned bits = FEWEST_BITS;
     size_t length = ((pv_table *)pv_items_of(dict))->length;
     while (((size_t)1 << bits) < 3 * length) bits++;
@@ -79,6 +80,9 @@ PV_NOINLINE static pv_change rebuild(pv_thread *thread, pv_container *dict, cons
     table->index = memset(pv_entry_at(table, layout->size, capacity), 0, index_size);
     if (form == ONE_WORD) move_entries(table, old, layout->size, ONE_WORD);
     else move_entries(table, old, layout->size, form);
+    uint64_t *found;
+    uint32_t *place = probe(table, layout->size, form, entry + 1, &found);
+    if (!found) append(table, layout->size, place, entry);
     return pv_set_items(dict, table), PV_CHANGED;
 }
 
@@ -90,7 +94,7 @@ PV_INLINE pv_change put(pv_thread *thread, pv_container *dict, const pv_layout *
         size_t start = 1 + (size_t)(65 - __builtin_clzll(form)) / 2; /* of the value, as the first key stays */
         if (found) return PV_BEFORE_PUBLISHING(), copy_words(found + start, entry + start, layout->size - 8 * start), PV_CHANGED;
         if (PV_LIKELY(table->room)) return append(table, layout->size, place, entry), PV_CHANGED;
-        pv_change outcome = rebuild(thread, dict, layout, form);
+        pv_change outcome = rebuild(thread, dict, layout, form, entry);
         if (outcome) return outcome;
     }
 }

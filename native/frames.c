@@ -8,6 +8,7 @@
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 
 enum { PATIENCE_NS = 20 * 1000 * 1000, PATIENCE_FOR_CALL_NS = 300 * 1000, SPIN_NS = 50 * 1000, NAP_US = 20 };
+enum { PATIENCE_FOR_CHANGE_NS = 2000 * 1000 * 1000 };
 enum { THREAD_BITS = 20, SCRUBBED_BYTES = 8192 };
 enum { OWNS_TOP = 1, OWNS_SESSION = 2, OUTER_BITS = PV_OUTER_BITS }; /* in what pv_enter gives */
 
@@ -219,6 +220,17 @@ void pv_stop_threads(void) {
         if (thread->is_waiting) thread->held_until = since ? since : pv_tick();
         if (thread->is_waiting && !since) STORE(thread->waits_since, thread->held_until);
     }
+}
+
+bool pv_stop_storing_threads(void) {
+    if (LOAD(pv_pause_wanted)) return false;
+    STORE(pv_pause_wanted, true);
+    __atomic_store_n(&pv_visits, pv_visits | 1, __ATOMIC_RELAXED);
+    int64_t end = pv_now_ns() + PATIENCE_FOR_CHANGE_NS;
+    for (pv_thread *thread = synchronised_threads(); thread; thread = thread->next)
+        while (thread != current && LOAD(thread->session) && !is_paused(thread) && !LOAD(thread->callee) && pv_now_ns() < end)
+            pv_sleep_us(NAP_US);
+    return true;
 }
 
 void pv_resume_threads(void) {

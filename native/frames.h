@@ -248,4 +248,7 @@ bool pv_should_pause(void);
 void pv_stop_threads(void);
 void pv_resume_threads(void);
 
+/* The same with no mark pass, for other threads' code that stores pointers. False if they are stopped already. */
+bool pv_stop_storing_threads(void);
+
 #endif

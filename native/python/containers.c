@@ -55,6 +55,7 @@ static int begin_change(change *change, View *self, PyObject *version) {
 /* `staged` are the items that have been stored, if any. */
 static int end_change(change *change, pv_change outcome, pv_staged *staged) {
     View *self = change->view;
+    if (header_of(self)->changes & 1) pv_end_change(header_of(self));
     pv_items *items = pv_items_of(header_of(self));
     pv_owner *owner = pv_find((char *)items, 1);
     if (owner && (items != change->items || (staged && staged->kept))) pv_link(self->owner, owner);
@@ -68,6 +69,62 @@ static int end_change(change *change, pv_change outcome, pv_staged *staged) {
     __atomic_store_n(&header_of(self)->user, new_version(), __ATOMIC_RELEASE);
     pv_end_atomic();
     return outcome == PV_CHANGED ? 0 : (PyErr_NoMemory(), -1);
+}
+
+/* Reading. Items are copied, and again if compiled code has changed them meanwhile. No Python runs until they are whole. */
+
+enum { MOST_SPINS = 100, NAP_US = 20, PATIENCE_NS = 50 * 1000 * 1000 };
+
+/* Copies some of `items`, which it has begun unless it fails. Gives how many, or -1. */
+typedef Py_ssize_t copier(Type *type, pv_items *items, pv_staged *copy, void *context);
+
+PV_NOINLINE static bool is_worth_waiting(pv_container *container, unsigned attempt, int64_t *end) {
+    if (attempt < MOST_SPINS && *end == 0) return true;
+    if (!*end) *end = pv_now_ns() + PATIENCE_NS;
+    pv_sleep_us(NAP_US);
+    bool waits_for_us = pv_session_state(__atomic_load_n(&container->user, __ATOMIC_ACQUIRE)) == PV_PAUSED && pv_changes_of(container) & 1;
+    return !waits_for_us && pv_now_ns() < *end;
+}
+
+PV_INLINE Py_ssize_t copy_whole(View *self, copier *copy_some, pv_staged *copy, void *context) {
+    if (admit(self, false)) return -1;
+    pv_container *container = header_of(self);
+    int64_t end = 0;
+    for (unsigned attempt = 0;; attempt++) {
+        uint64_t stamp = pv_changes_of(container);
+        if (PV_LIKELY(!(stamp & 1)) || pv_was_read_whole(container, stamp)) {
+            Py_ssize_t count = copy_some(items_type(self), pv_items_of(container), copy, context);
+            if (count < 0 || PV_LIKELY(pv_was_read_whole(container, stamp))) return count;
+            pv_end_staging(copy);
+            if (count > MOST_SPINS) attempt = MOST_SPINS;
+        }
+        if (!is_worth_waiting(container, attempt, &end)) return pv_refuse("container_in_use", "()");
+    }
+}
+
+typedef struct { Py_ssize_t start, stop, step; } slice;
+
+static Py_ssize_t copy_slice(Type *type, pv_items *items, pv_staged *copy, void *context) {
+    slice own = *(slice *)context;
+    Py_ssize_t count = PySlice_AdjustIndices((Py_ssize_t)pv_item_count(items), &own.start, &own.stop, own.step), size = (Py_ssize_t)type->layout.size;
+    if (pv_begin_staging(copy, (size_t)(count * size))) return -1;
+    const char *first = (char *)items + type->layout.prefix + own.start * size;
+    if (own.step == 1) pv_move_items(copy->bytes, first, (size_t)(count * size));
+    else for (Py_ssize_t i = 0; i < count; i++) pv_move_items(copy->bytes + i * size, first + i * own.step * size, (size_t)size);
+    return count;
+}
+
+static PyObject *load_slice(View *self, slice part) {
+    pv_staged copy;
+    Py_ssize_t count = copy_whole(self, copy_slice, &copy, &part);
+    return count < 0 ? NULL : pv_load_items(items_type(self), &copy, (size_t)count, is_const(self));
+}
+
+/* `item` may be NULL. */
+PV_INLINE Py_ssize_t copy_one(Type *type, const void *item, pv_staged *copy) {
+    if (pv_begin_staging(copy, item ? type->layout.size : 0)) return -1;
+    if (item) pv_move_items(copy->bytes, item, type->layout.size);
+    return item != NULL;
 }
 
 static PyObject *answer(int status) { return status == FAILED ? NULL : PyBool_FromLong(status != OUT_OF_DATE); }
@@ -86,15 +143,12 @@ static PyObject *get_version(View *self, PyObject *unused) {
     return (void)unused, admit(self, false) ? NULL : PyLong_FromUnsignedLongLong(version_of(self));
 }
 
-static PyObject *snapshot(View *self, PyObject *unused) {
-    if ((void)unused, admit(self, false)) return NULL;
-    pv_items *items = pv_items_of(header_of(self));
-    return pv_load_items(items_type(self), (char *)items + items_type(self)->layout.prefix, pv_item_count(items), is_const(self));
-}
+static PyObject *snapshot(View *self, PyObject *unused) { return (void)unused, load_slice(self, (slice){0, PY_SSIZE_T_MAX, 1}); }
 
 static PyObject *clear(View *self, PyObject *unused) {
     change change;
     if ((void)unused, begin_change(&change, self, NULL)) return NULL;
+    pv_begin_change(header_of(self));
     pv_set_items(header_of(self), &pv_no_items);
     return end_change(&change, PV_CHANGED, NULL), Py_NewRef(Py_None);
 }
@@ -116,16 +170,24 @@ static char *item_at(View *self, pv_items *items, size_t index) { return (char *
 
 static Py_ssize_t list_length(View *self) { return admit(self, false) ? -1 : (Py_ssize_t)pv_item_count(pv_items_of(header_of(self))); }
 
-static PyObject *list_item(View *self, Py_ssize_t index) {
-    if (admit(self, false)) return NULL;
-    pv_items *items = pv_items_of(header_of(self));
+PV_INLINE Py_ssize_t copy_element(Type *type, pv_items *items, pv_staged *copy, void *context) {
+    Py_ssize_t index = *(Py_ssize_t *)context;
     size_t count = pv_item_count(items), position = (size_t)index + (index < 0 ? count : 0);
-    if (position >= count) return PyErr_Format(PyExc_IndexError, "list index out of range");
-    return pv_load_item(items_type(self), item_at(self, items, position), is_const(self));
+    return copy_one(type, position < count ? (char *)(items + 1) + position * type->layout.size : NULL, copy);
+}
+
+static PyObject *list_item(View *self, Py_ssize_t index) {
+    pv_staged copy;
+    Py_ssize_t count = copy_whole(self, copy_element, &copy, &index);
+    if (count <= 0) return count ? NULL : PyErr_Format(PyExc_IndexError, "list index out of range");
+    return pv_load_item(items_type(self), &copy, is_const(self));
 }
 
 static PyObject *list_subscript(View *self, PyObject *index) {
-    if (!PyIndex_Check(index)) return PyObject_CallMethod((PyObject *)self, "_pv_slice", "(O)", index);
+    slice part;
+    if (PySlice_Check(index)) return PySlice_Unpack(index, &part.start, &part.stop, &part.step) ? NULL : load_slice(self, part);
+    if (!PyIndex_Check(index))
+        return PyErr_Format(PyExc_TypeError, "list indices must be integers or slices, not %.200s", Py_TYPE(index)->tp_name);
     Py_ssize_t position = PyNumber_AsSsize_t(index, PyExc_IndexError);
     return position == -1 && PyErr_Occurred() ? NULL : list_item(self, position);
 }
@@ -148,6 +210,7 @@ static int splice(View *self, Py_ssize_t start, Py_ssize_t stop, PyObject *const
     if (status == BEGUN) {
         size_t removed = (size_t)PySlice_AdjustIndices((Py_ssize_t)change.items->count, &start, &stop, 1);
         pv_change outcome = added > removed ? pv_make_room(NULL, header_of(self), layout, added - removed) : PV_CHANGED;
+        if ((size_t)start < change.items->count) pv_begin_change(header_of(self));
         if (!outcome) pv_splice(pv_items_of(header_of(self)), layout->size, (size_t)start, removed, staged.bytes, added);
         status = end_change(&change, outcome, added ? &staged : NULL);
     }
@@ -182,6 +245,7 @@ static PyObject *rewrite(View *self, PyObject *arguments) {
         size_t count = change.items->count;
         pv_change outcome = (size_t)length > count ? pv_make_room(NULL, header_of(self), layout, (size_t)length - count) : PV_CHANGED;
         pv_items *items = pv_items_of(header_of(self));
+        pv_begin_change(header_of(self));
         for (Py_ssize_t i = 0; !outcome && i < PyTuple_GET_SIZE(positions); i++)
             pv_move_items(item_at(self, items, PyLong_AsSize_t(PyTuple_GET_ITEM(positions, i))), staged.bytes + (size_t)i * layout->size, layout->size);
         if (!outcome && (size_t)length != count) __atomic_store_n(&items->count, (size_t)length, __ATOMIC_RELEASE);
@@ -208,7 +272,16 @@ PyTypeObject pv_list_class = {
 
 static pv_table *table_of(View *self) { return (pv_table *)pv_items_of(header_of(self)); }
 
-static Py_ssize_t dict_length(View *self) { return admit(self, false) ? -1 : (Py_ssize_t)__atomic_load_n(&table_of(self)->length, __ATOMIC_RELAXED); }
+static Py_ssize_t count_entries(Type *type, pv_items *items, pv_staged *copy, void *length) {
+    *(Py_ssize_t *)length = (Py_ssize_t)__atomic_load_n(&((pv_table *)items)->length, __ATOMIC_RELAXED);
+    return copy_one(type, NULL, copy);
+}
+
+static Py_ssize_t dict_length(View *self) {
+    pv_staged nothing;
+    Py_ssize_t length = 0;
+    return copy_whole(self, count_entries, &nothing, &length) ? -1 : length;
+}
 
 /* The entry at `offset`. With no value, only its key. */
 static int stage_entry(View *self, pv_staged *staged, size_t offset, PyObject *key, PyObject *value) {
@@ -218,16 +291,16 @@ static int stage_entry(View *self, pv_staged *staged, size_t offset, PyObject *k
     return value && pv_stage(staged, values->type, offset + (size_t)values->offset, value, false) ? pv_locate("item_of", "(O)", self->type) : 0;
 }
 
+static Py_ssize_t copy_entry(Type *type, pv_items *items, pv_staged *copy, void *key) {
+    return copy_one(type, pv_dict_find((pv_table *)items, type->layout.size, type->key_form, key), copy);
+}
+
 /* _pv_find(key): its key and value, or None. It raises for a key that could not be stored. */
 static PyObject *find(View *self, PyObject *key) {
-    Type *items = items_type(self);
-    pv_staged staged;
-    PyObject *pair = NULL;
-    if (pv_begin_staging(&staged, items->layout.size)) return NULL;
-    if (!stage_entry(self, &staged, 0, key, NULL) && !admit(self, false)) {
-        char *entry = pv_dict_find(table_of(self), items->layout.size, items->key_form, (uint64_t *)staged.bytes + 1);
-        pair = entry ? pv_load_item(items, entry, is_const(self)) : Py_NewRef(Py_None);
-    }
+    pv_staged staged, copy;
+    if (pv_begin_staging(&staged, items_type(self)->layout.size)) return NULL;
+    Py_ssize_t count = stage_entry(self, &staged, 0, key, NULL) ? -1 : copy_whole(self, copy_entry, &copy, (uint64_t *)staged.bytes + 1);
+    PyObject *pair = count > 0 ? pv_load_item(items_type(self), &copy, is_const(self)) : count ? NULL : Py_NewRef(Py_None);
     pv_end_staging(&staged);
     return pair;
 }
@@ -245,6 +318,7 @@ static PyObject *put(View *self, PyObject *arguments) {
     for (size_t i = 0; !status && i < count; i++) status = stage_entry(self, &staged, i * size, PyTuple_GET_ITEM(keys, i), PyTuple_GET_ITEM(values, i));
     if (!status && (status = begin_change(&change, self, version)) == BEGUN) {
         pv_change outcome = PV_CHANGED;
+        pv_begin_change(header_of(self));
         for (size_t i = 0; !outcome && i < count; i++)
             outcome = pv_dict_put(NULL, header_of(self), &items->layout, items->key_form, (uint64_t *)(staged.bytes + i * size));
         status = end_change(&change, outcome, &staged);
@@ -263,6 +337,7 @@ static PyObject *remove_entry(View *self, PyObject *arguments) {
     int status = key == Py_None ? 0 : stage_entry(self, &staged, 0, key, NULL);
     if (!status && (status = begin_change(&change, self, version)) == BEGUN) {
         pv_table *table = table_of(self);
+        pv_begin_change(header_of(self));
         char *entry = key == Py_None ? pv_dict_last(table, items->layout.size)
                                      : pv_dict_find(table, items->layout.size, items->key_form, (uint64_t *)staged.bytes + 1);
         if (entry) pv_dict_remove(table, &items->layout, items->key_form, (uint64_t *)entry);
@@ -272,18 +347,25 @@ static PyObject *remove_entry(View *self, PyObject *arguments) {
     return answer(status);
 }
 
+typedef struct { Py_ssize_t start, step, found; } search;
+
+static Py_ssize_t copy_nearest(Type *type, pv_items *items, pv_staged *copy, void *context) {
+    search *own = context;
+    size_t count = pv_item_count(items);
+    for (size_t i = own->start < 0 ? count - 1 : (size_t)own->start; i < count; i += (size_t)own->step) {
+        uint64_t *entry = pv_entry_at((pv_table *)items, type->layout.size, i);
+        if (__atomic_load_n(entry, __ATOMIC_ACQUIRE) == PV_LIVE) return own->found = (Py_ssize_t)i, copy_one(type, entry, copy);
+    }
+    return copy_one(type, NULL, copy);
+}
+
 /* _pv_next(position, step): the position and the pair of the nearest entry from there, or None. -1 is the last. */
 static PyObject *next_entry(View *self, PyObject *arguments) {
-    Py_ssize_t start, step;
-    if (!PyArg_ParseTuple(arguments, "nn", &start, &step) || admit(self, false)) return NULL;
-    pv_table *table = table_of(self);
-    size_t count = pv_item_count(&table->entries);
-    for (size_t i = start < 0 ? count - 1 : (size_t)start; i < count; i += (size_t)step) {
-        uint64_t *entry = pv_entry_at(table, items_type(self)->layout.size, i);
-        if (__atomic_load_n(entry, __ATOMIC_ACQUIRE) == PV_LIVE)
-            return Py_BuildValue("(nN)", (Py_ssize_t)i, pv_load_item(items_type(self), (char *)entry, is_const(self)));
-    }
-    Py_RETURN_NONE;
+    search own;
+    pv_staged copy;
+    Py_ssize_t count = PyArg_ParseTuple(arguments, "nn", &own.start, &own.step) ? copy_whole(self, copy_nearest, &copy, &own) : -1;
+    if (count <= 0) return count ? NULL : Py_NewRef(Py_None);
+    return Py_BuildValue("(nN)", own.found, pv_load_item(items_type(self), &copy, is_const(self)));
 }
 
 PyTypeObject pv_dict_class = {

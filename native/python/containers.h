@@ -28,9 +28,9 @@ int pv_begin_staging(pv_staged *staged, size_t size);
 int pv_stage(pv_staged *staged, Type *type, size_t offset, PyObject *value, bool is_key);
 void pv_end_staging(pv_staged *staged);
 
-/* A list of `count` items. It has its own copy of them before any Python runs. */
-PyObject *pv_load_items(Type *items, const char *first, size_t count, bool is_const);
-PyObject *pv_load_item(Type *items, const char *item, bool is_const);
+/* From a copy of the items, which they end. The first gives a list. */
+PyObject *pv_load_items(Type *items, pv_staged *copy, size_t count, bool is_const);
+PyObject *pv_load_item(Type *items, pv_staged *copy, bool is_const);
 
 /* containers.c */
 

@@ -58,6 +58,10 @@ void pv_group_failures(void *before);
 PyObject *pv_latest_failure(void);          /* borrowed, from the innermost guard; or NULL */
 PyObject *pv_take_failures(void **failure); /* as a list, from a guard that has closed */
 
+/* forks.c */
+
+void pv_watch_forks(void);
+
 /* gate.c */
 
 bool pv_visit(void (*run)(void *), void *context); /* calls `run` with the GIL; false if the interpreter is ending */

@@ -72,36 +72,31 @@ static int add_views(PyObject *views, Type *type, const char *bytes, bool is_con
 
 static bool is_live(const Type *items, const char *item) { return items->layout.prefix == sizeof(pv_items) || *(uint64_t *)item == PV_LIVE; }
 
-PyObject *pv_load_items(Type *items, const char *first, size_t count, bool is_const) {
-    pv_staged copy;
+PyObject *pv_load_items(Type *items, pv_staged *copy, size_t count, bool is_const) {
     size_t size = items->layout.size;
-    if (pv_begin_staging(&copy, count * size)) return NULL;
-    pv_move_items(copy.bytes, first, count * size);
     pv_begin_atomic();
     PyObject *values = PyList_New(0);
-    int status = values && (copy.kept = PyList_New(0)) ? 0 : -1;
+    int status = values && (copy->kept = PyList_New(0)) ? 0 : -1;
     for (size_t i = 0; !status && items->layout.pointer_count && i < count; i++)
-        if (is_live(items, copy.bytes + i * size)) status = add_views(copy.kept, items, copy.bytes + i * size, is_const);
+        if (is_live(items, copy->bytes + i * size)) status = add_views(copy->kept, items, copy->bytes + i * size, is_const);
     pv_end_atomic();
-    PyObject **views = status ? NULL : PySequence_Fast_ITEMS(copy.kept);
+    PyObject **views = status ? NULL : PySequence_Fast_ITEMS(copy->kept);
     for (size_t i = 0; !status && i < count; i++) {
-        if (!is_live(items, copy.bytes + i * size)) continue;
-        PyObject *value = value_of(items, copy.bytes + i * size, &views);
+        if (!is_live(items, copy->bytes + i * size)) continue;
+        PyObject *value = value_of(items, copy->bytes + i * size, &views);
         status = value ? PyList_Append(values, value) : -1;
         Py_XDECREF(value);
     }
     if (status) Py_CLEAR(values);
-    pv_end_staging(&copy);
+    pv_end_staging(copy);
     return values;
 }
 
-PyObject *pv_load_item(Type *items, const char *item, bool is_const) {
+PyObject *pv_load_item(Type *items, pv_staged *copy, bool is_const) {
     Type *first = pv_field_at(items->fields, 0)->type;
-    uint64_t word = 0;
-    if (items->layout.prefix == sizeof(pv_items) && pv_is_number(first))
-        return pv_move_items((char *)&word, item, first->layout.size), pv_number_from_c(first, &word);
-    PyObject *one = pv_load_items(items, item, 1, is_const);
-    PyObject *value = !one ? NULL : PyList_GET_SIZE(one) ? Py_NewRef(PyList_GET_ITEM(one, 0)) : PV_REFUSE_NULL("container_in_use", "()");
+    if (items->layout.prefix == sizeof(pv_items) && pv_is_number(first)) return pv_number_from_c(first, copy->bytes); /* nothing to end */
+    PyObject *one = pv_load_items(items, copy, 1, is_const);
+    PyObject *value = one ? Py_NewRef(PyList_GET_ITEM(one, 0)) : NULL;
     Py_XDECREF(one);
     return value;
 }

@@ -111,6 +111,7 @@ static int publish(PyObject *dictionary) {
     if (pv_init_ints() || pv_init_types() || !(pv_given_buffers = PyDict_New())) return -1;
     for (size_t i = 0; i < sizeof classes / sizeof *classes; i++) pv_lock_class(classes[i]);
     pv_unlock_rows();
+    pv_watch_forks();
     for (size_t i = 0; i < sizeof classes / sizeof *classes; i++)
         if (PyType_Ready(classes[i]) || pv_lock_members(classes[i]) ||
             PyDict_SetItemString(dictionary, strrchr(classes[i]->tp_name, '.') + 1, (PyObject *)classes[i]))

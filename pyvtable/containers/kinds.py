@@ -87,7 +87,7 @@ def _widened(key: NativeType) -> NativeType:
 class ContainerType(NativeType):
     """The header of a `List[T]` or a `Dict[K, V]`. There is one for each, with its own class."""
 
-    size, align, format = 2 * WORD, WORD, "16x"
+    size, align, format = 3 * WORD, WORD, "24x"
 
     def __init__(self, base: Any, parts: Sequence[NativeType]) -> None:
         self.is_dict, self.parts = len(parts) == 2, parts

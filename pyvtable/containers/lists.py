@@ -33,19 +33,6 @@ class List(core.List, Container, MutableSequence[Any]):
     __add__, __mul__, __rmul__ = map(_as_a_list_would, ("__add__", "__mul__", "__rmul__"))
     __contains__, count, index = map(_as_a_list_would, ("__contains__", "count", "index"))
 
-    def _pv_slice(self, index: Any) -> Any:
-        for version in self._pv_versions():
-            length = len(self)
-            positions = range(length)[index] if isinstance(index, slice) else [][index]
-            if 4 * len(positions) > length:
-                return self._pv_snapshot()[index]
-            try:
-                items = [self[position] for position in positions]
-            except IndexError:
-                continue
-            if version == self._pv_version():
-                return items
-
     def __radd__(self, other: object) -> Any:
         return other + self._pv_snapshot() if isinstance(other, list) else NotImplemented
 
@@ -72,7 +59,7 @@ class List(core.List, Container, MutableSequence[Any]):
     # Changes.
 
     def extend(self, items: Iterable[Any], /) -> None:
-        self._pv_splice(END, END, tuple(items))
+        self._pv_splice(END, END, _all_of(items))
 
     _pv_add_all = extend
 
@@ -101,9 +88,9 @@ class List(core.List, Container, MutableSequence[Any]):
         if hasattr(index, "__index__"):
             self._replace(index, (value,))
         elif isinstance(index, slice) and index.step is None:
-            self._pv_splice(*_ends(index), tuple(value))
+            self._pv_splice(*_ends(index), _all_of(value))
         else:
-            values = tuple(value) if isinstance(index, slice) else value
+            values = _all_of(value) if isinstance(index, slice) else value
             self._edit(lambda items: operator.setitem(items, index, values))
 
     def __delitem__(self, index: Any) -> None:
@@ -144,6 +131,11 @@ class List(core.List, Container, MutableSequence[Any]):
     def __imul__(self, times: SupportsIndex) -> Self:  # type: ignore[misc]
         self._edit(lambda items: items.__imul__(times))
         return self
+
+
+def _all_of(items: Iterable[Any]) -> tuple[Any, ...]:
+    """Those of a `List` in one step."""
+    return tuple(items.copy() if isinstance(items, List) else items)
 
 
 def _ends(part: slice) -> tuple[int, int]:

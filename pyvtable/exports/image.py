@@ -341,7 +341,8 @@ class Image:
             index = ffi.offsetof("pv_table", "index")
             static.targets[index] = Data(start, word_at(start + index) - start)
         if isinstance(element, ContainerType):
-            static.targets[ffi.offsetof("pv_container", "user")] = 0
+            for name in "user", "changes":
+                static.targets[ffi.offsetof("pv_container", name)] = 0
             items = word_at(start)
             if (
                 element.is_dict

@@ -238,7 +238,7 @@ class ScalarWriter(Operations):
         code, space = op.detail
         place = self.value(op.operands[0])
         if space == "again":
-            raw = self.assign("ptr", f"load volatile ptr, {place}, align 1")
+            raw = self.assign(SCALARS[code], f"load volatile {SCALARS[code]}, {place}, align 1")
         elif space == "published":
             raw = self.assign("i64", f"load atomic i64, {place} acquire, align 8")
         else:

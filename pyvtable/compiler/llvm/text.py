@@ -33,6 +33,7 @@ SCALARS |= {code: f"i{8 * struct.calcsize(code)}" for code in "bBhHiIqQ"}
 DATA, SLOT, RARELY, INVARIANT = "!tbaa !3", "!tbaa !4", "!prof !5", "!invariant.load !6"
 IN_CONTAINERS = {"header": "!tbaa !12", "count": "!tbaa !13", "item": "!tbaa !14"}
 IN_CONTAINERS["pointer"] = "!tbaa !19"  # in an item
+IN_CONTAINERS["changes"] = "!tbaa !23"
 # Growing a container leaves each field with the one that it has.
 IN_CONTAINERS["field"], SPARES_FIELDS = f"{DATA}, !alias.scope !17", "!noalias !17"
 UNROLLED = "!llvm.loop !7"
@@ -60,6 +61,8 @@ METADATA = """
 !19 = !{!18, !18, i64 0}
 !20 = distinct !{!20, !21}
 !21 = !{!"llvm.loop.align", i32 64}
+!22 = !{!"changes", !0}
+!23 = !{!22, !22, i64 0}
 """
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 

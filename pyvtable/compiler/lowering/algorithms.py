@@ -8,7 +8,7 @@ RUN = 8  # items, which are sorted by insertion
 MASK, MODULUS = 2**64 - 1, 2**61 - 1
 
 
-# containers.py has the code for these.
+# lists.py and tables.py have the code for these.
 
 
 def reserve(items: Any, more: int) -> None: ...
@@ -22,6 +22,18 @@ def splice(items: Any, start: int, removed: int, source: Any) -> None:
 
 def check_order(key: Any) -> None:
     """Raises for NaN."""
+
+
+def put_in_room(items: Any, index: int, item: Any) -> None:
+    """So far past its end, where room has been reserved."""
+
+
+def version_of(items: Any) -> Any:
+    """It takes a list that threads may share. This then stays the same until an item changes."""
+
+
+def put_back(items: Any, rows: Any, is_reversed: Any) -> None:
+    """`store_rows`, as one change."""
 
 
 def tidy(items: Any) -> None:
@@ -41,6 +53,15 @@ def extend(items: Any, source: Any) -> None:
     reserve(items, count)
     for index in range(count):
         items.append(source[index])
+
+
+def fill_room(items: Any, source: Any) -> int:
+    """The same, but its count stays as it is. Gives how many."""
+    count = len(source)
+    reserve(items, count)
+    for index in range(count):
+        put_in_room(items, index, source[index])
+    return count
 
 
 def assign(array: Any, source: Any) -> None:
@@ -178,6 +199,7 @@ def in_order(one: Any, other: Any, compare: Any) -> Any:
 
 def sort(items: Any, key: Any, is_reversed: Any) -> None:
     rows: list[Any] = list()
+    version = version_of(items)
     length = len(items)
     reserve(rows, length)
     for place in range(length):
@@ -189,8 +211,13 @@ def sort(items: Any, key: Any, is_reversed: Any) -> None:
     if is_reversed:  # twice, so that equal items keep their order
         rows.reverse()
     rows = _sorted_rows(rows)
-    if len(items) != length:
+    if version_of(items) != version or len(items) != length:
         raise ValueError("list modified during sort")
+    put_back(items, rows, is_reversed)
+
+
+def store_rows(items: Any, rows: Any, is_reversed: Any) -> None:
+    length = len(rows)
     for place in range(length):
         items[place] = rows[length - 1 - place if is_reversed else place][-1]
 

@@ -21,6 +21,7 @@ from pyvtable.compiler.lowering import (
     recursion,
     scratch,
     sequences,
+    sharing,
     views,
 )
 from pyvtable.compiler.lowering.arithmetic import whole
@@ -110,7 +111,9 @@ class Lowering(Frame):
         known = sequences.sequence(self, items)
         if not isinstance(known, Group) or len(known.items) > LONGEST_UNROLLED:
             sequences.count_of(self, items)
-            return self._in_place(prelude.each_of, prelude.each_of.__code__, [items], first, step)
+            with sharing.reading(self, items):
+                each_of = prelude.each_of
+                return self._in_place(each_of, each_of.__code__, [items], first, step)
         if not known.items:
             return first
         so_far, stops = step(first, known.items[0])

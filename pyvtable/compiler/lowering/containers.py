@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from types import BuiltinMethodType
 from typing import Any
 
-from pyvtable.compiler.lowering import algorithms, headers, items, lists, tables, views
+from pyvtable.compiler.lowering import algorithms, headers, items, lists, sharing, tables, views
 from pyvtable.compiler.lowering.arithmetic import COMPARISONS, Operator, whole
 from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.frame import Frame
@@ -75,7 +75,8 @@ def get_item(frame: Frame, box: Value, index: Value, parts: Parts) -> Value:
     if not is_list(box):
         frame.wrong_type(box, f"cannot index {box}. Make a list of it.")
     if parts:
-        return frame.inline(algorithms.part, box, *_three(parts))
+        with sharing.reading(frame, box):
+            return frame.inline(algorithms.part, box, *_three(parts))
     return lists.get(frame, items.real(frame, box), index)
 
 
@@ -86,8 +87,9 @@ def set_item(frame: Frame, target: Value, index: Value, parts: Parts, value: Val
     if not parts:
         lists.put(frame, box, index, value)
         return NONE
-    lists.extend(frame, source := _empty_like(frame, box), value)
-    return frame.inline(algorithms.set_part, box, *_three(parts), source)
+    lists.fill(frame, source := lists.empty_like(frame, box), value)
+    with sharing.changing(frame, box):
+        return frame.inline(algorithms.set_part, box, *_three(parts), source)
 
 
 def delete_item(frame: Frame, target: Value, index: Value, parts: Parts) -> Value:
@@ -96,7 +98,8 @@ def delete_item(frame: Frame, target: Value, index: Value, parts: Parts) -> Valu
     elif not is_list(target):
         frame.wrong_type(target, f"cannot delete from {target}. Use a list or a dict.")
     elif parts:
-        frame.inline(algorithms.delete_part, items.real(frame, target), *_three(parts))
+        with sharing.changing(frame, box := items.real(frame, target)):
+            frame.inline(algorithms.delete_part, box, *_three(parts))
     else:
         lists.delete(frame, items.real(frame, target), index)
     return NONE
@@ -104,10 +107,12 @@ def delete_item(frame: Frame, target: Value, index: Value, parts: Parts) -> Valu
 
 def holds(frame: Frame, box: Container | Entries, item: Value) -> Value:
     if isinstance(box, Entries) and box.how == "items":
-        return frame.inline(algorithms.holds_pair, box.box, item)
+        with sharing.reading(frame, box):
+            return frame.inline(algorithms.holds_pair, box.box, item)
     box = box.box if isinstance(box, Entries) and box.how == "keys" else box
     if isinstance(box, Entries) or is_list(box):
-        return frame.inline(algorithms.holds, box, item)
+        with sharing.reading(frame, box):
+            return frame.inline(algorithms.holds, box, item)
     return tables.holds(frame, box, item)
 
 
@@ -132,8 +137,15 @@ def binary(
     frame: Frame, function: Operator, left: Value, right: Value, in_place: bool
 ) -> Value | None:
     """None if it means nothing for these two."""
+    with sharing.reading(frame, *(() if in_place else (left, right)), may_grow=False):
+        return _binary(frame, function, left, right, in_place)
+
+
+def _binary(
+    frame: Frame, function: Operator, left: Value, right: Value, in_place: bool
+) -> Value | None:
     if function is operator.ne:
-        is_equal = binary(frame, operator.eq, left, right, False)
+        is_equal = _binary(frame, operator.eq, left, right, False)
         return is_equal and flag(frame.negate(frame.truth(is_equal)))
     if is_list(left) or is_list(right):
         return _on_lists(frame, function, left, right, in_place)
@@ -166,7 +178,8 @@ def _on_lists(
         if function is operator.add:
             lists.extend(frame, box, right)
         else:
-            frame.inline(algorithms.repeat, box, Int(whole(frame, right)))
+            with sharing.changing(frame, box):
+                frame.inline(algorithms.repeat, box, Int(whole(frame, right)))
         return box  # type: ignore[no-any-return]
     if function is operator.mul and (is_number(left) or is_number(right)):
         box, times = (right, left) if is_number(left) else (left, right)
@@ -194,7 +207,8 @@ def _construct(kind: Any, frame: Frame, source: Value | None = None, /) -> Conta
     """`List[f64](source)`."""
     box = items.new_with(frame, Contents.of(kind), frozenset())
     if source is not None:
-        (tables.update if kind.is_dict else lists.extend)(frame, box, source)
+        with sharing.guarded(frame, box):
+            (tables.update if kind.is_dict else lists.fill)(frame, box, source)
     return box
 
 
@@ -275,12 +289,9 @@ def check_no_views_move(frame: Frame) -> None:
                     )
 
 
-def _empty_like(frame: Frame, box: Container) -> Container:
-    return items.new_with(frame, box.contents, box.origins and frozenset([items.site_of(frame)]))
-
-
 def _clear(sort: type, frame: Frame, target: Value, /) -> Value:
-    headers.clear(frame, lists.of_sort(frame, target, sort))
+    headers.clear(frame, box := lists.of_sort(frame, target, sort))
+    sharing.count_change(frame, box)
     return NONE
 
 
@@ -300,5 +311,4 @@ HANDLERS: dict[object, Handler] = {
     **tables.HANDLERS,
     **{sort.clear: functools.partial(_clear, sort) for sort in (list, dict, set)},
     **{function: _operator(function) for function in COMPARISONS},
-    algorithms.empty_like: _empty_like,
 }

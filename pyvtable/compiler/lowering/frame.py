@@ -84,6 +84,8 @@ class Frame(Paths):
         self.known_classes: dict[Op, Op] = {}  # the real ones, by address
         self.made: set[Op] = set()  # the addresses of what it has put on the heap
         self.from_containers: set[Op] = set()  # the pointers that it has read from a List or a Dict
+        self.guarded: frozenset[Op] = frozenset()  # the addresses of containers: see sharing.py
+        self.may_poll = True
         self.assigned_over: set[Op] = set()  # the addresses of slices: see scratch.py
         self.error_cells: dict[Hashable, Op] = {}
         self._edge: tuple[State, ir.Block] | None = None
@@ -283,6 +285,8 @@ class Frame(Paths):
 
     def spend(self, iterations: Operand) -> None:
         self.effects.is_long = True
+        if not self.may_poll:
+            return
         left = self.emit("sub", INT, self.load("q", self.fuel), iterations)
         fuel = self.emit("wrap", INT, left, detail=(ir.LOWEST, ir.HIGHEST))
         self.store("q", fuel, self.fuel)

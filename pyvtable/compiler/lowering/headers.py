@@ -31,7 +31,7 @@ from pyvtable.types.base import NativeType
 
 _IN_CS_MEMORY = "is a field in C's memory, and has not been made yet. Assign it an empty one first."
 _USER, _CAPACITY = ffi.offsetof("pv_container", "user"), ffi.offsetof("pv_items", "capacity")
-_LENGTH = ffi.offsetof("pv_table", "length")
+_LENGTH, CHANGES = ffi.offsetof("pv_table", "length"), ffi.offsetof("pv_container", "changes")
 
 
 def load(
@@ -123,6 +123,8 @@ def start(frame: Frame, address: Op, contents: Contents, origins: frozenset[Hash
     """An empty one, in memory that is new."""
     store(frame, "header", "P", constant(frame, "pv_no_items"), address, 0, bool(contents.declared))
     store(frame, "header", "P", _session(frame), address, _USER)
+    if contents.declared:
+        store(frame, "changes", "Q", 0, address, CHANGES)
     return Container(address, contents, origins=origins, is_new=True)
 
 

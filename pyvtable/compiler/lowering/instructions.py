@@ -17,6 +17,7 @@ from pyvtable.compiler.lowering import (
     members,
     operators,
     sequences,
+    sharing,
     tables,
     text,
     walks,
@@ -297,7 +298,8 @@ class Instructions:
 
         def unpack(own: Value) -> Value:
             if counts[1] is None or isinstance(sequences.sequence(self.frame, own), Group):
-                return sequences.unpack(self.frame, own, *counts)
+                with sharing.reading(self.frame, own):
+                    return sequences.unpack(self.frame, own, *counts)
             return containers.unpack_starred(self.frame, own, counts[0], counts[1])
 
         self.push(*reversed(self._spread(self.frame.split(value, unpack))))

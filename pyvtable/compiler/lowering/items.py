@@ -1,11 +1,11 @@
 """Making containers, and moving values into and out of their items."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FLAG, HIGHEST, INT, LOWEST, NULL, Op
-from pyvtable.compiler.lowering import appends, headers, heap, marshal, views
+from pyvtable.compiler.lowering import appends, headers, heap, marshal, sharing, views
 from pyvtable.compiler.lowering.arithmetic import narrow, whole
 from pyvtable.compiler.lowering.contents import KEY, LOCAL_HEADER, VALUE, Contents, places_of
 from pyvtable.compiler.lowering.escapes import escape
@@ -38,6 +38,7 @@ from pyvtable.compiler.lowering.values import (
     within,
 )
 from pyvtable.containers.kinds import ContainerPointer, Item
+from pyvtable.core import lib
 from pyvtable.refusals import IN_USE
 from pyvtable.types.base import NativeType
 
@@ -71,14 +72,17 @@ def display(frame: Frame, values: Iterable[Value]) -> Value:
 
 def _filled(frame: Frame, written: Group) -> Container:
     box = new(frame, list, min(written.origins, key=repr))
-    words = [words_for(frame, box, VALUE, each) for each in written.items]
-    if words:
-        headers.make_room(frame, box, len(words))
-        items = headers.items_of(frame, box)
-        for index, own in enumerate(words):
-            _write_new(frame, box, items, ir.constant(index), own)
-        headers.set_count(frame, box, items, len(words))
+    append_all(frame, box, written.items, ir.constant(0))
     return box
+
+
+def append_all(
+    frame: Frame, box: Container, values: Iterable[Value], count: Op | None = None
+) -> None:
+    """In one step. `count` is how many it has, if that is known."""
+    words = [words_for(frame, box, VALUE, each) for each in values]
+    if words:
+        _append_words(frame, box, words, count)
 
 
 def real(frame: Frame, value: Value) -> Any:
@@ -113,22 +117,25 @@ def made_now(frame: Frame, value: Value) -> Value:
 def append(frame: Frame, box: Container, value: Value) -> None:
     words = words_for(frame, box, VALUE, value)
     if not (box.contents.declared and appends.may_be_put_off(frame)):
-        _append_words(frame, box, words)
+        _append_words(frame, box, [words])
         return
 
     def lower(inner: Frame, given: list[Op]) -> None:
         own = [(code, at, word) for (code, at, _), word in zip(words, given[1:], strict=True)]
-        _append_words(inner, changed(box, address=given[0]), own)
+        _append_words(inner, changed(box, address=given[0]), [own])
 
     appends.apart(frame, [("P", box.address), *((code, word) for code, _, word in words)], lower)
 
 
-def _append_words(frame: Frame, box: Container, words: Words) -> None:
-    headers.make_room(frame, box, 1)
+def _append_words(
+    frame: Frame, box: Container, words: Sequence[Words], count: Op | None = None
+) -> None:
+    headers.make_room(frame, box, len(words))
     items = headers.items_of(frame, box)
-    count = headers.count_in(frame, box, items)
-    _write_new(frame, box, items, count, words)
-    headers.set_count(frame, box, items, frame.exactly("add", count, 1))
+    count = count or headers.count_in(frame, box, items)
+    for index, own in enumerate(words):
+        _write_new(frame, box, items, frame.exactly("add", count, index) if index else count, own)
+    headers.set_count(frame, box, items, frame.exactly("add", count, len(words)))
 
 
 def repeated(frame: Frame, value: Value, times: Op) -> Container:
@@ -159,6 +166,11 @@ def write(frame: Frame, item: Op, words: Words, is_ordered: bool = False) -> Non
 
 def _write_new(frame: Frame, box: Container, items: Op, index: Op, words: Words) -> None:
     write(frame, headers.item_in(frame, box, items, index), words, bool(box.contents.declared))
+
+
+def replace(frame: Frame, box: Container, item: Op, words: Words) -> None:
+    with sharing.replacing(frame, box) as is_ordered:
+        write(frame, item, words, is_ordered)
 
 
 def staged(frame: Frame, box: Container, words: Words) -> Op:
@@ -304,6 +316,10 @@ def _read_declared(frame: Frame, box: Container, kind: NativeType, item: Op, off
     frame.from_containers.add(raw)
     if box.contents.sort is dict and not getattr(kind, "nullable", True):  # it is being removed
         frame.fail_if(frame.compare("eq", raw, NULL), RuntimeError, IN_USE)
+    elif box.contents.sort is dict and kind.pointers and sharing.is_exposed(frame, box):
+        with frame.when(frame.compare("eq", raw, NULL)):  # None, or the same
+            state = headers.load(frame, "again", "q", item)
+            frame.fail_if(frame.compare("ne", state, lib.PV_LIVE), RuntimeError, IN_USE)
     return marshal.from_raw(frame, kind, [raw], box.const)
 
 

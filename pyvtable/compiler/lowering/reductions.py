@@ -7,7 +7,7 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, TRUE, Op
-from pyvtable.compiler.lowering import complexes, prelude, sequences, text
+from pyvtable.compiler.lowering import complexes, prelude, sequences, text, walks
 from pyvtable.compiler.lowering.arithmetic import as_real
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.mathematics import Handler
@@ -149,7 +149,10 @@ def _extreme(
             frame.end()
         return default
 
-    best = frame.reduce(Group(given) if len(given) > 1 else given[0], UNBOUND, step)
+    items = Group(given) if len(given) > 1 else given[0]
+    if key != NONE and walks.is_live(items):  # not in one step, as the key could do anything
+        items = walks.begin(frame, items)
+    best = frame.reduce(items, UNBOUND, step)
     return frame.split(best, finish) if isinstance(best, Either) else finish(best)
 
 

@@ -1,18 +1,27 @@
 """What the methods of dicts and sets mean. native/dict.c and native/set.c do the searching."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, TRUE, Bytes, Op
-from pyvtable.compiler.lowering import algorithms, headers, items, keys, sequences
+from pyvtable.compiler.lowering import algorithms, headers, items, keys, sequences, sharing
 from pyvtable.compiler.lowering.contents import KEY, VALUE
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.items import Words
 from pyvtable.compiler.lowering.joins import join
-from pyvtable.compiler.lowering.lists import Handler, in_place, of_sort
+from pyvtable.compiler.lowering.lists import Handler, empty_like, fill, in_place, of_sort
 from pyvtable.compiler.lowering.paths import Case
-from pyvtable.compiler.lowering.values import NONE, Container, Entries, Group, Static, Value
+from pyvtable.compiler.lowering.values import (
+    NONE,
+    Container,
+    Entries,
+    Generator,
+    Group,
+    Static,
+    Value,
+)
 from pyvtable.containers.kinds import TABLE_PREFIX, WORD
 from pyvtable.core import ffi, lib, slots_of_set
 
@@ -126,7 +135,7 @@ def put(frame: Frame, box: Container, key: Value, value: Value) -> Value:
         return NONE
 
     def replace() -> Value:
-        items.write(frame, found, words)
+        items.replace(frame, box, found, words)
         return NONE
 
     found = _search(frame, box, key_words)
@@ -136,7 +145,9 @@ def put(frame: Frame, box: Container, key: Value, value: Value) -> Value:
 def _remove_entry(frame: Frame, box: Container, entry: Op) -> None:
     table, form = headers.items_of(frame, box), box.contents.layout.key_form
     if box.contents.sort is dict:
-        frame.routine("pv_dict_remove", NOTHING, table, headers.layout_of(frame, box), form, entry)
+        layout = headers.layout_of(frame, box)
+        with sharing.briefly_changing(frame, box):
+            frame.routine("pv_dict_remove", NOTHING, table, layout, form, entry)
         return
     length = frame.exactly("sub", headers.length_in(frame, box, table), 1)
     headers.store(frame, "item", "q", lib.PV_DELETED, entry)
@@ -160,10 +171,11 @@ def _pop_any(sort: type, routine: str, problem: str) -> Handler:
         if box.contents.is_unknown:
             frame.fail(KeyError, problem)
         size = box.contents.layout.items.size
-        entry = frame.routine(routine, POINTER, headers.items_of(frame, box), size)
-        frame.fail_if(frame.compare("eq", entry, NULL), KeyError, problem)
-        pair = tuple(items.read(frame, box, part, entry) for part in (KEY, VALUE))
-        _remove_entry(frame, box, entry)
+        with sharing.changing(frame, box):
+            entry = frame.routine(routine, POINTER, headers.items_of(frame, box), size)
+            frame.fail_if(frame.compare("eq", entry, NULL), KeyError, problem)
+            pair = tuple(items.read(frame, box, part, entry) for part in (KEY, VALUE))
+            _remove_entry(frame, box, entry)
         return Group(pair) if sort is dict else pair[0]
 
     return handle
@@ -175,10 +187,19 @@ def update(frame: Frame, target: Value, source: Value, /) -> Value:
         return put(frame, box, *parts.items)
 
     box = of_sort(frame, target, dict)
+    if isinstance(source, Container) and all(sharing.is_exposed(frame, x) for x in (box, source)):
+        source = _copy_of(frame, source)  # which is known to be whole only at its end
     pairs = (
         Entries(source, "items") if isinstance(source, Container) and is_dict(source) else source
     )
-    return frame.reduce(pairs, NONE, lambda _, pair: (frame.split(pair, put_pair), FALSE))
+    is_one_step = not isinstance(source, Generator)  # whose code could do anything
+    with sharing.changing(frame, box) if is_one_step else contextlib.nullcontext():
+        return frame.reduce(pairs, NONE, lambda _, pair: (frame.split(pair, put_pair), FALSE))
+
+
+def _copy_of(frame: Frame, source: Container) -> Container:
+    (update if is_dict(source) else fill)(frame, made := empty_like(frame, source), source)
+    return made
 
 
 def make_dict(frame: Frame, source: Value | None = None, /) -> Container:
