@@ -144,10 +144,10 @@ def test_python_reads_no_torn_tuple(name):
 
 
 @pytest.mark.parametrize("name", ["rows", "wide"])
-def test_compiled_code_copies_no_torn_tuple(name):
+def test_compiled_code_reads_no_torn_tuple(name):
     statement = f"for j in range(99): s.{name}[0] = {ROW}"
-    body = f"row = s.{name}.copy()[0]; return row[0] == row[8]"
-    assert outcomes(statement, function_of("(s: Const[Shared]) -> bool", body), 20_000) == {True}
+    read = function_of("(s: Const[Shared]) -> bool", f"row = s.{name}[0]; return row[0] == row[8]")
+    assert outcomes(statement, read, 20_000) == {True}
 
 
 def test_a_dict_that_grows_keeps_its_keys():

@@ -71,9 +71,10 @@ def layout_of(frame: Frame, box: Container) -> Op:
     return _layout(frame, box.contents.layout.items)
 
 
-def items_of(frame: Frame, box: Container) -> Op:
+def items_of(frame: Frame, box: Container, stamp: Op | None = None) -> Op:
+    """After a stamp of sharing.py, nothing that was read before it may stand in for this."""
     frame.effects.holds_pointers = True
-    return load(frame, "header", "P", box.address)
+    return load(frame, "header" if stamp is None else "again", "P", box.address)
 
 
 def set_items(frame: Frame, box: Container, items: Op) -> None:

@@ -286,10 +286,13 @@ def _declared_words(
 # Out.
 
 
-def read(frame: Frame, box: Container, part: int, item: Op) -> Value:
+def read(frame: Frame, box: Container, part: int, item: Op, stamp: Op | None = None) -> Value:
+    """`stamp` is from sharing.py, and is checked."""
     contents = box.contents
     if kind := contents.declared:
-        value = _read_declared(frame, box, kind.items.parts[part], item, kind.items.offsets[part])
+        space, place = "item" if stamp is None else "again", kind.items.offsets[part]
+        value = _read_declared(frame, box, kind.items.parts[part], space, item, place)
+        sharing.check(frame, box, stamp)
     else:
         shape = contents.shapes[part]
         assert shape is not None
@@ -308,11 +311,15 @@ def _as_part_of(box: Container, value: Value) -> Value:
     return rebuild(value, lambda reg: reg, lambda part: _as_part_of(box, part))
 
 
-def _read_declared(frame: Frame, box: Container, kind: NativeType, item: Op, offset: int) -> Value:
+def _read_declared(
+    frame: Frame, box: Container, kind: NativeType, space: str, item: Op, offset: int
+) -> Value:
     if isinstance(kind, Item):
         places = zip(kind.parts, kind.offsets, strict=True)
-        return Group(tuple(_read_declared(frame, box, x, item, offset + at) for x, at in places))
-    raw = headers.load(frame, "item", kind.raw_codes, item, offset)
+        return Group(
+            tuple(_read_declared(frame, box, x, space, item, offset + at) for x, at in places)
+        )
+    raw = headers.load(frame, space, kind.raw_codes, item, offset)
     frame.from_containers.add(raw)
     if box.contents.sort is dict and not getattr(kind, "nullable", True):  # it is being removed
         frame.fail_if(frame.compare("eq", raw, NULL), RuntimeError, IN_USE)

@@ -58,9 +58,11 @@ def is_list(value: Value) -> bool:
     )
 
 
-def _place(frame: Frame, box: Container, index: Value, problem: str) -> tuple[Op, Op]:
+def _place(
+    frame: Frame, box: Container, index: Value, problem: str, stamp: Op | None = None
+) -> tuple[Op, Op]:
     """The items, and an index that lies within them."""
-    number, own = whole(frame, index, " as an index"), headers.items_of(frame, box)
+    number, own = whole(frame, index, " as an index"), headers.items_of(frame, box, stamp)
     count = headers.count_in(frame, box, own)
 
     def from_either_end() -> Op:
@@ -81,8 +83,10 @@ def _place(frame: Frame, box: Container, index: Value, problem: str) -> tuple[Op
 
 
 def get(frame: Frame, box: Container, index: Value) -> Value:
-    item = headers.item_in(frame, box, *_place(frame, box, index, "list index out of range"))
-    return items.read(frame, box, VALUE, item)
+    index = Int(whole(frame, index, " as an index"))
+    stamp = sharing.stamp_for(frame, box)
+    place = _place(frame, box, index, "list index out of range", stamp)
+    return items.read(frame, box, VALUE, headers.item_in(frame, box, *place), stamp)
 
 
 def put(frame: Frame, box: Container, index: Value, value: Value) -> None:

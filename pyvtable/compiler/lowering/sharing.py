@@ -140,8 +140,17 @@ def _stamp(frame: Frame, box: Container) -> Op:
     return changes_of(frame, box, "published" if IS_WEAKLY_ORDERED else "again")
 
 
-def _check(frame: Frame, box: Container, stamp: Op) -> None:
+def stamp_for(frame: Frame, box: Container) -> Op | None:
+    """Before reading one item, unless that is one load of a list's. With a stamp, the pointer to
+    the items and the item itself must be read again."""
+    is_checked = is_exposed(frame, box) and (box.contents.sort is dict or _is_wide(box))
+    return _stamp(frame, box) if is_checked else None
+
+
+def check(frame: Frame, box: Container, stamp: Op | None) -> None:
     """That nothing has changed it since the stamp."""
+    if stamp is None:
+        return
     if IS_WEAKLY_ORDERED:
         frame.emit("fence", NOTHING, detail="acquire")
     even = frame.exactly("and", stamp, ALL_ONES - 1)
@@ -168,4 +177,4 @@ def reading(frame: Frame, *values: Value, may_grow: bool = True) -> Iterator[Non
         has_grown = frame.compare("ne", headers.length_of(frame, box), length)
         frame.fail_if(has_grown, RuntimeError, IN_USE)
     for box, stamp in zip(boxes, stamps, strict=True):
-        _check(frame, box, stamp)
+        check(frame, box, stamp)

@@ -1,6 +1,7 @@
 """What the methods of dicts and sets mean. native/dict.c and native/set.c do the searching."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -35,20 +36,20 @@ def _with_hash(frame: Frame, box: Container, words: Words) -> Words:
     return [*_LIVE, *words, ("q", WORD * (len(words) + 1), keys.hash_of(frame, box, words))]
 
 
-def _search(frame: Frame, box: Container, words: Words) -> Op:
+def _search(frame: Frame, box: Container, words: Words, stamp: Op | None = None) -> Op:
     _, item, form = box.contents.layout
     given: list[Any]
     if box.contents.sort is set:
         name, given = "pv_set_find", [form, items.staged(frame, box, _with_hash(frame, box, words))]
     elif form in _FINDERS:
-        return _search_from_first_place(frame, box, [word for _, _, word in words])
+        return _search_from_first_place(frame, box, [word for _, _, word in words], stamp)
     else:
         name, given = "pv_dict_find", [form, frame.offset(items.staged(frame, box, words), WORD)]
-    table = headers.items_of(frame, box)
+    table = headers.items_of(frame, box, stamp)
     return frame.routine(name, POINTER, table, item.size, *given, memory="read")
 
 
-def _search_from_first_place(frame: Frame, box: Container, key: list[Op]) -> Op:
+def _search_from_first_place(frame: Frame, box: Container, key: list[Op], stamp: Op | None) -> Op:
     """Most searches end there. This is the start of `probe` in native/dict.c."""
 
     def word(name: str, *operands: ir.Operand) -> Op:
@@ -57,7 +58,7 @@ def _search_from_first_place(frame: Frame, box: Container, key: list[Op]) -> Op:
     def member(code: str, name: str, bounds: ir.Bounds | None = None) -> Op:
         return headers.load(frame, "header", code, table, ffi.offsetof("pv_table", name), bounds)
 
-    table, hashed = headers.items_of(frame, box), word("add", key[0], 0)
+    table, hashed = headers.items_of(frame, box, stamp), word("add", key[0], 0)
     for each in key[1:]:
         mixed = word("mul", hashed, GOLDEN)
         hashed = word("add", word("xor", mixed, word("shr", mixed, 32)), each)
@@ -87,6 +88,7 @@ def _by_key(
     found: Callable[[Op], Value],
     absent: Callable[[], Value],
     changes: bool = False,
+    stamp: Op | None = None,
 ) -> Value:
     """`found` is given the entry."""
     may_match, words = (FALSE, []) if box.contents.is_unknown else keys.to_find(frame, box, key)
@@ -94,7 +96,7 @@ def _by_key(
         headers.take(frame, box)
     if may_match is FALSE:
         return absent()
-    entry = _search(frame, box, words)
+    entry = _search(frame, box, words, stamp)
     is_there = frame.both(may_match, frame.compare("ne", entry, NULL))
     return frame.cases(Case(is_there, lambda: found(entry)), Case(None, absent))
 
@@ -121,7 +123,13 @@ def is_set(value: Value) -> bool:
 def get(frame: Frame, target: Value, key: Value, default: Value | None = None, /) -> Value:
     box = of_sort(frame, target, dict)
     absent = _key_error(frame, key) if default is None else lambda: default
-    return _by_key(frame, box, key, lambda entry: items.read(frame, box, VALUE, entry), absent)
+    return _value_for(frame, box, key, absent)
+
+
+def _value_for(frame: Frame, box: Container, key: Value, absent: Callable[[], Value]) -> Value:
+    stamp = sharing.stamp_for(frame, box)
+    found = functools.partial(items.read, frame, box, VALUE, stamp=stamp)
+    return _by_key(frame, box, key, found, absent, stamp=stamp)
 
 
 def put(frame: Frame, box: Container, key: Value, value: Value) -> Value:
@@ -222,7 +230,7 @@ def _set_default(frame: Frame, target: Value, key: Value, default: Value = NONE,
         put(frame, box, key, items.made_now(frame, default))
         return get(frame, box, key)
 
-    return _by_key(frame, box, key, lambda entry: items.read(frame, box, VALUE, entry), add)
+    return _value_for(frame, box, key, add)
 
 
 def _view(how: str) -> Handler:

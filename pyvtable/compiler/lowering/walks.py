@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyvtable.compiler.ir import FLAG, INT, LONGEST, Op
-from pyvtable.compiler.lowering import headers, items, polyarrays
+from pyvtable.compiler.lowering import headers, items, polyarrays, sharing
 from pyvtable.compiler.lowering.contents import KEY, VALUE
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import (
@@ -45,14 +45,15 @@ def begin(frame: Frame, value: Value, step: int = 1) -> Value:
 
 def advance(frame: Frame, walk: Walk, turn: Op, end_if: EndIf) -> Value:
     """The next item, after so many turns."""
-    box, own = walk.box, headers.items_of(frame, walk.box)
+    box, stamp = walk.box, sharing.stamp_for(frame, walk.box)
+    own = headers.items_of(frame, box, stamp)
     count = headers.count_in(frame, box, own)
     if walk.place is None:
         if walk.step < 0:
             turn = frame.exactly("sub", frame.exactly("sub", walk.length, 1), turn)
         end_if(frame.emit("outside", FLAG, turn, count))
         index = frame.emit("within", INT, turn, 0, count)
-        return items.read(frame, box, VALUE, headers.item_in(frame, box, own, index))
+        return items.read(frame, box, VALUE, headers.item_in(frame, box, own, index), stamp)
     is_dict = box.contents.sort is dict
     has_changed = frame.compare("ne", headers.length_in(frame, box, own), walk.length)
     frame.fail_if(
@@ -69,5 +70,5 @@ def advance(frame: Frame, walk: Walk, turn: Op, end_if: EndIf) -> Value:
     if is_dict and walk.step > 0:
         frame.fail_if(frame.compare("ge", turn, walk.length), RuntimeError, CHANGED_KEYS)
     parts: Any = {"keys": [KEY], "values": [VALUE], "items": [KEY, VALUE]}[walk.how]
-    found = tuple(items.read(frame, box, part, entry) for part in parts)
+    found = tuple(items.read(frame, box, part, entry, stamp) for part in parts)
     return Group(found) if walk.how == "items" else found[0]
