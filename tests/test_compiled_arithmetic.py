@@ -351,3 +351,17 @@ def test_a_wide_result_comes_back_whole(kind):
         return raised(raised(number))
 
     assert (raised(value), twice(value)) == (value * 3 + 1, value * 9 + 4)
+
+
+@pytest.mark.parametrize("kind", ["i64", "u64"])
+@pytest.mark.parametrize("statement", ["if c: a += b", "if not c: a -= b", "if c: a += 1"])
+def test_a_sum_under_a_condition_overflows_only_if_it_is_made(statement, kind):
+    source = f"def f(a: {kind}, b: {kind}, c: bool) -> {kind}:\n    {statement}\n    return a"
+    plain = define(source)["f"]
+    native = compiled(plain)
+    for arguments in itertools.product(VALUES[kind], VALUES[kind], VALUES["bool"]):
+        if plain(*arguments) in RANGES[kind]:
+            assert native(*arguments) == plain(*arguments)
+        else:
+            with pytest.raises(OverflowError):
+                native(*arguments)

@@ -13,6 +13,7 @@ from pyvtable.compiler.llvm.module import module_text, symbols_for
 from pyvtable.compiler.lowering import entries, kernels
 from pyvtable.compiler.lowering.step import Step
 from pyvtable.compiler.lowering.unit import EntryKey, Lessons, Unit
+from pyvtable.compiler.passes.conditional_sums import add_without_branches
 from pyvtable.compiler.passes.lanes import Unsuitable
 from pyvtable.compiler.passes.pipeline import optimise
 from pyvtable.compiler.passes.recurrences import keep_last_stores
@@ -183,8 +184,9 @@ def finished(roots: list[ir.Function], vector_bytes: int) -> list[ir.Function]:
     loops = {each: loops_in(each) for each in _optimised(roots) if each.role == "body"}
     for function, own in loops.items():
         vectorise_loops(function, own, vector_bytes)
-    for own in loops.values():
+    for function, own in loops.items():
         keep_last_stores(own)
+        add_without_branches(function)
     return with_callees(roots)
 
 
