@@ -118,6 +118,15 @@ int64_t pv_make_room(pv_thread *thread, pv_container *list, const pv_layout *lay
     return pv_set_items(list, first), PV_CHANGED;
 }
 
+int64_t pv_make_room_alone(pv_thread *thread, pv_container *list, const pv_layout *layout, size_t more) {
+    pv_items *old = pv_items_of(list);
+    int64_t outcome = pv_make_room(thread, list, layout, more);
+    bool has_left_large = old != pv_items_of(list) && old->capacity && !pv_is_in_page(old);
+    pv_owner *owner = has_left_large ? pv_find_on_any_thread((char *)old, 1) : NULL;
+    if (owner && owner->is_native && !owner->group) pv_free(owner);
+    return outcome;
+}
+
 bool pv_splice(pv_items *items, size_t size, size_t start, size_t removed, const char *source, size_t added) {
     size_t count = items->count;
     if (start > count || removed > count - start || count - removed + added > items->capacity) return false;

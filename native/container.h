@@ -62,6 +62,9 @@ pv_container *pv_fill_field(pv_container **field, const struct pv_layout *header
 /* It also takes the list. */
 int64_t pv_make_room(struct pv_thread *thread, pv_container *list, const struct pv_layout *layout, size_t more);
 
+/* For a list that nothing else has ever referred to. Large items that it outgrows are freed at once. */
+int64_t pv_make_room_alone(struct pv_thread *thread, pv_container *list, const struct pv_layout *layout, size_t more);
+
 /* Replaces `removed` items by `added` others, which are not its own. False if they do not fit. */
 bool pv_splice(pv_items *items, size_t size, size_t start, size_t removed, const char *source, size_t added);
 

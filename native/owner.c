@@ -349,7 +349,7 @@ void pv_free(pv_owner *owner) {
         return_slot(pv_page_of(owner), owner);
     } else {
         pv_unfile(owner);
-        if (PV_KEEPS_SPARES && !spare_record && !pv_is_ours(owner)) spare_record = (large *)owner;
+        if (PV_KEEPS_SPARES && !pv_is_ours(owner) && !spare_record) spare_record = (large *)owner;
         else free(owner);
     }
 }

@@ -14,7 +14,8 @@
  *
  * Small owners lie in pages of one size each, which a map leads to, and the rest are filed by range.
  * The *host* is the interpreter, which runs the mark pass. All here needs the host's lock, which today
- * is the GIL, except pv_find_on_any_thread. natives.h makes owners without it.
+ * is the GIL, except pv_find_on_any_thread, and pv_free of a large native that the host has never met.
+ * natives.h makes owners without it.
  */
 #ifndef PV_OWNER_H
 #define PV_OWNER_H

@@ -139,6 +139,26 @@ PROGRAMS = {
             print(i)
         print(last)
     """,
+    "a sum of lists changes none that has a name": """
+        tail, kept = [n, 0.5], []
+        named = [i for i in range(n)]
+        kept.append(named)
+        maybe = [i for i in range(n)] if n else None
+
+        def made():
+            own = [i for i in range(2)]
+            kept.append(own)
+            return own
+
+        pair = ([i for i in range(2)], 0)
+        print([i for i in range(n)] + tail + named, named + tail, made() + tail, pair[0] + tail)
+        print((seen := [i for i in range(3)]) + tail, ([-i for i in tail] if n else tail) + tail)
+        if maybe is not None:
+            print(maybe + tail, maybe)
+        print(tail, kept, pair, seen)
+        bag.reals = [i / 2 for i in range(3000 * n)] + [x for x in bag.reals] + tail
+        print(len(bag.reals), sum(bag.reals), bag.reals[-3:])
+    """,
     "a list that changes while it is walked": """
         queue = [0]
         for at, x in enumerate(queue, 1):

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import operator
 from collections.abc import Callable, Hashable
 from types import CodeType
 from typing import Any
@@ -69,6 +70,7 @@ class Instructions:
     def take(self, count: int) -> list[Any]:
         stack = self.frame.stack
         taken, stack[len(stack) - count :] = stack[len(stack) - count :], []
+        taken = [items.marked(each, is_temporary=False) for each in taken]
         self.frame.operands = self.frame.operands + taken
         return taken
 
@@ -88,7 +90,9 @@ class Instructions:
         self.take(1)
 
     def do_copy(self, depth: int) -> None:
-        self.push(self.frame.stack[-depth])
+        stack = self.frame.stack
+        stack[-depth] = items.marked(stack[-depth], is_temporary=False)
+        self.push(stack[-depth])
 
     def do_swap(self, depth: int) -> None:
         stack = self.frame.stack
@@ -237,8 +241,12 @@ class Instructions:
         self.push(flag(self.frame.truth(*self.take(1))))
 
     def do_binary(self, how: tuple[Callable[..., Any], bool]) -> None:
+        (function, in_place), (first, second) = how, self.frame.stack[-2:]
+        joins = how == (operator.add, False) and lists.is_list(first) and lists.is_list(second)
+        may_extend = joins and getattr(first, "is_temporary", False)
         left, right = self.take(2)
-        self.push(operators.binary(self.frame, how[0], left, right, in_place=how[1]))
+        result = operators.binary(self.frame, function, left, right, in_place or may_extend)
+        self.push(items.marked(result, is_temporary=True) if joins else result)
 
     # Tuples, containers and text.
 
@@ -246,7 +254,7 @@ class Instructions:
         self.push(group(self.take(count)))
 
     def do_list(self, count: int) -> None:
-        self.push(items.display(self.frame, self.take(count)))
+        self.push(items.marked(items.display(self.frame, self.take(count)), is_temporary=True))
 
     def do_set(self, count: int) -> None:
         keys, box = self.take(count), tables.make_set(self.frame)

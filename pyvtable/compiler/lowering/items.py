@@ -70,6 +70,13 @@ def display(frame: Frame, values: Iterable[Value]) -> Value:
     return _filled(frame, written) if site in frame.inference.real_lists else written
 
 
+def marked(value: Value, is_temporary: bool) -> Value:
+    if isinstance(value, Either) and any(getattr(x, "is_temporary", 0) for x in value.options):
+        return changed(value, options=tuple(marked(each, is_temporary) for each in value.options))
+    is_changed = isinstance(value, Container) and value.is_temporary != is_temporary
+    return changed(value, is_temporary=is_temporary) if is_changed else value
+
+
 def _filled(frame: Frame, written: Group) -> Container:
     box = new(frame, list, min(written.origins, key=repr))
     append_all(frame, box, written.items, ir.constant(0))

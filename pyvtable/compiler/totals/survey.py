@@ -189,7 +189,7 @@ class Survey:
             case "routine" if op.detail.name == "pv_take_container":
                 if self._surely_written(visit, op, op.operands[1]):  # the job has it to itself
                     self.takings[visit].append(op)
-            case "routine" if op.detail.name in ("pv_make_room", "pv_splice") and (
+            case "routine" if op.detail.name.startswith(("pv_make_room", "pv_splice")) and (
                 totals := [x for each in op.operands[:2] for x in self._totals_at(visit, each)]
             ):
                 raise _misuse(op, totals[0], "rearranges a list in")
