@@ -1,9 +1,18 @@
 """Several weakly held objects under each key, safe under threads and finalizers without a lock."""
 
 import weakref
-from typing import Any
+from typing import Any, TypeVar
 
 from pyvtable.core import as_hook
+
+Weak = TypeVar("Weak")
+
+
+def interruptible(container: Weak) -> Weak:
+    """For one of `weakref`'s sets and dicts, whose own callback would swallow Ctrl-C."""
+    own = vars(container)
+    own["_remove"] = as_hook(own["_remove"])
+    return container
 
 
 class Entry(weakref.ref[Any]):

@@ -35,6 +35,7 @@ from pyvtable.functions.library import is_writable_variable
 from pyvtable.lazy import building
 from pyvtable.structs.struct_type import StructType
 from pyvtable.system import IS_WEAKLY_ORDERED
+from pyvtable.weaktable import interruptible
 
 MOST_RESTING = 64
 
@@ -51,8 +52,8 @@ _machines: dict[int, Machine] = {}  # of each Code, until it has ended
 _ended: list[int] = []
 _resting: collections.deque[Machine] = collections.deque(maxlen=MOST_RESTING)
 _retired: list[object] = []
-_living: "weakref.WeakSet[Code]" = weakref.WeakSet()
-_lending: "weakref.WeakSet[Code]" = weakref.WeakSet()  # locals, to code that they cannot see into
+_living = interruptible(weakref.WeakSet["Code"]())
+_lending = interruptible(weakref.WeakSet["Code"]())  # locals, to code that they cannot see into
 immortalise((_machines, _resting))  # C's threads may outlast the interpreter
 
 

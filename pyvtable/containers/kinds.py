@@ -15,6 +15,7 @@ from pyvtable.types.base import NativeType
 from pyvtable.types.pointers import Pointer
 from pyvtable.types.scalars import F32, Real, Scalar
 from pyvtable.types.specs import kind_of, readers
+from pyvtable.weaktable import interruptible
 
 WORD = 8
 MOST_KEY_WORDS = 31
@@ -191,7 +192,9 @@ def _shown(value: Any) -> str:
 # From annotations.
 
 bases: dict[int, type] = {}  # `List` and `Dict`, by how many types they take
-_types: weakref.WeakValueDictionary[Hashable, ContainerType] = weakref.WeakValueDictionary()
+_types: weakref.WeakValueDictionary[Hashable, ContainerType] = interruptible(
+    weakref.WeakValueDictionary()
+)
 
 
 def _identity(key: Any) -> Hashable:

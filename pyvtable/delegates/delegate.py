@@ -16,6 +16,7 @@ from pyvtable.functions.pointer import FunctionPointer, Typed, class_for
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import fork_safe_lock
 from pyvtable.types.opaque import VOID_POINTER
+from pyvtable.weaktable import interruptible
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -61,7 +62,7 @@ class _Base(core.Delegate, Typed, Generic[P, R]):
         self._handle = self._open(signature, self._is_multicast)
         self._by_target, self._by_owner = Index(), Index()
         # Held weakly, so that releasing them closes the address. By position of the userdata.
-        self._entrances: weakref.WeakValueDictionary[int | None, _Entrance] = (
+        self._entrances: weakref.WeakValueDictionary[int | None, _Entrance] = interruptible(
             weakref.WeakValueDictionary()
         )
 

@@ -13,6 +13,7 @@ from pyvtable.functions.signature import Signature, misfit
 from pyvtable.lazy import lazy
 from pyvtable.types.annotations import Scope, Unresolved
 from pyvtable.types.base import NativeType
+from pyvtable.weaktable import interruptible
 
 
 def as_declared(declared: Declared) -> Function:
@@ -42,7 +43,7 @@ class Definition(Declared):
 
     @lazy
     def _copies(self) -> "weakref.WeakSet[Definition]":
-        return weakref.WeakSet()
+        return interruptible(weakref.WeakSet())
 
     def build(self, signature: Signature, error: int) -> Function:
         raise NotImplementedError

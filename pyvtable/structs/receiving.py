@@ -20,6 +20,7 @@ from pyvtable.lazy import building
 from pyvtable.structs.options import MISSING
 from pyvtable.structs.slots import const
 from pyvtable.types.annotations import Scope
+from pyvtable.weaktable import interruptible
 
 MOST_KEPT = 2048
 SHARED = ""  # the edition of a class, and of the functions that it leads to
@@ -40,8 +41,10 @@ class Record:
         return self.author == os.getpid()
 
 
-_records: weakref.WeakKeyDictionary[Any, Record] = weakref.WeakKeyDictionary()
-_known: weakref.WeakValueDictionary[tuple[str, str], Any] = weakref.WeakValueDictionary()
+_records: weakref.WeakKeyDictionary[Any, Record] = interruptible(weakref.WeakKeyDictionary())
+_known: weakref.WeakValueDictionary[tuple[str, str], Any] = interruptible(
+    weakref.WeakValueDictionary()
+)
 # Nothing else holds a class between two tasks, and its machine code would go with it.
 _kept: collections.OrderedDict[Any, None] = collections.OrderedDict()
 

@@ -28,6 +28,7 @@ from pyvtable.types.base import Abi, NativeType
 from pyvtable.types.opaque import AnyPointer
 from pyvtable.types.pointers import Pointer, Word
 from pyvtable.types.specs import cloudpickle_frame, kind_of
+from pyvtable.weaktable import interruptible
 
 REQUEST = "_pv_request"  # in a module of bindings: how its header was read
 
@@ -62,7 +63,7 @@ class StructType(NativeType):
         self._in_progress = False
         self.is_held_by_value = False  # anywhere, so far
         self._prototypes: list[View] = []  # one, unless threads have raced
-        self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()  # code made for its family
+        self.dependents = interruptible(weakref.WeakSet[Any]())  # code made for its family
         # What it takes to define the class again in another process: see sending.py.
         self.keywords: dict[str, Any] = {}
         self.resolved = scope.resolved

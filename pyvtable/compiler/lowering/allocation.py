@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 from pyvtable.compiler.ir import ALL_ONES, INT, POINTER, Op, Operand
 from pyvtable.core import ffi, lib
 from pyvtable.types.base import NativeType
+from pyvtable.weaktable import interruptible
 
 if TYPE_CHECKING:
     from pyvtable.compiler.lowering.frame import Frame
 
 _numbers = itertools.cycle(range(lib.PV_RUNS))
-_run_numbers: "weakref.WeakKeyDictionary[NativeType, int]" = weakref.WeakKeyDictionary()
+_run_numbers: "weakref.WeakKeyDictionary[NativeType, int]" = interruptible(
+    weakref.WeakKeyDictionary()
+)
 _NEXT, _END, _LAYOUT = (ffi.offsetof("pv_run", name) for name in ("next", "end", "layout"))
 PAGE_BITS = LEAF_BITS = 16  # as in owner.h
 
