@@ -173,9 +173,12 @@ class CompiledFunction(Function):
 
     def choose_kernel(self, shape: JobShape) -> Kernel:
         kernel = self._kernels.get(shape)
-        if kernel is None or not kernel.code.is_current():
-            with building:
-                self.refresh()
+        if kernel is not None and kernel.code.is_current():
+            return kernel
+        with building:
+            self.refresh()
+            latest = self._kernels.get(shape)  # another thread may have built it meanwhile
+            if latest is None or not latest.code.is_current():
                 self.code.changed |= kernel.code.changed if kernel else set()
-                kernel = self._kernels[shape] = _stages().build_kernel(self, shape)
-        return kernel
+                latest = self._kernels[shape] = _stages().build_kernel(self, shape)
+            return latest

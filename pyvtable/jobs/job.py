@@ -14,12 +14,13 @@ from pyvtable.functions.declarations import (
 from pyvtable.functions.function import Function
 from pyvtable.functions.targets import native_target
 from pyvtable.jobs import scheduler
-from pyvtable.jobs.arguments import infer_type
+from pyvtable.jobs.arguments import Each, infer_type
 from pyvtable.jobs.handle import JobHandle, progress_bar, tasks_of
 from pyvtable.jobs.pickling import reduce_job
 from pyvtable.jobs.plan import Plan
 from pyvtable.jobs.scheduler import ScheduledTask
 from pyvtable.structs.array import Array
+from pyvtable.structs.polyarray import PolyArray
 from pyvtable.types.annotations import Scope
 
 if TYPE_CHECKING:
@@ -79,7 +80,13 @@ class Job(Generic[R]):
 
     def _task(self, arguments: Sequence[object], is_the_callers: bool) -> ScheduledTask:
         while True:  # until the task has pinned its elements, another thread may move them
-            task = ScheduledTask(plan := self._plan(arguments), is_the_callers)
+            versions = _versions_of(arguments or self._arguments)
+            try:
+                task = ScheduledTask(plan := self._plan(arguments), is_the_callers)
+            except ReferenceError:
+                if versions == _versions_of(arguments or self._arguments):
+                    raise
+                continue
             if not plan.may_move or plan.is_current():
                 return task
 
@@ -92,7 +99,10 @@ class Job(Generic[R]):
         plan = self._cached
         if task.plan is not plan or not plan.is_current() or plan.needs_workers(True):
             return None
-        task.begin(plan)
+        try:
+            task.begin(plan)
+        except ReferenceError:  # another thread has just moved its elements
+            return None
         return task if not plan.may_move or plan.is_current() else None
 
     @overload
@@ -140,6 +150,11 @@ class Job(Generic[R]):
         return (
             f"<{type(self).__name__} of {self._cached.function.name} over {self._cached.count:,}>"
         )
+
+
+def _versions_of(arguments: Sequence[object]) -> list[int]:
+    walked = (each.items for each in arguments if isinstance(each, Each))
+    return [each._version for each in walked if isinstance(each, PolyArray)]
 
 
 def _bind(

@@ -31,6 +31,13 @@ MOST_EDGES = 64
 _EDGES = ffi.typeof("pv_edge[]")
 
 
+def in_use_by(other: Task, what: str) -> RaceError:
+    return RaceError(
+        f"the job that runs {other.name} is using {what}, and inside a job nothing waits. "
+        "Make it an argument of this job, or complete the other first."
+    )
+
+
 class Join:
     """Runs after the sealed tasks, and cancels the followers that a failure affects."""
 
@@ -77,7 +84,7 @@ class Ledger:
         self._freed: collections.deque[tuple[Task, int, int]] = collections.deque()
         self._wake = wake
 
-    def enter(self, task: Task, after: Sequence[Task], is_opaque: bool, is_nested: bool) -> None:
+    def enter(self, task: Task, after: Sequence[Task], is_opaque: bool) -> None:
         """Hands a task to the pool, behind all that it conflicts with."""
         with self.lock:
             earlier, meets_sealed = task.extent.conflicts(False)
@@ -86,7 +93,7 @@ class Ledger:
                 self._seal([each for each in earlier if each.id in self.pending])
             if join is not None:
                 earlier[join.task] = False
-            if not is_nested and (is_opaque or self._barrier):
+            if is_opaque or self._barrier:
                 for other in (
                     *(self._since_barrier if is_opaque else ()),
                     *filter(None, [self._barrier]),
@@ -99,6 +106,16 @@ class Ledger:
             if after:
                 earlier.update(dict.fromkeys(after, True))
             self._submit(task, earlier, is_opaque)
+
+    def enter_nested(self, task: Task) -> None:
+        """It cannot wait, as what it waited for might be waiting for it. Later tasks follow it."""
+        outer = task.outer
+        assert outer is not None
+        with self.lock:
+            for other in task.extent.conflicts(True)[0]:
+                if not (other.native.is_finished or other.waits_for_part_of(outer)):
+                    raise in_use_by(other, f"the memory of {task.name}")
+            self._submit(task, {}, is_opaque=False)
 
     def _put_off_cancelling(
         self, task: Task, earlier: dict[Task, bool], previous: Join | None, after: Sequence[Task]

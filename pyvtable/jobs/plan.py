@@ -1,34 +1,30 @@
 """A job with its arguments checked and laid out for the C loop."""
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.core import Argument, Extent, check, ffi
-from pyvtable.errors import BAD_VALUE, RaceError, SignatureError, located, mismatch
-from pyvtable.functions.function import NO_SLOT, Function, JobShape, functions_at
-from pyvtable.jobs.arguments import Accumulated, Each, refuse_forgotten_each, unmarked, walked
+from pyvtable.errors import RaceError, SignatureError, located, mismatch
+from pyvtable.functions.function import Function
+from pyvtable.jobs.arguments import Accumulated, Each, unmarked
 from pyvtable.jobs.constants import make_constants_immortal
+from pyvtable.jobs.parts import Part
 from pyvtable.jobs.races import check_parallel
 from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.rows import fitted_to_strides
 from pyvtable.jobs.totals import Run, Totals
 from pyvtable.lazy import lazy
 from pyvtable.memory.rows import Rows
-from pyvtable.memory.views import is_movable, span_of, word_at
-from pyvtable.refusals import not_one_row
-from pyvtable.structs.columns import Column, Use, shared
+from pyvtable.memory.views import is_movable, span_of
 from pyvtable.structs.polyarray import LentPolyArray, PolyArray
 from pyvtable.system import IS_FREE_THREADED
 from pyvtable.types.base import VOID, NativeType
-from pyvtable.types.opaque import AnyPointer, Text
+from pyvtable.types.opaque import Text
 from pyvtable.types.pointers import Pointer
 
-_JOBS, _COLUMNS, _KERNEL, _VOID_POINTER = map(
-    ffi.typeof, ("pv_job[]", "pyvtable_column[]", "pyvtable_kernel", "void *")
-)
+_JOBS = ffi.typeof("pv_job[]")
 
 
 class Walked(NamedTuple):
@@ -39,115 +35,14 @@ class Walked(NamedTuple):
     first_index: int  # its first element's place in the job
 
 
-class Lent(NamedTuple):
-    """A PolyArray that all of a job's elements share, as it was when that was planned."""
+class Prepared(NamedTuple):
+    """Made in one piece, as threads may each make one and only the first is kept."""
 
-    array: PolyArray[Any]
-    writes: bool
-    version: int
-    roots: list[Any]
-
-    def is_current(self) -> bool:
-        roots = self.array._roots(self.writes)
-        is_same = len(roots) == len(self.roots) and all(map(operator.is_, roots, self.roots))
-        return is_same and self.array._version == self.version
-
-
-class Part:
-    """Elements that lie at even steps: all of a job's, or those of one class in a PolyArray."""
-
-    def __init__(
-        self,
-        function: Function,
-        names: Sequence[str],
-        arguments: Sequence[object],
-        lowered: list[Argument],
-    ) -> None:
-        self.function = function
-        self.columns: list[Column] = []
-        self.uses: list[Use] = []
-        self.lent: list[Lent] = []
-        self.code: Any = None  # of its kernel, if that is compiled
-        self.is_steady = False
-        self.raw_addresses: list[
-            tuple[str, bool]
-        ] = []  # each parameter, and whether it is writable
-        for kind, name, argument in zip(
-            function.signature.parameters, names, arguments, strict=True
-        ):
-            try:
-                if isinstance(argument, Each):
-                    assert not isinstance(argument.items, PolyArray)
-                    columns, uses = walked(kind, argument.items, name)
-                else:
-                    refuse_forgotten_each(kind, argument)
-                    columns, uses = shared(kind, argument, name, lowered)
-                    if isinstance(kind, LentPolyArray) and isinstance(argument, PolyArray):
-                        roots = argument._roots(not kind.const)
-                        uses += [
-                            Use(name, each, not kind.const, False, only_grows=True)
-                            for each in roots
-                        ]
-                        self.lent.append(Lent(argument, not kind.const, argument._version, roots))
-            except BAD_VALUE as error:
-                located(error, f"{function.name}, argument {name}")
-                raise
-            self.columns += columns
-            self.uses += uses
-            if (
-                isinstance(kind, AnyPointer)
-                and not isinstance(argument, Each)
-                and columns[0].origin
-            ):
-                self.raw_addresses.append((name, not kind.const))
-        self.count = _common_length(function, names, arguments)
-        _refuse_matrices(self, names, arguments)
-        self.native_columns = ffi.new(_COLUMNS, self.columns)
-        known = {use.parameter: use.view._pv_elements[0] for use in self.uses if use.is_exact}
-        entangled = _entanglement(self.uses, self.raw_addresses)
-        self.shape = JobShape(
-            tuple(column[1:] for column in self.columns),
-            tuple(map(known.get, names)),
-            function.slot,
-            entangled,
-        )
-
-    def classes(self) -> list[type]:
-        """Those of the structs that it is given."""
-        kinds = (use.view._pv_elements[0] for use in self.uses)
-        return [cls for kind in kinds if (cls := getattr(kind, "cls", None))]
-
-    def first_slot(self) -> int:
-        """What the first element's slot holds."""
-        first = self.columns[0]
-        receiver = 0 if not self.count else word_at(first.origin) if first.stored else first.origin
-        return self.function.slot.read(receiver) if receiver and self.function.slot else 0
-
-    def callee(self) -> Function | None:
-        """The function that the first element will run, if we know it."""
-        if self.function.slot is None:
-            return self.function
-        return max(functions_at(self.first_slot()), key=lambda each: each.kernel, default=None)
-
-    def describe_to_c(self, job: Any) -> Function | None:
-        function, callee = self.function, self.callee()
-        job.signature, job.columns, job.count = (
-            function.signature.native,
-            self.native_columns,
-            self.count,
-        )
-        job.slot = function.slot or NO_SLOT
-        if callee is not None and self.count:
-            job.function = ffi.cast(_VOID_POINTER, callee.address)
-            job.is_python_without_gil = IS_FREE_THREADED and callee.language == "Python"
-            if self.count > 1:
-                kernel = callee.choose_kernel(self.shape)
-                self.code, self.is_steady = kernel.code, kernel.is_vectorised
-                job.kernel, job.kernel_reads_slot = (
-                    ffi.cast(_KERNEL, kernel.address),
-                    kernel.reads_slot,
-                )
-        return callee
+    jobs: Any  # the `pv_job[]`
+    callees: list[Function | None]
+    codes: list[Any]  # of the kernels that are compiled
+    is_steady: bool
+    kept: object  # all else that `jobs` points to, besides the memory of the plan's `views`
 
 
 class Plan:
@@ -208,7 +103,6 @@ class Plan:
         self._slots = [
             (part, part.first_slot()) for part in self.parts if function.slot is not None
         ]
-        self._native: Any = None
         self.was_brief = False  # in its last `run()`
         self._reach: Reach | None = None
         self.totals: Totals | None = None
@@ -239,17 +133,20 @@ class Plan:
             slot, receiver, held = self._resolved
             if slot.read(receiver._pv_address) != held:
                 return False
-        for part in self.parts:
-            if part.code is not None and not part.code.is_current():
+        for code in self._codes():
+            if not code.is_current():
                 return False
         for part, held in self._slots:
             if part.first_slot() != held:
                 return False
         return not (self.is_parallel or self.totals) or self._suits_its_reach()
 
+    def _codes(self) -> Sequence[Any]:
+        return self.prepared.codes if "prepared" in vars(self) else ()
+
     def _suits_its_reach(self) -> bool:
         try:
-            is_unwatched = self.is_parallel and any(part.code is None for part in self.parts)
+            is_unwatched = self.is_parallel and len(self._codes()) < len(self.parts)
             if is_unwatched and self.reach().indexes_pointers:
                 return False
             return self.totals is None or self.totals.suits(self.reach())
@@ -268,32 +165,30 @@ class Plan:
             return True
         return False
 
-    def native(self) -> Any:
-        """Its `pv_job[]`. Kernels are compiled here, on the first run."""
-        if self._native is None:
-            jobs = ffi.new(_JOBS, len(self.parts))
-            self._callees = [part.describe_to_c(jobs + i) for i, part in enumerate(self.parts)]
-            # With a slot, the kernel may be the first element's alone.
-            is_one_class = self.function.slot is None or not any(
-                x.columns[0].stored for x in self.parts
-            )
-            self.is_steady = is_one_class and all(x.is_steady or not x.count for x in self.parts)
-            if self.totals:
-                self.totals.describe_to_c(jobs)
-            if IS_FREE_THREADED and self.is_parallel:
-                self._old_constants = [
-                    make_constants_immortal(callee.callable, part.classes())
-                    for part, callee in zip(self.parts, self._callees, strict=True)
-                    if callee and callee.language == "Python"
-                ]
-            self._native = jobs
-        return self._native
-
     @lazy
-    def kept_for_c(self) -> object:
-        """What its `pv_job[]` points to, besides the memory of its `views`."""
-        jobs, parts = self.native(), [(part.native_columns, part.code) for part in self.parts]
-        return jobs, self.function, self.totals, *self._callees, *parts, *self.lowered
+    def prepared(self) -> Prepared:
+        """Kernels are compiled here, on the first run."""
+        jobs, callees = ffi.new(_JOBS, len(self.parts)), [part.callee() for part in self.parts]
+        kernels = [part.describe_to_c(jobs + i, callees[i]) for i, part in enumerate(self.parts)]
+        # With a slot, the kernel may be the first element's alone.
+        is_one_class = self.function.slot is None or not any(
+            part.columns[0].stored for part in self.parts
+        )
+        is_steady = is_one_class and all(
+            kernel.is_vectorised if kernel else not part.count
+            for part, kernel in zip(self.parts, kernels, strict=True)
+        )
+        if self.totals:
+            self.totals.describe_to_c(jobs)
+        old_constants = [
+            make_constants_immortal(callee.callable, part.classes())
+            for part, callee in zip(self.parts, callees, strict=True)
+            if IS_FREE_THREADED and self.is_parallel and callee and callee.language == "Python"
+        ]
+        codes = [kernel.code for kernel in kernels if kernel and kernel.code]
+        columns = [part.native_columns for part in self.parts]
+        kept = self.function, self.totals, columns, self.lowered, old_constants
+        return Prepared(jobs, callees, codes, is_steady, kept)
 
     def functions(self) -> list[Function]:
         given = [each.holding for each in self.lowered if isinstance(each.holding, Function)]
@@ -307,7 +202,6 @@ class Plan:
     @lazy
     def may_store(self) -> bool:
         """Whether it may store pointers anywhere."""
-        self.native()
         is_one_function = self.function.slot is None or not any(
             use.walks
             and use.view._pv_elements[0].held
@@ -316,7 +210,7 @@ class Plan:
         )
         is_harmless = all(
             callee and (callee.stores_no_pointers or callee.language == "Python")
-            for callee in self._callees
+            for callee in self.prepared.callees
         )
         return not (is_one_function and is_harmless)
 
@@ -365,24 +259,6 @@ def _polyarray_among(
     return None
 
 
-def _refuse_matrices(part: Part, names: Sequence[str], arguments: Sequence[object]) -> None:
-    for kind, name, argument in zip(
-        part.function.signature.parameters, names, arguments, strict=True
-    ):
-        rank = getattr(argument, "ndim", 1) if kind.c_parameters == 2 else 1
-        if rank > 1 and (callee := part.callee()) and callee.takes_rows:
-            raise located(not_one_row(kind, rank), f"{part.function.name}, argument {name}")
-
-
-def _common_length(function: Function, names: Sequence[str], arguments: Sequence[object]) -> int:
-    pairs = zip(names, arguments, strict=True)
-    lengths = {name: len(argument.items) for name, argument in pairs if isinstance(argument, Each)}
-    if len(set(lengths.values())) > 1:
-        sizes = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
-        raise ValueError(f"{function.name}: every each(...) needs the same length, but {sizes}.")
-    return next(iter(lengths.values()), 1)
-
-
 def _result_element(function: Function) -> NativeType | None:
     result = function.signature.result
     if result == VOID:
@@ -397,17 +273,3 @@ def _result_element(function: Function) -> NativeType | None:
     element: NativeType = getattr(result, "target", result)
     element.check_storable()
     return element
-
-
-def _entanglement(uses: list[Use], raw_addresses: list[tuple[str, bool]]) -> str:
-    """Why a kernel may not take it that what one argument writes, no other reaches."""
-    for parameter, _ in raw_addresses:
-        return f"{parameter} is a raw address"
-    for use in uses:
-        if use.view._pv_elements[0].held:
-            return f"{use.parameter} holds pointers, which may alias"
-    for one, other in itertools.combinations(uses, 2):
-        a, b = span_of(one.view), span_of(other.view)
-        if (one.writes or other.writes) and a.start < b.stop and b.start < a.stop:
-            return f"{one.parameter} and {other.parameter} overlap"
-    return ""

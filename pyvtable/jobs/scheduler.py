@@ -14,7 +14,7 @@ from pyvtable.functions.function import Function
 from pyvtable.functions.signature import Signature
 from pyvtable.jobs.cpus import thread_count
 from pyvtable.jobs.exits import at_end_of_child, is_ending_with_exception
-from pyvtable.jobs.ledger import Ledger
+from pyvtable.jobs.ledger import Ledger, in_use_by
 from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.solo import Solo
 from pyvtable.jobs.task import Failure, Task, living_failures
@@ -92,22 +92,28 @@ def _submit(task: Task, after: Sequence[Task]) -> None:
         _solo.hand_in(_solo.task)
     if _ledger.has_news:
         _ledger.reap()
-    outer, is_opaque = _ledger.pending.get(current_task()), False
-    if outer is not None:
-        assert task.plan is not None
-        for use in task.plan.uses:
-            lend(use.view, use.writes)
-        task.become_part_of_another()
+    if (outer := _ledger.pending.get(current_task())) is not None:
+        _submit_inside(task, outer)
     else:
         others = bool(_ledger.pending or _ledger.failed)
         is_opaque = _ledger.find_extent(task)
         if others or task.is_parallel or not task.is_the_callers:
             _start_workers()
-    with _ledger.lock:
-        if _solo.task:  # another thread's, just begun
-            _solo.hand_in(_solo.task)
-        _ledger.enter(task, after, is_opaque, is_nested=outer is not None)
+        with _ledger.lock:
+            _solo.hand_in(_solo.task)  # another thread's may just have begun
+            _ledger.enter(task, after, is_opaque)
     task.plan = None
+
+
+def _submit_inside(task: Task, outer: Task) -> None:
+    plan = task.plan
+    assert plan is not None
+    for use in plan.uses:
+        lend(use.view, use.writes)
+    task.become_part_of(outer)
+    is_alone = all(outer in (each, each.outer) for each in list(_ledger.pending.values()))
+    task.extent.include(plan.own_extent if is_alone else Reach(plan.uses, plan.functions()).extent)
+    _ledger.enter_nested(task)
 
 
 def run(task: Task, may_be_solo: bool = False) -> Any:
@@ -155,7 +161,7 @@ def complete(task: Task, *, is_mine: bool = True) -> Any:
     """Waits for it, and gives its results or raises its failure."""
     if not task.is_concluded:
         _wait(task, is_mine or not task.is_the_callers)
-    if task.failure is None:
+    if task.failure is None or (task.is_interrupted and not is_mine):  # Ctrl-C has been raised
         return task.results
     with _ledger.lock:
         for other in [each for each in _ledger.failed if each.failure is task.failure]:
@@ -235,11 +241,8 @@ def _check_inside(outer: Task, view: View, span: tuple[int, int, bool], is_share
     for other in claimants(*span):
         if other.native.is_finished:
             complete(other)
-        elif other is not outer and not (other.order > outer.order and goes_first):
-            raise RaceError(
-                f"the job that runs {other.name} is using {view._pv_description}, and inside a job "
-                "nothing waits. Make it an argument of this job, or complete the other first."
-            )
+        elif not ((other.order > outer.order and goes_first) or other.waits_for_part_of(outer)):
+            raise in_use_by(other, view._pv_description)
 
 
 def _is_this_threads(task: Task, start: int, end: int, writes: bool) -> bool:
@@ -259,7 +262,7 @@ def _finish_at_exit() -> None:
     immortalise(_ledger.pending)  # C may be working on them to the last
     has_failed = is_ending_with_exception()
     for task in list(_ledger.pending.values()):
-        is_a_daemons = task.is_the_callers and not task.is_nested  # other threads have ended
+        is_a_daemons = task.is_the_callers and task.outer is None  # other threads have ended
         if is_a_daemons or has_failed:
             _cancel(task)
     _finish_scheduled()

@@ -36,5 +36,5 @@ class Solo:
                 return
             if task.id not in self._ledger.pending and task.plan is not None:
                 task.extent.include(task.plan.own_extent)
-                self._ledger.enter(task, (), is_opaque=False, is_nested=False)
+                self._ledger.enter(task, (), is_opaque=False)
             task.plan = self.task = None

@@ -71,7 +71,8 @@ class Task:
     edges: Any = None
     order = 0
     claimed_until = math.inf  # by `order`
-    is_barrier = is_abandoned = is_interrupted = is_nested = False
+    is_barrier = is_abandoned = is_interrupted = False
+    outer: "Task | None" = None  # the outermost one that it runs inside
     known_extent: Extent | None = None  # what it had before it took everything
     results: Any = None
     was_brief = False
@@ -83,7 +84,8 @@ class Task:
     def __init__(self, plan: Plan, is_the_callers: bool) -> None:
         self.plan: Plan | None = plan  # until it is submitted, as it may then wait long
         self.is_concluded = False
-        self._kept, self._immutable, self.written = plan.kept_for_c, plan.immutable, plan.written
+        self._kept: object = plan.prepared
+        self._immutable, self.written = plan.immutable, plan.written
         self.extent = Extent()
         self.id, self.name, self.count = next(_ids), plan.function.name, plan.count
         self.is_parallel = plan.needs_workers(is_the_callers)
@@ -93,13 +95,13 @@ class Task:
         self.native = native = ffi.new(_TASK)
         self.address = address_of(native)
         self._shares = ffi.new(_SHARES, thread_count() if self.is_parallel else 1)
-        native.id, native.jobs, native.count = self.id, plan.native(), plan.count
+        native.id, native.jobs, native.count = self.id, plan.prepared.jobs, plan.count
         native.shares, native.share_count, native.is_the_callers = (
             self._shares,
             len(self._shares),
             is_the_callers,
         )
-        native.is_steady = plan.is_steady
+        native.is_steady = plan.prepared.is_steady
         if plan.totals and self.is_parallel:
             self._totals = plan.totals
             native.totals = self._native_totals = ffi.new("pv_totals *")
@@ -150,9 +152,20 @@ class Task:
         if self._totals or not (other.is_parallel and other.walks == self.walks):
             self.native.share_count, self.is_parallel = 1, False
 
-    def become_part_of_another(self) -> None:
+    def become_part_of(self, outer: "Task") -> None:
         self.native.share_count, self.is_parallel = 1, False
-        self.native.is_the_callers = self.is_the_callers = self.is_nested = True
+        self.native.is_the_callers = self.is_the_callers = True
+        self.outer = outer
+
+    def waits_for_part_of(self, outer: "Task") -> bool:
+        """Whether it is that task or runs inside it, or cannot start before such a one ends."""
+        found, seen = [self], {self}
+        for task in found:
+            if outer in (task, task.outer) and not task.native.is_finished:
+                return True
+            found += (fresh := task.earlier.keys() - seen)
+            seen |= fresh
+        return False
 
     def hide_our_frames(self, error: BaseException) -> None:
         if self.failure is not None and error is self.failure.error:
