@@ -113,7 +113,7 @@ int64_t pv_end_of_indices(char *address, void *type);
 int64_t pv_count_until_null(char *address, int64_t end);
 
 /* Places in the thread record and in a type, as offsets. */
-extern const size_t pv_views_offset, pv_locals_offset, pv_callee_offset, pv_session_offset, pv_layout_offset;
+extern const size_t pv_views_offset, pv_locals_offset, pv_callee_offset, pv_session_offset, pv_open_changes_offset, pv_layout_offset;
 extern const size_t pv_top_offset, pv_root_count_offset, pv_exits_offset, pv_waits_since_offset, pv_return_address_offset;
 extern const size_t pv_broadcasts_offset, pv_calm_level_offset, pv_runs_offset, pv_recent_offset, pv_stack_floor_offset, pv_descents_offset;
 

@@ -6,7 +6,7 @@
  *
  * Reading takes no lock. One *user* at a time may change a container: a thread's session
  * (frames.h), or the host. Another takes it over once that one has ended or paused, and is refused
- * while it runs. So a change must not pause half way: it makes room first, and then looks again.
+ * while it runs. So a change makes room first, and then looks again, unless it keeps `changes` odd.
  *
  * A reader compares `changes` before and after whatever takes more than one load. That is odd during a
  * change of several stores, and has grown after any change but an append. While it is odd nobody

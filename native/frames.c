@@ -96,15 +96,19 @@ size_t pv_enter(pv_thread *thread, char *top, size_t count, char *const *roots) 
     return outer << OUTER_BITS | owns_top;
 }
 
+static bool is_forking;
+
+static bool must_go_on(const pv_thread *thread) { return thread->session && thread->open_changes && LOAD(is_forking); }
+
 size_t pv_enter_to_store(pv_thread *thread, char *top, size_t count, char *const *roots) {
     size_t outer = pv_enter(thread, top, count, roots);
     thread->stores++;
     if (!thread->session) {
         STORE(thread->session, thread->last_session += 1 << THREAD_BITS);
         memset(thread->recent, 0, sizeof thread->recent);
-        outer |= OWNS_SESSION;
+        outer |= OWNS_SESSION, thread->open_changes = 0;
     }
-    if (PV_UNLIKELY(LOAD(pv_pause_wanted))) pv_gate_pause();
+    if (PV_UNLIKELY(LOAD(pv_pause_wanted)) && !must_go_on(thread)) pv_gate_pause();
     return outer;
 }
 
@@ -173,7 +177,7 @@ void pv_end_pause(pv_thread *thread, pv_pause *pause) {
 bool pv_should_pause(void) {
     pv_thread *thread = current;
     if (!thread || thread->root_count == paused_roots(thread)) return false;
-    return LOAD(pv_pause_wanted); /* if a pass has just ended, its changes are seen */
+    return LOAD(pv_pause_wanted) && !must_go_on(thread); /* if a pass has just ended, its changes are seen */
 }
 
 static bool is_running(pv_thread *thread) {
@@ -224,6 +228,7 @@ void pv_stop_threads(void) {
 
 bool pv_stop_storing_threads(void) {
     if (LOAD(pv_pause_wanted)) return false;
+    STORE(is_forking, true);
     STORE(pv_pause_wanted, true);
     __atomic_store_n(&pv_visits, pv_visits | 1, __ATOMIC_RELAXED);
     int64_t end = pv_now_ns() + PATIENCE_FOR_CHANGE_NS;
@@ -236,4 +241,5 @@ bool pv_stop_storing_threads(void) {
 void pv_resume_threads(void) {
     __atomic_store_n(&pv_visits, (pv_visits | 1) + 1, __ATOMIC_RELAXED);
     STORE(pv_pause_wanted, false);
+    STORE(is_forking, false);
 }

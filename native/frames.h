@@ -117,6 +117,7 @@ typedef struct pv_thread {
     void *callee;         /* while its compiled code calls what it cannot see into */
     uint64_t session;     /* while it is in code that stores pointers: a number that no other such stay has */
     uint64_t last_session;
+    uint64_t open_changes; /* to containers, by that code: a fork does not stop it in one */
     size_t stores;        /* how often it has entered such code */
     size_t root_count, paused_roots, exits;
     size_t visits; /* to Python, in progress: see python/gate.c */

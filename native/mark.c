@@ -64,7 +64,7 @@ enum { STEPS_AHEAD = 24, FETCHES = 16, MOST_ADDRESSES = 1024 };
 
 PV_INLINE bool is_small_struct(const pv_owner *owner) { return owner->is_small && owner->size == owner->layout->size; }
 
-PV_INLINE bool is_link(const pv_owner *owner) { return owner->layout->pointer_count == 1 && is_small_struct(owner); }
+PV_INLINE bool has_one_pointer(const pv_owner *owner) { return owner->layout->pointer_count == 1 && is_small_struct(owner); }
 
 /* What is known of the next struct mostly follows from the last, or from the pointer to it. To be told so
  * by a branch, the processor need not wait for its owner. */
@@ -130,7 +130,7 @@ static void follow_addresses(pv_pass *pass) {
         pv_owner *target = pv_find_in_page(fetching[first++ % FETCHES]);
         if (!target || target->mark == pass->mark) continue;
         set_mark(target, pass->mark);
-        if (first == end && !pass->addresses.count && is_link(target)) mark_from_struct(pass, target, pv_start(target));
+        if (first == end && !pass->addresses.count && has_one_pointer(target)) mark_from_struct(pass, target, pv_start(target));
         else scan(pass, target, NULL);
     }
     pass->pending.has_failed |= pass->addresses.has_failed;
@@ -138,7 +138,7 @@ static void follow_addresses(pv_pass *pass) {
 
 void pv_mark_targets(pv_pass *pass, pv_owner *owner) {
     for (;; owner = pass->pending.items[--pass->pending.count]) {
-        if (owner->is_native ? is_link(owner) : is_small_struct(owner)) mark_from_struct(pass, owner, pv_start(owner));
+        if (owner->is_native ? has_one_pointer(owner) : is_small_struct(owner)) mark_from_struct(pass, owner, pv_start(owner));
         else scan(pass, owner, follow_addresses);
         if (pass->pending.count) continue;
         if (pass->addresses.count || pass->addresses.has_failed) follow_addresses(pass);

@@ -21,6 +21,13 @@ Row = tuple[i64, i64, i64, i64, i64, i64, i64, i64, i64]
 class Item(Struct):
     value: i64
 
+    @compiled
+    def __lt__(self, other: "Item") -> bool:
+        steps = self.value + 27
+        while steps != 1:  # a loop, where a thread can be asked to pause
+            steps = 3 * steps + 1 if steps % 2 else steps // 2
+        return self.value < other.value
+
 
 class Shared(Struct):
     numbers: List[i64]
@@ -28,6 +35,7 @@ class Shared(Struct):
     table: Dict[i64, i64]
     wide: Dict[i64, Row]
     optional: Dict[i64, Item | None] = field()
+    heap: List[Item] = field()
 
 
 def make_shared():
@@ -176,6 +184,17 @@ def test_a_forked_child_has_a_whole_list_that_it_may_change(statement):
                     os._exit(not is_whole(shared.numbers.copy()))
                 finally:
                     os._exit(2)
+            statuses.add(os.waitpid(child, 0)[1])
+    assert statuses == {0}
+
+
+def test_a_fork_waits_for_a_heap_whose_comparison_has_a_loop():
+    shared, statuses = Shared(heap=[Item(value) for value in range(1000)]), set()
+    statement = "heapq.heapreplace(s.heap, s.heap[0])"
+    with changed_by(statement, shared), warnings.catch_warnings(action="ignore"):
+        for _ in range(20):
+            if not (child := os.fork()):
+                os._exit(shared.heap[0].value != 0)
             statuses.add(os.waitpid(child, 0)[1])
     assert statuses == {0}
 

@@ -7,6 +7,7 @@
 
 const size_t pv_views_offset = offsetof(pv_thread, views), pv_locals_offset = offsetof(pv_thread, locals);
 const size_t pv_callee_offset = offsetof(pv_thread, callee), pv_session_offset = offsetof(pv_thread, session);
+const size_t pv_open_changes_offset = offsetof(pv_thread, open_changes);
 const size_t pv_top_offset = offsetof(pv_thread, top), pv_root_count_offset = offsetof(pv_thread, root_count);
 const size_t pv_exits_offset = offsetof(pv_thread, exits), pv_return_address_offset = offsetof(pv_thread, return_address), pv_waits_since_offset = offsetof(pv_thread, waits_since);
 const size_t pv_broadcasts_offset = offsetof(pv_thread, broadcasts);

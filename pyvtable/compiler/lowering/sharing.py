@@ -14,6 +14,7 @@ from pyvtable.compiler.lowering.contents import VALUE
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.values import Container, Entries, Value
 from pyvtable.containers.kinds import leaves
+from pyvtable.core import lib
 from pyvtable.refusals import IN_USE
 from pyvtable.system import IS_WEAKLY_ORDERED
 
@@ -114,6 +115,14 @@ def without_polls(frame: Frame) -> Iterator[None]:
         frame.may_poll = before
 
 
+def _count_open(frame: Frame, step: int) -> None:
+    place = frame.thread(), lib.pv_open_changes_offset
+    count = frame.exactly("add", headers.load(frame, "changes", "Q", *place), step)
+    headers.store(
+        frame, "changes", "Q", frame.emit("wrap", INT, count, detail=(0, ALL_ONES)), *place
+    )
+
+
 @contextlib.contextmanager
 def changing(frame: Frame, box: Container) -> Iterator[None]:
     """For any code. It takes the container."""
@@ -124,8 +133,10 @@ def changing(frame: Frame, box: Container) -> Iterator[None]:
     def end() -> None:
         frame.emit("fence", NOTHING)
         _end(frame, box)
+        _count_open(frame, -1)
 
     headers.take(frame, box)
+    _count_open(frame, 1)
     _begin(frame, box)
     frame.emit("fence", NOTHING)
     with guarded(frame, box), without_polls(frame), on_failure(frame, end):
