@@ -63,7 +63,7 @@ class Join:
             for follower, failed in itertools.product(self.followers, self.sealed):
                 is_affected = (reached or follower.extent).uses_what_is_written_by(failed.extent)
                 if is_affected and follower.order < failed.claimed_until:
-                    follower.earlier[failed] = True
+                    follower.earlier = {**follower.earlier, failed: True}
                     lib.pv_pool_cancel(follower.native)
             self.followers, self.has_run = [], True
 

@@ -28,7 +28,7 @@ from pyvtable.compiler.lowering.arithmetic import whole
 from pyvtable.compiler.lowering.contents import Inference
 from pyvtable.compiler.lowering.escapes import escape
 from pyvtable.compiler.lowering.frame import HANDLING, Frame
-from pyvtable.compiler.lowering.items import marked
+from pyvtable.compiler.lowering.items import as_unnamed
 from pyvtable.compiler.lowering.paths import Arrival, Case, Raised
 from pyvtable.compiler.lowering.unit import Body, Effects, Escape, Unit
 from pyvtable.compiler.lowering.values import (
@@ -101,7 +101,7 @@ class Lowering(Frame):
     def comprehend(self, code: CodeType, items: Value) -> Value:
         assert self.walker is not None
         made = self._in_place(self.walker.function, code, [items])
-        return marked(made, is_temporary=code.co_name == "<listcomp>")
+        return as_unnamed(made) if code.co_name == "<listcomp>" else made
 
     def inline(self, function: Callable[..., Any], *arguments: Value) -> Value:
         return self._in_place(function, function.__code__, arguments)

@@ -179,7 +179,7 @@ def make_room(frame: Frame, box: Container, more: Operand) -> None:
         done = frame.new_block()
         if box.address in frame.made:
             _try_first_items(frame, box, items, wanted, done)
-        change(frame, "pv_make_room_alone" if box.is_temporary else "pv_make_room", box, more)
+        change(frame, "pv_make_room_alone" if box.is_unnamed else "pv_make_room", box, more)
         frame.jump(done)
         frame.block = done
 

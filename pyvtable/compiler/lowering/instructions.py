@@ -70,7 +70,7 @@ class Instructions:
     def take(self, count: int) -> list[Any]:
         stack = self.frame.stack
         taken, stack[len(stack) - count :] = stack[len(stack) - count :], []
-        taken = [items.marked(each, is_temporary=False) for each in taken]
+        taken = list(map(items.as_named, taken))
         self.frame.operands = self.frame.operands + taken
         return taken
 
@@ -91,7 +91,7 @@ class Instructions:
 
     def do_copy(self, depth: int) -> None:
         stack = self.frame.stack
-        stack[-depth] = items.marked(stack[-depth], is_temporary=False)
+        stack[-depth] = items.as_named(stack[-depth])
         self.push(stack[-depth])
 
     def do_swap(self, depth: int) -> None:
@@ -243,10 +243,10 @@ class Instructions:
     def do_binary(self, how: tuple[Callable[..., Any], bool]) -> None:
         (function, in_place), (first, second) = how, self.frame.stack[-2:]
         joins = how == (operator.add, False) and lists.is_list(first) and lists.is_list(second)
-        may_extend = joins and getattr(first, "is_temporary", False)
+        may_extend = joins and getattr(first, "is_unnamed", False)
         left, right = self.take(2)
         result = operators.binary(self.frame, function, left, right, in_place or may_extend)
-        self.push(items.marked(result, is_temporary=True) if joins else result)
+        self.push(items.as_unnamed(result) if joins else result)
 
     # Tuples, containers and text.
 
@@ -254,7 +254,7 @@ class Instructions:
         self.push(group(self.take(count)))
 
     def do_list(self, count: int) -> None:
-        self.push(items.marked(items.display(self.frame, self.take(count)), is_temporary=True))
+        self.push(items.as_unnamed(items.display(self.frame, self.take(count))))
 
     def do_set(self, count: int) -> None:
         keys, box = self.take(count), tables.make_set(self.frame)

@@ -70,11 +70,16 @@ def display(frame: Frame, values: Iterable[Value]) -> Value:
     return _filled(frame, written) if site in frame.inference.real_lists else written
 
 
-def marked(value: Value, is_temporary: bool) -> Value:
-    if isinstance(value, Either) and any(getattr(x, "is_temporary", 0) for x in value.options):
-        return changed(value, options=tuple(marked(each, is_temporary) for each in value.options))
-    is_changed = isinstance(value, Container) and value.is_temporary != is_temporary
-    return changed(value, is_temporary=is_temporary) if is_changed else value
+def as_unnamed(made: Value) -> Value:
+    """A list that has just been made."""
+    return changed(made, is_unnamed=True) if isinstance(made, Container) else made
+
+
+def as_named(value: Value) -> Value:
+    """As it leaves its place on the stack, after which anything may hold it."""
+    if isinstance(value, Either) and any(getattr(x, "is_unnamed", 0) for x in value.options):
+        return changed(value, options=tuple(map(as_named, value.options)))
+    return changed(value, is_unnamed=False) if getattr(value, "is_unnamed", False) else value
 
 
 def _filled(frame: Frame, written: Group) -> Container:

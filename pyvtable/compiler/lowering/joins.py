@@ -97,7 +97,7 @@ def _join(one: Value, other: Value) -> Value | None:
                 was_copied=one.was_copied or other.was_copied,
                 has_twin=one.has_twin or other.has_twin,
                 is_new=one.is_new or other.is_new,
-                is_temporary=one.is_temporary and other.is_temporary,
+                is_unnamed=one.is_unnamed and other.is_unnamed,
             )
         case Group(is_list=True), Group(is_list=True) if one.origins != other.origins:
             origins = one.origins | other.origins

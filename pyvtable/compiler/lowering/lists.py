@@ -66,8 +66,8 @@ def _place(
     count = headers.count_in(frame, box, own)
 
     def from_either_end() -> Op:
-        is_ours = box.address in frame.guarded  # whose indices fit, unless the list has shrunk
-        error = (RuntimeError, IN_USE) if is_ours else (IndexError, problem)
+        is_guarded = box.address in frame.guarded  # whose indices fit, unless the list has shrunk
+        error = (RuntimeError, IN_USE) if is_guarded else (IndexError, problem)
         position = frame.exactly("position", number, count)
         frame.fail_if(frame.emit("outside", FLAG, position, count), *error)
         return frame.emit("within", INT, position, 0, count)

@@ -176,7 +176,7 @@ def lost_in(a: float, b: float, both: float) -> float:
     return (a - both) + b if abs(a) >= abs(b) else (b - both) + a
 
 
-def _is_below(number: int, limit: int) -> bool:
+def _is_within(number: int, limit: int) -> bool:
     return (-limit <= number) & (number < limit)
 
 
@@ -184,7 +184,7 @@ def start_compensated(start: Any) -> tuple[Any, ...]:
     """The total, what its two parts have lost, and whether Python still compensates."""
     if isinstance(start, bool):
         return start, 0.0, 0.0, False
-    return start, 0.0, 0.0, _is_below(start, SUM_ITEM_LIMIT) if isinstance(start, int) else True
+    return start, 0.0, 0.0, _is_within(start, SUM_ITEM_LIMIT) if isinstance(start, int) else True
 
 
 def add_compensated(
@@ -194,10 +194,10 @@ def add_compensated(
         return compensated(total, lost, 0.0) + item, 0.0, 0.0, goes_on
     grown = total + item
     if isinstance(total, int) and isinstance(item, int):
-        goes_on &= _is_below(item, SUM_ITEM_LIMIT) & _is_below(grown, SUM_TOTAL_LIMIT)
+        goes_on &= _is_within(item, SUM_ITEM_LIMIT) & _is_within(grown, SUM_TOTAL_LIMIT)
     elif isinstance(total, float) and (SUM_COMPENSATES_INTEGERS or isinstance(item, float)):
         lost += lost_in(float(total), float(item), float(grown)) if goes_on else 0.0
-    elif isinstance(total, float) and not _is_below(item, SUM_ITEM_LIMIT):
+    elif isinstance(total, float) and not _is_within(item, SUM_ITEM_LIMIT):
         return restored(total, lost) + item, 0.0, 0.0, False
     elif isinstance(total, complex) and SUM_COMPENSATES_INTEGERS and goes_on:
         lost += lost_in(total.real, float(item.real), grown.real)

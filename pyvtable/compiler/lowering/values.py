@@ -216,7 +216,7 @@ class Container(Value):
     was_copied: bool = False  # it or a part, into a field, which would not see a change to it
     has_twin: bool = False  # it was copied itself, so it would not see a change to the field
     is_new: bool = False  # it may have been made in this call, and be held by nothing else
-    is_temporary: bool = False  # a list that only its place on the stack has ever held
+    is_unnamed: bool = False  # a list that only its place on the stack has ever held
 
     is_old = None  # nothing replaces it
 
