@@ -4,7 +4,8 @@ import os
 from typing import TYPE_CHECKING
 
 # To import `bindings` takes the lock under which `bind_header` would import it, so it is done now.
-from pyvtable import bindings, heapq  # noqa: F401
+# A fork could catch `pickle` in the middle of importing `stored`.
+from pyvtable import bindings, heapq, stored  # noqa: F401
 from pyvtable.compiler.decorator import compiled
 from pyvtable.core import addressof
 from pyvtable.delegates.delegate import Delegate, MulticastDelegate

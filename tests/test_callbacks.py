@@ -2,6 +2,7 @@ import copy
 import ctypes
 import errno
 import gc
+import itertools
 import math
 import os
 import traceback
@@ -27,6 +28,7 @@ from support import (
     c_library,
     compile_library,
     interrupt_script,
+    interrupted_at,
     reuse_freed_memory,
     run_script,
 )
@@ -495,3 +497,20 @@ def test_a_plain_run_of_a_job_shares_errno_with_its_caller():
     set_errno(1)
     Job(add_to_errno, 0).run()
     assert get_errno() == 7
+
+
+def test_ctrl_c_while_an_address_is_taken_leaves_the_pointer_able_to_be_released():
+    for moment in itertools.count():
+
+        def identity(number):
+            return number
+
+        reference = weakref.ref(identity)
+        with FunctionPointer[[i32], i32](identity) as pointer:
+            was_interrupted = interrupted_at(moment, lambda own=pointer: own.address)
+        del identity
+        gc.collect()
+        assert reference() is None
+        if not was_interrupted:
+            break
+    assert moment > 5

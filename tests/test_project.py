@@ -38,6 +38,17 @@ def test_importing_loads_no_heavy_module():
     assert not {"numpy", "numba", "ctypes", "pycparser", "asyncio", "pyvtable.spells"} & set(loaded)
 
 
+def test_a_first_pickle_imports_nothing_that_a_fork_could_catch_half_done():
+    script = """
+        import pickle, sys
+        from pyvtable import Array, i32
+        before = set(sys.modules)
+        pickle.loads(pickle.dumps(Array(i32, 2)))
+        print(*set(sys.modules) - before)
+    """
+    assert not run_script(script).split()
+
+
 def test_the_public_header_compiles_alone_as_cpp():
     source = "#include <pyvtable.h>\nPYVTABLE_KERNEL(f, batch) { return batch->count; }"
     library = pyvtable.Library(compile_library(source, "c++", ".cpp"))

@@ -77,9 +77,9 @@ class Handle(core.Handle):
                 if not other._is_with_c:  # it was only looked at
                     other._withdraw()
             if self._function.can_end and id(self) not in given:
-                record_for(id(self), self)
                 if target is not None:  # so that releasing the function finds this pointer
                     record_for(identity(target), target).pointers[id(self)] = self
+                record_for(id(self), self)
             self._is_with_c = True
 
     def _release(self) -> None:
@@ -89,10 +89,11 @@ class Handle(core.Handle):
     def _withdraw(self) -> None:
         function, self._is_with_c = self._function, False
         with giving:
-            if given.pop(id(self), None) is not None and function.target is not None:
-                key = identity(function.target)
-                del given[key].pointers[id(self)]
-                if not given[key].pointers and not given[key].count:
+            given.pop(id(self), None)  # Ctrl-C may have left either record without the other
+            key = None if function.target is None else identity(function.target)
+            if record := given.get(key):
+                record.pointers.pop(id(self), None)
+                if not record.pointers and not record.count:
                     del given[key]
 
     @property

@@ -118,9 +118,8 @@ def without_polls(frame: Frame) -> Iterator[None]:
 def _count_open(frame: Frame, step: int) -> None:
     place = frame.thread(), lib.pv_open_changes_offset
     count = frame.exactly("add", headers.load(frame, "changes", "Q", *place), step)
-    headers.store(
-        frame, "changes", "Q", frame.emit("wrap", INT, count, detail=(0, ALL_ONES)), *place
-    )
+    word = frame.emit("wrap", INT, count, detail=(0, ALL_ONES))
+    headers.store(frame, "changes", "Q", word, *place)
 
 
 @contextlib.contextmanager
