@@ -326,3 +326,12 @@ def test_what_is_not_ported_is_refused_by_name(tmp_path):
     command = [sys.executable, "-m", "pyvtable", "export", "module"]
     refusal = subprocess.run(command, capture_output=True, text=True).stderr
     assert "exporting a library is not ported to Windows" in refusal
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_float_in_any_place_reaches_a_function_whose_result_is_an_integer(count):
+    for place in range(count):
+        kinds = [f64 if at == place else i64 for at in range(count)]
+        theirs = [ctypes.c_double if kind is f64 else ctypes.c_int64 for kind in kinds]
+        pick = ctypes.CFUNCTYPE(ctypes.c_int64, *theirs)(lambda *given, at=place: int(given[at]))
+        assert FunctionPointer[kinds, i64](pick)(*range(7, 7 + count)) == 7 + place

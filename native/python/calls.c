@@ -319,7 +319,9 @@ pv_invoker *pv_choose_invoker(const Signature *signature, const pv_signature *na
         if (!is_plain || type->is_copied) return invoke_in_general;
         lends |= type->form == PV_POINTER;
     }
-    bool are_words = native->move_count && native->move_count <= 3 && native->result_words & 1 && native->cif.rtype->size <= 8;
+    bool gives_word = native->result_words & 1 && native->cif.rtype->size <= 8;
+    bool has_reals = native->words < native->cif.nargs; /* on Windows their places do not show that */
+    bool are_words = gives_word && !has_reals && native->move_count && native->move_count <= 3;
     for (int i = 0; i < native->move_count; i++) are_words &= native->moves[i].argument == i && native->moves[i].place == i;
     return are_words ? by_words[lends][native->move_count - 1] : invoke_with_any_registers;
 }
