@@ -246,3 +246,19 @@ def test_a_child_can_run_the_job_that_another_thread_was_running():
         may_end.set()
     """
     assert run_script(script).strip() == "[2, 3] [2, 3]"
+
+
+def test_a_job_whose_scheduling_was_interrupted_never_runs_behind_pythons_back():
+    def double_late(cell):
+        time.sleep(0.002)
+        cell.value *= 2
+
+    cells, handles = Array(Cell, 1), []
+    job, moment = Job(double_late, each(cells)), 0
+    job.schedule().complete()
+    while interrupted_at(moment := moment + 1, lambda: handles.append(job.schedule())):
+        cells[0].value = 1
+        time.sleep(0.005)
+        assert values_of(cells) == [1]
+    handles[-1].complete()
+    assert moment > 5

@@ -147,6 +147,10 @@ class Ledger:
             task.earlier, task.edges = earlier, edges
         try:
             self._record(task, is_opaque)
+        except BaseException:
+            if task.is_parallel or not task.is_the_callers:  # no worker may run it with no claims
+                task.is_interrupted = task.native.is_cancelled = task.native.is_stopped = True
+            raise
         finally:  # even after Ctrl-C, as others may follow it
             self.pending[task.id] = task
             lib.pv_pool_submit(task.native, edges, count)
