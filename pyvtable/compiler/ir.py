@@ -16,6 +16,7 @@ whose one parameter is the error. A function returns its error, or NULL.
     position outside               an index counted from the front; whether it misses a length
     compare select not             `and or xor` also serve flags
     fadd fsub fmul fdiv fneg       and `intrinsic`, `to_real`, `to_int`, `to_single`, `from_flag`
+    is_single_infinite             whether `to_single` of its operand is
     load store copy clear local    memory, by `struct` code; `load_pair` gives two `part`s
     store_pair fence               two words at once; what LLVM moves no access across
     load_again                     a `load`, given the locals that note the last store
@@ -141,6 +142,9 @@ class Plan(NamedTuple):
     blocks: int = 1
     spacing: int = 1  # if it works on a field where that lies, the lanes in an element
     stores_whole: bool = False  # elements, and not only the fields that it has written
+    loads_pieces: bool = False  # of large elements, and no whole blocks
+    stores_pieces: bool = False  # where it cannot store a whole block that it has loaded
+    prefetches: bool = False  # which pays only where a vector is as wide as a cache line
     may_repeat: bool = False  # some elements, so that its last turn ends with the last one
     order: tuple[int, ...] = ()  # the element in each lane of a block, if they are not in a row
 

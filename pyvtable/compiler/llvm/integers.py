@@ -77,8 +77,9 @@ class Integers(Text, abc.ABC):
     def leave_if(self, flag: Reg, op: Op) -> None:
         """Takes an operation's exit."""
 
-    def leave_if_negative(self, bits: Reg, op: Op) -> None:
-        self.leave_if(self.compare("slt", bits, 0), op)
+    def signed_sum(self, op: Op, x: Reg, y: Reg) -> None:
+        """Defines a checked sum or difference in the width of its operands."""
+        self._with_overflow(op, op.name, x, y, is_signed=True)
 
     def addends(self, op: Op, bits: int) -> tuple[Reg, Reg]:
         return self.number(op.operands[0], bits), self.number(op.operands[1], bits)
@@ -143,11 +144,7 @@ class Integers(Text, abc.ABC):
                 self.leave_if(self.compare("uge", size, 1 << 31), op)
             self._check(op, self.op("mul", *(self.resize(x, 64, True) for x in halves)), True)
         elif is_plain and is_signed and self.is_speculative:
-            x, y = self.addends(op, bits)
-            result = self.op(op.name, x, y)
-            turned = self.op("xor", y, result if op.name == "add" else x)
-            self.leave_if_negative(self.op("and", self.op("xor", x, result), turned), op)
-            self.define(op, result, True)
+            self.signed_sum(op, *self.addends(op, bits))
         elif is_plain and bits <= 64:
             self._with_overflow(op, op.name, *self.addends(op, bits), is_signed=is_signed)
         else:

@@ -149,6 +149,11 @@ class Operations(Integers, abc.ABC):
             "fpext", self.cast("fptrunc", self.value(op.operands[0]), "float"), "double"
         )
 
+    def on_is_single_infinite(self, op: Op) -> Reg:
+        """On its bits, which fill half the lanes that a double would."""
+        bits = self.cast("bitcast", self.to_raw(op.operands[0], "f"), "i32")
+        return self.compare("eq", self.op("shl", bits, 1), 0xFF00_0000)
+
     # Addresses and loads.
 
     def on_link(self, op: Op) -> Reg:

@@ -6,7 +6,8 @@ if no lane has failed. It gives the number of elements done.
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import INT, Function, Op
-from pyvtable.compiler.llvm.integers import width
+from pyvtable.compiler.llvm import pieces
+from pyvtable.compiler.llvm.integers import limits_of, width
 from pyvtable.compiler.llvm.operations import TYPES, Operations
 from pyvtable.compiler.llvm.text import FALSE, SCALARS, TRUE, Reg, integer, mangled, vector_of
 from pyvtable.compiler.passes.lanes import varying_in
@@ -22,8 +23,10 @@ class VectorWriter(Operations):
         self.lane_order = self.plan.order or range(self.lanes)
         self.failed, self.refused = FALSE, self.new_label()
         self.signs: dict[str, Reg] = {}  # by type: lanes that have failed if they are negative
+        self.lowest: dict[tuple[Op, Reg], tuple[Reg, Reg]] = {}  # and the least that they may be
         self.part, self.used = 0, TRUE  # the present block, and its lanes that hold a field
         self.blocks: dict[Op, tuple[Reg, Reg]] = {}  # by column: its address, and its bytes
+        self.addresses: dict[tuple[Op, int], Reg] = {}  # of each column's blocks
         self.spares: set[Op] = set()  # the values whose other lanes are still the block's
 
     def text(self) -> str:
@@ -91,15 +94,14 @@ class VectorWriter(Operations):
     def _used_lanes(self) -> Reg:
         if self.plan.spacing == 1:
             return TRUE
+        flags = (TRUE if self._is_used(lane) else FALSE for lane in range(self.lanes))
+        return Reg("i1", f"<{', '.join(map(str, flags))}>", self.lanes)
+
+    def _is_used(self, lane: int) -> bool:
         _, offset, code = next(
             op.detail for op in self.varying if op.name in ("column", "set_column")
         )
-        lanes = range(self.part * self.lanes, (self.part + 1) * self.lanes)
-        flags = (
-            TRUE if lane % self.plan.spacing == offset // ir.SIZES[code] else FALSE
-            for lane in lanes
-        )
-        return Reg("i1", f"<{', '.join(map(str, flags))}>", self.lanes)
+        return bool((self.part * self.lanes + lane) % self.plan.spacing == offset // ir.SIZES[code])
 
     # Failing.
 
@@ -115,12 +117,27 @@ class VectorWriter(Operations):
         elif flag is not FALSE:
             self.failed = self.either(self.failed, self.op("and", flag, self._lanes_of(op)))
 
-    def leave_if_negative(self, bits: Reg, op: Op) -> None:
-        if bits.lanes == 1:
-            super().leave_if_negative(bits, op)
+    def signed_sum(self, op: Op, x: Reg, y: Reg) -> None:
+        """Lanes have no flag for overflow. The blocks' evidence is combined, and tested once."""
+        if x.lanes == y.lanes == 1:
+            super().signed_sum(op, x, y)
             return
-        bits, earlier = self.select(self._lanes_of(op), bits, 0), self.signs.get(bits.scalar)
-        self.signs[bits.scalar] = self.op("or", earlier, bits) if earlier else bits
+        self.define(op, result := self.op(op.name, x, y), True)
+        if op.operands[1] in self.varying:
+            turned = self.op("xor", y, result if op.name == "add" else x)
+            bits = self.op("and", self.op("xor", x, result), turned)
+            bits, earlier = self.select(self._lanes_of(op), bits, 0), self.signs.get(bits.scalar)
+            self.signs[bits.scalar] = self.op("or", earlier, bits) if earlier else bits
+            return
+        # It starts within a step of the least value if it goes down too far, and ends there if up.
+        least, most = limits_of(x.bits, is_signed=True)
+        ends = (result, x) if op.name == "sub" else (x, result)
+        own = self.select(
+            self._lanes_of(op), self.select(self.is_negative(op.operands[1]), *ends), most
+        )
+        if (op, self.used) in self.lowest:
+            own = self.intrinsic("smin", self.lowest[op, self.used][0], own)
+        self.lowest[op, self.used] = own, self.op("add", self.total_intrinsic("abs", y), least)
 
     def on_check(self, op: Op) -> None:
         self.leave_if(self.value(op.operands[0]), op)
@@ -128,6 +145,8 @@ class VectorWriter(Operations):
     def _failed_lanes(self) -> Reg:
         for scalar in list(self.signs):
             self.failed = self.either(self.failed, self.compare("slt", self.signs.pop(scalar), 0))
+        while self.lowest:
+            self.failed = self.either(self.failed, self.compare("slt", *self.lowest.popitem()[1]))
         return self.failed
 
     def _reduce(self, name: str, *regs: Reg) -> Reg:
@@ -155,24 +174,38 @@ class VectorWriter(Operations):
         if op.operands[0] in self.spares and width(op) == width(op.operands[0]):
             self.spares.add(op)
 
+    def _address(self, origin: Op, stride: int) -> Reg:
+        if (origin, self.part) not in self.addresses:
+            size = self.lanes * stride // self.plan.spacing
+            first = self.element(self.value(origin), self.index, stride)
+            self.addresses[origin, self.part] = address = self.offset(first, self.part * size)
+            for line in range(-self.part * size % 64, size, 64) if self.plan.prefetches else ():
+                self.prefetch(self.offset(address, line), stride)
+        return self.addresses[origin, self.part]
+
     def _block(self, origin: Op, stride: int, code: str) -> Reg:
         """All of a column's bytes in this block, as values of one code."""
         size = self.lanes * stride // self.plan.spacing
         scalar, count = SCALARS[code.replace("P", "Q")], size // ir.SIZES[code]
         if origin not in self.blocks:
-            address = self.offset(
-                self.element(self.value(origin), self.index, stride), self.part * size
-            )
+            address = self._address(origin, stride)
             self.blocks[origin] = address, self.load(scalar, address, count)
-            for line in range(-self.part * size % 64, size, 64):
-                self.prefetch(self.offset(address, line), stride)
         return self.assign(
             scalar, f"bitcast {self.blocks[origin][1]} to {vector_of(scalar, count)}", count
         )
 
+    def _is_loaded_in_pieces(self, stride: int) -> bool:
+        return self.plan.loads_pieces and stride > 8
+
     def on_column(self, op: Op) -> None:
-        stride, offset, code = op.detail
-        field, size = self._block(op.operands[0], stride, code), ir.SIZES[code]
+        (origin,), (stride, offset, code) = op.operands, op.detail
+        size = ir.SIZES[code]
+        if self._is_loaded_in_pieces(stride):
+            first = self._address(origin, stride)
+            field = pieces.load_field(self, first, stride, offset, size, self.lanes)
+            field = self.cast("bitcast", field, SCALARS[code.replace("P", "Q")])
+        else:
+            field = self._block(origin, stride, code)
         if field.lanes > self.lanes:
             places = [(element * stride + offset) // size for element in self.lane_order]
             field = self.shuffle(field, field, places)
@@ -196,6 +229,49 @@ class VectorWriter(Operations):
         )
 
     def _store_columns(self, stores: list[Op]) -> None:
+        in_pieces = [op for op in stores if self._is_stored_in_pieces(op.detail[0], op.detail[2])]
+        self._store_blocks([op for op in stores if op not in in_pieces])
+        while in_pieces:
+            op = in_pieces.pop(0)
+            values, addresses = self._raw_field(op), self._addresses_of(op)
+            if in_pieces and self._are_neighbours(op, in_pieces[0]):
+                pieces.store_neighbours(self, values, self._raw_field(in_pieces.pop(0)), addresses)
+            else:
+                pieces.store_field(self, values, addresses, self._mask_of(op))
+
+    def _is_stored_in_pieces(self, stride: int, code: str) -> bool:
+        if self.plan.stores_whole:
+            return self._is_loaded_in_pieces(stride)
+        return self.plan.stores_pieces and ir.SIZES[code] < stride
+
+    def _mask_of(self, store: Op) -> Reg:
+        """The other lanes hold what the field had, which only its owner may write back."""
+        return TRUE if self.plan.stores_whole else self.value(store.operands[1])
+
+    def _are_neighbours(self, store: Op, following: Op) -> bool:
+        size = ir.SIZES[store.detail[2]]
+        return (
+            store.operands[2] is following.operands[2]
+            and size == ir.SIZES[following.detail[2]] == following.detail[1] - store.detail[1] >= 4
+            and self._mask_of(store) is self._mask_of(following) is TRUE
+        )
+
+    def _raw_field(self, store: Op) -> Reg:
+        value, code = store.operands[0], store.detail[2]
+        raw = self.cast("ptrtoint", self.to_raw(value, code), SCALARS[code.replace("P", "Q")])
+        return self.spread(raw, self.lanes)
+
+    def _addresses_of(self, store: Op) -> dict[int, Reg]:
+        """Of its field in this block, by lane."""
+        stride, offset, _ = store.detail
+        first, step = self._address(store.operands[2], stride), stride // self.plan.spacing
+        if self.plan.spacing == 1:
+            places = {lane: at * stride + offset for lane, at in enumerate(self.lane_order)}
+        else:
+            places = {lane: lane * step for lane in range(self.lanes) if self._is_used(lane)}
+        return {lane: self.offset(first, place) for lane, place in places.items()}
+
+    def _store_blocks(self, stores: list[Op]) -> None:
         masks: dict[tuple[Op, str, int], Reg] = {}  # of what is written, for each size of field
         for op in stores:
             (value, lanes, origin), (stride, _, code) = op.operands, op.detail

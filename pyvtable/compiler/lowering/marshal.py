@@ -236,9 +236,7 @@ def _to_number(frame: Frame, kind: scalars.Scalar, value: Value, what: str) -> O
         if kind.size == 8:
             return number
         single = frame.emit("to_single", REAL, number)
-        with frame.when(
-            frame.compare("eq", frame.intrinsic("fabs", single), math.inf), is_rare=True
-        ):
+        with frame.when(frame.emit("is_single_infinite", ir.FLAG, number), is_rare=True):
             frame.fail_if(
                 frame.compare("ne", frame.intrinsic("fabs", number), math.inf),
                 refusal(kind, what),

@@ -19,6 +19,7 @@ from pyvtable.compiler.passes.ranges import I64, fits
 LARGEST_ELEMENT = 64
 MOST_SPACED_OPS = 12
 LARGEST_SPACED = 16
+PIECEWISE_BYTES = 32  # in a vector: see llvm/pieces.py
 _NEED_FULL_LANES = ("counter", "gather", "floordiv", "mod", "fdiv")
 
 
@@ -98,7 +99,13 @@ def vectorise(
     flattener.finish()
     _check_in_the_fields_width(flattener.block.ops)
     optimise(vector := flattener.function)
-    vector.plan = _plan_for(vector, vector_bytes)._replace(stores_whole=owns_elements)
+    plan = _plan_for(vector, vector_bytes)
+    vector.plan = plan._replace(
+        stores_whole=owns_elements,
+        loads_pieces=vector_bytes == PIECEWISE_BYTES and plan.spacing == 1 and not plan.order,
+        stores_pieces=vector_bytes <= PIECEWISE_BYTES,
+        prefetches=vector_bytes > PIECEWISE_BYTES,
+    )
     _call_before(function, loop, vector, list(flattener.imports), carried)
 
 
@@ -199,7 +206,13 @@ def _plan_for(vector: Function, vector_bytes: int) -> ir.Plan:
     are_pairs = {size, *others} == {size} and set(strides.values()) == {2 * size} and size >= 4
     if are_pairs and not any(op.name == "total" and op.operands[0].type is REAL for op in work):
         return plan._replace(order=_order_for_pairs(plan.lanes, size, vector_bytes))
+    if vector_bytes == PIECEWISE_BYTES and max(strides.values()) > 8 and any(map(_is_wide, work)):
+        return ir.Plan(vector_bytes // 8, 2)  # so that widening crosses no half of a vector
     return plan
+
+
+def _is_wide(op: Op) -> bool:
+    return op.type is REAL or (op.type is INT and op.high - op.low >= 1 << 32)
 
 
 def _order_for_pairs(lanes: int, size: int, vector_bytes: int) -> tuple[int, ...]:
