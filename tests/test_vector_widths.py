@@ -132,7 +132,7 @@ def test_only_a_finite_float_can_be_too_large_for_its_field(value):
 def test_a_loop_writes_no_field_that_its_body_leaves_alone():
     statements = ["item.f0 += step", "if item.f3: item.f1 += step"]
     item, (_, loop, _) = define_routes(["i32"] * 4, statements)
-    items, is_over = Array(item, 64), threading.Event()
+    items, is_over = Array(item, 20_000), threading.Event()
 
     def keep_looping():
         while not is_over.is_set():
@@ -151,9 +151,9 @@ def test_a_loop_writes_no_field_that_its_body_leaves_alone():
     loop(items, 1), count_up(items)
     (thread := threading.Thread(target=keep_looping)).start()
     try:
-        for _ in range(5000):
+        for _ in range(1000):
             count_up(items)
     finally:
         is_over.set()
         thread.join()
-    assert {(each.f1, each.f2) for each in items} == {(5001, 5001)}
+    assert {(each.f1, each.f2) for each in items} == {(1001, 1001)}
