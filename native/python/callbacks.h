@@ -28,24 +28,41 @@ PV_INLINE PyObject *pv_pointer_argument(Type *type, char *address, pv_origin *or
     return (PyObject *)root;
 }
 
+/* The first argument, if it is an object of the same class as before. That is known with no look at any type. */
+PV_INLINE PyObject *pv_usual_receiver(const Signature *signature, void **places) {
+    if (!signature->receiver_version) return NULL;
+    char *address = pv_read_pointer(*places);
+    View *root = *pv_recent_root(address);
+    return root && root->address == address && Py_TYPE(root)->tp_version_tag == signature->receiver_version ? Py_NewRef(root) : NULL;
+}
+
+PV_INLINE void pv_note_receiver(Signature *signature, const Type *type, PyObject *value) {
+    if (PV_HAS_GIL && value && !type->is_const && type->target->form == PV_STRUCT) signature->receiver_version = Py_TYPE(value)->tp_version_tag;
+}
+
 PV_INLINE int pv_call_python(pv_python_target target, void *context, Signature *signature, PyObject *name, pv_results *results,
                              void *result, void **places) {
     Py_ssize_t count = pv_parameter_count(signature), taken = 0;
     PyObject *stack[1 + PV_MAX_PARAMETERS], **values = stack + 1, *value = NULL;
     pv_origin origin = {NULL, true};
+    Type *result_type = signature->result;
+    __builtin_prefetch(&result_type->form), __builtin_prefetch(&result_type->highest); /* they arrive while Python runs */
+    if ((values[0] = pv_usual_receiver(signature, places))) taken++, places++;
     for (char *address; taken < count; taken++) {
         Type *type = pv_parameter(signature, taken);
-        if (type->form == PV_POINTER && (address = pv_read_pointer(*places))) values[taken] = pv_pointer_argument(type, address, &origin), places++;
-        else if (PV_LIKELY(pv_is_number(type))) values[taken] = pv_number_from_c(type, *places++);
+        if (type->form == PV_POINTER && (address = pv_read_pointer(*places))) {
+            values[taken] = pv_pointer_argument(type, address, &origin), places++;
+            if (!taken) pv_note_receiver(signature, type, values[0]);
+        } else if (PV_LIKELY(pv_is_number(type))) values[taken] = pv_number_from_c(type, *places++);
         else values[taken] = pv_other_argument(type, places, &origin), places += pv_word_count(type);
         if (PV_UNLIKELY(!values[taken])) break;
     }
     if (taken == count) value = target(context, values, count);
     else pv_locate("called_from_c", "(O)", name);
-    bool is_per_object = PV_UNLIKELY(signature->result->form == PV_TEXT) && results->is_method && value && taken && pv_is_view(values[0]);
+    bool is_per_object = PV_UNLIKELY(result_type->form == PV_TEXT) && results->is_method && value && taken && pv_is_view(values[0]);
     View *receiver = is_per_object ? (View *)Py_NewRef(values[0]) : NULL;
     while (taken--) Py_DECREF(values[taken]);
-    int status = PV_LIKELY(value) ? pv_give_result(signature->result, name, results, receiver, value, result) : -1;
+    int status = PV_LIKELY(value) ? pv_give_result(result_type, name, results, receiver, value, result) : -1;
     Py_XDECREF(receiver);
     return origin.owner && pv_expire_arguments(&origin, name) ? -1 : status;
 }

@@ -19,6 +19,7 @@ static int init_signature(Signature *self, PyObject *arguments, PyObject *keywor
     PyObject *parameters, *result;
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &parameters, &pv_type_class, &result)) return -1;
     Py_XSETREF(self->parameters, Py_NewRef(parameters));
+    self->count = PyTuple_GET_SIZE(parameters), self->receiver_version = 0;
     Py_XSETREF(self->result, (Type *)Py_NewRef(result));
     return 0;
 }

@@ -14,7 +14,9 @@ typedef PyObject *pv_invoker(struct Function *function, void *address, struct Si
 typedef struct Signature {
     PyObject_HEAD
     PyObject *parameters; /* a tuple of Type */
+    Py_ssize_t count;     /* of those */
     Type *result;
+    unsigned receiver_version;  /* the tag of a struct class that the first parameter has taken from C, or 0 */
     const pv_signature *native; /* NULL until its types are complete and it is first needed */
     bool needs_owners;          /* its result may point into an argument */
     pv_invoker *invoke;         /* for native code, once there is a `native` */
@@ -62,7 +64,7 @@ typedef struct {
 extern PyTypeObject pv_signature_class, pv_function_class, pv_handle_class, pv_entry_class, pv_argument_class,
     pv_in_use_class, pv_listener_class, pv_delegate_class;
 
-static inline Py_ssize_t pv_parameter_count(const Signature *signature) { return PyTuple_GET_SIZE(signature->parameters); }
+static inline Py_ssize_t pv_parameter_count(const Signature *signature) { return signature->count; }
 static inline Type *pv_parameter(const Signature *signature, Py_ssize_t index) {
     return (Type *)PyTuple_GET_ITEM(signature->parameters, index);
 }

@@ -91,7 +91,7 @@ PV_INLINE bool enter_as(visit *visit, pv_marker_kind kind) {
     }
     if (!PV_HAS_GIL) visit->has_locked = pv_take_host_lock();
     visit->type = NULL, pv_paused_visits += visit->is_pause;
-    if (PV_UNLIKELY(PyErr_Occurred())) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
+    if (PV_UNLIKELY(!visit->resumed || pv_has_exception(visit->resumed))) PyErr_Fetch(&visit->type, &visit->value, &visit->traceback);
     visit->job_context = PV_UNLIKELY(local->needs_job_context) ? pv_enter_job_context() : NULL;
     return true;
 }

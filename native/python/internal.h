@@ -89,6 +89,13 @@ static inline bool pv_is_small_int(PyObject *number) { return PyUnstable_Long_Is
 static inline Py_ssize_t pv_small_int(PyObject *number) { return PyUnstable_Long_CompactValue((PyLongObject *)number); }
 #endif
 
+/* PyErr_Occurred, where the thread's state is at hand. */
+#if PY_VERSION_HEX < 0x030C0000
+static inline bool pv_has_exception(const PyThreadState *state) { return state->curexc_type; }
+#else
+static inline bool pv_has_exception(const PyThreadState *state) { return state->current_exception; }
+#endif
+
 #if PY_VERSION_HEX < 0x030D0000
 #define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
 #endif
