@@ -26,7 +26,7 @@ enum {
     LAST_EDGE = 1,
 };
 
-static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage;
+static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage, has_swept_all;
 static size_t shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
 static uint32_t trial_number;
 static pv_list edges;
@@ -277,10 +277,14 @@ static void end_trial(void) {
     is_in_trial = false;
 }
 
+static outcome sweep_and_give_back(void) { return pv_spare_bytes = 0, mark_and_sweep(); }
+
 static void begin_trial(void) {
     pv_pass pass;
-    /* Python's collector ends things in any order, such as a file before its buffer is flushed. */
-    for (int i = 0; i < MOST_SWEEPS && (has_resources || pv_has_storing_code) && mark_and_sweep().objects_freed;) i++;
+    /* Python's collector is slower, and ends things in any order, such as a file before its buffer is flushed. */
+    outcome swept = sweep_and_give_back();
+    for (int i = 1; i < MOST_SWEEPS && swept.objects_freed; i++) swept = mark_and_sweep();
+    shared_after_cycles = swept.shared_bytes, has_swept_all = !swept.objects_freed;
     is_in_trial = true, trial_number++;
     /* Natives need Python objects to stand trial, and are spared that unless they can be in such a cycle. */
     pv_begin_marking(&pass, pv_share_if_alive);
@@ -309,8 +313,9 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
         if ((any_is_shared() || pv_has_storing_code) && !is_in_trial) begin_trial();
     } else if (is_in_trial) {
         end_trial();
-        pv_spare_bytes = 0;
-        shared_after_cycles = mark_and_sweep().shared_bytes; /* for text, and what else has no object */
+        PyObject *collected = PyDict_GetItemString(details, "collected");
+        if (!has_swept_all || !collected || PyObject_IsTrue(collected))
+            shared_after_cycles = sweep_and_give_back().shared_bytes; /* for text, and what else has no object */
     }
     Py_RETURN_NONE;
 }
