@@ -87,9 +87,7 @@ Operand = Op | int | float
 class Block:
     parameters: list[Op] = dataclasses.field(default_factory=list)
     ops: list[Op] = dataclasses.field(default_factory=list)
-    is_unrolled: bool = (
-        False  # the head of a loop over a few fields, whose turns branch each its own way
-    )
+    is_unrolled: bool = False  # the head of a loop over a few fields, or a short strided one
 
     def successors(self) -> Iterator["Block"]:
         for op in self.ops:

@@ -19,6 +19,7 @@ from pyvtable.compiler.passes.ranges import I64, fits
 LARGEST_ELEMENT = 64
 MOST_SPACED_OPS = 12
 LARGEST_SPACED = 16
+MOST_UNROLLED_OPS = 30  # of a loop over an axis, which goes one by one if that has gaps
 PIECEWISE_BYTES = 32  # in a vector: see llvm/pieces.py
 _NEED_FULL_LANES = ("counter", "gather", "floordiv", "mod", "fdiv")
 
@@ -59,9 +60,9 @@ def loops_in(function: Function) -> list[Loop]:
 
 def vectorise_loops(function: Function, loops: list[Loop], vector_bytes: int) -> None:
     for loop in loops:
-        if any(
-            op.name in ("element", "strided", "call") for block in loop.body for op in block.ops
-        ):
+        names = [op.name for block in loop.body for op in block.ops]
+        loop.head.is_unrolled |= "strided" in names and len(names) <= MOST_UNROLLED_OPS
+        if {"element", "strided", "call"}.intersection(names):
             with contextlib.suppress(Unsuitable):
                 vectorise(function, loop, vector_bytes)
 
