@@ -89,6 +89,13 @@ def test_each_field_reaches_its_lane_and_comes_back(layout):
         assert not assert_alike(item, routes, rows, 3)
 
 
+@pytest.mark.parametrize("layout", ["i32 i32", "i32 f32 i32", "i64 i64"])
+def test_one_field_is_changed_where_it_lies(layout):
+    kinds = layout.split()
+    item, routes = define_routes(kinds, ["if item.f0 > 20: item.f0 += step"])
+    assert not assert_alike(item, routes, [[at * 7 % 41] * len(kinds) for at in range(101)], 3)
+
+
 @libc.function
 def mprotect(address: usize, size: usize, protection: i32) -> i32: ...
 

@@ -142,7 +142,7 @@ class Plan(NamedTuple):
     stores_whole: bool = False  # elements, and not only the fields that it has written
     loads_pieces: bool = False  # of large elements, and no whole blocks
     stores_pieces: bool = False  # where it cannot store a whole block that it has loaded
-    prefetches: bool = False  # which pays only where a vector is as wide as a cache line
+    prefetches_small: bool = False  # elements too, which pays only if a vector is a cache line
     may_repeat: bool = False  # some elements, so that its last turn ends with the last one
     order: tuple[int, ...] = ()  # the element in each lane of a block, if they are not in a row
 

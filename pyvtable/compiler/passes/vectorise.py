@@ -105,7 +105,7 @@ def vectorise(
         stores_whole=owns_elements,
         loads_pieces=vector_bytes == PIECEWISE_BYTES and plan.spacing == 1 and not plan.order,
         stores_pieces=vector_bytes <= PIECEWISE_BYTES,
-        prefetches=vector_bytes > PIECEWISE_BYTES,
+        prefetches_small=vector_bytes > PIECEWISE_BYTES,
     )
     _call_before(function, loop, vector, list(flattener.imports), carried)
 
