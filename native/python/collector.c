@@ -21,12 +21,14 @@ enum {
     MOST_GROWTH_FOR_WAITING = 32 << 20,
     GROWTH_PER_NS = 8,               /* that compiled code has waited for the GIL */
     LEAST_FOR_CYCLES = 16 << 20,     /* of shared memory, before we ask for a full collection */
+    LEAST_FOR_OLD_CYCLES = 256 << 20, /* the same, while no more cycles through Python can have been made */
     LEAST_UNLINKED = 32,             /* resources, between two mark passes */
     MOST_SWEEPS = 4,                 /* before a trial */
     LAST_EDGE = 1,
 };
 
 static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage, has_swept_all;
+static bool has_new_resources; /* since the last full collection that we asked for */
 static size_t shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
 static uint32_t trial_number;
 static pv_list edges;
@@ -38,7 +40,7 @@ void pv_share_slowly(pv_owner *owner) {
     if (same_bytes && !same_bytes->is_shared) pv_count_as_growth(owner);
     owner->is_shared = has_shared = true;
     owner->shared_at = pv_clock;
-    if (pv_has_resources(owner)) has_resources = pv_group_of(owner)->has_resources = true;
+    if (pv_has_resources(owner)) has_new_resources = has_resources = pv_group_of(owner)->has_resources = true;
     Py_XINCREF(owner->object);
 }
 
@@ -147,8 +149,9 @@ void pv_collect(void) {
     if (!is_eager && pv_growth_allowed < 0) allow(PV_LEAST_GROWTH);
     __atomic_store_n(&pv_growth, 0, __ATOMIC_RELAXED);
     if (shared < shared_after_cycles) shared_after_cycles = shared;
-    if (shared < 2 * shared_after_cycles + LEAST_FOR_CYCLES || !(has_resources || has_watched)) return;
-    shared_after_cycles = shared;
+    size_t least = has_new_resources || has_watched ? LEAST_FOR_CYCLES : LEAST_FOR_OLD_CYCLES;
+    if (shared < 2 * shared_after_cycles + least || !(has_resources || has_watched)) return;
+    shared_after_cycles = shared, has_new_resources = false;
     PyGC_Collect();
 }
 
