@@ -1,7 +1,6 @@
 """Programs made of objects: an XML reader, the ray tracer as plain Python, and linked nodes."""
 
 import collections
-import gc
 import inspect
 import re
 import subprocess
@@ -191,6 +190,18 @@ def peak_growth(length: int) -> int:
     return int(subprocess.check_output(command))
 
 
+def times_to_make_and_free(length: int) -> tuple[float, float]:
+    """In a process of its own, or only the smaller would fit in what earlier work has freed."""
+    source = f"""if True:
+        import gc
+        from benchmarks.harness import growth
+        from benchmarks.objects import chain
+        print(*growth(lambda length: (bool(chain(length)), gc.collect()), {length}, rounds=3))
+    """
+    large, small = map(float, subprocess.check_output([sys.executable, "-c", source]).split())
+    return large, small
+
+
 @compiled
 def total(head: Const[Node]) -> i64:
     found = head.value
@@ -208,11 +219,7 @@ def linked_nodes() -> Iterator[Result]:
     yield Result("A linked node of 16 bytes, made from Python", "the limit", sizes, None, 1, "B")
     yield Result("2,000,000 linked nodes: memory", "200,000", (large, small), within=12, unit="B")
 
-    def make_and_free(length: int) -> None:
-        chain(length)
-        gc.collect()
-
-    times = growth(make_and_free, 1_000_000, rounds=3)
+    times = times_to_make_and_free(1_000_000)
     yield Result("Making and freeing 1,000,000 linked nodes", "100,000", times, within=12)
 
     head = chain(100_000)
