@@ -421,3 +421,15 @@ def test_a_field_that_was_read_can_be_hidden_and_uncovered():
         gauge.level = 6
     type.__setattr__(Gauge, "level", descriptor)
     assert gauge.level == 5
+
+
+def test_a_py_field_that_is_read_again_and_again_follows_its_object_and_its_value():
+    class Note(Struct):
+        text: Py[str] = "none"
+
+    first, second, blank = Note("a"), Note("b"), Note()
+    for turn in range(3):
+        assert [each.text for each in (first, first, second, blank)] == ["a", "a", "b", "none"]
+        first.text = fresh = str(turn) * 40
+        assert first.text is first.text is fresh
+        first = Note("a")

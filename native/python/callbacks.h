@@ -46,7 +46,7 @@ PV_INLINE int pv_call_python(pv_python_target target, void *context, Signature *
     PyObject *stack[1 + PV_MAX_PARAMETERS], **values = stack + 1, *value = NULL;
     pv_origin origin = {NULL, true};
     Type *result_type = signature->result;
-    __builtin_prefetch(&result_type->form), __builtin_prefetch(&result_type->highest); /* they arrive while Python runs */
+    __builtin_prefetch(&result_type->form); /* it arrives while Python runs */
     if ((values[0] = pv_usual_receiver(signature, places))) taken++, places++;
     for (char *address; taken < count; taken++) {
         Type *type = pv_parameter(signature, taken);

@@ -17,12 +17,20 @@ PV_INLINE PyObject *find_attribute(Field *self, PyObject *attributes) {
     return PyDict_GetItemWithError(attributes, self->name);
 }
 
-static PyObject *get_attribute(Field *self, View *view) {
+PV_NOINLINE static PyObject *look_up_attribute(Field *self, View *view) {
     if (pv_admit(view, 0, view->type->layout.size, false)) return NULL;
     Extra *extra = pv_root(view)->extra;
     PyObject *value = extra && extra->attributes ? find_attribute(self, extra->attributes) : NULL;
-    if (!value) value = self->initial;
+    if (value) self->last_version = pv_version_of_dict(extra->attributes), self->last_value = value;
+    else value = self->initial;
     return value ? Py_NewRef(value) : PV_REFUSE_NULL("not_set", "(O)", self->where);
+}
+
+/* A method reads its own object's attributes again and again. */
+PV_INLINE PyObject *get_attribute(Field *self, View *view) {
+    Extra *extra = self->last_version && pv_is_admitted(view, false) ? pv_root(view)->extra : NULL;
+    bool is_unchanged = extra && extra->attributes && pv_version_of_dict(extra->attributes) == self->last_version;
+    return is_unchanged ? Py_NewRef(self->last_value) : look_up_attribute(self, view);
 }
 
 PV_NOINLINE static PyObject *load_with_care(Field *self, View *view) {

@@ -89,6 +89,16 @@ static inline bool pv_is_small_int(PyObject *number) { return PyUnstable_Long_Is
 static inline Py_ssize_t pv_small_int(PyObject *number) { return PyUnstable_Long_CompactValue((PyLongObject *)number); }
 #endif
 
+/* No other dict, or state of this one, has the same. 0 if Python keeps none. */
+static inline uint64_t pv_version_of_dict(PyObject *dict) {
+#if PY_VERSION_HEX < 0x030E0000
+    _Py_COMP_DIAG_PUSH _Py_COMP_DIAG_IGNORE_DEPR_DECLS return ((PyDictObject *)dict)->ma_version_tag;
+    _Py_COMP_DIAG_POP
+#else
+    return (void)dict, 0;
+#endif
+}
+
 /* PyErr_Occurred, where the thread's state is at hand. */
 #if PY_VERSION_HEX < 0x030C0000
 static inline bool pv_has_exception(const PyThreadState *state) { return state->curexc_type; }

@@ -20,13 +20,18 @@ enum { PV_FIRST_MEMBERS = 64 };
 
 typedef struct Type {
     PyObject_HEAD
-    pv_layout layout;
+    /* All that a conversion needs comes first, up to the layout's size, so as to fill one cache line. */
     pv_form form;
+    bool is_ready; /* a struct's layout may wait for a forward reference */
+    bool is_signed, is_const, is_optional;
+    int64_t lowest;
+    uint64_t highest;
+    struct Type *target; /* or an element */
+    pv_layout layout;
+    PyTypeObject *cls;                    /* of a struct, an enum or a function pointer */
     unsigned base_count;                  /* of a struct, with itself */
     PyTypeObject *bases[PV_LISTED_BASES]; /* see compiled.h */
-    bool is_ready; /* a struct's layout may wait for a forward reference */
-    bool is_signed, is_const, is_optional, is_borrowed;
-    bool has_slots, has_attributes, has_post_init, is_union;
+    bool is_borrowed, has_slots, has_attributes, has_post_init, is_union;
     bool is_container;   /* the header of one: see containers.h */
     bool has_containers; /* among its fields */
     uint64_t key_form;   /* of a dict's items */
@@ -51,10 +56,6 @@ typedef struct Type {
     Py_ssize_t length;   /* of an inline array; how many axes a strided one has; a bit-field's width */
     int shift;           /* of a bit-field, in its first byte */
     Py_ssize_t userdata; /* or -1: the offset of the field by which a moved struct is found */
-    int64_t lowest;
-    uint64_t highest;
-    struct Type *target; /* or an element */
-    PyTypeObject *cls;   /* of a struct, an enum or a function pointer */
     PyObject *fields;    /* of a struct or a tuple: a tuple of Field */
     PyObject *positional;
     PyObject *known;     /* a dict: a struct's fields, an enum's members, or C functions by address */
@@ -72,6 +73,8 @@ typedef struct {
     Type *type; /* NULL for Py[...] */
     Py_ssize_t offset;
     Py_ssize_t position; /* for Py[...]: where it may be among an object's attributes */
+    uint64_t last_version; /* of the attributes in which it was last found, */
+    PyObject *last_value;  /* which hold this for as long as they have that version */
     PyTypeObject *cls;
     PyObject *name, *where, *initial, *factory; /* the last two may be NULL */
     bool is_overlaid;                           /* a pointer that another member of a union may have overwritten */
