@@ -348,6 +348,18 @@ def test_a_cycle_lives_while_it_is_reachable_and_goes_in_one_collection(through)
     assert [each() for each in references] == [None, None]
 
 
+def test_what_a_finalizer_unlinks_goes_in_the_same_collection():
+    class Unlinker:
+        def __del__(self):
+            self.itself = holder.next = None
+
+    holder, unlinker = Node(1, Node(2, Node(3))), Unlinker()
+    reference, unlinker.itself = weakref.ref(holder.next), unlinker
+    del unlinker
+    gc.collect()
+    assert reference() is None
+
+
 def test_an_object_that_only_a_pointer_holds_keeps_its_identity_and_attributes():
     holder = Owner(Owner(anything=["kept"]))
     identity = id(holder.next)

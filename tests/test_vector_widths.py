@@ -96,12 +96,11 @@ def test_one_field_is_changed_where_it_lies(layout):
     assert not assert_alike(item, routes, [[at * 7 % 41] * len(kinds) for at in range(101)], 3)
 
 
-@libc.function
-def mprotect(address: usize, size: usize, protection: i32) -> i32: ...
-
-
 @pytest.mark.parametrize("layout", ["f32 f32 f32", "f64 i64 i64", "i16 i16 i16 i16 i16"])
 def test_no_byte_outside_the_array_is_read(layout):
+    @libc.function
+    def mprotect(address: usize, size: usize, protection: i32) -> i32: ...
+
     kinds, page = layout.split(), mmap.PAGESIZE
     item, routes = define_routes(kinds, [f"item.f{at} += step" for at in range(len(kinds))])
     memory = Array.from_buffer(u8, mmap.mmap(-1, 3 * page))

@@ -21,14 +21,12 @@ enum {
     MOST_GROWTH_FOR_WAITING = 32 << 20,
     GROWTH_PER_NS = 8,               /* that compiled code has waited for the GIL */
     LEAST_FOR_CYCLES = 16 << 20,     /* of shared memory, before we ask for a full collection */
-    LEAST_FOR_OLD_CYCLES = 256 << 20, /* the same, while no more cycles through Python can have been made */
     LEAST_UNLINKED = 32,             /* resources, between two mark passes */
     MOST_SWEEPS = 4,                 /* before a trial */
     LAST_EDGE = 1,
 };
 
-static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage, has_swept_all;
-static bool has_new_resources; /* since the last full collection that we asked for */
+static bool is_eager, is_collecting, is_in_trial, is_ending, has_shared, has_resources, has_watched, has_held_garbage;
 static size_t shared_after_cycles, unlinked, unlinked_allowed = LEAST_UNLINKED;
 static uint32_t trial_number;
 static pv_list edges;
@@ -40,7 +38,7 @@ void pv_share_slowly(pv_owner *owner) {
     if (same_bytes && !same_bytes->is_shared) pv_count_as_growth(owner);
     owner->is_shared = has_shared = true;
     owner->shared_at = pv_clock;
-    if (pv_has_resources(owner)) has_new_resources = has_resources = pv_group_of(owner)->has_resources = true;
+    if (pv_has_resources(owner)) has_resources = pv_group_of(owner)->has_resources = true;
     Py_XINCREF(owner->object);
 }
 
@@ -149,9 +147,8 @@ void pv_collect(void) {
     if (!is_eager && pv_growth_allowed < 0) allow(PV_LEAST_GROWTH);
     __atomic_store_n(&pv_growth, 0, __ATOMIC_RELAXED);
     if (shared < shared_after_cycles) shared_after_cycles = shared;
-    size_t least = has_new_resources || has_watched ? LEAST_FOR_CYCLES : LEAST_FOR_OLD_CYCLES;
-    if (shared < 2 * shared_after_cycles + least || !(has_resources || has_watched)) return;
-    shared_after_cycles = shared, has_new_resources = false;
+    if (shared < 2 * shared_after_cycles + LEAST_FOR_CYCLES || !(has_resources || has_watched)) return;
+    shared_after_cycles = shared;
     PyGC_Collect();
 }
 
@@ -280,14 +277,10 @@ static void end_trial(void) {
     is_in_trial = false;
 }
 
-static outcome sweep_and_give_back(void) { return pv_spare_bytes = 0, mark_and_sweep(); }
-
 static void begin_trial(void) {
     pv_pass pass;
     /* Python's collector is slower, and ends things in any order, such as a file before its buffer is flushed. */
-    outcome swept = sweep_and_give_back();
-    for (int i = 1; i < MOST_SWEEPS && swept.objects_freed; i++) swept = mark_and_sweep();
-    shared_after_cycles = swept.shared_bytes, has_swept_all = !swept.objects_freed;
+    for (int i = 0; i < MOST_SWEEPS && mark_and_sweep().objects_freed;) i++;
     is_in_trial = true, trial_number++;
     /* Natives need Python objects to stand trial, and are spared that unless they can be in such a cycle. */
     pv_begin_marking(&pass, pv_share_if_alive);
@@ -316,9 +309,8 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
         if ((any_is_shared() || pv_has_storing_code) && !is_in_trial) begin_trial();
     } else if (is_in_trial) {
         end_trial();
-        PyObject *collected = PyDict_GetItemString(details, "collected");
-        if (!has_swept_all || !collected || PyObject_IsTrue(collected))
-            shared_after_cycles = sweep_and_give_back().shared_bytes; /* for text, and what else has no object */
+        pv_spare_bytes = 0;
+        shared_after_cycles = mark_and_sweep().shared_bytes; /* for text, and what else has no object */
     }
     Py_RETURN_NONE;
 }
