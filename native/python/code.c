@@ -185,8 +185,8 @@ static PyObject *open_code(Code *self, PyObject *arguments) {
     if (!memory) return NULL;
     self->native = (pv_code *)(uintptr_t)native, self->ended = Py_NewRef(ended), self->token = Py_NewRef(token);
     pv_make_findable(self);
-    self->native->host = self, self->native->watch_count = (size_t)count;
-    self->native->watches = memset(PyByteArray_AS_STRING(memory), 0, size);
+    self->native->host = self, self->native->watches = memset(PyByteArray_AS_STRING(memory), 0, size);
+    __atomic_store_n(&self->native->watch_count, (size_t)count, __ATOMIC_RELEASE); /* any thread reads them, with no lock */
     return memory;
 }
 

@@ -134,8 +134,9 @@ PV_NOINLINE static bool catches_up(struct pv_watch *watch) {
 }
 
 bool pv_is_out_of_date(pv_code *code) {
+    size_t count = __atomic_load_n(&code->watch_count, __ATOMIC_ACQUIRE);
     if (__atomic_load_n(&code->state, __ATOMIC_RELAXED)) return true;
-    for (struct pv_watch *watch = code->watches, *end = watch + code->watch_count; watch < end; watch++)
+    for (struct pv_watch *watch = code->watches, *end = watch + count; watch < end; watch++)
         if (PV_UNLIKELY(!holds(watch)) && !catches_up(watch)) return true;
     return false;
 }
