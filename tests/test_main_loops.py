@@ -207,6 +207,20 @@ def test_endless_failures_are_counted_and_not_kept(is_multicast):
     assert (len(caught[0].__notes__), caught[0].__notes__[-1]) == (21, "And 4979 more.")
 
 
+def test_a_slow_broadcasts_group_keeps_the_failures_that_were_printed(capfd):
+    def wait_for_print(_):
+        deadline = time.monotonic() + 30
+        while "KeyError" not in capfd.readouterr().err:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    subscribe(multicast_to(*[fail] * 30, wait_for_print, fail))
+    with pytest.raises(ExceptionGroup) as caught:
+        announce(1)
+    assert len(caught.value.exceptions) == 31
+    assert not hasattr(caught.value, "__notes__")
+
+
 def test_ctrl_c_among_endless_failures_is_what_is_raised():
     def handler(value):
         raise KeyboardInterrupt if value == 500 else KeyError

@@ -110,8 +110,9 @@ static bool add(record *self, PyObject *exception) {
         self->items = grown, self->capacity = 2 * self->capacity + 1;
     }
     self->items[self->count++] = (struct item){Py_NewRef(exception), self->core.latest};
-    leave_out(self, MOST_KEPT, self->printed);
-    leave_out(self, self->printed + (pv_this_thread()->broadcasts ? MOST_IN_BROADCAST : MOST_KEPT), self->count - 1);
+    size_t most = pv_this_thread()->broadcasts ? MOST_IN_BROADCAST : MOST_KEPT;
+    leave_out(self, most, self->printed);
+    leave_out(self, self->printed + most, self->count - 1);
     return true;
 }
 
