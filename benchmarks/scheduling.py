@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from benchmarks.compiler import MILLION, LifeSteal, Player, Spell, afresh
-from benchmarks.harness import Result, benchmark, build, race, repeated, resident_bytes
+from benchmarks.harness import Result, benchmark, build, race, race_all, repeated, resident_bytes
 from pyvtable import (
     Array,
     Const,
@@ -227,6 +227,12 @@ def scaling() -> Iterator[Result]:
         may_start.set()
         for handle in handles:
             handle.complete()
+
+    one_job = repeated("job.schedule().complete()", 2000, job=Job(nothing))
+    (before,) = race_all([one_job], 2000)
+    many_jobs(100_000)
+    times = (race_all([one_job], 2000)[0], before)
+    yield Result("An empty job after 100,000 have finished", "before them", times, within=1.5)
 
     cases = [
         ("200,000,000 elements", many_elements, 20 * MILLION, resident_growth),

@@ -75,7 +75,7 @@ class Ledger:
         self.pending: dict[int, Task] = {}
         self.failed: dict[Task, list[weakref.ref[View]]] = {}  # with the memory that each claims
         self.linkers: dict[Task, None] = {}  # pending C that may store pointers
-        self._finished: dict[int, None] = {}  # ids that C has handed over
+        self._finished: collections.deque[int] = collections.deque()  # ids that C has handed over
         self._barrier: Task | None = None  # the last task that conflicts with every other
         self._since_barrier: dict[Task, None] = {}
         self._join: Join | None = None
@@ -174,18 +174,20 @@ class Ledger:
         """
         unneeded: list[object] = []
         with self.lock:
-            self._finished.update(zip(iter(lib.pv_pool_take_finished, 0), itertools.repeat(None)))
-            for finished_id in list(self._finished):
+            self._finished.extend(iter(lib.pv_pool_take_finished, 0))
+            while self._finished:
+                finished_id = self._finished[0]
                 if (task := self.pending.get(finished_id)) is not None:
                     unneeded += task, self.conclude(task)
-                self._finished.pop(finished_id, None)
+                if self._finished and self._finished[0] == finished_id:  # a finalizer may reap too
+                    self._finished.popleft()
             while self._freed:
                 task, start, end = note = self._freed[0]
                 unneeded.append(task)
                 task.extent.forget(start, end)
                 if all(root() is None for root in self.failed.get(task, ())):
                     self.drop_claims(task)
-                if self._freed and self._freed[0] is note:  # a finalizer may have reaped too
+                if self._freed and self._freed[0] is note:
                     self._freed.popleft()
 
     def conclude(self, task: Task) -> object:
@@ -204,6 +206,9 @@ class Ledger:
         for wake in task.on_finish:
             wake()
         self.pending.pop(task.id, None)
+        for book in self.pending, self._since_barrier:
+            if not book:
+                book.clear()  # an emptied dict keeps its table, and each later walk would cross it
         return unneeded, roots
 
     def _keep_claims(self, task: Task, roots: list[View]) -> None:
