@@ -42,7 +42,7 @@ class Prepared(NamedTuple):
     callees: list[Function | None]
     codes: list[Any]  # of the kernels that are compiled
     is_steady: bool
-    kept: object  # all else that `jobs` points to, besides the memory of the plan's `views`
+    kept: object  # `jobs` and all that it points to, besides the memory of the plan's `views`
 
 
 class Plan:
@@ -187,7 +187,9 @@ class Plan:
         ]
         codes = [kernel.code for kernel in kernels if kernel and kernel.code]
         columns = [part.native_columns for part in self.parts]
-        kept = self.function, self.totals, columns, self.lowered, old_constants
+        # Flat, as Python's collector keeps visiting each container of each pending task.
+        parts_kept = itertools.chain(callees, codes, columns, self.lowered, old_constants)
+        kept = jobs, self.function, self.totals, *parts_kept
         return Prepared(jobs, callees, codes, is_steady, kept)
 
     def functions(self) -> list[Function]:

@@ -84,7 +84,7 @@ class Task:
     def __init__(self, plan: Plan, is_the_callers: bool) -> None:
         self.plan: Plan | None = plan  # until it is submitted, as it may then wait long
         self.is_concluded = False
-        self._kept: object = plan.prepared
+        self._kept = plan.prepared.kept
         self._immutable, self.written = plan.immutable, plan.written
         self.extent = Extent()
         self.id, self.name, self.count = next(_ids), plan.function.name, plan.count
