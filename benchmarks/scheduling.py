@@ -12,7 +12,16 @@ import numba
 import numpy as np
 
 from benchmarks.compiler import MILLION, LifeSteal, Player, Spell, afresh
-from benchmarks.harness import Result, benchmark, build, race, race_all, repeated, resident_bytes
+from benchmarks.harness import (
+    Result,
+    benchmark,
+    build,
+    growth,
+    race,
+    race_all,
+    repeated,
+    resident_bytes,
+)
 from pyvtable import (
     Array,
     Const,
@@ -240,7 +249,8 @@ def scaling() -> Iterator[Result]:
     ]
     for work, function, count, memory in cases:
         large, small = (functools.partial(function, count * scale) for scale in (10, 1))
-        yield Result(f"{work}: time", f"{count:,}", race(large, small, rounds=2), within=12)
+        times = growth(function, 10 * count, rounds=2)
+        yield Result(f"{work}: time", f"{count:,}", times, within=12)
         yield Result(
             f"{work}: memory", f"{count:,}", (memory(large), memory(small)), within=12, unit="B"
         )
