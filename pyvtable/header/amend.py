@@ -10,7 +10,7 @@ from pyvtable.functions.library import LateImport
 from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.lazy import building
-from pyvtable.structs.layout import own_annotations
+from pyvtable.structs.class_body import own_annotations
 from pyvtable.structs.options import FunctionField
 from pyvtable.structs.struct import StructMeta
 from pyvtable.types.annotations import Scope, Tag, field_type, passed_type

@@ -14,10 +14,11 @@ from pyvtable.refusals import NOT_A_COMPLEX
 from pyvtable.structs import sized
 from pyvtable.structs.array import Array
 from pyvtable.structs.by_value import Copied, abi_of
+from pyvtable.structs.class_body import lay_out
 from pyvtable.structs.forwarding import add_forwarders, check_forwarding
 from pyvtable.structs.function_fields import may_fill_table
 from pyvtable.structs.inline import InlineArray
-from pyvtable.structs.layout import Layout, lay_out
+from pyvtable.structs.layout import Layout
 from pyvtable.structs.mixins import mix_in, native_methods
 from pyvtable.structs.options import MISSING, ClassOptions, FieldOptions
 from pyvtable.structs.slots import Slot, TablePointer, receiver_of
