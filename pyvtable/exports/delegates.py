@@ -12,7 +12,7 @@ from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, TRUE, Op
-from pyvtable.compiler.lowering import errors, host_calls, marshal, views
+from pyvtable.compiler.lowering import errors, function_addresses, host_calls, marshal, views
 from pyvtable.compiler.lowering.exported import Entry
 from pyvtable.compiler.lowering.paths import Raised
 from pyvtable.compiler.lowering.unit import Unit
@@ -69,7 +69,7 @@ class DispatchEntry(_ClosureEntry):
     def run(self) -> None:
         frame, (receiver,) = self.frame, self.raws[0]
         self.turn_away_if(frame.compare("eq", receiver, NULL), UNBOUND)
-        held = marshal.read_slot(frame, receiver, self.closure.slot)
+        held = function_addresses.read_slot(frame, receiver, self.closure.slot)
         self.call(held, self.signature, self.raws, self.out)
 
 
@@ -80,7 +80,7 @@ class ForwardEntry(DispatchEntry):
         frame.effects.holds_pointers = True
         other = frame.load("P", wrapper, self.closure.offset)
         self.turn_away_if(frame.compare("eq", other, NULL), UNBOUND)
-        held = marshal.read_slot(frame, other, self.closure.place)
+        held = function_addresses.read_slot(frame, other, self.closure.place)
         self.call(held, self.signature, [[other], *rest], self.out)
 
 
@@ -185,7 +185,7 @@ class DelegateEntry(_ClosureEntry):
     ) -> None:
         """It most likely holds what it does now."""
         frame = self.frame
-        held, after = marshal.read_slot(frame, raws[0][0], slot), frame.new_block()
+        held, after = function_addresses.read_slot(frame, raws[0][0], slot), frame.new_block()
         for usual in functions_at(slot.read(receiver))[:1]:
             is_usual = frame.compare("eq", held, frame.pointer(usual.address, usual))
             other, frame.block, _ = frame.branch(frame.negate(is_usual), is_rare=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import ALL_ONES, FLAG, INT, POINTER, Op
-from pyvtable.compiler.lowering import calls, marshal, views
+from pyvtable.compiler.lowering import calls, function_addresses, views
 from pyvtable.compiler.lowering.calls import Arguments
 from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.paths import Case
@@ -51,7 +51,7 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
     if receiver.trusted and _can_inline(method):
         frame.unit.trusted_methods.add(method)
         return run_method(frame, method, arguments)
-    held = marshal.read_slot(frame, receiver.address, method.slot.place)
+    held = function_addresses.read_slot(frame, receiver.address, method.slot.place)
     likely = [method] * _can_inline(method) if receiver.exact else _overrides_in_use(frame, method)
 
     def given_to(own: Method) -> Arguments:
@@ -60,7 +60,7 @@ def run_virtual(frame: Frame, method: Method, receiver: Ref, arguments: Argument
         return {**arguments, next(iter(arguments)): narrowed}
 
     def test_for(own: Method) -> Case:
-        is_held = frame.compare("eq", held, marshal.address_of(frame, own))
+        is_held = frame.compare("eq", held, function_addresses.address_of(frame, own))
         return Case(is_held, functools.partial(run_method, frame, own, given_to(own)))
 
     def as_c_would() -> Value:
@@ -102,7 +102,7 @@ def _look_up(frame: Frame, methods: Sequence[Method], held: Op) -> tuple[Op, Op]
     hashes those addresses apart."""
     bits = (len(methods) ** 2).bit_length()
     for method in methods:
-        marshal.address_of(frame, method)
+        function_addresses.address_of(frame, method)
     kept: list[object] = []
 
     def build() -> int:

@@ -1,7 +1,6 @@
 """Between values and raw form: the C scalars of a field or an argument. An aggregate is, in raw
 form, the address of its bytes. What Python would refuse to store or pass is refused here."""
 
-import functools
 import math
 import os
 from collections.abc import Callable
@@ -9,9 +8,8 @@ from typing import Any
 
 from pyvtable import refusals
 from pyvtable.compiler import ir
-from pyvtable.compiler.decorator import Compiled
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, NOTHING, NULL, POINTER, REAL, Bytes, Op
-from pyvtable.compiler.lowering import classes, enums, headers, numbers, views
+from pyvtable.compiler.lowering import classes, enums, function_addresses, headers, numbers, views
 from pyvtable.compiler.lowering.arithmetic import as_real, narrow, whole
 from pyvtable.compiler.lowering.constants import load_pair
 from pyvtable.compiler.lowering.contents import Contents
@@ -46,9 +44,7 @@ from pyvtable.compiler.lowering.values import (
 )
 from pyvtable.containers.kinds import ContainerPointer
 from pyvtable.errors import BAD_VALUE, defined_twice, located
-from pyvtable.functions.error_values import error_word, own_error_value
-from pyvtable.functions.function import SlotPlace, declared_by
-from pyvtable.functions.pointer import CodePointer, resolve
+from pyvtable.functions.pointer import CodePointer
 from pyvtable.functions.signature import Signature
 from pyvtable.structs.by_value import Copied
 from pyvtable.structs.inline import InlineArray
@@ -57,7 +53,6 @@ from pyvtable.structs.slices import Slice
 from pyvtable.structs.strided import Strided
 from pyvtable.structs.struct_type import StructType
 from pyvtable.structs.va_list import PassedVaList
-from pyvtable.structs.virtuals import Method
 from pyvtable.types import scalars
 from pyvtable.types.base import VOID, NativeType
 from pyvtable.types.opaque import CSTR, AnyPointer
@@ -315,7 +310,7 @@ def _to_raw(frame: Frame, kind: NativeType, value: Value, what: str) -> list[Op]
         ):
             return [known.address]
         case CodePointer(), Static(function) if kind.signature is not None:
-            return [_address_of_callable(frame, function, kind)]
+            return [function_addresses.address_of_callable(frame, function, kind)]
         case Copied(), Ref() if known.target.accepts(kind.target):
             source = unsliced(frame, known, kind.target, what).address
             headers.before_copying(frame, kind.target, source)
@@ -421,8 +416,10 @@ def check_own_slots(frame: Frame, value: Ref, message: str) -> None:
     """They are all that shows the class of an object that C has made."""
     differs = FALSE
     for method in value.target.methods.values():  # type: ignore[attr-defined]
-        held = read_slot(frame, value.address, method.slot.place)
-        differs = frame.either(differs, frame.compare("ne", held, address_of(frame, method)))
+        held = function_addresses.read_slot(frame, value.address, method.slot.place)
+        differs = frame.either(
+            differs, frame.compare("ne", held, function_addresses.address_of(frame, method))
+        )
     frame.fail_if(differs, TypeError, message)
 
 
@@ -436,52 +433,3 @@ def store_error_value(frame: Frame, kind: NativeType, word: int, address: Op) ->
     frame.store("Q", word, address)
     if isinstance(kind, Wide) and not kind.is_complex:
         numbers.write_wide(frame, kind, address, Real(frame.load("d", address)), "the error value")
-
-
-# Functions.
-
-
-@functools.cache
-def _empty_table(size: int) -> Any:
-    return InlineArray(scalars.U8, size).new()
-
-
-def read_slot(frame: Frame, receiver: Op, place: SlotPlace) -> Op:
-    word = frame.load("P", receiver, place.offset)
-    if place.entry < 0:
-        return word
-    empty = frame.pointer(_empty_table(place.entry + 8)._pv_address)  # for an object with no table
-    return frame.load("P", frame.select(frame.compare("eq", word, NULL), empty, word), place.entry)
-
-
-def entry_address(frame: Frame, definition: Compiled, signature: Signature, error: int) -> Op:
-    """The address for C. One not compiled yet joins this unit, as it may be in it already."""
-    known = definition.built.get((signature, error))
-    if known is not None:
-        return frame.pointer(known.address, known)
-    frame.unit.entry(key := (definition, signature, error))
-    return frame.link(frame.unit.link(0, key=("identity", key)))
-
-
-def address_of(frame: Frame, method: Method) -> Op:
-    """What a class puts in a slot."""
-    method.kind.complete()
-    definition, definer = declared_by(method.source), method.definer
-    if not method.is_implemented:
-        return NULL
-    if isinstance(definition, Compiled) and not method.slot.options.destructor:
-        return entry_address(frame, definition, definer.own_signature, definer.error)
-    return frame.pointer(method.function.address, method.function)
-
-
-def _address_of_callable(frame: Frame, target: object, kind: CodePointer) -> Op:
-    definition, wanted = declared_by(target), kind.signature
-    assert wanted is not None
-    try:
-        if isinstance(definition, Compiled):
-            error = error_word(wanted.result, own_error_value(target), kind.error)
-            return entry_address(frame, definition, definition.signature_as(wanted), error)
-        function = resolve(target, wanted, usual=kind.error)
-    except BAD_VALUE as error:
-        frame.refuse(str(error))
-    return frame.pointer(function.address, function)

@@ -13,6 +13,7 @@ from pyvtable.compiler.lowering import (
     classes,
     complexes,
     enums,
+    function_addresses,
     items,
     marshal,
     matrices,
@@ -215,7 +216,7 @@ def _bind(frame: Frame, member: Any, owner: Ref, name: str, after: type | None) 
             return frame.call(Bound(name, owner, Static(member.fget)), [])
         case StaticSlot():
             return Code(
-                marshal.read_slot(frame, owner.address, member.method.slot.place),
+                function_addresses.read_slot(frame, owner.address, member.method.slot.place),
                 member.method.signature(),
             )
         case staticmethod():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
-from pyvtable.compiler.lowering import calls, entries, marshal
+from pyvtable.compiler.lowering import calls, entries, function_addresses, marshal
 from pyvtable.compiler.lowering.frame import FUEL
 from pyvtable.compiler.lowering.unit import Unit
 from pyvtable.compiler.lowering.values import Ref, changed
@@ -52,14 +52,16 @@ class Step:
         for struct in self._structs:
             for start, method in struct.target.slot_methods():  # type: ignore[attr-defined]
                 if method in unit.trusted_methods:
-                    held = marshal.read_slot(
+                    held = function_addresses.read_slot(
                         frame, frame.offset(struct.address, start), method.slot.place
                     )
-                    self._stop_if(frame.compare("ne", held, marshal.address_of(frame, method)))
+                    self._stop_if(
+                        frame.compare("ne", held, function_addresses.address_of(frame, method))
+                    )
         result = signature.result
         out, done = frame.reserve(result.size + 8, result.align), None
         if shape.slot is not None:
-            held = marshal.read_slot(frame, given[0].regs[0], shape.slot)
+            held = function_addresses.read_slot(frame, given[0].regs[0], shape.slot)
             for other in shape.noting.overrides if shape.noting else ():
                 with frame.when(frame.compare("eq", held, frame.pointer(other.address, other))):
                     self._run_override(other, names[0], out)

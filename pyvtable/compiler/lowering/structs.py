@@ -5,7 +5,16 @@ from typing import Any
 from pyvtable import refusals
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, NULL, POINTER, Op
-from pyvtable.compiler.lowering import classes, flexible, headers, heap, marshal, numbers, views
+from pyvtable.compiler.lowering import (
+    classes,
+    flexible,
+    function_addresses,
+    headers,
+    heap,
+    marshal,
+    numbers,
+    views,
+)
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.escapes import as_new, is_temporary
 from pyvtable.compiler.lowering.frame import Frame
@@ -205,7 +214,11 @@ def fill_new(frame: Frame, kind: StructType, address: Op) -> None:
     _fill_defaults(frame, kind, address)
     for offset, method in kind.slot_methods():
         is_in_table = method.slot.place.entry >= 0
-        word = _table_of(frame, method.kind) if is_in_table else marshal.address_of(frame, method)
+        word = (
+            _table_of(frame, method.kind)
+            if is_in_table
+            else function_addresses.address_of(frame, method)
+        )
         frame.store("P", word, address, offset + method.slot.place.offset)
 
 
