@@ -25,6 +25,7 @@ from pyvtable.errors import (
 from pyvtable.errors import LeftOut as LeftOut
 from pyvtable.errors import Unwinding as Unwinding
 from pyvtable.errors import foremost as foremost
+from pyvtable.hidden_fields import guard_numpy as guard_numpy
 
 # Places.
 

@@ -34,6 +34,16 @@ static PyObject *format_of(Type *type) {
     return type->format;
 }
 
+/* See hidden_fields.py. */
+static int guard_numpy(PyObject *format) {
+    static bool is_guarded;
+    if (is_guarded || !strstr(PyBytes_AS_STRING(format), "0x0x}")) return 0;
+    PyObject *answer = pv_ask("guard_numpy", "()");
+    is_guarded |= answer == Py_True;
+    Py_XDECREF(answer);
+    return answer ? 0 : -1;
+}
+
 /* NumPy swallows the reason why a buffer was refused, and then calls __array__. That asks again, but
  * a job's failure is raised only once. */
 static int remember_refusal(View *self) {
@@ -61,14 +71,16 @@ static int get_buffer(View *self, Py_buffer *buffer, int flags) {
     int rank = 1;
     for (; type->form == PV_ARRAY; rank++) type = type->target;
     bool is_const = self->flags & (PV_CONST | PV_OLD_VALUE);
-    /* Only a format can hide pointers and slots, so plain bytes may not be written. */
-    bool is_read_only = is_const || ((type->layout.pointer_count || type->has_slots) && !(flags & PyBUF_FORMAT));
     bool wants_dense = (flags & PyBUF_STRIDES) != PyBUF_STRIDES || flags & (PyBUF_C_CONTIGUOUS | PyBUF_F_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS) & ~PyBUF_STRIDES;
     buffer->obj = NULL;
+    if (!format_of(type) || (flags & PyBUF_FORMAT && guard_numpy(type->format))) return -1;
+    /* Only a struct's format can hide pointers and slots, so plain bytes may not be written. */
+    bool can_hide = flags & PyBUF_FORMAT && *PyBytes_AS_STRING(type->format) == 'T';
+    bool is_read_only = is_const || ((type->layout.pointer_count || type->has_slots) && !can_hide);
     if (is_read_only && flags & PyBUF_WRITABLE) return pv_refuse("unwritable_bytes", "(Oi)", self, is_const);
     if (wants_dense && !pv_is_dense(self)) return pv_refuse("not_dense", "()");
     if (rank > 1 && (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS) return pv_refuse("not_by_columns", "()");
-    if (!format_of(type) || pv_admit(self, 0, 0, false)) return -1;
+    if (pv_admit(self, 0, 0, false)) return -1;
     if (pv_admit_whole(self, !is_const)) return remember_refusal(self);
     export *own = PyMem_Malloc(sizeof *own);
     if (!own) return PyErr_NoMemory(), -1;

@@ -7,6 +7,7 @@ from typing import Any
 
 from pyvtable.errors import LayoutError
 from pyvtable.functions.function import SlotPlace
+from pyvtable.hidden_fields import MARK
 from pyvtable.structs.options import ClassOptions
 from pyvtable.structs.slots import Slot, TablePointer
 from pyvtable.system import IS_WINDOWS, UNNAMED_BITS_ALIGN
@@ -149,12 +150,13 @@ class Layout:
     def format(self) -> str:
         if self.options.union:  # a format cannot say that fields overlap
             return f"{self.size}{'x' if self.pointers() else 's'}"
-        parts, end = [], 0
+        parts, end, hides = [], 0, bool(self.pointers())
         for name, kind, offset in self.flattened():
             if not kind.format.endswith("x"):
                 parts += [_padding(offset - end), f"{_unaligned(kind.format)}:{name}:"]
                 end = offset + kind.size
-        return f"T{{{''.join(parts)}{_padding(self.size - end)}}}"
+            hides |= isinstance(kind, BitField)
+        return f"T{{{''.join(parts)}{_padding(self.size - end)}{MARK * hides}}}"
 
 
 def _unaligned(format: str) -> str:
