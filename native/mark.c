@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "natives.h"
+#include "pages.h"
 #include "raised.h"
 
 bool pv_list_grow(pv_list *list) {
@@ -23,11 +24,16 @@ uint32_t pv_new_mark(void) {
     return last = 2;
 }
 
+static void clear_usual_marks(pv_page *page, void *unused) {
+    if ((void)unused, page->is_native) memset(page->usual_marked, 0, sizeof page->usual_marked);
+}
+
 void pv_begin_marking(pv_pass *pass, void (*share)(pv_owner *)) {
     *pass = (pv_pass){.mark = pv_new_mark(), .share = share};
     pv_stop_threads();
     pv_heap_lock();
     pv_take_back_runs();
+    pv_each_page(clear_usual_marks, NULL);
     pv_rewind_clock();
 }
 
@@ -60,7 +66,7 @@ PV_INLINE bool reach(pv_pass *pass, pv_owner *holder, pv_owner *target, bool *ha
     return target->layout->pointer_count;
 }
 
-enum { STEPS_AHEAD = 24, FETCHES = 16, MOST_ADDRESSES = 1024 };
+enum { STEPS_AHEAD = 24, BYTES_AHEAD = 2048, FETCHES = 16, MOST_ADDRESSES = 1024 };
 
 PV_INLINE bool is_small_struct(const pv_owner *owner) { return owner->is_small && owner->size == owner->layout->size; }
 
@@ -76,6 +82,48 @@ PV_INLINE void *guessing(const void *guess, const void *truth) {
     return (void *)truth;
 }
 
+PV_INLINE bool is_in_native_page(const char *address) { return pv_is_in_page(address) && pv_page_of(address)->is_native; }
+
+/* The address is in a page. */
+PV_INLINE bool is_usual(const char *address) {
+    const pv_page *page = pv_page_of(address);
+    return !page->is_known && address >= page->slots && pv_has_slot(page->usual, pv_slot_at(page, address));
+}
+
+/* With nothing else to fetch meanwhile, it `goes_on` down a chain. */
+PV_INLINE void mark_from_usual(pv_pass *pass, char *address, bool goes_on) {
+    size_t work = 0;
+    for (;;) {
+        pv_page *page = pv_page_of(address);
+        uint32_t slot = pv_slot_at(page, address);
+        if (pv_has_slot(page->usual_marked, slot)) break;
+        page->usual_marked[slot / 64] |= 1ull << slot % 64, page->marked_in = pass->mark;
+        PV_FENCE_IF_WEAK(__ATOMIC_ACQUIRE); /* a late thread may have just begun the page */
+        const pv_layout *layout = page->usual_layout;
+        char *start = guessing(address, page->slots + (size_t)slot * page->slot_size), *next = NULL;
+        bool needs_links = false;
+        for (const struct pv_pointer *pointer = layout->pointers, *end = pointer + layout->pointer_count; pointer < end; pointer++) {
+            if (!(address = pv_read_pointer(start + pointer->offset))) continue;
+            if (!is_in_native_page(address)) {
+                needs_links = true;
+                continue;
+            }
+            if (next) pv_list_add(&pass->addresses, next), goes_on = false;
+            next = address;
+        }
+        if (needs_links) pv_list_add(&pass->pending, &page->owners[slot]);
+        else if (layout->pointer_count) work += layout->size;
+        if (!(address = next)) break;
+        /* A chain that was built in one go runs one way through each page, in steps of a few slots. */
+        uintptr_t ahead = (uintptr_t)next + (uintptr_t)(next < start ? -BYTES_AHEAD : BYTES_AHEAD);
+        if (goes_on) __builtin_prefetch((void *)ahead), __builtin_prefetch((void *)(ahead ^ PV_CACHE_LINE));
+        if (goes_on && is_usual(next)) continue;
+        pv_list_add(&pass->addresses, next);
+        break;
+    }
+    pass->work += work;
+}
+
 /* Most owners are one small struct. The last that each leads to is next. */
 PV_INLINE void mark_from_struct(pv_pass *pass, pv_owner *owner, char *start) {
     const pv_layout *layout = owner->layout;
@@ -86,6 +134,10 @@ PV_INLINE void mark_from_struct(pv_pass *pass, pv_owner *owner, char *start) {
         work += layout->pointer_count ? layout->size : 0;
         for (const struct pv_pointer *pointer = layout->pointers, *end = pointer + layout->pointer_count; pointer < end; pointer++) {
             char *address = pv_read_pointer(start + pointer->offset);
+            if (has_joined_natives && pv_is_in_page(address) && is_usual(address)) {
+                pv_list_add(&pass->addresses, address);
+                continue;
+            }
             pv_owner *target = address ? pv_target_at(address, pv_extent(pointer, start + pointer->offset)) : NULL;
             if (!target || !reach(pass, owner, target, &has_joined_natives)) continue;
             if (next) pv_list_add(&pass->pending, next);
@@ -106,7 +158,7 @@ PV_INLINE void scan(pv_pass *pass, pv_owner *owner, void (*catch_up)(pv_pass *))
     if (owner->layout->pointer_count) pass->work += owner->size;
     PV_EACH_POINTER_OF(pointer, location, owner) {
         char *address = pv_read_pointer(location);
-        if (address && has_joined_natives && pv_is_in_page(address) && pv_page_of(address)->is_native) {
+        if (address && has_joined_natives && is_in_native_page(address)) {
             pv_list_add(&pass->addresses, address);
             if (catch_up && pass->addresses.count > MOST_ADDRESSES) catch_up(pass);
             continue;
@@ -125,12 +177,19 @@ static void follow_addresses(pv_pass *pass) {
             char *address = fetching[end++ % FETCHES] = pass->addresses.items[--pass->addresses.count];
             const pv_page *page = pv_page_of(address);
             const pv_owner *owner = &page->owners[(uint64_t)(uint16_t)(address - page->slots) * page->reciprocal >> 32];
-            __builtin_prefetch(&owner->layout), __builtin_prefetch(&owner->mark, 1), __builtin_prefetch(address);
+            __builtin_prefetch(address);
+            if (!is_usual(address)) __builtin_prefetch(&owner->layout), __builtin_prefetch(&owner->mark, 1);
         }
-        pv_owner *target = pv_find_in_page(fetching[first++ % FETCHES]);
+        char *address = fetching[first++ % FETCHES];
+        bool is_last = first == end && !pass->addresses.count;
+        if (is_usual(address)) {
+            mark_from_usual(pass, address, is_last);
+            continue;
+        }
+        pv_owner *target = pv_find_in_page(address);
         if (!target || target->mark == pass->mark) continue;
         set_mark(target, pass->mark);
-        if (first == end && !pass->addresses.count && has_one_pointer(target)) mark_from_struct(pass, target, pv_start(target));
+        if (is_last && has_one_pointer(target)) mark_from_struct(pass, target, pv_start(target));
         else scan(pass, target, NULL);
     }
     pass->pending.has_failed |= pass->addresses.has_failed;
@@ -208,7 +267,7 @@ static void hold_for_late_thread(holding *holding, pv_thread *thread) {
 
 static void note_if_held(pv_owner *owner, void *context) {
     holding *holding = context;
-    bool is_unreachable = owner->is_shared && owner->mark != holding->pass->mark;
+    bool is_unreachable = owner->is_shared && !pv_has_mark(owner, holding->pass->mark);
     pv_group *group = !is_unreachable ? NULL : owner->group ? pv_group_of(owner) : owner->is_native ? pv_native_group : NULL;
     bool is_held = group && group->held_in == holding->pass->mark && owner->shared_at <= group->held_until &&
                    (group->is_long_held || !owner->was_unreachable);

@@ -47,8 +47,13 @@ void pv_mark(pv_pass *pass, pv_owner *owner);
 void pv_mark_targets(pv_pass *pass, pv_owner *owner); /* itself only if it is in a cycle */
 void pv_mark_native_roots(pv_pass *pass);
 
+PV_INLINE bool pv_has_mark(const pv_owner *owner, uint32_t mark) {
+    const pv_page *page = pv_page_of(owner);
+    return owner->mark == mark || (owner->is_native && owner->is_small && pv_has_slot(page->usual_marked, (size_t)(owner - page->owners)));
+}
+
 static inline bool pv_is_marked(const pv_pass *pass, const pv_owner *owner) {
-    return owner->mark == pass->mark || pass->pending.has_failed || (owner->is_native && pass->spares_natives);
+    return pv_has_mark(owner, pass->mark) || pass->pending.has_failed || (owner->is_native && pass->spares_natives);
 }
 
 /* A cursor that C has moved to the end of a buffer still belongs to it. */

@@ -4,7 +4,7 @@
 #include "pages.h"
 
 enum {
-    LEAST_FREE_PART = 8, /* of a page, for it to be worth a search */
+    LEAST_FREE_PART = 4, /* of a page, for it to be worth a search */
     LONGEST_RUN = 128,
 };
 
@@ -46,18 +46,35 @@ static pv_page *take_page(size_t slot_size, const pv_layout *sole_layout) {
     return pv_set_sort(page, sort), page;
 }
 
+PV_INLINE bool can_be_usual(const pv_page *page, const pv_layout *layout, size_t size) {
+    return (page->usual_layout == layout || !page->usual_layout) && size == layout->size && !layout->prefix;
+}
+
+/* Of the 64 slots from `first`, those before `end`. */
+PV_INLINE uint64_t slots_before(uint32_t first, uint32_t end) { return end - first < 64 ? ~(~0ull << (end - first)) : ~0ull; }
+
+PV_UNCHECKED_INLINE void make_usual(pv_page *page, const pv_layout *layout, uint32_t first, uint32_t end) {
+    page->usual_layout = layout;
+    PV_ORDER_WRITES();
+    for (; first < end; first = (first | 63) + 1) page->usual[first / 64] |= slots_before(first, end) << first % 64;
+}
+
+PV_UNCHECKED_INLINE bool is_taken(const pv_page *page, uint32_t slot) {
+    return page->usual[slot / 64] >> slot % 64 & 1 || page->owners[slot].is_filed;
+}
+
 /* Takes free slots that lie in a row: at least one, or it gives NULL, and at most `*count`.
  * The host may be reading the page, and clearing `is_filed`. So that is written last. */
 PV_UNCHECKED_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
     if (PV_UNLIKELY(!page)) return NULL;
     uint32_t first = page->cursor, touched = page->touched;
-    while (first < touched && page->owners[first].is_filed) first++;
+    while (first < touched && is_taken(page, first)) first++;
     if (PV_UNLIKELY(first == page->capacity)) return page->cursor = first, NULL;
     uint32_t index = first, end = page->capacity - first < *count ? page->capacity : first + *count;
     const size_t flags = offsetof(pv_owner, group) + sizeof(pv_group *), rest = offsetof(pv_owner, mark);
     const pv_owner fresh = {.layout = layout, .size = size, .is_small = true, .is_filed = true, .is_shared = true, .is_native = true,
                             .shared_at = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED)};
-    for (; index < end && index < touched && !page->owners[index].is_filed; index++) {
+    for (; index < end && index < touched && !is_taken(page, index); index++) {
         char *owner = (char *)&page->owners[index];
         memcpy(owner, &fresh, flags), memcpy(owner + rest, (char *)&fresh + rest, sizeof fresh - rest);
         PV_ORDER_WRITES();
@@ -68,6 +85,7 @@ PV_UNCHECKED_INLINE char *take_slots(pv_page *page, const pv_layout *layout, siz
         PV_ORDER_WRITES();
         page->touched = index;
     }
+    if (can_be_usual(page, layout, size)) make_usual(page, layout, first, index);
     page->cursor = index, *count = index - first;
     char *start = page->slots + (size_t)first * page->slot_size;
     PV_UNPOISON(start, (*count - 1) * page->slot_size + size);
@@ -99,7 +117,10 @@ char *pv_allocate_shared(const pv_layout *layout, size_t size, size_t align) {
 }
 
 static void give_up(pv_run *run) {
-    for (; run->next < run->end; run->next += pv_page_of(run->next)->slot_size) pv_find_in_page(run->next)->is_filed = false;
+    for (pv_page *page = pv_page_of(run->next); run->next < run->end; run->next += page->slot_size) {
+        uint32_t slot = pv_slot_at(page, run->next);
+        page->usual[slot / 64] &= ~(1ull << slot % 64), page->owners[slot].is_filed = false;
+    }
     if (run->page) pv_grow((ptrdiff_t)((run->page->capacity - run->page->cursor) * (run->page->slot_size + sizeof(pv_owner))));
     *run = (pv_run){0};
 }
@@ -172,11 +193,23 @@ typedef struct {
 static void sweep_page(pv_page *page, void *context) {
     sweep *sweep = context;
     if (!page->is_native) return;
-    uint32_t used = 0, known = 0, end = page->is_known || page->marked_in == sweep->mark ? page->touched : 0;
-    for (pv_owner *owner = page->owners; owner < page->owners + end; owner++) {
-        if (!owner->is_filed) continue;
-        if (owner->group || owner->mark == sweep->mark) used++, known += !!owner->group;
-        else owner->is_filed = false, PV_POISON(pv_start(owner), page->slot_size);
+    if (!page->is_known && page->marked_in != sweep->mark) return pv_remove_page(page);
+    uint32_t used = 0, known = 0;
+    for (size_t i = 0; i < PV_WORDS_FOR_SLOTS; i++)
+        used += (uint32_t)__builtin_popcountll(page->usual[i] = page->is_known ? 0 : page->usual_marked[i]);
+    if (!used) page->usual_layout = NULL;
+    bool is_unchanged = used == page->used && !page->cursor;
+    for (uint32_t first = 0; first < page->touched && !is_unchanged; first += 64) {
+        for (uint64_t left = slots_before(first, page->touched) & ~page->usual[first / 64]; left; left &= left - 1) {
+            pv_owner *owner = &page->owners[first + (uint32_t)__builtin_ctzll(left)];
+            if (!owner->is_filed) continue;
+            if (!owner->group && owner->mark != sweep->mark && !(page->usual_marked[first / 64] & left & -left)) {
+                owner->is_filed = false, PV_POISON(pv_start(owner), page->slot_size);
+                continue;
+            }
+            used++, known += !!owner->group;
+            if (can_be_usual(page, owner->layout, owner->size)) page->usual_layout = owner->layout, page->usual[first / 64] |= left & -left;
+        }
     }
     if (!used) return pv_remove_page(page);
     sweep->kept.count += used - known, sweep->kept.bytes += (size_t)(used - known) * page->slot_size;

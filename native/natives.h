@@ -6,6 +6,9 @@
  *
  * A subclass's objects have pages to themselves where they can, as `isinstance` is then much quicker.
  * Others may use the room in those once the class has made none between two passes.
+ *
+ * The structs of the first class to come to a page are its *usual* ones, and have a bit there. While the host
+ * has met none in that page, they are marked as bits too, so no pass need fetch the owners of those that live.
  */
 #ifndef PV_NATIVES_H
 #define PV_NATIVES_H

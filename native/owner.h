@@ -136,17 +136,21 @@ void pv_free_heap(void); /* every owner and page, as a library is unloaded */
 enum { PV_PAGE_BITS = 16, PV_PAGE_SIZE = 1 << PV_PAGE_BITS, PV_LEAF_BITS = 16 };
 enum { PV_LARGEST_SMALL = 1024, PV_SLOT_SIZES = PV_LARGEST_SMALL / 16 + 1, PV_LEAST_GROWTH = 1 << 20 };
 
+enum { PV_WORDS_FOR_SLOTS = PV_PAGE_SIZE / (16 + sizeof(pv_owner)) / 64 }; /* with a bit for each */
+
 typedef struct pv_page {
     char *slots;
     uint32_t slot_size, reciprocal; /* 2^32 / slot_size, rounded up */
     uint32_t capacity, used;
     uint32_t touched;               /* the owners past this mean nothing */
-    uint32_t cursor, marked_in;     /* these four are for natives */
+    uint32_t cursor, marked_in;     /* these four are for natives, as are the usual ones: see natives.h */
     bool is_native, is_known;       /* the host has met one of them */
     uint8_t sort;                   /* its byte in the map */
     pv_owner *free;
     struct chunk *chunk;
     struct pv_page *next, *previous; /* among those of its size that have room */
+    const pv_layout *usual_layout;
+    uint64_t usual[PV_WORDS_FOR_SLOTS], usual_marked[PV_WORDS_FOR_SLOTS];
     pv_owner owners[];
 } pv_page;
 
@@ -180,10 +184,16 @@ PV_INLINE uint8_t pv_sort_at(const void *address) {
 
 PV_INLINE bool pv_is_in_page(const void *address) { return pv_sort_at(address); }
 
+PV_INLINE uint32_t pv_slot_at(const pv_page *page, const char *address) {
+    return (uint32_t)((uint64_t)(address - page->slots) * page->reciprocal >> 32);
+}
+
+PV_INLINE bool pv_has_slot(const uint64_t *bits, size_t slot) { return bits[slot / 64] >> slot % 64 & 1; }
+
 PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     pv_page *page = pv_page_of(address);
     if (address < page->slots) return NULL;
-    uint32_t index = (uint32_t)((uint64_t)(address - page->slots) * page->reciprocal >> 32);
+    uint32_t index = pv_slot_at(page, address);
     const int order = PV_IS_WEAKLY_ORDERED ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED;
     pv_owner *owner = index < __atomic_load_n(&page->touched, order) && page->owners[index].is_filed ? &page->owners[index] : NULL;
     PV_FENCE_IF_WEAK(__ATOMIC_ACQUIRE); /* another thread may have just filed it: see natives.c */

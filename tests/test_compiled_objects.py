@@ -133,6 +133,39 @@ def test_a_long_chain_survives_the_collections_that_it_causes():
     assert total(chain) == sum(range(300_000)) + 100 * 100_000
 
 
+def test_a_chain_that_grows_among_garbage_survives_pythons_looks_at_it():
+    class Tagged(Struct):  # of one size with the next, so that they share pages
+        tag: Node | None
+        next: "Tagged | None"
+
+    class Pair(Struct):
+        first: i64
+        second: "Pair | None"
+
+    @compiled
+    def lengthen(head: Tagged, tag: Node | None, count: i64) -> None:
+        for value in range(count):
+            head.next = Tagged(tag if value == 7 else None, head.next)
+            garbage = Pair(value, None)
+            garbage.second = Pair(value, garbage)
+
+    @compiled
+    def measure(head: Tagged) -> i64:
+        result, link = 0, head.next
+        while link is not None:
+            result, link = result + (1 if link.tag is None else link.tag.value), link.next
+        return result
+
+    head = Tagged(None, None)
+    for turn in range(6):
+        lengthen(head, Node(1001), 100_000)
+        if turn % 2:
+            head.next = head.next.next
+            gc.collect()
+    overwrite_garbage()
+    assert measure(head) == 6 * 101_000 - 3
+
+
 @pytest.mark.parametrize("cls", [Node, Heavy])
 def test_a_new_object_keeps_what_python_has_let_go_of(cls):
     later = cls(1).successor().successor()

@@ -342,7 +342,9 @@ static int clear(Type *self) {
 }
 
 static void make_plain_bytes(pv_owner *owner, void *layout) {
-    if (owner->layout == layout) owner->layout = &pv_byte_type->layout;
+    if (owner->layout != layout) return;
+    owner->layout = &pv_byte_type->layout;
+    if (owner->is_native && owner->is_small) pv_page_of(owner)->is_known = true; /* it is no longer a usual one */
 }
 
 static void dealloc(Type *self) {
