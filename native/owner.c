@@ -9,6 +9,7 @@
 enum {
     PAGES_IN_CHUNK = 64,
     LEAST_WARM_PAGES = 32,
+    MOST_WARM_PAGES = 2 * PAGES_IN_CHUNK, /* that the host leaves so */
     HUGE = 4 << 20,
     MOST_COMPARED = 8, /* owners of the same bytes */
 };
@@ -123,26 +124,31 @@ pv_page *pv_add_page(uint32_t slot_size, bool is_native) {
     return page;
 }
 
+/* Gives runs of its warm pages back to the system, while more are warm than are to be `kept`. */
+static void trim(chunk *chunk, size_t kept) {
+    while (chunk->warm && warm_pages > kept) {
+        int first = __builtin_ctzll(chunk->warm), count = 0;
+        for (; first + count < PAGES_IN_CHUNK && chunk->warm >> (first + count) & 1; count++) chunk->warm &= ~(1ull << (first + count));
+        pv_discard_pages(chunk->pages + (size_t)first * PV_PAGE_SIZE, (size_t)count * PV_PAGE_SIZE);
+        warm_pages -= (size_t)count;
+    }
+}
+
 void pv_remove_page(pv_page *page) {
     chunk *chunk = page->chunk;
     uint64_t bit = 1ull << (size_t)((char *)page - chunk->pages) / PV_PAGE_SIZE;
     PV_POISON(page->slots, page->capacity * page->slot_size);
     pv_set_sort(page, 0);
     chunk->in_use &= ~bit;
-    if (page->is_native || warm_pages < LEAST_WARM_PAGES) warm_pages++, chunk->warm |= bit;
-    else pv_discard_pages(page, PV_PAGE_SIZE);
+    warm_pages++, chunk->warm |= bit;
+    if (page->is_native) return; /* its pass trims them */
+    /* A chunk that is given back whole returns as huge pages, with a few faults for a thousand. */
+    if (!chunk->in_use || warm_pages > MOST_WARM_PAGES) trim(chunk, LEAST_WARM_PAGES);
 }
 
 void pv_trim_pages(size_t bytes_kept) {
     pv_lock(&heap_lock);
-    for (chunk *chunk = chunks; chunk; chunk = chunk->next) {
-        while (chunk->warm && warm_pages > LEAST_WARM_PAGES + bytes_kept / PV_PAGE_SIZE) {
-            int first = __builtin_ctzll(chunk->warm), count = 0;
-            for (; first + count < PAGES_IN_CHUNK && chunk->warm >> (first + count) & 1; count++) chunk->warm &= ~(1ull << (first + count));
-            pv_discard_pages(chunk->pages + (size_t)first * PV_PAGE_SIZE, (size_t)count * PV_PAGE_SIZE);
-            warm_pages -= (size_t)count;
-        }
-    }
+    for (chunk *chunk = chunks; chunk; chunk = chunk->next) trim(chunk, LEAST_WARM_PAGES + bytes_kept / PV_PAGE_SIZE);
     pv_unlock(&heap_lock);
 }
 
