@@ -10,6 +10,7 @@ enum {
     PAGES_IN_CHUNK = 64,
     LEAST_WARM_PAGES = 32,
     MOST_WARM_PAGES = 2 * PAGES_IN_CHUNK, /* that the host leaves so */
+    OWNERS_AHEAD = 64,
     HUGE = 4 << 20,
     MOST_COMPARED = 8, /* owners of the same bytes */
 };
@@ -369,8 +370,12 @@ void pv_each_page(void (*visit)(pv_page *, void *), void *context) {
 static void visit_page(pv_page *page, void *context) {
     const struct visitor *visitor = context;
     if (visitor->skips_plain && page->is_native && !page->is_known) return;
-    for (pv_owner *owner = page->owners; owner < page->owners + page->touched; owner++)
-        if (owner->is_filed) visitor->visit(owner, visitor->context);
+    for (size_t i = 0; i < page->touched; i++) {
+        /* Past the last owner, it is the next page's turn. */
+        size_t ahead = i + OWNERS_AHEAD < page->capacity ? 0 : PV_PAGE_SIZE - page->capacity * sizeof(pv_owner);
+        __builtin_prefetch((char *)&page->owners[i] + OWNERS_AHEAD * sizeof(pv_owner) + ahead);
+        if (page->owners[i].is_filed) visitor->visit(&page->owners[i], visitor->context);
+    }
 }
 
 static void visit_owners(struct visitor visitor) {

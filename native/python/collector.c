@@ -23,6 +23,7 @@ enum {
     LEAST_FOR_CYCLES = 16 << 20,     /* of shared memory, before we ask for a full collection */
     LEAST_UNLINKED = 32,             /* resources, between two mark passes */
     MOST_SWEEPS = 4,                 /* before a trial */
+    AHEAD = 24,                      /* of the garbage in hand, that is being fetched */
     LAST_EDGE = 1,
 };
 
@@ -94,11 +95,15 @@ static void list_if_garbage(pv_owner *owner, void *context) {
     if (owner->is_shared) collection->kept.bytes += owner->size + PV_OVERHEAD;
 }
 
+/* An owner or a view, which may straddle two lines. */
+PV_INLINE void fetch(const void *start) { __builtin_prefetch(start, 1), __builtin_prefetch((void *)((uintptr_t)start + sizeof(pv_owner) - 1), 1); }
+
 /* No Python runs until nothing that is garbage can be reached, or leads to other garbage. */
 static size_t free_garbage(pv_list *garbage) {
     size_t objects = 0;
     for (size_t i = 0; i < garbage->count; i++) {
         pv_owner *owner = garbage->items[i];
+        if (i + 2 * AHEAD < garbage->count) fetch(garbage->items[i + 2 * AHEAD]), fetch(((pv_owner *)garbage->items[i + AHEAD])->object);
         owner->is_shared = owner->was_lent = false;
         if (!owner->object) {
             pv_discard(owner);
@@ -107,7 +112,10 @@ static size_t free_garbage(pv_list *garbage) {
         garbage->items[objects++] = owner->object;
         if (!is_watched(owner)) erase_pointers(owner);
     }
-    for (size_t i = 0; i < objects; i++) Py_DECREF(garbage->items[i]);
+    for (size_t i = 0; i < objects; i++) {
+        if (i + AHEAD < objects) fetch(garbage->items[i + AHEAD]);
+        Py_DECREF(garbage->items[i]);
+    }
     free(garbage->items);
     pv_finish_drops();
     return objects;
