@@ -9,7 +9,7 @@
 #include "../task.h"
 #include "code.h"
 
-/* A snapshot is a list. The shares' copies follow these, so that they die with it. */
+/* A snapshot is a list, with None for what is not set. The shares' copies follow these, so that they die with it. */
 enum { VARIABLES, DECIMAL };
 
 /* Borrowed. NULL, with no exception, while `decimal` has not been imported. */
@@ -38,7 +38,7 @@ static PyObject *copy_of(PyObject *object) {
 static PyObject *decimal_settings(PyObject *context) {
     static PyObject *name;
     if (!name) name = PyUnicode_InternFromString("getcontext");
-    PyObject *get = PyObject_Size(context) ? decimal_function(name) : NULL;
+    PyObject *get = decimal_function(name);
     if (!get) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     PyObject *shared = call_in(context, get, NULL), *settings = shared ? copy_of(shared) : NULL;
     Py_XDECREF(shared);
@@ -57,12 +57,16 @@ static int set_decimal_settings(PyObject *context, PyObject *settings) {
 PyObject *pv_snapshot_context(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     PyObject *context = PyContext_CopyCurrent();
-    return context ? Py_BuildValue("[NN]", context, decimal_settings(context)) : NULL;
+    if (!context) return NULL;
+    if (PyObject_Size(context)) return Py_BuildValue("[NN]", context, decimal_settings(context));
+    Py_DECREF(context); /* one object fewer for Python's collector, in each pending job */
+    return Py_BuildValue("[OO]", Py_None, Py_None);
 }
 
 /* Borrowed from the snapshot. */
 static PyObject *new_context(PyObject *snapshot) {
-    PyObject *context = PyContext_Copy(PyList_GET_ITEM(snapshot, VARIABLES)), *settings = PyList_GET_ITEM(snapshot, DECIMAL);
+    PyObject *variables = PyList_GET_ITEM(snapshot, VARIABLES), *settings = PyList_GET_ITEM(snapshot, DECIMAL);
+    PyObject *context = variables == Py_None ? PyContext_New() : PyContext_Copy(variables);
     bool failed = !context || (settings != Py_None && set_decimal_settings(context, settings)) || PyList_Append(snapshot, context);
     Py_XDECREF(context);
     return failed ? NULL : context;

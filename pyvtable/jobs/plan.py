@@ -16,7 +16,6 @@ from pyvtable.jobs.reach import Reach
 from pyvtable.jobs.rows import fitted_to_strides
 from pyvtable.jobs.totals import Run, Totals
 from pyvtable.lazy import lazy
-from pyvtable.memory.rows import Rows
 from pyvtable.memory.views import is_movable, span_of
 from pyvtable.structs.polyarray import LentPolyArray, PolyArray
 from pyvtable.system import IS_FREE_THREADED
@@ -25,14 +24,6 @@ from pyvtable.types.opaque import Text
 from pyvtable.types.pointers import Pointer
 
 _JOBS = ffi.typeof("pv_job[]")
-
-
-class Walked(NamedTuple):
-    """An array that a job writes."""
-
-    view: Any
-    rows: Rows
-    first_index: int  # its first element's place in the job
 
 
 class Prepared(NamedTuple):
@@ -82,13 +73,6 @@ class Plan:
                 for use in part.uses
             ]
         self.uses = [use for part in self.parts for use in part.uses]
-        firsts = itertools.accumulate((part.count for part in self.parts), initial=0)
-        self.written: Sequence[Walked] = [
-            Walked(use.view, use.rows, first)
-            for part, first in zip(self.parts, firsts, strict=False)
-            for use in part.uses
-            if use.walks and use.writes
-        ]
         self.views = tuple(use.view for use in self.uses if span_of(use.view))
         self.has_pointers = any(view._pv_elements[0].held for view in self.views)
         self.walks = tuple(
@@ -215,6 +199,18 @@ class Plan:
             for callee in self.prepared.callees
         )
         return not (is_one_function and is_harmless)
+
+    @lazy
+    def written(self) -> tuple[tuple[Any, ...], ...]:
+        """Each array that it walks and writes: its view, the numbers of its `Rows`, and its first
+        element's place in the job."""
+        firsts = itertools.accumulate((part.count for part in self.parts), initial=0)
+        return tuple(
+            (use.view, *use.rows, first)
+            for part, first in zip(self.parts, firsts, strict=False)
+            for use in part.uses
+            if use.walks and use.writes
+        )
 
     @lazy
     def own_extent(self) -> Extent:

@@ -248,8 +248,7 @@ def _check_inside(outer: Task, view: View, span: tuple[int, int, bool], is_share
 def _is_this_threads(task: Task, start: int, end: int, writes: bool) -> bool:
     """Whether a parallel job's elements on other threads leave these bytes alone."""
     walked = tuple(
-        ((span := span_of(view)).start, span.stop, *rows, first)
-        for view, rows, first in task.written
+        ((span := span_of(view)).start, span.stop, *rest) for view, *rest in task.written
     )
     return task.extent.is_this_threads(start, end, writes, walked)
 

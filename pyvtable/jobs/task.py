@@ -85,10 +85,11 @@ class Task:
         self.plan: Plan | None = plan  # until it is submitted, as it may then wait long
         self.is_concluded = False
         self._kept = plan.prepared.kept
-        self._immutable, self.written = plan.immutable, plan.written
+        self._immutable = plan.immutable
         self.extent = Extent()
         self.id, self.name, self.count = next(_ids), plan.function.name, plan.count
         self.is_parallel = plan.needs_workers(is_the_callers)
+        self.written = plan.written if self.is_parallel else ()  # to tell its threads' apart
         self.is_the_callers = is_the_callers
         self.may_be_solo = not (self.is_parallel or plan.immutable)
         self.failure: Failure | None = None
