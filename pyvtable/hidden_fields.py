@@ -1,50 +1,88 @@
 """Keeping NumPy from writing over the pointers, slots and bit-fields that it sees as padding.
 
 `np.put`, `np.take(out=)` and assignment by a list of indices copy whole records, padding and all,
-unless the dtype holds references. NumPy's own selection of some fields from records with objects is
-such a dtype, and is what ours must be. No format can ask for one, and NumPy tries `__array__` only
-where `memoryview` fails too. So a format carries a mark, and we wrap NumPy's reader of formats.
+unless the dtype is flagged as holding objects. NumPy's own selection of some fields from records
+with objects keeps that flag, so ours is made the same way: it is *guarded*.
+
+No format can ask for such a dtype, and NumPy tries `__array__` only where `memoryview` fails too.
+So a format carries a mark, and we wrap NumPy's reader of formats. The flag also stops views, and
+makes `np.save` write a file that `np.load` misreads, so those and pickles get the dtype without
+it. Every other dtype passes through unchanged.
 """
 
+import copyreg
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 MARK = "0x0x"  # ends a struct that hides something. To any other reader it is no padding at all.
 
 _PLACEHOLDER = "hidden fields"  # no field can have this name
+_HOLDS_OBJECTS, _HAS_NO_BYTES = 1, 2  # flags of a dtype. The second stops `tofile`.
 
 
 def guard_numpy() -> bool:
-    """False if NumPy has not been imported. Formats without the mark are read as before."""
-    internal: Any = sys.modules.get("numpy._core._internal") or sys.modules.get(
-        "numpy.core._internal"  # before NumPy 2
-    )
-    read_format = getattr(internal, "_dtype_from_pep3118", None)
-    if read_format is None:
+    """False if NumPy has not been imported."""
+    numpy: Any = sys.modules.get("numpy")
+    if not hasattr(numpy, "save"):
         return False
-
-    def read_marked_format(format: str) -> Any:
-        if MARK + "}" not in format:
-            return read_format(format)
-        return _hide(read_format(format.replace(MARK + "}", f"(0)O:{_PLACEHOLDER}:}}")))
-
-    internal._dtype_from_pep3118 = read_marked_format
+    internal = sys.modules.get("numpy._core._internal") or sys.modules["numpy.core._internal"]
+    _wrap(internal, "_dtype_from_pep3118", _read_format)
+    _wrap(internal, "_view_is_safe", lambda check, *dtypes: check(*map(_unguarded, dtypes)))
+    _wrap(numpy.lib.format, "write_array", _write_array)
+    copyreg.pickle(type(numpy.dtype("V")), _reduce)
     return True
 
 
-def _hide(dtype: Any) -> Any:
-    """Takes out the placeholders, at every depth, and leaves their mark on the dtype's flags."""
-    if not dtype.hasobject or dtype.kind == "O":
+def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    own = getattr(module, name)
+    setattr(module, name, functools.wraps(own)(functools.partial(wrapper, own)))
+
+
+def _read_format(read: Callable[[str], Any], format: str) -> Any:
+    if MARK + "}" not in format:
+        return read(format)
+    return _rebuilt(read(format.replace(MARK + "}", f"(0)O:{_PLACEHOLDER}:}}")))
+
+
+def _write_array(write: Callable[..., None], fp: Any, array: Any, *rest: Any, **named: Any) -> None:
+    dtype = _unguarded(array.dtype)
+    write(fp, array if dtype is array.dtype else array.view(dtype), *rest, **named)
+
+
+def _reduce(dtype: Any) -> Any:
+    """The process that loads it may not have these wrappers."""
+    return _reduced_without(_HOLDS_OBJECTS * (_unguarded(dtype) is not dtype), dtype)
+
+
+def _reduced_without(flags: int, dtype: Any) -> Any:
+    make, arguments, state = dtype.__reduce__()
+    return make, arguments, (*state[:7], state[7] & ~flags, *state[8:])
+
+
+def _unguarded(dtype: Any) -> Any:
+    plain = _rebuilt(dtype)
+    return dtype if plain.hasobject else plain
+
+
+def _rebuilt(dtype: Any) -> Any:
+    """Guarded where it had a placeholder, which is taken out, and nowhere else."""
+    if not dtype.hasobject or dtype.kind != "V":
         return dtype
     make = sys.modules["numpy"].dtype
     if dtype.subdtype:
-        return make((_hide(dtype.base), dtype.shape))
+        return make((_rebuilt(dtype.base), dtype.shape))
     whole = make(
         {
             "names": dtype.names,
-            "formats": [_hide(dtype[name]) for name in dtype.names],
+            "formats": [_rebuilt(dtype[name]) for name in dtype.names],
             "offsets": [dtype.fields[name][1] for name in dtype.names],
             "itemsize": dtype.itemsize,
         }
     )
-    return whole[[name for name in dtype.names if name != _PLACEHOLDER]]
+    if _PLACEHOLDER not in dtype.names:
+        return whole
+    make, arguments, state = _reduced_without(_HAS_NO_BYTES, whole[list(dtype.names[:-1])])
+    (guarded := make(*arguments)).__setstate__(state)
+    return guarded

@@ -1,12 +1,31 @@
 """NumPy sees pointers, slots and bit-fields as padding, and must not write over them."""
 
 import io
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from numpy.lib.recfunctions import repack_fields
+from numpy.lib.format import descr_to_dtype
+from numpy.lib.recfunctions import repack_fields, structured_to_unstructured
+from numpy.lib.stride_tricks import sliding_window_view
 
-from pyvtable import Array, CStr, List, PolyArray, Ptr, Struct, f64, field, i32, i64, u32, virtual
+from pyvtable import (
+    Array,
+    CastError,
+    CStr,
+    List,
+    PolyArray,
+    Ptr,
+    Struct,
+    f64,
+    field,
+    i32,
+    i64,
+    u32,
+    virtual,
+)
 
 
 class Leaf(Struct):
@@ -110,7 +129,12 @@ def test_so_does_writing_the_structs_inside_a_record(write):
 
 
 @pytest.mark.parametrize(
-    "view", [lambda items: np.asarray(memoryview(items)), lambda items: items.__array__(copy=False)]
+    "view",
+    [
+        lambda items: np.asarray(memoryview(items)),
+        lambda items: items.__array__(copy=False),
+        lambda items: np.asarray(items).view(np.recarray),
+    ],
 )
 def test_every_way_to_the_records_is_safe(view):
     mixed = PolyArray(Slot, [Slot(), Between()])
@@ -129,8 +153,59 @@ def test_an_array_of_pointers_has_nothing_to_write():
         np.put(np.asarray(Array(Ptr[Leaf], [Leaf()])), [0], [()])
 
 
-def test_repacked_records_save_as_plain_numbers():
-    file = io.BytesIO()
-    np.save(file, repack_fields(np.asarray(Array(Between, [Between(1, 2)]))))
+def loaded(save, records):
+    save(file := io.BytesIO(), records)
     file.seek(0)
-    assert np.load(file).tolist() == [(1, 2)]
+    found = np.load(file)
+    return found if save is np.save else found["arr_0"]
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_records_are_saved_and_loaded(save):
+    items = Array(Between, [Between(1, 2), Between(3, 4)])
+    records = np.asarray(items)
+    for given in (items, records, records.copy(), records[::-1][::-1]):
+        assert loaded(save, given).tolist() == [(1, 2), (3, 4)]
+    assert loaded(save, records[["y"]][::-1]).tolist() == [(4,), (2,)]
+    assert loaded(save, np.asarray(Array(Outer, 2)))["row"]["x"].tolist() == [[0, 0]] * 2
+
+
+def test_a_process_without_pyvtable_saves_records_that_were_pickled(tmp_path):
+    outer = Array(Outer, 1)
+    outer[0].row[1].x = 5
+    script = "import numpy, pickle, sys; numpy.save(sys.argv[1], pickle.load(sys.stdin.buffer))"
+    for records in (np.asarray(outer), np.asarray(outer)["row"]):
+        command = [sys.executable, "-c", script, tmp_path / "saved.npy"]
+        subprocess.run(command, input=pickle.dumps(records), check=True)
+        assert np.array_equal(np.load(tmp_path / "saved.npy"), records)
+
+
+def test_records_can_be_viewed_in_other_ways(tmp_path):
+    records = np.asarray(Array(Between, [Between(1, 2), Between(3, 4)]))
+    assert structured_to_unstructured(records).tolist() == [[1, 2], [3, 4]]
+    assert sliding_window_view(records, 2)["y"].tolist() == [[2, 4]]
+    assert records.view("f8")[[0, 2]].tolist() == [1, 2]
+    records.tofile(tmp_path / "raw")
+    assert np.fromfile(tmp_path / "raw", descr_to_dtype(records.dtype.descr))[1].item() == (3, 4)
+
+
+def test_records_with_real_objects_are_treated_as_before():
+    np.asarray(Array(Slot, 1))
+    records = np.array([(1, [2])], [("x", "i8"), ("y", "O")])
+    with pytest.raises(TypeError):
+        records.view("i8")
+    with pytest.raises(ValueError, match="allow_pickle"):
+        np.save(io.BytesIO(), records, allow_pickle=False)
+    again = pickle.loads(pickle.dumps(records))
+    assert again.dtype.hasobject and again.tolist() == [(1, [2])]
+
+
+@pytest.mark.parametrize("cls", [Bits, Link])
+def test_records_do_not_pass_for_the_structs_that_they_show_a_part_of(cls):
+    with pytest.raises(CastError, match="the Array itself"):
+        Array.from_buffer(cls, np.asarray(Array(cls, [cls()])).copy())
+
+
+def test_a_polyarray_is_no_one_kind_of_record():
+    with pytest.raises(TypeError, match=r"\.of\("):
+        np.asarray(PolyArray(Slot, [Slot(), Between()]))

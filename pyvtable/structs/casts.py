@@ -143,7 +143,7 @@ def view_of_buffer(source: object, offset: int, choose: Callable[[int], NativeTy
     if _unit(kind).pointers:
         raise CastError(
             f"{_unit(kind).name} holds pointers or slots, which a buffer's bytes cannot vouch for. "
-            "Use .at(address) for one that C has made."
+            "Pass the Array itself, and not its records, or use .at(address) for C's memory."
         )
     if buffer.format.startswith("T{"):
         check_records(buffer, offset, _unit(kind), _unit(kind) is kind)

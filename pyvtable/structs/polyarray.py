@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from pyvtable import core
 from pyvtable.core import View, copy_of
@@ -104,6 +104,9 @@ class PolyArray(core.PolyArray, Generic[T]):
             None,
             fill_polyarray,
         )
+
+    def __array__(self, *arguments: object, **named: object) -> NoReturn:
+        raise TypeError("a PolyArray's classes have different records. Pass items.of(Class).")
 
     def __repr__(self) -> str:
         runs = (run._pv_elements for run in self._runs())

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyvtable.errors import CastError
+from pyvtable.hidden_fields import MARK
 from pyvtable.types.base import NativeType
 from pyvtable.types.scalars import scalar_of_code
 from pyvtable.types.wide import WIDE
@@ -20,6 +21,11 @@ def check_records(buffer: memoryview, offset: int, kind: NativeType, is_single: 
     """One struct may also be a run of a record's fields, which starts `offset` bytes in."""
     if not kind.format.startswith("T{"):
         return
+    if MARK in kind.format and hasattr(buffer.obj, "dtype"):
+        raise CastError(
+            f"{kind.name} has bit-fields, which NumPy loses when it copies records. Pass the Array "
+            "itself, or buffer.view('u1') if you know its bytes to be whole."
+        )
     ours, theirs = _Reader(kind.format, aligns=False).members()[0], _leaves_of(buffer)
     start = offset % buffer.itemsize
     is_inside = is_single and start
