@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import random
 import threading
 import time
 
@@ -11,7 +12,20 @@ import pytest
 from support import c_library
 from workloads import Box, Link, mix, mix_through, slowly_set
 
-from pyvtable import Array, Const, Job, Ptr, Struct, compiled, each, explain, field, i64
+from pyvtable import (
+    Array,
+    Const,
+    Job,
+    Ptr,
+    RaceError,
+    Struct,
+    addressof,
+    compiled,
+    each,
+    explain,
+    field,
+    i64,
+)
 
 
 class Node(Struct):
@@ -188,3 +202,54 @@ def test_a_failure_is_not_raised_by_new_objects_in_the_failed_jobs_memory(length
     Job(add_one, fresh[0]).schedule().complete()
     with pytest.raises(ValueError, match="old failure"):
         survivor.value += 1
+
+
+class Knot(Struct):
+    value: i64 = 0
+    box: Box = field()
+    writes: "Knot | None" = None
+    reads: "Const[Knot] | None" = None
+    writes_box: Box | None = None
+
+
+def pull(knot: Knot) -> i64:
+    if knot.writes is not None:
+        knot.writes.value += 1
+    return knot.value
+
+
+def touched(knot, writes, found):
+    """Each part that it leads to, with whether that may be written."""
+    if knot is not None and (addressof(knot), "value", writes) not in found:
+        found |= {(addressof(knot), "value", writes), (addressof(knot.box), "box", writes)}
+        if knot.writes_box is not None:
+            found.add((addressof(knot.writes_box), "box", writes))
+        touched(knot.writes, writes, found), touched(knot.reads, False, found)
+    return found
+
+
+def test_a_parallel_job_is_refused_just_where_two_elements_pointers_meet():
+    chance, functions, outcomes = random.Random(1), [pull, compiled(pull)], []
+    for turn in range(1500):
+        elements = Array(Knot, 3)
+        groups = [[element, Knot(), Knot(), Knot()] for element in elements]
+        for group in groups:
+            for knot, name in itertools.product(group, ("writes", "reads", "writes_box")):
+                if chance.random() < 0.4:
+                    target = chance.choice(
+                        chance.choice(groups) if chance.random() < 0.2 else group
+                    )
+                    setattr(knot, name, target.box if name == "writes_box" else target)
+        races = any(
+            writes and {(*part, True), (*part, False)} & other
+            for one, other in itertools.permutations([touched(e, True, set()) for e in elements], 2)
+            for *part, writes in one
+        )
+        outcomes.append(races)
+        if races:
+            with pytest.raises(RaceError):
+                Job(functions[turn % 2], each(elements), parallel=True)
+            continue
+        results = Job(functions[turn % 2], each(elements), parallel=True).run()
+        assert list(results) == [int(element.writes is element) for element in elements]
+    assert 300 < sum(outcomes) < 1200

@@ -98,7 +98,8 @@ def _first_race(starts: Sequence[Use], follows_totals_items: bool) -> tuple[int,
                 use.view,
                 use.writes,
                 use.writes or use.writes_through,
-                use.walks or use.accumulates,
+                use.walks,
+                use.accumulates,
                 follows_totals_items or not use.accumulates,
             )
             for use in starts
