@@ -29,6 +29,8 @@ class ScheduledTask(Task):
     """native/python/claims.c calls these on a claimant when Python may have met some job's memory.
     `is_shared` says that this is inside a parallel job, which did not make that memory."""
 
+    __slots__ = ()
+
     @staticmethod
     def admit(view: View, start: int, end: int, writes: bool, is_shared: bool) -> None:
         outer = _ledger.pending.get(current_task())

@@ -64,24 +64,37 @@ def living_failures() -> list[Failure]:
     return _failures.objects(0)
 
 
+_NO_TASKS: "dict[Task, bool]" = {}  # never changed
+
+
 class Task:
-    # The ledger sets these.
-    earlier: "dict[Task, bool]" = {}  # noqa: RUF012 - for each, whether its failure cancels this one
-    on_finish: tuple[Callable[[], object], ...] = ()
-    edges: Any = None
-    order = 0
-    claimed_until = math.inf  # by `order`
-    is_barrier = is_abandoned = is_interrupted = False
-    outer: "Task | None" = None  # the outermost one that it runs inside
-    known_extent: Extent | None = None  # what it had before it took everything
-    results: Any = None
-    was_brief = False
-    is_idle = False  # it has run alone, and can again
-    _snapshot: object = None
-    _totals: Totals | None = None
-    _overflow: BaseException | None = None  # of a total
+    # Very many may be pending, and with so many attributes each would get a dict of its own.
+    __slots__ = (
+        *("_errors", "_immutable", "_in_use", "_kept", "_native_totals", "_overflow", "_shares"),
+        *("_snapshot", "_totals", "address", "claimed_until", "count", "earlier", "edges"),
+        *("extent", "failure", "id", "is_abandoned", "is_barrier", "is_concluded", "is_idle"),
+        *("is_interrupted", "is_parallel", "is_the_callers", "known_extent", "may_be_solo"),
+        *("may_link", "name", "native", "on_finish", "order", "outer", "plan", "results"),
+        *("walks", "was_brief", "written"),
+    )
 
     def __init__(self, plan: Plan, is_the_callers: bool) -> None:
+        # The ledger sets these.
+        self.earlier = _NO_TASKS  # for each, whether its failure cancels this one
+        self.on_finish: tuple[Callable[[], object], ...] = ()
+        self.edges: Any = None
+        self.order = 0
+        self.claimed_until = math.inf  # by `order`
+        self.is_barrier = self.is_abandoned = self.is_interrupted = False
+        self.outer: Task | None = None  # the outermost one that it runs inside
+        self.known_extent: Extent | None = None  # what it had before it took everything
+
+        self.results: Any = None
+        self.was_brief = False
+        self._snapshot: object = None
+        self._totals: Totals | None = None
+        self._overflow: BaseException | None = None  # of a total
+        self._errors: list[Any] | None = None
         self.plan: Plan | None = plan  # until it is submitted, as it may then wait long
         self.is_concluded = False
         self._kept = plan.prepared.kept
@@ -112,7 +125,7 @@ class Task:
 
     def begin(self, plan: Plan) -> None:
         """All that is new for each run."""
-        self.is_idle = False
+        self.is_idle = False  # true once it has run alone, and can again
         if plan.is_parallel or not self.is_the_callers:
             self._snapshot = snapshot_context()
             self.native.snapshot = id(self._snapshot)
@@ -190,7 +203,7 @@ class Task:
         unneeded = self._kept, self._immutable, self.written, self.earlier, self.plan, self._totals
         snapshot, self._snapshot = self._snapshot, None
         self._kept = self.plan = self.edges = self._totals = None
-        self._immutable, self.written, self.earlier, self.is_concluded = (), (), Task.earlier, True
+        self._immutable, self.written, self.earlier, self.is_concluded = (), (), _NO_TASKS, True
         return unneeded, snapshot
 
     def _own_failure(self) -> Failure | None:
@@ -202,7 +215,7 @@ class Task:
         failed = (each for each in self._shares if each.outcome not in _NO_FAILURE)
         shares = sorted(failed, key=lambda share: share.failed_at)
         guards = [address_of(ffi.addressof(share, "guard")) for share in shares]
-        taken = vars(self).setdefault("_errors", [])
+        taken = self._errors = self._errors or []
         taken += map(take_failures, guards)  # in one step, as C gives them only once
         for share, errors in zip(shares, map(list, taken), strict=False):
             if share.outcome == lib.PV_EMPTY_SLOT:
