@@ -27,6 +27,7 @@ from pyvtable.lazy import fork_safe_lock
 from pyvtable.types.base import VOID
 
 MOST_EDGES = 64
+MOST_UNNEEDED = 128
 
 _EDGES = ffi.typeof("pv_edge[]")
 
@@ -172,10 +173,17 @@ class Ledger:
 
         Ctrl-C may cut this short anywhere, so each step can be taken again by the next call.
         """
+        while self._reap_some():
+            pass
+
+    def _reap_some(self) -> bool:
+        """True if some are left. What a long backlog kept would pile up for Python's collector."""
         unneeded: list[object] = []
         with self.lock:
             self._finished.extend(iter(lib.pv_pool_take_finished, 0))
             while self._finished:
+                if len(unneeded) > MOST_UNNEEDED:
+                    return True
                 finished_id = self._finished[0]
                 if (task := self.pending.get(finished_id)) is not None:
                     unneeded += task, self.conclude(task)
@@ -189,6 +197,7 @@ class Ledger:
                     self.drop_claims(task)
                 if self._freed and self._freed[0] is note:
                     self._freed.popleft()
+        return False
 
     def conclude(self, task: Task) -> object:
         unneeded = task.conclude()
