@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "blocks.h"
 #include "frames.h"
 #include "pages.h"
 #include "ranges.h"
@@ -21,6 +22,7 @@ typedef struct large {
     struct large *next, *previous;
     size_t charge; /* what it added to pv_growth */
     struct heap *heap;
+    size_t total; /* of ours: with this record */
 } large;
 
 typedef struct chunk {
@@ -319,8 +321,9 @@ char *pv_start_by_range(const pv_owner *owner) { return (char *)((const large *)
 PV_NOINLINE static pv_owner *allocate_large(heap *heap, pv_owner_kind kind, const pv_layout *layout, size_t size,
                                             size_t align, bool is_zeroed, char **start) {
     size_t total = sizeof(large) + align + size;
-    large *record = size >> PV_ADDRESS_BITS ? NULL : is_zeroed ? calloc(1, total) : malloc(total);
+    large *record = size >> PV_ADDRESS_BITS ? NULL : is_zeroed ? calloc(1, total) : pv_take_block(total);
     if (!record) return NULL;
+    record->total = total;
     *start = (char *)(record + 1) + (-(uintptr_t)(record + 1) & (align - 1));
     if (size >= HUGE) pv_prefer_huge_pages(*start, size); /* far fewer faults */
     return file(heap, record, kind, layout, *start, size);
@@ -357,6 +360,7 @@ void pv_free(pv_owner *owner) {
     } else {
         pv_unfile(owner);
         if (PV_KEEPS_SPARES && !pv_is_ours(owner) && !spare_record) spare_record = (large *)owner;
+        else if (owner->is_native) pv_return_block(owner, ((large *)owner)->total);
         else free(owner);
     }
 }
@@ -402,6 +406,6 @@ void pv_free_heap(void) {
         PV_UNPOISON(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
         pv_unmap_pages(chunk->pages, (size_t)PAGES_IN_CHUNK * PV_PAGE_SIZE);
     }
-    free(spare_record);
+    free(spare_record), pv_trim_blocks(0);
     for (leaf *leaf; (leaf = leaves); free(leaf)) leaves = leaf->next;
 }

@@ -1,5 +1,7 @@
 #include "sweep.h"
 
+#include "blocks.h"
+
 enum { MOST_EXTRA_GROWTH = 12 << 20 };
 
 size_t pv_spare_bytes;
@@ -21,6 +23,6 @@ size_t pv_set_pace(const pv_pass *pass, pv_census kept) {
     __atomic_store_n(&pv_growth_allowed, (ptrdiff_t)(PV_LEAST_GROWTH + work), __ATOMIC_RELAXED);
     /* A program that builds and drops by turns would otherwise pay for fresh pages each time. */
     pv_spare_bytes = work + pv_spare_bytes / 2;
-    pv_trim_pages(2 * pv_spare_bytes);
+    pv_trim_pages(2 * pv_spare_bytes), pv_trim_blocks(2 * pv_spare_bytes);
     return work;
 }

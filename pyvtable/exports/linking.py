@@ -14,8 +14,8 @@ from pyvtable.header.inline import Inline
 HOST = Path(__file__).parent / "host"
 _SHIPPED = Path(__file__).parent / "native"
 NATIVE = _SHIPPED if _SHIPPED.exists() else Path(__file__).parents[2] / "native"  # in a clone
-CORE = "container depth dict frames group mark natives numbers owner pairs raised ranges set sweep"
-CORE += " system"
+CORE = "blocks container depth dict frames group mark natives numbers owner pairs raised"
+CORE += " ranges set sweep system"
 FLAGS = [
     *("-std=gnu11", "-O2", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-plt", "-pthread"),
     *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-DPV_IN_LIBRARY"),
