@@ -19,7 +19,6 @@ from pyvtable import (
     Ptr,
     RaceError,
     Struct,
-    addressof,
     compiled,
     each,
     explain,
@@ -219,11 +218,10 @@ def pull(knot: Knot) -> i64:
 
 
 def touched(knot, writes, found):
-    """Each part that it leads to, with whether that may be written."""
-    if knot is not None and (addressof(knot), "value", writes) not in found:
-        found |= {(addressof(knot), "value", writes), (addressof(knot.box), "box", writes)}
-        if knot.writes_box is not None:
-            found.add((addressof(knot.writes_box), "box", writes))
+    """The value of each part that it leads to, with whether that may be written."""
+    if knot is not None and (knot.value, writes) not in found:
+        boxes = filter(None, [knot.box, knot.writes_box])
+        found |= {(part.value, writes) for part in (knot, *boxes)}
         touched(knot.writes, writes, found), touched(knot.reads, False, found)
     return found
 
@@ -233,23 +231,26 @@ def test_a_parallel_job_is_refused_just_where_two_elements_pointers_meet():
     for turn in range(1500):
         elements = Array(Knot, 3)
         groups = [[element, Knot(), Knot(), Knot()] for element in elements]
+        for number, knot in enumerate(itertools.chain(*groups)):
+            knot.value, knot.box.value = number, 100 + number
         for group in groups:
             for knot, name in itertools.product(group, ("writes", "reads", "writes_box")):
                 if chance.random() < 0.4:
-                    target = chance.choice(
-                        chance.choice(groups) if chance.random() < 0.2 else group
-                    )
+                    among = chance.choice(groups) if chance.random() < 0.2 else group
+                    target = chance.choice(among)
                     setattr(knot, name, target.box if name == "writes_box" else target)
-        races = any(
-            writes and {(*part, True), (*part, False)} & other
-            for one, other in itertools.permutations([touched(e, True, set()) for e in elements], 2)
-            for *part, writes in one
+        reached = [touched(element, True, set()) for element in elements]
+        outcomes.append(
+            any(
+                writes and {(value, True), (value, False)} & other
+                for one, other in itertools.permutations(reached, 2)
+                for value, writes in one
+            )
         )
-        outcomes.append(races)
-        if races:
+        if outcomes[-1]:
             with pytest.raises(RaceError):
                 Job(functions[turn % 2], each(elements), parallel=True)
             continue
-        results = Job(functions[turn % 2], each(elements), parallel=True).run()
-        assert list(results) == [int(element.writes is element) for element in elements]
+        expected = [element.value + (element.writes is element) for element in elements]
+        assert list(Job(functions[turn % 2], each(elements), parallel=True).run()) == expected
     assert 300 < sum(outcomes) < 1200
