@@ -31,6 +31,8 @@ def guard_numpy() -> bool:
     _wrap(internal, "_dtype_from_pep3118", _read_format)
     _wrap(internal, "_view_is_safe", lambda check, *dtypes: check(*map(_unguarded, dtypes)))
     _wrap(numpy.lib.format, "write_array", _write_array)
+    if numpy.lib.NumpyVersion(numpy.__version__) < "2.5.2":
+        _wrap(numpy, "putmask", _putmask)
     copyreg.pickle(type(numpy.dtype("V")), _reduce)
     return True
 
@@ -49,6 +51,15 @@ def _read_format(read: Callable[[str], Any], format: str) -> Any:
 def _write_array(write: Callable[..., None], fp: Any, array: Any, *rest: Any, **named: Any) -> None:
     dtype = _unguarded(array.dtype)
     write(fp, array if dtype is array.dtype else array.view(dtype), *rest, **named)
+
+
+def _putmask(putmask: Callable[..., None], records: Any, /, mask: Any, values: Any) -> None:
+    """For a guarded dtype, NumPy's own frees memory without the GIL, and crashes."""
+    dtype = records.dtype if isinstance(records, sys.modules["numpy"].ndarray) else None
+    if dtype is None or _unguarded(dtype) is dtype:
+        return putmask(records, mask, values)
+    putmask(copy := records.astype(_unguarded(dtype)), mask, values)
+    records[...] = copy
 
 
 def _reduce(dtype: Any) -> Any:

@@ -112,7 +112,7 @@ WRITES = [
 @pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize("cls", [Slot, Link, Between, Bits, Text, Listing])
 def test_writing_whole_records_keeps_what_is_hidden(cls, write):
-    for length in (1, 3):
+    for length in (1, 3, 600):  # NumPy releases the GIL for the last
         items = Array(cls, [cls() for _ in range(length)])
         exec(write, globals(), {"r": np.asarray(items)})
         assert [(item.x, item.hidden()) for item in items] == [(5, 7)] * length
