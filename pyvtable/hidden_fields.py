@@ -6,12 +6,13 @@ with objects keeps that flag, so ours is made the same way: it is *guarded*.
 
 No format can ask for such a dtype, and NumPy tries `__array__` only where `memoryview` fails too.
 So a format carries a mark, and we wrap NumPy's reader of formats. The flag also stops views, and
-makes `np.save` write a file that `np.load` misreads, so those and pickles get the dtype without
-it. Every other dtype passes through unchanged.
+makes `np.save` write a file that `np.load` misreads, so those get the dtype without it.
+Every other dtype passes through unchanged.
 """
 
 import copyreg
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +20,20 @@ from typing import Any
 MARK = "0x0x"  # ends a struct that hides something. To any other reader it is no padding at all.
 
 _PLACEHOLDER = "hidden fields"  # no field can have this name
-_HOLDS_OBJECTS, _HAS_NO_BYTES = 1, 2  # flags of a dtype. The second stops `tofile`.
+_HAS_NO_BYTES = 2  # a dtype's flag, which stops `tofile`
 
 
 def guard_numpy() -> bool:
     """False if NumPy has not been imported."""
     numpy: Any = sys.modules.get("numpy")
-    if not hasattr(numpy, "save"):
-        return False
+    is_imported = hasattr(numpy, "save")  # and not only begun
+    if is_imported:
+        _wrap_all(numpy)
+    return is_imported
+
+
+@functools.cache
+def _wrap_all(numpy: Any) -> None:
     internal = sys.modules.get("numpy._core._internal") or sys.modules["numpy.core._internal"]
     _wrap(internal, "_dtype_from_pep3118", _read_format)
     _wrap(internal, "_view_is_safe", lambda check, *dtypes: check(*map(_unguarded, dtypes)))
@@ -34,7 +41,6 @@ def guard_numpy() -> bool:
     if numpy.lib.NumpyVersion(numpy.__version__) < "2.5.2":
         _wrap(numpy, "putmask", _putmask)
     copyreg.pickle(type(numpy.dtype("V")), _reduce)
-    return True
 
 
 def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -63,13 +69,16 @@ def _putmask(putmask: Callable[..., None], records: Any, /, mask: Any, values: A
 
 
 def _reduce(dtype: Any) -> Any:
-    """The process that loads it may not have these wrappers."""
-    return _reduced_without(_HOLDS_OBJECTS * (_unguarded(dtype) is not dtype), dtype)
+    """The flag must stay, as joblib chooses by it both how to write and how to read."""
+    make, *rest = dtype.__reduce__()
+    return make if _unguarded(dtype) is dtype else restore_dtype, *rest
 
 
-def _reduced_without(flags: int, dtype: Any) -> Any:
-    make, arguments, state = dtype.__reduce__()
-    return make, arguments, (*state[:7], state[7] & ~flags, *state[8:])
+def restore_dtype(*arguments: Any) -> Any:
+    """Pickles name this, so that the process that loads a guarded dtype has the wrappers too."""
+    numpy = importlib.import_module("numpy")
+    guard_numpy()
+    return numpy.dtype(*arguments)
 
 
 def _unguarded(dtype: Any) -> Any:
@@ -94,6 +103,6 @@ def _rebuilt(dtype: Any) -> Any:
     )
     if _PLACEHOLDER not in dtype.names:
         return whole
-    make, arguments, state = _reduced_without(_HAS_NO_BYTES, whole[list(dtype.names[:-1])])
-    (guarded := make(*arguments)).__setstate__(state)
+    make, arguments, state = whole[list(dtype.names[:-1])].__reduce__()
+    (guarded := make(*arguments)).__setstate__((*state[:7], state[7] & ~_HAS_NO_BYTES, *state[8:]))
     return guarded

@@ -170,7 +170,14 @@ def test_records_are_saved_and_loaded(save):
     assert loaded(save, np.asarray(Array(Outer, 2)))["row"]["x"].tolist() == [[0, 0]] * 2
 
 
-def test_a_process_without_pyvtable_saves_records_that_were_pickled(tmp_path):
+def test_joblib_dumps_and_loads_records(tmp_path):
+    joblib = pytest.importorskip("joblib")
+    records = np.asarray(Array(Between, [Between(1, 2), Between(3, 4)]))
+    joblib.dump(records, tmp_path / "dumped")
+    assert joblib.load(tmp_path / "dumped").tolist() == [(1, 2), (3, 4)]
+
+
+def test_a_process_that_has_not_imported_pyvtable_saves_records_that_were_pickled(tmp_path):
     outer = Array(Outer, 1)
     outer[0].row[1].x = 5
     script = "import numpy, pickle, sys; numpy.save(sys.argv[1], pickle.load(sys.stdin.buffer))"
