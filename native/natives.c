@@ -59,22 +59,26 @@ PV_UNCHECKED_INLINE void make_usual(pv_page *page, const pv_layout *layout, uint
     for (; first < end; first = (first | 63) + 1) page->usual[first / 64] |= slots_before(first, end) << first % 64;
 }
 
-PV_UNCHECKED_INLINE bool is_taken(const pv_page *page, uint32_t slot) {
-    return page->usual[slot / 64] >> slot % 64 & 1 || page->owners[slot].is_filed;
+/* The first slot from `slot` that `is_kept`, or is not. `end` if there is none before that. */
+PV_UNCHECKED_INLINE uint32_t next_slot(const pv_page *page, bool is_kept, uint32_t slot, uint32_t end) {
+    for (; slot < end; slot = (slot | 63) + 1) {
+        uint64_t found = (is_kept ? page->kept[slot / 64] : ~page->kept[slot / 64]) >> slot % 64;
+        if (found) return (slot += (uint32_t)__builtin_ctzll(found)) < end ? slot : end;
+    }
+    return end;
 }
 
 /* Takes free slots that lie in a row: at least one, or it gives NULL, and at most `*count`.
  * The host may be reading the page, and clearing `is_filed`. So that is written last. */
 PV_UNCHECKED_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
     if (PV_UNLIKELY(!page)) return NULL;
-    uint32_t first = page->cursor, touched = page->touched;
-    while (first < touched && is_taken(page, first)) first++;
+    uint32_t first = next_slot(page, false, page->cursor, page->capacity), touched = page->touched;
     if (PV_UNLIKELY(first == page->capacity)) return page->cursor = first, NULL;
-    uint32_t index = first, end = page->capacity - first < *count ? page->capacity : first + *count;
+    uint32_t index = first, end = next_slot(page, true, first + 1, page->capacity - first < *count ? page->capacity : first + *count);
     const size_t flags = offsetof(pv_owner, group) + sizeof(pv_group *), rest = offsetof(pv_owner, mark);
     const pv_owner fresh = {.layout = layout, .size = size, .is_small = true, .is_filed = true, .is_shared = true, .is_native = true,
                             .shared_at = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED)};
-    for (; index < end && index < touched && !is_taken(page, index); index++) {
+    for (uint32_t stop = end < touched ? end : touched; index < stop; index++) {
         char *owner = (char *)&page->owners[index];
         memcpy(owner, &fresh, flags), memcpy(owner + rest, (char *)&fresh + rest, sizeof fresh - rest);
         PV_ORDER_WRITES();
@@ -156,7 +160,7 @@ PV_UNCHECKED_READS char *pv_new_native(pv_thread *thread, const pv_layout *layou
 
 size_t pv_step_in_run(size_t size, size_t align) { return pv_slot_size(&(pv_layout){.size = size}, size, &align); }
 
-PV_UNCHECKED_READS PV_INLINE char *fill_run(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
+PV_UNCHECKED_READS PV_NOINLINE static char *fill_run(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
     size_t step = pv_slot_size(layout, size, &align);
     uint32_t count = run->next < run->end ? 1 : LONGEST_RUN; /* another layout's stays, or the two would take turns */
     bool is_alone = count > 1 && layout->has_subclass && !layout->prefix;
@@ -168,14 +172,22 @@ PV_UNCHECKED_READS PV_INLINE char *fill_run(pv_thread *thread, const pv_layout *
     return start;
 }
 
-PV_UNCHECKED_READS char *pv_new_with_run(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
-    return fill_run(thread, layout, size, align, run);
+/* Registers that `fill_run` saved would show through the gaps in later frames. Each would keep some garbage, so
+ * that its page had to be swept and not just freed. */
+PV_UNCHECKED_READS PV_NOINLINE static char *after_scrubbing(char *start) {
+    volatile uint64_t __attribute__((vector_size(16))) dead[16];
+    for (size_t i = 0; i < sizeof dead / sizeof *dead; i++) dead[i] = (__typeof__(+*dead)){0};
+    return start;
+}
+
+char *pv_new_with_run(pv_thread *thread, const pv_layout *layout, size_t size, size_t align, pv_run *run) {
+    return after_scrubbing(fill_run(thread, layout, size, align, run));
 }
 
 PV_UNCHECKED_READS char *pv_new_usual_items(pv_thread *thread, const pv_layout *layout, size_t size) {
     pv_run *run = &thread->runs[(uintptr_t)layout * 0x9E3779B97F4A7C15u >> 32 & (PV_RUNS - 1)];
     char *start = run->next;
-    if (start == run->end || run->layout != layout) return fill_run(thread, layout, size, 8, run);
+    if (start == run->end || run->layout != layout) return pv_new_with_run(thread, layout, size, 8, run);
     run->next += pv_page_of(start)->slot_size;
     return start;
 }
@@ -194,20 +206,23 @@ static void sweep_page(pv_page *page, void *context) {
     sweep *sweep = context;
     if (!page->is_native) return;
     if (!page->is_known && page->marked_in != sweep->mark) return pv_remove_page(page);
-    uint32_t used = 0, known = 0;
+    uint32_t used = 0, known = 0, mark = sweep->mark;
     for (size_t i = 0; i < PV_WORDS_FOR_SLOTS; i++)
-        used += (uint32_t)__builtin_popcountll(page->usual[i] = page->is_known ? 0 : page->usual_marked[i]);
+        used += (uint32_t)__builtin_popcountll(page->kept[i] = page->usual[i] = page->is_known ? 0 : page->usual_marked[i]);
     if (!used) page->usual_layout = NULL;
     bool is_unchanged = used == page->used && !page->cursor;
     for (uint32_t first = 0; first < page->touched && !is_unchanged; first += 64) {
-        for (uint64_t left = slots_before(first, page->touched) & ~page->usual[first / 64]; left; left &= left - 1) {
-            pv_owner *owner = &page->owners[first + (uint32_t)__builtin_ctzll(left)];
+        pv_owner *owners = &page->owners[first];
+        uint64_t alive = page->usual_marked[first / 64];
+        for (uint64_t left = slots_before(first, page->touched) & ~alive; left; left &= left - 1) {
+            pv_owner *owner = &owners[__builtin_ctzll(left)];
+            if (PV_LIKELY(!owner->group && owner->mark != mark)) owner->is_filed = false, PV_POISON(pv_start(owner), page->slot_size);
+            else alive |= left & -left;
+        }
+        for (uint64_t left = alive & ~page->usual[first / 64]; left; left &= left - 1) {
+            pv_owner *owner = &owners[__builtin_ctzll(left)];
             if (!owner->is_filed) continue;
-            if (!owner->group && owner->mark != sweep->mark && !(page->usual_marked[first / 64] & left & -left)) {
-                owner->is_filed = false, PV_POISON(pv_start(owner), page->slot_size);
-                continue;
-            }
-            used++, known += !!owner->group;
+            used++, known += !!owner->group, page->kept[first / 64] |= left & -left;
             if (can_be_usual(page, owner->layout, owner->size)) page->usual_layout = owner->layout, page->usual[first / 64] |= left & -left;
         }
     }

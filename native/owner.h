@@ -151,6 +151,7 @@ typedef struct pv_page {
     struct pv_page *next, *previous; /* among those of its size that have room */
     const pv_layout *usual_layout;
     uint64_t usual[PV_WORDS_FOR_SLOTS], usual_marked[PV_WORDS_FOR_SLOTS];
+    uint64_t kept[PV_WORDS_FOR_SLOTS]; /* by the last sweep. From `cursor` on, all others are free. */
     pv_owner owners[];
 } pv_page;
 
