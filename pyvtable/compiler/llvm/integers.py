@@ -251,6 +251,10 @@ class Integers(Text, abc.ABC):
     def on_mod(self, op: Op) -> None:
         """A wide dividend mostly fits a word, so its wide form is left to a rare path."""
         a, b = op.operands
+        are_words = all(fits(each.low, each.high, I64) for each in (a, b))
+        if are_words and known(b) is None and not self.is_speculative:
+            self._remainder_of_words(op, *self.addends(op, 64))
+            return
         is_plain = b.low > 0 and b.high <= I64[1] and not (op.is_checked or self.is_speculative)
         if not (is_plain and bits_for(a.low, a.high) > 64 and self._may_fit_word(a)):
             self.on_floordiv(op)
@@ -277,11 +281,21 @@ class Integers(Text, abc.ABC):
         self.values.update(before)
         self.values[op] = self.assign(quick.scalar, f"phi {quick.scalar} {ways}")
 
+    def _remainder_of_words(self, op: Op, x: Reg, y: Reg) -> None:
+        """The processor's own, moved to the divisor's side. Dividing by -1 could trap."""
+        rest = self.op("srem", x, self.select(self.compare("eq", y, -1), integer(1), y))
+        differs = self.compare("slt", self.op("xor", rest, y), 0)
+        is_off = self.op("and", differs, self.compare("ne", rest, 0))
+        self.define(op, self.select(is_off, self.op("add", rest, y), rest), True)
+
     def _write_again(self, op: Op) -> dict[Op, Reg]:
         """Gives the registers that it had, which LLVM drops if nothing else uses them."""
-        if fits(op.low, op.high, I64):
-            return {}
         before = {op: self.values[op]} if op in self.values else {}
+        if fits(op.low, op.high, I64):
+            if reg := before.get(op):  # hidden, or LLVM shares a wide sum with the usual path
+                hidden = f'call {reg.scalar} asm "", "=r,0"({reg}) nounwind memory(none)'
+                self.values[op] = self.assign(reg.scalar, hidden)
+            return before
         for operand in op.operands:
             before = self._write_again(operand) | before
         self.on_add(op)

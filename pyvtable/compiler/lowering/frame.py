@@ -305,11 +305,18 @@ class Frame(Paths):
         site = self.unit.site(Site(self.location, error, RecursionError), "depth")
         floor = self.load("Q", self.thread_list(lib.pv_stack_floor_offset))
         here = self.emit("to_address", INT, self.reserve(8), bounds=(0, ir.ALL_ONES))
+        slowly, done = self.new_block(), self.new_block()
+        with self.when(self.compare("lt", here, floor), is_rare=True):
+            self.jump(slowly)
         descents = self.load("I", count := self.thread_list(lib.pv_descents_offset))
         self.store("I", self.exactly("and", self.exactly("sub", descents, 1), 0xFFFF_FFFF), count)
-        is_due = self.either(self.compare("lt", here, floor), self.compare("eq", descents, 0))
-        with self.when(is_due, is_rare=True):
-            self.propagate(self.routine("pv_check_depth", POINTER, self.thread(), site))
+        with self.when(self.compare("eq", descents, 0), is_rare=True):
+            self.jump(slowly)
+        self.jump(done)
+        self.block = slowly
+        self.propagate(self.routine("pv_check_depth", POINTER, self.thread(), site))
+        self.jump(done)
+        self.block = done
 
     # Numbers.
 

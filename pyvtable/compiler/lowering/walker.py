@@ -183,11 +183,8 @@ class Walker(Instructions):
         frame = self.frame
         count, index = frame.stack[-1].count, frame.variables[key].reg  # type: ignore[attr-defined]
         if walks.is_live(frame.stack[-1].items):  # type: ignore[attr-defined]
-            # It usually ends by itself on the turn after these.
-            left = frame.exactly(
-                "add", frame.exactly("max", frame.exactly("sub", count, index), 0), 1
-            )
-            frame.spend(length := frame.exactly("min", left, FUEL))
+            turns = frame.exactly("add", count, 1)  # as it usually ends by itself on the last
+            frame.spend(length := frame.exactly("min", turns, FUEL))
             pause = sequences.known_within(
                 frame, frame.exactly("add", index, length), 0, LONGEST, is_news=False
             )
