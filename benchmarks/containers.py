@@ -97,6 +97,15 @@ def paths(size: i64) -> i64:
     return sum(each for row in grid for each in row)
 
 
+@compiled
+def look_up(keys: Keys, size: i64) -> i64:
+    world, total = World(), 0
+    world.numbers.extend(keys[:size])
+    for key in keys:
+        total += world.numbers[key & (size - 1)]
+    return total
+
+
 def _times(ours: Callable[..., int], name: str, *arguments: object) -> tuple[float, float]:
     stub = types.FunctionType(ours.__wrapped__.__code__, globals())
     stub.__annotations__ = ours.__annotations__
@@ -125,5 +134,6 @@ def containers() -> Iterator[Result]:
         ("Sorting", "std::stable_sort", _times(median, "median", keys)),
     ):
         yield Result(work, peer, times, within=1.5)
+    yield Result("Indexing a List field", "std::vector", _times(look_up, "look_up", keys, 1024))
     times = _times(paths, "paths", int(COUNT**0.5))
     yield Result("Making a list of lists, and one sweep over it", "std::vector", times)

@@ -38,6 +38,8 @@ bool pv_was_read_whole(const pv_container *container, uint64_t stamp) {
     return (is_this_thread(user) || state_of(user) == PV_ENDED) && pv_changes_of(container) == stamp;
 }
 
+bool pv_may_read_in_change(const pv_container *container, uint64_t before) { return pv_was_read_whole(container, before + 1); }
+
 bool pv_take_container(pv_thread *thread, pv_container *container) { return pv_take_container_for(thread->session, container); }
 
 bool pv_set_if_null(char *field, void *pointer) {

@@ -9,7 +9,7 @@
  * while it runs. So a change makes room first, and then looks again, unless it keeps `changes` odd.
  *
  * A reader compares `changes` before and after whatever takes more than one load. That is odd during a
- * change of several stores, and has grown after any change but an append. While it is odd nobody
+ * change of several stores, and has grown after any change but a list's append. While it is odd nobody
  * takes the container over, unless its user has ended. A local container's header has no such word.
  *
  * `thread` is NULL for the host. `layout` is that of one item, with the `prefix` of its kind.
@@ -51,6 +51,7 @@ bool pv_take_container(struct pv_thread *thread, pv_container *container);
 
 /* Whether what this thread has read since `changes` was `stamp` holds no other's change half made. */
 bool pv_was_read_whole(const pv_container *container, uint64_t stamp);
+bool pv_may_read_in_change(const pv_container *container, uint64_t before); /* the same, for the change that followed `before` */
 
 /* A field is NULL until its container is needed. This gives that, or NULL if there is no memory. */
 pv_container *pv_fill_field(pv_container **field, const struct pv_layout *header);
@@ -73,7 +74,8 @@ bool pv_splice(pv_items *items, size_t size, size_t start, size_t removed, const
 char *pv_dict_find(const pv_table *table, size_t size, uint64_t form, const uint64_t *key);
 char *pv_dict_find_one(const pv_table *table, size_t size, uint64_t key);
 char *pv_dict_find_two(const pv_table *table, size_t size, uint64_t first, uint64_t second);
-int64_t pv_dict_put(struct pv_thread *thread, pv_container *dict, const struct pv_layout *layout, uint64_t form, const uint64_t *entry);
+int64_t pv_dict_put(struct pv_thread *thread, pv_container *dict, const struct pv_layout *layout, uint64_t form, const uint64_t *entry,
+                    uint64_t is_counted); /* in `changes` */
 void pv_dict_remove(pv_table *table, const struct pv_layout *layout, uint64_t form, uint64_t *entry);
 char *pv_dict_last(pv_table *table, size_t size); /* for its user, who is about to remove it */
 

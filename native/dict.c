@@ -86,22 +86,27 @@ PV_NOINLINE static pv_change rebuild(pv_thread *thread, pv_container *dict, cons
     return pv_set_items(dict, table), PV_CHANGED;
 }
 
-PV_INLINE pv_change put(pv_thread *thread, pv_container *dict, const pv_layout *layout, uint64_t form, const uint64_t *entry) {
+PV_INLINE pv_change put(pv_thread *thread, pv_container *dict, const pv_layout *layout, uint64_t form, const uint64_t *entry, bool is_counted) {
     for (;;) {
         pv_table *table = (pv_table *)pv_items_of(dict);
         uint64_t *found;
         uint32_t *place = probe(table, layout->size, form, entry + 1, &found);
         size_t start = 1 + (size_t)(65 - __builtin_clzll(form)) / 2; /* of the value, as the first key stays */
         if (found) return PV_BEFORE_PUBLISHING(), copy_words(found + start, entry + start, layout->size - 8 * start), PV_CHANGED;
-        if (PV_LIKELY(table->room)) return append(table, layout->size, place, entry), PV_CHANGED;
+        if (PV_LIKELY(table->room)) {
+            if (is_counted) pv_begin_change(dict);
+            append(table, layout->size, place, entry);
+            if (is_counted) pv_end_change(dict);
+            return PV_CHANGED;
+        }
         pv_change outcome = rebuild(thread, dict, layout, form, entry);
         if (outcome) return outcome;
     }
 }
 
-int64_t pv_dict_put(pv_thread *thread, pv_container *dict, const pv_layout *layout, uint64_t form, const uint64_t *entry) {
-    if (form == ONE_WORD) return put(thread, dict, layout, ONE_WORD, entry);
-    return form == TWO_WORDS ? put(thread, dict, layout, TWO_WORDS, entry) : put(thread, dict, layout, form, entry);
+int64_t pv_dict_put(pv_thread *thread, pv_container *dict, const pv_layout *layout, uint64_t form, const uint64_t *entry, uint64_t is_counted) {
+    if (form == ONE_WORD) return put(thread, dict, layout, ONE_WORD, entry, is_counted);
+    return form == TWO_WORDS ? put(thread, dict, layout, TWO_WORDS, entry, is_counted) : put(thread, dict, layout, form, entry, is_counted);
 }
 
 void pv_dict_remove(pv_table *table, const pv_layout *layout, uint64_t form, uint64_t *entry) {

@@ -129,6 +129,37 @@ def test_a_builtin_reads_a_list_in_one_step(test):
     assert outcomes("s.numbers.reverse()", read, 300) == {True}
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "s.numbers.insert(0, 7); s.numbers.pop(0)",
+        "s.numbers.insert(9, 7); del s.numbers[9]",
+        "s.numbers[:0] = [7, 7]; del s.numbers[:2]",
+    ],
+)
+def test_compiled_code_reads_no_item_that_is_being_moved(statement):
+    read = function_of("(s: Const[Shared]) -> i64", "return s.numbers[-1]")
+    assert outcomes(statement, read, 20_000) == {SIZE - 1}
+
+
+@pytest.mark.parametrize(
+    "body", ["return s.numbers[0]", "for n in s.numbers: return n\n    return -1"]
+)
+def test_compiled_code_reads_no_heap_in_the_middle_of_a_pop(body):
+    statement = "for j in range(99): heapq.heappush(s.numbers, heapq.heappop(s.numbers))"
+    read = function_of("(s: Const[Shared]) -> i64", body)
+    assert outcomes(statement, read, 20_000) <= {0, 1}
+
+
+@pytest.mark.parametrize(
+    "test", ["len(s.table) in (0, SIZE)", "0 not in s.table or SIZE - 1 in s.table or not s.table"]
+)
+def test_compiled_code_sees_no_part_of_an_update(test):
+    statement = "keys = dict.fromkeys(range(SIZE), 0); s.table.clear(); s.table.update(keys)"
+    read = function_of("(s: Const[Shared]) -> bool", f"return {test}")
+    assert outcomes(statement, read, 20_000) == {True}
+
+
 @pytest.mark.parametrize("source", ["range(64)", "[0] * 64", "s.table.keys()"])
 def test_a_list_is_extended_in_one_step(source):
     statement = f"s.numbers.clear(); s.numbers.extend({source})"

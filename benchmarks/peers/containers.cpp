@@ -85,6 +85,13 @@ int64_t median(const int64_t *keys, size_t count) {
     return items[count / 2];
 }
 
+int64_t look_up(const int64_t *keys, size_t count, int64_t size) {
+    std::vector<int64_t> numbers(keys, keys + size);
+    int64_t total = 0;
+    for (size_t i = 0; i < count; i++) total += numbers[keys[i] & (size - 1)];
+    return total;
+}
+
 int64_t paths(int64_t size) {
     std::vector<std::vector<int64_t>> grid(size, std::vector<int64_t>(size, 1));
     for (int64_t y = 1; y < size; y++)

@@ -320,7 +320,7 @@ static PyObject *put(View *self, PyObject *arguments) {
         pv_change outcome = PV_CHANGED;
         pv_begin_change(header_of(self));
         for (size_t i = 0; !outcome && i < count; i++)
-            outcome = pv_dict_put(NULL, header_of(self), &items->layout, items->key_form, (uint64_t *)(staged.bytes + i * size));
+            outcome = pv_dict_put(NULL, header_of(self), &items->layout, items->key_form, (uint64_t *)(staged.bytes + i * size), false);
         status = end_change(&change, outcome, &staged);
     }
     pv_end_staging(&staged);

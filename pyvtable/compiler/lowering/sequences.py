@@ -6,7 +6,7 @@ from typing import Any
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import ALL_ONES, FALSE, INT, LONGEST, POINTER, TRUE, Op
-from pyvtable.compiler.lowering import headers, polyarrays, structs, walks
+from pyvtable.compiler.lowering import polyarrays, sharing, structs, walks
 from pyvtable.compiler.lowering.arithmetic import in_64_bits, whole
 from pyvtable.compiler.lowering.constants import fixed, lift
 from pyvtable.compiler.lowering.frame import Frame
@@ -60,7 +60,7 @@ def count_of(frame: Frame, value: Value) -> Op:
         case Poly():
             return polyarrays.length(frame, own)
         case Container() | Entries():
-            return headers.length_of(frame, getattr(own, "box", own))  # type: ignore[arg-type]
+            return sharing.length_of(frame, getattr(own, "box", own))  # type: ignore[arg-type]
         case Walk():
             return own.length
         case Group():

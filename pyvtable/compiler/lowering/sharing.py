@@ -147,14 +147,24 @@ def changing(frame: Frame, box: Container) -> Iterator[None]:
 
 
 def _stamp(frame: Frame, box: Container) -> Op:
-    return changes_of(frame, box, "published" if IS_WEAKLY_ORDERED else "again")
+    """Even, so that it matches no change that is under way."""
+    changes = changes_of(frame, box, "published" if IS_WEAKLY_ORDERED else "again")
+    return frame.exactly("and", changes, ALL_ONES - 1)
 
 
 def stamp_for(frame: Frame, box: Container) -> Op | None:
-    """Before reading one item, unless that is one load of a list's. With a stamp, the pointer to
-    the items and the item itself must be read again."""
-    is_checked = is_exposed(frame, box) and (box.contents.sort is dict or _is_wide(box))
-    return _stamp(frame, box) if is_checked else None
+    """Before reading one item. With a stamp, the pointer to the items and the item itself must be
+    read again."""
+    return _stamp(frame, box) if is_exposed(frame, box) else None
+
+
+def length_of(frame: Frame, box: Container) -> Op:
+    """A list's changes in one store, and so need only be read afresh."""
+    stamp = stamp_for(frame, box)
+    length = headers.length_in(frame, box, headers.items_of(frame, box, stamp))
+    if box.contents.sort is not list:
+        check(frame, box, stamp)
+    return length
 
 
 def check(frame: Frame, box: Container, stamp: Op | None) -> None:
@@ -163,9 +173,8 @@ def check(frame: Frame, box: Container, stamp: Op | None) -> None:
         return
     if IS_WEAKLY_ORDERED:
         frame.emit("fence", NOTHING, detail="acquire")
-    even = frame.exactly("and", stamp, ALL_ONES - 1)
-    with frame.when(frame.compare("ne", changes_of(frame, box, "again"), even), is_rare=True):
-        is_whole = frame.routine("pv_was_read_whole", FLAG, box.address, stamp, memory="given")
+    with frame.when(frame.compare("ne", changes_of(frame, box, "again"), stamp), is_rare=True):
+        is_whole = frame.routine("pv_may_read_in_change", FLAG, box.address, stamp, memory="given")
         frame.fail_if(frame.negate(is_whole), RuntimeError, IN_USE)
 
 

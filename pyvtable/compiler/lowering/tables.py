@@ -106,7 +106,10 @@ def _key_error(frame: Frame, key: Value) -> Callable[[], Value]:
 
 
 def holds(frame: Frame, box: Container, key: Value) -> Value:
-    return _by_key(frame, box, key, lambda _: Static(True), lambda: Static(False))
+    stamp = sharing.stamp_for(frame, box)
+    answer = _by_key(frame, box, key, lambda _: Static(True), lambda: Static(False), stamp=stamp)
+    sharing.check(frame, box, stamp)
+    return answer
 
 
 def is_dict(value: Value) -> bool:
@@ -139,7 +142,8 @@ def put(frame: Frame, box: Container, key: Value, value: Value) -> Value:
 
     def add() -> Value:
         entry = items.staged(frame, box, [*_LIVE, *key_words, *words])
-        headers.change(frame, "pv_dict_put", box, box.contents.layout.key_form, entry)
+        is_exposed = int(sharing.is_exposed(frame, box))
+        headers.change(frame, "pv_dict_put", box, box.contents.layout.key_form, entry, is_exposed)
         return NONE
 
     def replace() -> Value:

@@ -62,7 +62,9 @@ def advance(frame: Frame, walk: Walk, turn: Op, end_if: EndIf) -> Value:
     frame.jump(search := frame.new_block())
     frame.block = search
     position = headers.load(frame, "item", "q", walk.place, bounds=(-1, LONGEST))
-    end_if(frame.emit("outside", FLAG, position, count))
+    with frame.when(has_ended := frame.emit("outside", FLAG, position, count)):
+        sharing.check(frame, box, stamp)
+    end_if(has_ended)
     headers.store(frame, "item", "q", frame.exactly("add", position, walk.step), walk.place)
     entry = headers.item_in(frame, box, own, frame.emit("within", INT, position, 0, count))
     with frame.when(frame.compare("ne", headers.load(frame, "item", "q", entry), lib.PV_LIVE)):
