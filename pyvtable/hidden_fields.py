@@ -15,6 +15,8 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
+from types import ModuleType
 from typing import Any
 
 MARK = "0x0x"  # ends a struct that hides something. To any other reader it is no padding at all.
@@ -24,12 +26,25 @@ _HAS_NO_BYTES = 2  # a dtype's flag, which stops `tofile`
 
 
 def guard_numpy() -> bool:
-    """False if NumPy has not been imported."""
+    """False if NumPy has not been imported. It is then guarded as it is, as a `memoryview` that
+    is made now may be given to it later."""
     numpy: Any = sys.modules.get("numpy")
     is_imported = hasattr(numpy, "save")  # and not only begun
     if is_imported:
         _wrap_all(numpy)
+    elif _NumpyFinder not in sys.meta_path:
+        sys.meta_path.insert(0, _NumpyFinder)
     return is_imported
+
+
+class _NumpyFinder:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name == "numpy" else None
+        if spec and spec.loader:
+            run = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (run(module), guard_numpy())
+        return spec
 
 
 @functools.cache
@@ -37,15 +52,26 @@ def _wrap_all(numpy: Any) -> None:
     internal = sys.modules.get("numpy._core._internal") or sys.modules["numpy.core._internal"]
     _wrap(internal, "_dtype_from_pep3118", _read_format)
     _wrap(internal, "_view_is_safe", lambda check, *dtypes: check(*map(_unguarded, dtypes)))
-    _wrap(numpy.lib.format, "write_array", _write_array)
+    _wrap_everywhere(numpy.lib.format, "write_array", _write_array)
     if numpy.lib.NumpyVersion(numpy.__version__) < "2.5.2":
-        _wrap(numpy, "putmask", _putmask)
+        _wrap_everywhere(numpy, "putmask", _putmask)
     copyreg.pickle(type(numpy.dtype("V")), _reduce)
 
 
 def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
     own = getattr(module, name)
     setattr(module, name, functools.wraps(own)(functools.partial(wrapper, own)))
+
+
+def _wrap_everywhere(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Also in the modules that have imported it by name."""
+    own = getattr(module, name)
+    _wrap(module, name, wrapper)
+    for each in list(sys.modules.values()):
+        if issubclass(type(each), ModuleType):
+            scope = object.__getattribute__(each, "__dict__")  # which leaves a lazy one unloaded
+            aliases = [alias for alias, value in scope.copy().items() if value is own]
+            scope.update(dict.fromkeys(aliases, getattr(module, name)))
 
 
 def _read_format(read: Callable[[str], Any], format: str) -> Any:

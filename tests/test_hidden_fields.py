@@ -10,6 +10,7 @@ import pytest
 from numpy.lib.format import descr_to_dtype
 from numpy.lib.recfunctions import repack_fields, structured_to_unstructured
 from numpy.lib.stride_tricks import sliding_window_view
+from support import run_script
 
 from pyvtable import (
     Array,
@@ -185,6 +186,44 @@ def test_a_process_that_has_not_imported_pyvtable_saves_records_that_were_pickle
         command = [sys.executable, "-c", script, tmp_path / "saved.npy"]
         subprocess.run(command, input=pickle.dumps(records), check=True)
         assert np.array_equal(np.load(tmp_path / "saved.npy"), records)
+
+
+LATE = """
+        from pyvtable import Array, CStr, Struct, i64
+        class City(Struct):
+            area: i64
+            name: CStr
+        cities = Array(City, [City(1, "Oslo")] * 600)
+"""
+
+
+def test_functions_that_were_imported_by_name_first_are_safe(tmp_path):
+    script = f"""{LATE}
+        from numpy import asarray, load, putmask as fill
+        from numpy.lib.format import write_array
+        fill(records := asarray(cities), [True] * 600, asarray([(5,)], records.dtype))
+        with open(path := {str(tmp_path / "saved.npy")!r}, "wb") as file:
+            write_array(file, records)
+        print(cities[0].area, cities[0].name, load(path)["area"].sum())
+    """
+    assert run_script(script) == "5 Oslo 3000"
+
+
+def test_a_memoryview_that_is_older_than_numpy_hides_the_same():
+    script = f"""{LATE}
+        view = memoryview(cities)
+        import numpy
+        numpy.put(numpy.asarray(view), [0], (5,))
+        print(cities[0].area, cities[0].name)
+    """
+    assert run_script(script) == "5 Oslo"
+
+
+def test_numba_takes_records_that_are_viewed_as_plain():
+    numba = pytest.importorskip("numba")
+    records = np.asarray(Array(Between, [Between(1, 2), Between(3, 4)]))
+    plain = records.view(descr_to_dtype(records.dtype.descr))
+    assert numba.njit(lambda rows: rows[1].y)(plain) == 4
 
 
 def test_records_can_be_viewed_in_other_ways(tmp_path):
