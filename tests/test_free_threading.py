@@ -549,3 +549,24 @@ def test_a_parallel_jobs_constants_have_no_count_to_fight_over():
     assert list(in_parallel(scope["work"], each(Array(f64, [0, 16])))) == [2.0625, 19.0625]
     for name in ("helper", "work"):
         assert all(map(sys._is_immortal, scope[name].__code__.co_consts))
+
+
+def test_a_file_in_a_field_is_flushed_at_exit_wherever_it_lies_in_the_heap(tmp_path):
+    for seed in range(20):
+        script = f"""
+            import io, random
+            from pyvtable import Py, Struct
+            class Node(Struct):
+                file: Py[object]
+                next: "Node | None"
+            makers = [io.BufferedWriter, io.TextIOWrapper, lambda _: io.FileIO(1, "w", False)]
+            random.seed({seed})
+            others = [random.choice(makers)(io.BytesIO()) for _ in range(random.randrange(6000))]
+            others = [each for each in others if random.random() < 0.9]
+            app = Node(open({str(tmp_path / "log")!r}, "w"), None)
+            app.file.write("hello")
+            for _ in range(99):
+                app = Node(None, app)
+        """
+        run_script(script)
+        assert (tmp_path / "log").read_text() == "hello"
