@@ -286,7 +286,9 @@ def does_not_fit_chars(kind: Any, value: object, size: int, room: int) -> Except
 
 
 def bad_index(index: object) -> Exception:
-    return mismatch("an integer or a slice as an index", index)
+    remedy = "To pick several, use a comprehension, or index np.asarray(items)."
+    is_several = isinstance(index, list) or hasattr(index, "shape")
+    return mismatch("an integer or a slice as an index", index, remedy * is_several)
 
 
 def outside(array: Any, index: Any) -> Exception:

@@ -657,3 +657,15 @@ def test_a_recurrence_reads_what_was_last_stored(kind, step):
     assert "load_again" in pyvtable.explain(native, ir=True)
     for is_in_place in (False, True):
         assert run(native, is_in_place) == run(smooth, is_in_place)
+
+
+@pytest.mark.parametrize("index", [np.array([True, False]), np.array([0, 1]), [0, 1]])
+def test_a_mask_or_a_list_as_an_index_names_the_remedy(index):
+    with pytest.raises(TypeError, match=r"an integer or a slice.*index np\.asarray\(items\)"):
+        Array(f64, 2)[index]
+
+
+@pytest.mark.parametrize(("shape", "maker"), [(2, "Array"), ((2, 2), "Array2D")])
+def test_walking_records_asks_for_their_struct(shape, maker):
+    with pytest.raises(TypeError, match=rf"name their struct: {maker}\.from_buffer"):
+        each(np.zeros(shape, [("x", "f8")]))

@@ -100,7 +100,8 @@ PV_INLINE Py_ssize_t position_of(Array *self, PyObject *index) {
     int overflow = 0;
     if (!PyLong_CheckExact(index) && !PyIndex_Check(index)) return pv_refuse("bad_index", "(O)", index);
     Py_ssize_t position = PyLong_CheckExact(index) && pv_is_small_int(index) ? pv_small_int(index) : PyLong_AsLongLongAndOverflow(index, &overflow);
-    if (position == -1 && PyErr_Occurred()) return -1;
+    if (position == -1 && PyErr_Occurred()) /* NumPy's arrays have an __index__ that raises */
+        return PySequence_Check(index) && PyErr_ExceptionMatches(PyExc_TypeError) ? (PyErr_Clear(), pv_refuse("bad_index", "(O)", index)) : -1;
     if (position < 0) position += self->length;
     return overflow || (size_t)position >= (size_t)self->length ? pv_refuse("outside", "(OO)", self, index) : position;
 }

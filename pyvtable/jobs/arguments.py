@@ -48,6 +48,9 @@ def each(items: Any) -> Any:
         remedy = "Make one with Array(T, items), Array.from_buffer or Array2D.from_buffer."
         if buffer is not None and element is not None:
             remedy = f"Its shape is {buffer.shape}: flatten it with reshape(-1)."
+        elif buffer is not None and buffer.format.startswith("T{"):
+            maker = "Array" if buffer.ndim == 1 else f"Array{buffer.ndim}D"
+            remedy = f"These are records, so name their struct: {maker}.from_buffer(T, records)."
         raise mismatch(expected, items, remedy)
     return Each(view_with_strides(buffer, element, buffer.ndim))
 
