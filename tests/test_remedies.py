@@ -51,6 +51,7 @@ def run(body, is_compiled=True):
         ("Stream().next_in = data", r"pass addressof\(\) of it.*amend"),
         ("return Plain(1.0).x", "Make it a Struct"),
         ("return first(1 + 2j)", r"from \.real and \.imag"),
+        ("return i64(data[0] > 1)", r"int\(x\), float\(x\), or wrap"),
         ("d = {'a': 1}; d['a'] += 1", "text keys.*IntEnum"),
         ("d = {'a': 1}; del d['a']", "text keys.*IntEnum"),
         ("d = {'a': 1}; d.pop('a'); return len(d)", "text keys.*IntEnum"),
@@ -68,6 +69,8 @@ def test_compiled_code_names_the_remedy(mistake, remedy):
     [
         ("addressof(bytearray(4))", r"Array\.from_buffer\(u8, buffer\)"),
         ("first(1 + 2j)", r"from \.real and \.imag"),
+        ("each([State()])", r"Array\(Ptr\[T\], items\)"),
+        ("each(List[State]())", r"Array\(Ptr\[T\], items\)"),
         ("head([1.0, 2.0])", r"Pass Array\(f64, items\)"),
     ],
 )
@@ -94,6 +97,13 @@ def test_the_remedy_works(body, result, is_compiled):
 def test_a_modules_polyarray_serves_interpreted_code():
     with interpreting():
         assert run("scene.append(Pair()); return len(scene)") == 2
+
+
+@pytest.mark.parametrize("annotation", ["List[i64]", "Py[list[int]]"])
+def test_the_field_of_dataclasses_is_refused(annotation):
+    body = f"items: {annotation} = dataclasses.field(default_factory=list)"
+    with pytest.raises(LayoutError, match="Import field from pyvtable"):
+        define(f"import dataclasses\nclass Holder(Struct):\n    {body}\nHolder()")
 
 
 def test_a_missing_text_key_is_a_key_error():

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pyvtable.containers.kinds import ContainerPointer
+from pyvtable.containers.lists import List
 from pyvtable.core import View, check
 from pyvtable.errors import mismatch
 from pyvtable.jobs.rows import row_type, walked_rows
@@ -46,7 +47,12 @@ def each(items: Any) -> Any:
     if buffer is None or element is None or not 0 < buffer.ndim <= MOST_AXES:
         expected = "an Array, a range or a buffer of numbers with up to three dimensions"
         remedy = "Make one with Array(T, items), Array.from_buffer or Array2D.from_buffer."
-        if buffer is not None and element is not None:
+        if isinstance(items, list | tuple | List):
+            remedy = (
+                "For structs, walk Array(Ptr[T], items), which leads to the same objects. "
+                "Array(T, items) holds copies."
+            )
+        elif buffer is not None and element is not None:
             remedy = f"Its shape is {buffer.shape}: flatten it with reshape(-1)."
         elif buffer is not None and buffer.format.startswith("T{"):
             maker = "Array" if buffer.ndim == 1 else f"Array{buffer.ndim}D"

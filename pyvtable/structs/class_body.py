@@ -150,6 +150,8 @@ def _read_field(cls: type, name: str, annotation: object, scope: Scope, layout: 
     if not name.isidentifier() or name.startswith(("_pv_", "__")):
         raise LayoutError("a field's name is an identifier that starts with neither _pv_ nor __.")
     given = vars(cls).get(name, MISSING)
+    if type(given).__module__ == "dataclasses":
+        raise LayoutError("this is dataclasses.field. Import field from pyvtable.")
     options = given if isinstance(given, FieldOptions) else FieldOptions(given)
     kind = None if _is_python_only(annotation, scope) else field_type(annotation, scope)
     _check_alignment(options.align)

@@ -388,7 +388,8 @@ class StructType(NativeType):
         if real is not self:
             raise TypeError(
                 f"expected exactly a {self.name}, got a {real.name}, which a copy would slice. "
-                f"Hold subclasses in a PolyArray, or behind a Ptr[{self.name}]."
+                f"Hold subclasses in a PolyArray, or behind a Ref[{self.name}] or a "
+                f"Ptr[{self.name}]."
             )
         if is_foreign(value) and not self._has_own_slots(address):
             raise TypeError(

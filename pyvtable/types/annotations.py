@@ -351,9 +351,9 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
         raise LayoutError(f"{name} is a function, not a type. {remedy}")
     name = core.__name__ if isinstance(core, type) and origin is None else repr(core)
     raise LayoutError(
-        f"{name} is not a native type. Use a scalar such as i32, a Struct, Array[T], List[T], "
-        "Ptr[T], CStr, VoidPtr or FunctionPointer[[...], R], or Py[...] for a field that only "
-        "Python sees."
+        f"{name} is not a native type. Use a scalar such as i32, an IntEnum, a Struct, Array[T], "
+        "List[T], Ptr[T], CStr, VoidPtr or FunctionPointer[[...], R], or Py[...] for a field that "
+        "only Python sees."
     )
 
 

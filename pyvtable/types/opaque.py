@@ -97,7 +97,10 @@ def view_of_anything(value: object) -> Any:
         return core.borrow(value, U8, address, 0, 1, False)
     buffer = None if isinstance(value, numbers.Number) else as_buffer(value)
     if buffer is None:
-        remedy = "Pass text as bytes, or annotate it CStr." if isinstance(value, str) else ""
+        remedy = isinstance(value, str) * (
+            "Pass text as bytes, or annotate it CStr. But for C to free text that it gave, "
+            "receive that as a VoidPtr: a str is only a copy."
+        )
         raise mismatch("an address, a buffer, a struct or a pointer (VoidPtr)", value, remedy)
     return borrow(require_contiguous(buffer), U8, buffer.nbytes)
 

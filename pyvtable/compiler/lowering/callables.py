@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import BuiltinMethodType, CodeType, MappingProxyType
-from typing import Any, NoReturn, get_origin
+from typing import Annotated, Any, NoReturn, get_origin
 
 from pyvtable.compiler.decorator import Compiled, by_position, compiled_form_of
 from pyvtable.compiler.ir import INT, NOTHING, bounds_of
@@ -422,6 +422,10 @@ _HANDLERS = {id(function): handler for function, handler in _KNOWN.items()}  # f
 
 
 def _refuse_call(frame: Frame, function: Any) -> NoReturn:
+    if get_origin(function) is Annotated:
+        frame.refuse(
+            "a C type is no conversion. Use int(x), float(x), or wrap(i32, x) for C's cast."
+        )
     name, owner = name_of(function), getattr(function, "__self__", None)
     modules = (
         getattr(function, "__module__", None) or "",

@@ -404,7 +404,7 @@ def unsliced(frame: Frame, value: Ref, kind: StructType, what: str) -> Ref:
         return value
     message = (
         f"{what}: expected exactly a {kind.name}, got another class, which a copy would slice. "
-        f"Hold subclasses in a PolyArray, or behind a Ptr[{kind.name}]."
+        f"Hold subclasses in a PolyArray, or behind a Ref[{kind.name}] or a Ptr[{kind.name}]."
     )
     frame.fail_if(frame.negate(classes.is_exactly(frame, value, kind)), TypeError, message)
     value = changed(value, target=kind, exact=True)
