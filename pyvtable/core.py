@@ -1,10 +1,8 @@
 """Loads the C core and opens its gate. core.pyi describes what it gives."""
 
 import atexit
-import contextlib
 import functools
 import gc
-import io
 import os
 import threading
 from typing import Any
@@ -12,19 +10,7 @@ from typing import Any
 from pyvtable._core import ffi, lib
 from pyvtable.system import IS_WINDOWS
 
-
-def _flush_files() -> None:
-    """Those in `Py` fields. Without a GIL, the last collection may close one under its buffer."""
-    for attributes in globals()["all_attributes"]():
-        for value in list(attributes.values()):
-            if issubclass(type(value), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
-                with contextlib.suppress(ValueError, OSError):  # it is closed, or its end will tell
-                    if value.seekable():  # a pipe could wait for ever
-                        value.flush()
-
-
 lib.pv_gate_install(id(globals()))
-atexit.register(_flush_files)
 atexit.register(lib.pv_gate_close)
 atexit.register(globals()["on_exit"])
 gc.callbacks.append(globals()["on_collection"])

@@ -267,6 +267,22 @@ def test_the_standard_heapq_says_that_it_takes_no_native_list():
         standard_heapq.heappush(List[i64](), 1)
 
 
+def test_a_heap_takes_any_true_value_for_less():
+    class Rank(Struct):
+        value: i64
+
+        @compiled
+        def __lt__(self, other: "Rank") -> i64:
+            return max(other.value - self.value, 0)
+
+    def drain(heap: List[Rank]) -> List[i64]:
+        heapq.heapify(heap)
+        return [heapq.heappop(heap).value for _ in range(len(heap))]
+
+    for function in drain, compiled(drain):
+        assert function(List[Rank](map(Rank, [50, 0, 90, 20, 70]))) == [0, 20, 50, 70, 90]
+
+
 def test_ctrl_c_leaves_a_heap_whole():
     for moment in itertools.count():
         heap = List[i64](range(20))

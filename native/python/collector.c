@@ -323,21 +323,6 @@ PyObject *pv_on_collection(PyObject *module, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static void list_attributes(pv_owner *owner, void *tables) {
-    Extra *extra = owner->object && owner->kind != PV_FUNCTION ? ((View *)owner->object)->extra : NULL;
-    if (extra && extra->attributes && !PyErr_Occurred()) PyList_Append(tables, extra->attributes);
-}
-
-PyObject *pv_all_attributes(PyObject *module, PyObject *unused) {
-    PyObject *tables = ((void)module, (void)unused, PyList_New(0));
-    if (!tables) return NULL;
-    pv_heap_lock();
-    pv_each_known_owner(list_attributes, tables);
-    pv_heap_unlock();
-    if (PyErr_Occurred()) Py_CLEAR(tables);
-    return tables;
-}
-
 /* Python's last collections tell nobody, so the trial stays open for them. */
 PyObject *pv_on_exit(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;

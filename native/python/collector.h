@@ -15,7 +15,6 @@ PyObject *pv_owner_at(PyObject *module, PyObject *arguments); /* these two are i
 PyObject *pv_layout_of(PyObject *module, PyObject *arguments);
 PyObject *pv_note_storable(PyObject *module, PyObject *thing); /* stores.c */
 PyObject *pv_on_collection(PyObject *module, PyObject *arguments); /* for gc.callbacks */
-PyObject *pv_all_attributes(PyObject *module, PyObject *unused); /* each struct's dict of Py fields */
 PyObject *pv_on_exit(PyObject *module, PyObject *unused);
 PyObject *pv_collect_eagerly(PyObject *module, PyObject *unused);
 void pv_abandon_placed(View *root);

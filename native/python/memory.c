@@ -187,7 +187,6 @@ PyMethodDef pv_memory_functions[] = {
     {"raw_bytes", raw_bytes, METH_VARARGS, NULL},
     {"note_storable", pv_note_storable, METH_O, NULL},
     {"on_collection", pv_on_collection, METH_VARARGS, NULL},
-    {"all_attributes", pv_all_attributes, METH_NOARGS, NULL},
     {"on_exit", pv_on_exit, METH_NOARGS, NULL},
     {"collect_eagerly", pv_collect_eagerly, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

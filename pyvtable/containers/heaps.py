@@ -22,8 +22,9 @@ def _sink(heap: Any, top: int) -> None:
     """All the way down and then back up, as that takes fewest comparisons."""
     position, end, item = top, len(heap), heap[top]
     while position < end >> 1:
-        child = 2 * position + 2
-        child -= child == end or heap[child - 1] < heap[child]
+        child = 2 * position + 1
+        if child + 1 < end:
+            child += not heap[child] < heap[child + 1]
         heap[position] = heap[child]
         heap[child] = item
         position = child
