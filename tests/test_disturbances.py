@@ -107,6 +107,24 @@ def test_compiling_goes_on_after_ctrl_c(place):
     assert run(script) == "[1, 1, 1]"
 
 
+def test_ctrl_c_arrives_as_itself_while_a_jobs_pointers_are_followed():
+    script = """
+        class Node(Struct):
+            next: "Node | None" = None
+            @virtual
+            def visit(self) -> None: ...
+        class Other(Node): ...
+        @compiled
+        def cut(node: Node) -> None:
+            node.next = None
+        def schedule():
+            Job(cut, Node(Other(Node(Other())))).schedule().complete()
+        schedule()
+        print(sum(is_raised_from(inside("__hash__", after), schedule) for after in range(30)) > 0)
+    """
+    assert run(script) == "True"
+
+
 def test_a_second_ctrl_c_does_not_wait():
     script = """
         def impatiently():

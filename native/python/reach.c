@@ -68,14 +68,18 @@ typedef struct {
     uint32_t mark;              /* for what is read; the next one, for what is written */
     pv_list pending;
     const pv_layout *last_seen;
-    PyObject *types, *functions; /* sets: of those with slots, and of addresses */
+    PyObject *types;             /* those with slots, by address: hashing one would run Python in the middle of the walk */
+    PyObject *functions;         /* a set of addresses */
     pv_span_of_bytes run[2];     /* of neighbours, not yet added */
     int status;
 } walk;
 
 static void note_type(walk *walk, const pv_layout *layout) {
     Type *type = pv_type_of_layout(walk->last_seen = layout);
-    if (type->has_slots) walk->status |= PySet_Add(walk->types, (PyObject *)type);
+    if (!type->has_slots) return;
+    PyObject *address = PyLong_FromVoidPtr(type);
+    walk->status |= address && PyDict_SetDefault(walk->types, address, (PyObject *)type) ? 0 : -1;
+    Py_XDECREF(address);
 }
 
 PV_NOINLINE static void note_function(walk *walk, char *address) {
@@ -176,13 +180,13 @@ static void follow(walk *walk, const pv_layout *layout, char *start, size_t coun
     }
 }
 
-/* follow(view, writes) -> (the types with slots that it has met, the addresses of the functions) */
+/* follow(view, writes) -> (the types with slots that it has met, by their addresses; the addresses of the functions) */
 PyObject *pv_extent_follow(Extent *self, PyObject *arguments) {
     View *view;
     int writes;
     if (!PyArg_ParseTuple(arguments, "O!p", &pv_view_class, &view, &writes) || pv_admit(view, 0, 0, false)) return NULL;
     pv_begin_atomic();
-    walk walk = {.extent = self, .mark = pv_new_mark(), .types = PySet_New(NULL), .functions = PySet_New(NULL)};
+    walk walk = {.extent = self, .mark = pv_new_mark(), .types = PyDict_New(), .functions = PySet_New(NULL)};
     if (walk.types && walk.functions) {
         const pv_layout *layout = &pv_real_type(view)->layout;
         note_type(&walk, layout);

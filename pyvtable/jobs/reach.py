@@ -42,7 +42,7 @@ class Reach:
         if not use.view._pv_elements[0].pointers and use.view._pv_is_array:
             return
         kinds, addresses = self.extent.follow(use.view, use.writes or use.writes_through)
-        for kind in kinds - self._seen:
+        for kind in set(kinds.values()) - self._seen:
             self._seen.add(kind)
             methods = [method for _, method in kind.slot_methods() if method.is_implemented]
             self.methods = self.methods.union(methods)
