@@ -84,7 +84,8 @@ _EXPIRIES = (  # by pv_expiry
 )
 
 IN_USE = (
-    "another thread is changing this container. Give each thread its own, or let one finish first."
+    "another thread is changing this container, or a comparison of its items has. Give each thread "
+    "its own, or let one finish first."
 )
 GLOBAL_IS_TESTED = "a C global is a Ptr to its value, and is never NULL. Test its .value."
 NOT_A_COMPLEX = "It is a struct, not a C complex type. Build one from .real and .imag."

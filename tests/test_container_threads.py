@@ -5,6 +5,7 @@ import heapq
 import os
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import UNDER_THREAD_SANITIZER, define
@@ -195,6 +196,21 @@ def test_a_dict_that_grows_keeps_its_keys():
         "(s: Const[Shared]) -> bool", "return all(k in s.table for k in range(SIZE))"
     )
     assert outcomes(statement, lambda s: read(s) and s.table[7] == 0, 300) == {True}
+
+
+def test_two_threads_that_set_one_default_get_one_value():
+    body = "key = len(s.optional); return key, s.optional.setdefault(key, Item(who)).value"
+    claim = function_of("(s: Shared, who: i64) -> tuple[i64, i64]", body)
+    shared, claims = Shared(), set()
+
+    def work(who):
+        for _ in range(100_000):
+            with contextlib.suppress(RuntimeError):
+                claims.add(claim(shared, who))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
+    assert claims == {(key, item.value) for key, item in shared.optional.items()}
 
 
 def test_a_value_that_is_being_removed_is_not_none():

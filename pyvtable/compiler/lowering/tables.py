@@ -230,11 +230,18 @@ def from_keys(frame: Frame, source: Value, value: Value = NONE, /) -> Value:
 def _set_default(frame: Frame, target: Value, key: Value, default: Value = NONE, /) -> Value:
     box = of_sort(frame, target, dict)
 
-    def add() -> Value:
-        put(frame, box, key, items.made_now(frame, default))
+    def add(value: Value) -> Value:
+        put(frame, box, key, value)
         return get(frame, box, key)
 
-    return _value_for(frame, box, key, add)
+    def when_absent() -> Value:
+        value = items.made_now(frame, default)
+        if not sharing.is_exposed(frame, box):
+            return add(value)
+        with sharing.changing(frame, box):  # another thread may have added it by now
+            return _value_for(frame, box, key, lambda: add(value))
+
+    return _value_for(frame, box, key, when_absent)
 
 
 def _view(how: str) -> Handler:
