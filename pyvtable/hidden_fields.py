@@ -16,7 +16,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from importlib.machinery import PathFinder
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 MARK = "0x0x"  # ends a struct that hides something. To any other reader it is no padding at all.
@@ -28,12 +28,14 @@ _HAS_NO_BYTES = 2  # a dtype's flag, which stops `tofile`
 def guard_numpy() -> bool:
     """False if NumPy has not been imported. It is then guarded as it is, as a `memoryview` that
     is made now may be given to it later."""
-    numpy: Any = sys.modules.get("numpy")
-    is_imported = hasattr(numpy, "save")  # and not only begun
+    if not sys.modules.get("numpy"):
+        if _NumpyFinder not in sys.meta_path:
+            sys.meta_path.insert(0, _NumpyFinder)
+        return False
+    numpy = importlib.import_module("numpy")  # which waits for a thread that has begun that
+    is_imported = hasattr(numpy, "save")
     if is_imported:
         _wrap_all(numpy)
-    elif _NumpyFinder not in sys.meta_path:
-        sys.meta_path.insert(0, _NumpyFinder)
     return is_imported
 
 
@@ -52,7 +54,7 @@ def _wrap_all(numpy: Any) -> None:
     internal = sys.modules.get("numpy._core._internal") or sys.modules["numpy.core._internal"]
     _wrap(internal, "_dtype_from_pep3118", _read_format)
     _wrap(internal, "_view_is_safe", lambda check, *dtypes: check(*map(_unguarded, dtypes)))
-    _wrap_everywhere(numpy.lib.format, "write_array", _write_array)
+    _wrap_in_place(numpy.lib.format.write_array, _write_array)
     if numpy.lib.NumpyVersion(numpy.__version__) < "2.5.2":
         _wrap_everywhere(numpy, "putmask", _putmask)
     copyreg.pickle(type(numpy.dtype("V")), _reduce)
@@ -60,11 +62,25 @@ def _wrap_all(numpy: Any) -> None:
 
 def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
     own = getattr(module, name)
-    setattr(module, name, functools.wraps(own)(functools.partial(wrapper, own)))
+    setattr(
+        module, name, functools.wraps(own)(lambda *given, **named: wrapper(own, *given, **named))
+    )
+
+
+def _wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
+    """A Python function, under whatever names it has been given."""
+
+    def forward(*given: Any, _wrapper: Any = None, **named: Any) -> Any:
+        return _wrapper(*given, **named)
+
+    own = FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
+    own.__kwdefaults__, function.__wrapped__ = function.__kwdefaults__, own
+    function.__kwdefaults__ = {"_wrapper": functools.partial(wrapper, own)}
+    function.__code__ = forward.__code__
 
 
 def _wrap_everywhere(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Also in the modules that have imported it by name."""
+    """A C function, also in the modules that have imported it by name."""
     own = getattr(module, name)
     _wrap(module, name, wrapper)
     for each in list(sys.modules.values()):

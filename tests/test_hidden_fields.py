@@ -199,18 +199,25 @@ LATE = """
 
 def test_functions_that_were_imported_by_name_first_are_safe(tmp_path):
     script = f"""{LATE}
+        import numpy, pickle
         from numpy import asarray, load, putmask as fill
-        from numpy.lib.format import write_array
+        writers = [numpy.lib.format.write_array]
         fill(records := asarray(cities), [True] * 600, asarray([(5,)], records.dtype))
         with open(path := {str(tmp_path / "saved.npy")!r}, "wb") as file:
-            write_array(file, records)
+            writers[0](file, records)
+        assert pickle.loads(pickle.dumps([fill, *writers])) == [fill, *writers]
         print(cities[0].area, cities[0].name, load(path)["area"].sum())
     """
     assert run_script(script) == "5 Oslo 3000"
 
 
-def test_a_memoryview_that_is_older_than_numpy_hides_the_same():
+@pytest.mark.parametrize("is_being_imported", [False, True])
+def test_a_memoryview_that_is_older_than_numpy_hides_the_same(is_being_imported):
     script = f"""{LATE}
+        import sys, threading
+        if {is_being_imported}:
+            threading.Thread(target=__import__, args=["numpy"]).start()
+            while "numpy" not in sys.modules: pass
         view = memoryview(cities)
         import numpy
         numpy.put(numpy.asarray(view), [0], (5,))
