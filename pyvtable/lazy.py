@@ -1,7 +1,10 @@
-"""Work that waits for first use."""
+"""Work that waits for first use, and what that needs at a fork and at exit."""
 
 import atexit
+import contextlib
 import functools
+import gc
+import io
 import itertools
 import sys
 import threading
@@ -68,6 +71,18 @@ class _LastAtExit:
     def __del__(self) -> None:
         if self.is_exiting:
             _take_all(time.monotonic() + PATIENCE_AT_EXIT)
+            if "free-threading" in sys.version:
+                _flush_files()
+
+
+def _flush_files() -> None:
+    """Free-threaded Python's last collection may close a file under its buffer, and all that our
+    pointers lead to waits for that collection."""
+    for each in gc.get_objects():
+        if issubclass(type(each), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with contextlib.suppress(ValueError, OSError):  # it is closed, or its end will tell
+                if each.seekable():  # a pipe could wait for ever
+                    each.flush()
 
 
 at_fork(before=as_hook(functools.partial(uninterrupted, _take_all)))

@@ -557,14 +557,14 @@ def test_a_file_in_a_field_is_flushed_at_exit_wherever_it_lies_in_the_heap(tmp_p
             import io, random
             from pyvtable import Py, Struct
             class Node(Struct):
-                file: Py[object]
+                files: Py[object]
                 next: "Node | None"
             makers = [io.BufferedWriter, io.TextIOWrapper, lambda _: io.FileIO(1, "w", False)]
             random.seed({seed})
             others = [random.choice(makers)(io.BytesIO()) for _ in range(random.randrange(6000))]
             others = [each for each in others if random.random() < 0.9]
-            app = Node(open({str(tmp_path / "log")!r}, "w"), None)
-            app.file.write("hello")
+            app = Node([open({str(tmp_path / "log")!r}, "w")], None)
+            app.files[0].write("hello")
             for _ in range(99):
                 app = Node(None, app)
         """
