@@ -8,7 +8,7 @@
  * (frames.h), or the host. Another takes it over once that one has ended or paused, and is refused
  * while it runs. So a change makes room first, and then looks again, unless it keeps `changes` odd.
  *
- * A reader compares `changes` before and after whatever takes more than one load. That is odd during a
+ * A reader compares `changes` before and after all but a list's length. That is odd during a
  * change of several stores, and has grown after any change but a list's append. While it is odd nobody
  * takes the container over, unless its user has ended. A local container's header has no such word.
  *

@@ -92,10 +92,10 @@ PV_INLINE pv_change put(pv_thread *thread, pv_container *dict, const pv_layout *
         uint64_t *found;
         uint32_t *place = probe(table, layout->size, form, entry + 1, &found);
         size_t start = 1 + (size_t)(65 - __builtin_clzll(form)) / 2; /* of the value, as the first key stays */
-        if (found) return PV_BEFORE_PUBLISHING(), copy_words(found + start, entry + start, layout->size - 8 * start), PV_CHANGED;
-        if (PV_LIKELY(table->room)) {
+        if (PV_LIKELY(found || table->room)) {
             if (is_counted) pv_begin_change(dict);
-            append(table, layout->size, place, entry);
+            if (found) PV_BEFORE_PUBLISHING(), copy_words(found + start, entry + start, layout->size - 8 * start);
+            else append(table, layout->size, place, entry);
             if (is_counted) pv_end_change(dict);
             return PV_CHANGED;
         }

@@ -6,6 +6,7 @@
 enum {
     LEAST_FREE_PART = 4, /* of a page, for it to be worth a search */
     LONGEST_RUN = 128,
+    RUN_FRAME_BYTES = 256, /* at least those of `fill_run` */
 };
 
 bool pv_has_new_natives;
@@ -175,8 +176,9 @@ PV_UNCHECKED_READS PV_NOINLINE static char *fill_run(pv_thread *thread, const pv
 /* Registers that `fill_run` saved would show through the gaps in later frames. Each would keep some garbage, so
  * that its page had to be swept and not just freed. */
 PV_UNCHECKED_READS PV_NOINLINE static char *after_scrubbing(char *start) {
-    volatile uint64_t __attribute__((vector_size(16))) dead[16];
-    for (size_t i = 0; i < sizeof dead / sizeof *dead; i++) dead[i] = (__typeof__(+*dead)){0};
+    char room[RUN_FRAME_BYTES];
+    pv_zero(room, sizeof room);
+    PV_KEEP_WRITES(room);
     return start;
 }
 
