@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 
@@ -9,6 +10,9 @@ _cache = tempfile.TemporaryDirectory()
 os.environ["PYVTABLE_CACHE_DIR"] = (
     _cache.name
 )  # so that every run compiles, and the user's is spared
+
+# A shell's background job ignores Ctrl-C, and so would the scripts that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

@@ -267,7 +267,7 @@ def test_the_standard_heapq_says_that_it_takes_no_native_list():
         standard_heapq.heappush(List[i64](), 1)
 
 
-def test_a_heap_takes_any_true_value_for_less():
+def test_heaps_and_sorts_take_any_true_value_for_less():
     class Rank(Struct):
         value: i64
 
@@ -279,8 +279,12 @@ def test_a_heap_takes_any_true_value_for_less():
         heapq.heapify(heap)
         return [heapq.heappop(heap).value for _ in range(len(heap))]
 
-    for function in drain, compiled(drain):
-        assert function(List[Rank](map(Rank, [50, 0, 90, 20, 70]))) == [0, 20, 50, 70, 90]
+    def rank(items: List[Rank]) -> List[i64]:
+        return [each.value for each in sorted(items)]
+
+    values = [i * 170 % 400 for i in range(40)]
+    for function in drain, compiled(drain), rank, compiled(rank):
+        assert function(List[Rank](map(Rank, values))) == sorted(values)
 
 
 def test_ctrl_c_leaves_a_heap_whole():

@@ -240,7 +240,7 @@ def _sorted_rows(rows: Any) -> Any:
             left, middle, end = start, min(start + width, length), min(start + 2 * width, length)
             right = middle
             for to in range(start, end):
-                is_right = left == middle or (right < end and rows[right][0] < rows[left][0])
+                is_right = left == middle or (right < end and bool(rows[right][0] < rows[left][0]))
                 merged[to] = rows[right if is_right else left]
                 left, right = left + (not is_right), right + is_right
         rows, merged, width = merged, rows, 2 * width
