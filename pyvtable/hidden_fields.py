@@ -10,13 +10,14 @@ makes `np.save` write a file that `np.load` misreads, so those get the dtype wit
 Every other dtype passes through unchanged.
 """
 
+import contextlib
 import copyreg
 import functools
 import importlib
 import sys
 from collections.abc import Callable
 from importlib.machinery import PathFinder
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 MARK = "0x0x"  # ends a struct that hides something. To any other reader it is no padding at all.
@@ -52,23 +53,16 @@ class _NumpyFinder:
 @functools.cache
 def _wrap_all(numpy: Any) -> None:
     internal = sys.modules.get("numpy._core._internal") or sys.modules["numpy.core._internal"]
-    _wrap(internal, "_dtype_from_pep3118", _read_format)
-    _wrap(internal, "_view_is_safe", lambda check, *dtypes: check(*map(_unguarded, dtypes)))
-    _wrap_in_place(numpy.lib.format.write_array, _write_array)
-    if numpy.lib.NumpyVersion(numpy.__version__) < "2.5.2":
-        _wrap_everywhere(numpy, "putmask", _putmask)
+    _wrap(internal._dtype_from_pep3118, _read_format)
+    _wrap(internal._view_is_safe, lambda check, *dtypes: check(*map(_unguarded, dtypes)))
+    _wrap(numpy.lib.format.write_array, _write_array)
+    if "1.25.0" <= numpy.lib.NumpyVersion(numpy.__version__) < "2.5.2":
+        _wrap_implementation(numpy.putmask, _putmask)
     copyreg.pickle(type(numpy.dtype("V")), _reduce)
 
 
-def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    own = getattr(module, name)
-    setattr(
-        module, name, functools.wraps(own)(lambda *given, **named: wrapper(own, *given, **named))
-    )
-
-
-def _wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
-    """A Python function, under whatever names it has been given."""
+def _wrap(function: Any, wrapper: Callable[..., Any]) -> None:
+    """A Python function, in place, as it may have been imported by name already."""
 
     def forward(*given: Any, _wrapper: Any = None, **named: Any) -> Any:
         return _wrapper(*given, **named)
@@ -79,15 +73,16 @@ def _wrap_in_place(function: Any, wrapper: Callable[..., Any]) -> None:
     function.__code__ = forward.__code__
 
 
-def _wrap_everywhere(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """A C function, also in the modules that have imported it by name."""
-    own = getattr(module, name)
-    _wrap(module, name, wrapper)
-    for each in list(sys.modules.values()):
-        if issubclass(type(each), ModuleType):
-            scope = object.__getattribute__(each, "__dict__")  # which leaves a lazy one unloaded
-            aliases = [alias for alias, value in scope.copy().items() if value is own]
-            scope.update(dict.fromkeys(aliases, getattr(module, name)))
+def _wrap_implementation(dispatcher: Any, wrapper: Callable[..., Any]) -> None:
+    """The same for a C function of NumPy's, which `np.putmask(np.asarray(items), ...)` has looked
+    up before the first export. Its `_implementation` has no setter, so this finds that word."""
+    import ctypes
+
+    own, size = dispatcher._implementation, type(dispatcher).__basicsize__
+    words = (ctypes.c_void_p * (size // 8)).from_address(id(dispatcher))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(wrapped := functools.partial(wrapper, own)))
+    with contextlib.suppress(ValueError):  # another thread has just replaced it
+        words[list(words).index(id(own))] = id(wrapped)
 
 
 def _read_format(read: Callable[[str], Any], format: str) -> Any:
