@@ -70,7 +70,7 @@ PV_UNCHECKED_INLINE uint32_t next_slot(const pv_page *page, bool is_kept, uint32
 }
 
 /* Takes free slots that lie in a row: at least one, or it gives NULL, and at most `*count`.
- * The host may be reading the page, and clearing `is_filed`. So that is written last. */
+ * The host may be reading the page, so `is_filed` is written last. */
 PV_UNCHECKED_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
     if (PV_UNLIKELY(!page)) return NULL;
     uint32_t first = next_slot(page, false, page->cursor, page->capacity), touched = page->touched;

@@ -192,7 +192,7 @@ PV_INLINE void return_slot(pv_page *page, pv_owner *owner) {
     PV_POISON(pv_start(owner), page->slot_size);
     PV_ORDER_WRITES();
     owner->is_filed = false;
-    if (page->is_native) return; /* a thread may take it at once, and else the next sweep counts it */
+    if (page->is_native) return; /* the next sweep finds it free */
     pv_grow(-(ptrdiff_t)(page->slot_size + sizeof *owner));
     owner->object = page->free;
     page->free = owner;

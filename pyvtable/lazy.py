@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pyvtable.core import as_hook, uninterrupted
-from pyvtable.system import at_fork
+from pyvtable.system import IS_FREE_THREADED, at_fork
 
 PATIENCE_AT_EXIT = 10  # seconds
 
@@ -71,7 +71,7 @@ class _LastAtExit:
     def __del__(self) -> None:
         if self.is_exiting:
             _take_all(time.monotonic() + PATIENCE_AT_EXIT)
-            if "free-threading" in sys.version:
+            if IS_FREE_THREADED:
                 _flush_files()
 
 
