@@ -10,16 +10,24 @@
 #define PV_X86_64 false
 #endif
 
+/* Whether each integer that gets no register takes a word of the stack. Apple's ABI packs them. */
+#ifdef __APPLE__
+#define STACKS_WORDS false
+#else
+#define STACKS_WORDS true
+#endif
+#define MOST_WORDS 22
+
 static bool is_scalar(const ffi_type *type) { return type->type != FFI_TYPE_STRUCT && type->size <= 8; }
 
-static bool fits_registers(const ffi_cif *cif) {
+/* Whether all are scalars, with the floats in registers and no more than `most_words` others. */
+static bool has_only_scalars(const ffi_cif *cif, unsigned most_words) {
     unsigned reals = 0;
     for (unsigned i = 0; i < cif->nargs; i++) {
         if (!is_scalar(cif->arg_types[i])) return false;
         reals += pv_is_real(cif->arg_types[i]);
     }
-    return !PV_WINDOWS && is_scalar(cif->rtype) && reals <= PV_REAL_REGISTERS &&
-           cif->nargs - reals <= PV_WORD_REGISTERS;
+    return !PV_WINDOWS && is_scalar(cif->rtype) && reals <= PV_REAL_REGISTERS && cif->nargs - reals <= most_words;
 }
 
 /* A bit for each 8 bytes of a small value that hold an integer, and so take an integer register. */
@@ -118,7 +126,8 @@ pv_signature *pv_signature_new(ffi_type *result, ffi_type **parameters, unsigned
         signature->move_count = signature->split = -1;
         if (!ffi_prep_cif_var(&signature->cif, FFI_DEFAULT_ABI, declared, count, result, signature->parameters)) return signature;
     } else if (!ffi_prep_cif(&signature->cif, FFI_DEFAULT_ABI, count, result, signature->parameters)) {
-        signature->in_registers = fits_registers(&signature->cif);
+        signature->in_registers = has_only_scalars(&signature->cif, PV_WORD_REGISTERS);
+        signature->fits_words = STACKS_WORDS && has_only_scalars(&signature->cif, MOST_WORDS);
         for (unsigned i = 0; i < count; i++) signature->words += !pv_is_real(parameters[i]);
         signature->move_count = plan_moves(signature);
         if (signature->split < 0 || prepare_split(signature)) return signature;
@@ -138,14 +147,41 @@ static void call_through_libffi(const pv_signature *signature, void *function, v
     ffi_call((ffi_cif *)cif, FFI_FN(function), result, copy);
 }
 
-void pv_call(const pv_signature *signature, void *function, void *result, void **arguments) {
-    if (signature->move_count < 0) return call_through_libffi(signature, function, result, arguments);
+#ifdef __x86_64__
+#define ALL_WORDS PV_ALL_REGISTERS
+#else
+#define FOUR_WORDS uint64_t, uint64_t, uint64_t, uint64_t
+#define ALL_WORDS PV_ALL_REGISTERS, FOUR_WORDS, FOUR_WORDS, FOUR_WORDS, FOUR_WORDS
+#endif
+
+/* A few arrays are more words than there are registers. The callee ignores those that it does not take. */
+PV_ERASED_CALL static uint64_t call_with_stack(const ffi_cif *cif, void *function, void **arguments) {
+    uint64_t w[MOST_WORDS];
+    pv_register r[PV_REAL_REGISTERS] = {{0}};
+#pragma GCC unroll 22
+    for (int i = 0; i < MOST_WORDS; i++) w[i] = 0;
+    for (unsigned i = 0, words = 0, reals = 0; i < cif->nargs; i++)
+        *(pv_is_real(cif->arg_types[i]) ? &r[reals++].word : &w[words++]) = pv_widen(cif->arg_types[i], arguments[i]);
+#define CALL_GIVING(Result)                                                                                              \
+    ((Result(*)(ALL_WORDS))function)(w[0], w[1], w[2], w[3], w[4], w[5], r[0].real, r[1].real, r[2].real, r[3].real,     \
+                                     r[4].real, r[5].real, r[6].real, r[7].real, w[6], w[7], w[8], w[9], w[10], w[11],  \
+                                     w[12], w[13], w[14], w[15], w[16], w[17], w[18], w[19], w[20], w[21])
+    return pv_is_real(cif->rtype) ? (pv_register){.real = CALL_GIVING(double)}.word : CALL_GIVING(uint64_t);
+}
+
+static void call_with_moves(const pv_signature *signature, void *function, uint64_t *result, void **arguments) {
     pv_register_file registers;
-    uint64_t words[2];
     pv_clear_registers(registers);
     for (const struct pv_move *move = signature->moves; move < signature->moves + signature->move_count; move++)
         registers[move->place].word = pv_load_bytes((const char *)arguments[move->argument] + move->offset, move->size, move->is_signed);
-    pv_call_with(signature, function, words, registers);
+    pv_call_with(signature, function, result, registers);
+}
+
+void pv_call(const pv_signature *signature, void *function, void *result, void **arguments) {
+    uint64_t words[2] = {0};
+    if (signature->move_count >= 0) call_with_moves(signature, function, words, arguments);
+    else if (signature->fits_words) words[0] = call_with_stack(&signature->cif, function, arguments);
+    else return call_through_libffi(signature, function, result, arguments);
     const ffi_type *type = signature->cif.rtype;
     if (type->type == FFI_TYPE_VOID) return;
     if (type->size < 8 && type->type != FFI_TYPE_STRUCT) words[0] = pv_load_bytes((char *)words, (unsigned)type->size, pv_is_signed(type));

@@ -1,5 +1,6 @@
 import ctypes
 import errno
+import random
 import sys
 import threading
 from collections.abc import Callable
@@ -8,7 +9,7 @@ import cffi
 import numpy as np
 import pytest
 from host import Handler, libc, library, nap, negate, qsort, sum_over
-from support import IS_WINDOWS, LIBC, LIBM, reuse_freed_memory
+from support import IS_WINDOWS, LIBC, LIBM, c_library, define, reuse_freed_memory
 
 import pyvtable as pv
 from pyvtable import (
@@ -50,6 +51,24 @@ def test_text_defaults_keywords_and_out_parameters():
     reuse_freed_memory()
     assert end.value == " and the rest"
     assert (frexp(8, exponent), exponent.value) == (0.5, 4)
+
+
+@pytest.mark.parametrize(("words", "reals"), [(7, 0), (9, 8), (15, 3), (22, 8), (23, 1), (7, 9)])
+@pytest.mark.parametrize("result", ["f32", "f64", "i16", "i64"])
+def test_arguments_beyond_the_registers_arrive_in_order(words, reals, result):
+    in_c = {"i8": "signed char", "u16": "unsigned short", "i16": "short", "i32": "int"}
+    in_c |= {"i64": "long long", "f32": "float", "f64": "double"}
+    rng = random.Random(words)
+    kinds = rng.choices(["i8", "u16", "i32", "i64"], k=words) + rng.choices(["f32", "f64"], k=reals)
+    rng.shuffle(kinds)
+    given = [at + 1 if kind == "u16" else -at - 1 for at, kind in enumerate(kinds)]
+    library = c_library(f"""
+        {in_c[result]} weigh({", ".join(f"{in_c[kind]} x{at}" for at, kind in enumerate(kinds))}) {{
+            return {" + ".join(f"{at + 1} * (double)x{at}" for at in range(len(kinds)))};
+        }}""")
+    parameters = ", ".join(f"x{at}: {kind}" for at, kind in enumerate(kinds))
+    names = define(f"@library.function\ndef weigh({parameters}) -> {result}: ...", library=library)
+    assert names["weigh"](*given) == sum(at * each for at, each in enumerate(given, 1))
 
 
 def test_errno_is_kept_for_the_caller():
