@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
-from support import c_library
+from support import c_library, define
 
 import pyvtable
 from pyvtable import (
@@ -321,6 +321,42 @@ def test_methods_pointers_and_delegates_take_matrices():
         for own, gain in (Filter(), 2), (InPython(), 1):
             assert own.last(matrix[:, 1]) == gain * matrix[-1, 1]
             assert list(Job(own.last, each(matrix)).run()) == list(gain * matrix[:, -1])
+
+
+@pytest.mark.parametrize("form", ["Array", "Array2D"])
+@pytest.mark.parametrize("kind", ["bool", "u8", "i16", "u32", "i32", "i64", "u64", "f32", "f64"])
+def test_an_array_is_taken_as_its_buffer_would_be(form, kind):
+    """An ndarray is read directly, and a subclass through the buffer that NumPy makes."""
+    names = define(f"""
+        @compiled
+        def read(a: Const[{form}[{kind}]]) -> f64:
+            return a.size + a{"[-1]" * (1 + (form == "Array2D"))}
+        @compiled
+        def write(a: {form}[{kind}]) -> i64:
+            a[-1] = True
+            return len(a)
+    """)
+
+    class Subclass(np.ndarray):
+        pass
+
+    def outcome(function, array):
+        try:
+            return function(array)
+        except (TypeError, ValueError, BufferError, IndexError) as error:
+            return type(error)
+
+    outcomes = set()
+    for code in [*"?bBhHiIlLqQefdg", ">f8", ">i4", "M8[s]", "S8", "O"]:
+        whole = np.arange(24).astype(code).reshape((4, 6) if form == "Array2D" else 24)
+        fixed = whole.copy()
+        fixed.flags.writeable = False
+        warning = np.broadcast_arrays(whole[:1], whole)[0]
+        for array in whole, whole[::-2], whole.T, whole[:0], whole[None], fixed, warning:
+            for function in names["read"], names["write"]:
+                outcomes.add(expected := outcome(function, array.view(Subclass)))
+                assert outcome(function, array) == expected, (code, array.strides)
+    assert len(outcomes) > 4
 
 
 def test_c_gets_a_matrix_as_its_shape_and_strides(tmp_path):

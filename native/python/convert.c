@@ -133,7 +133,7 @@ static int take_buffer(PyObject *value, Type *element, bool writes, Raw *raw, un
         Py_XDECREF(view);
         return outcome;
     }
-    if (PyObject_GetBuffer(value, buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) return PyErr_Clear(), UNUSUAL;
+    if (pv_glance_at_buffer(value, buffer, true)) return PyErr_Clear(), UNUSUAL;
     pv_owner *owner = PyBytes_CheckExact(value) || PyByteArray_CheckExact(value) ? NULL : pv_find(buffer->buf, 1);
     bool fits = element ? pv_buffer_holds(buffer, element) && !((uintptr_t)buffer->buf & (element->align - 1)) && buffer->len &&
                               !(writes && buffer->readonly)

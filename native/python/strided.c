@@ -17,7 +17,7 @@ static size_t span_of(const Type *type, const uint64_t *words, ptrdiff_t *offset
 bool pv_take_strided_buffer(Type *type, PyObject *value, Raw *raw) {
     Py_buffer *buffer = &raw->buffer;
     if (!pv_is_number(type->target) || !PyObject_CheckBuffer(value)) return false;
-    if (PyObject_GetBuffer(value, buffer, PyBUF_STRIDES | PyBUF_FORMAT)) return PyErr_Clear(), false;
+    if (pv_glance_at_buffer(value, buffer, false)) return PyErr_Clear(), false;
     bool fits = buffer->ndim == type->length && buffer->strides && buffer->len && pv_buffer_holds(buffer, type->target) &&
                 (type->is_const || !buffer->readonly);
     raw->words[0] = (uintptr_t)buffer->buf;
@@ -62,7 +62,7 @@ int pv_rank_of(PyObject *value, bool *has_gaps) {
     if (value == Py_None || PyList_Check(value) || PyTuple_Check(value)) return 1;
     /* Only Python can see how a pandas column lies. */
     if (!PyObject_CheckBuffer(value)) return *has_gaps = PyObject_HasAttrString(value, "__array__"), 1;
-    if (PyObject_GetBuffer(value, &buffer, PyBUF_STRIDES)) return PyErr_Clear(), 1;
+    if (pv_glance_at_buffer(value, &buffer, false)) return PyErr_Clear(), 1;
     int rank = buffer.ndim;
     *has_gaps = rank == 1 && !PyBuffer_IsContiguous(&buffer, 'C');
     PyBuffer_Release(&buffer);

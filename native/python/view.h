@@ -336,6 +336,11 @@ extern PyBufferProcs pv_buffer_procs;
 PyObject *pv_as_numpy(View *view, PyObject *arguments, PyObject *keywords);
 bool pv_buffer_holds(const Py_buffer *buffer, const Type *type);
 
+/* ndarray.c */
+
+/* As PyObject_GetBuffer, with strides and a format. The shape and strides last until Python next runs. */
+int pv_glance_at_buffer(PyObject *value, Py_buffer *buffer, bool in_c_order);
+
 /* borrow.c */
 
 View *pv_borrow(PyObject *source, Type *type, char *first, Py_ssize_t length, Py_ssize_t stride, bool is_read_only);
