@@ -163,3 +163,25 @@ def test_a_loop_writes_no_field_that_its_body_leaves_alone():
         is_over.set()
         thread.join()
     assert {(each.f1, each.f2) for each in items} == {(1001, 1001)}
+
+
+@pytest.mark.parametrize("kind", ["i32", "u32"])
+@pytest.mark.parametrize("work", ["a + b - c", "3 * a - b * 5 + c", "a - (b - 7 * c)", "a * 3"])
+def test_a_sum_of_several_terms_raises_only_if_it_does_not_fit(kind, work):
+    statements = ["a, b, c = item.f0, item.f1, item.f2", f"item.f3 = {work}"]
+    cls, routes = define_routes([kind] * 4, statements)
+    most = 2**31 - 1 if kind == "i32" else 2**32 - 1
+    edges = [most, most - 1, 0, 1, *(most // by + more for by in (3, 5, 7) for more in (0, 1))]
+    edges += [-each - 1 for each in edges if kind == "i32"]
+    rng, raised = random.Random(1), []
+    for _ in range(150):
+        odd, outcomes = cls(*rng.choices(edges, k=3), 0), []
+        for route in routes:
+            items = Array(cls, [odd if at == 37 else cls(9, 2, 1, 0) for at in range(70)])
+            try:
+                route(items, 1)
+            except OverflowError:
+                raised.append(odd)
+            outcomes.append([item.f3 for item in items])
+        assert outcomes[0] == outcomes[1] == outcomes[2], odd
+    assert 0 < len(raised) < 450

@@ -15,9 +15,11 @@ from pyvtable.compiler.lowering.step import Step
 from pyvtable.compiler.lowering.unit import EntryKey, Lessons, Unit
 from pyvtable.compiler.passes.conditional_sums import add_without_branches
 from pyvtable.compiler.passes.lanes import Unsuitable
+from pyvtable.compiler.passes.loops import loops_in
+from pyvtable.compiler.passes.nests import check_nests_once
 from pyvtable.compiler.passes.pipeline import optimise
 from pyvtable.compiler.passes.recurrences import keep_last_stores
-from pyvtable.compiler.passes.vectorise import loops_in, vectorise, vectorise_loops
+from pyvtable.compiler.passes.vectorise import vectorise, vectorise_loops
 from pyvtable.compiler.totals import notes
 from pyvtable.compiler.totals.survey import Findings
 from pyvtable.core import uninterrupted
@@ -181,7 +183,10 @@ def _functions_of(lowered: Lowered) -> list[ir.Function]:
 
 def finished(roots: list[ir.Function], vector_bytes: int) -> list[ir.Function]:
     """Them and all that they call, ready to be written as LLVM's text."""
-    loops = {each: loops_in(each) for each in _optimised(roots) if each.role == "body"}
+    bodies = [each for each in _optimised(roots) if each.role == "body"]
+    for function in bodies:
+        check_nests_once(function, vector_bytes)
+    loops = {each: loops_in(each) for each in bodies}
     for function, own in loops.items():
         vectorise_loops(function, own, vector_bytes)
     for function, own in loops.items():

@@ -36,11 +36,12 @@ import dataclasses
 import enum
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 LOWEST, HIGHEST, ALL_ONES = -(1 << 63), (1 << 63) - 1, (1 << 64) - 1
 LONGEST = 1 << 48  # of an array
+FUEL = 1 << 16  # loop iterations between two looks for Ctrl-C
 
 
 class Type(enum.Enum):
@@ -88,6 +89,8 @@ class Block:
     parameters: list[Op] = dataclasses.field(default_factory=list)
     ops: list[Op] = dataclasses.field(default_factory=list)
     is_unrolled: bool = False  # the head of a loop over a few fields, or a short strided one
+    is_short_row: bool = False  # the head of one: see passes/nest_facts.py
+    starts_stretch: bool = False  # of a `for`: see lowering/walker.py
 
     def successors(self) -> Iterator["Block"]:
         for op in self.ops:
@@ -173,9 +176,13 @@ class Function:
         return self.blocks[0].parameters
 
     def ops(self) -> Iterator[Op]:
-        for block in self.blocks:
-            yield from block.parameters
-            yield from block.ops
+        return ops_in(self.blocks)
+
+
+def ops_in(blocks: Iterable[Block]) -> Iterator[Op]:
+    for block in blocks:
+        yield from block.parameters
+        yield from block.ops
 
 
 def constant(value: bool | int | float) -> Op:

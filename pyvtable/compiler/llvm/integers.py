@@ -137,7 +137,13 @@ class Integers(Text, abc.ABC):
     def _checked(self, op: Op, a: Op, b: Op) -> None:
         bits, is_signed = bits_for(*op.detail), op.detail[0] < 0
         is_plain = all(fits(each.low, each.high, op.detail) for each in (a, b))
-        if op.name == "mul" and self.is_speculative:  # lanes have no cheap test for this
+        factor, scaled = (known(a), b) if known(a) else (known(b), a)
+        if op.name == "mul" and self.is_speculative and is_plain and (factor or 0) > 0:
+            reg, least = self.number(scaled, bits), -(-op.detail[0] // factor)
+            room = op.detail[1] // factor - least
+            self.leave_if(self.compare("ugt", self.op("sub", reg, least), room), op)
+            self.define(op, self.op("mul", reg, factor), is_signed)
+        elif op.name == "mul" and self.is_speculative:  # lanes have no cheap test for this
             halves = [self.number(each, max(64, width(each))) for each in (a, b)]
             for own, half in zip((a, b), halves, strict=True):
                 size = self.total_intrinsic("abs", half) if own.low < 0 else half

@@ -11,7 +11,7 @@ from pyvtable.compiler.lowering import host_calls, marshal, text, views
 from pyvtable.compiler.lowering.constants import lift, read_name
 from pyvtable.compiler.lowering.contents import Contents
 from pyvtable.compiler.lowering.escapes import as_new, escape, sites_for
-from pyvtable.compiler.lowering.frame import FUEL, Frame
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.joins import BLANK, shape_of
 from pyvtable.compiler.lowering.unit import CODE, Body, Effects, Escape
 from pyvtable.compiler.lowering.values import (
@@ -40,7 +40,7 @@ from pyvtable.types.base import MUST_NOT_RETURN, VOID, NativeType
 from pyvtable.types.opaque import CSTR, VOID_POINTER
 from pyvtable.types.pointers import Pointer
 
-FUEL_FOR_A_CALL = FUEL // 256  # to code that may be slow
+FUEL_FOR_A_CALL = ir.FUEL // 256  # to code that may be slow
 
 Arguments = Mapping[str, Value]
 

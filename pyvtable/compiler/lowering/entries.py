@@ -11,7 +11,7 @@ from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import calls, marshal
 from pyvtable.compiler.lowering.body import Lowering
 from pyvtable.compiler.lowering.constants import load_pair
-from pyvtable.compiler.lowering.frame import FUEL, Frame
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.unit import CODE, SLOTS, EntryKey, Unit
 from pyvtable.compiler.lowering.values import Ref, changed
 from pyvtable.containers.kinds import ContainerPointer
@@ -142,7 +142,7 @@ def define(unit: Unit, key: EntryKey) -> None:
         [marshal.raw_parameters(frame, kind) for kind in signature.parameters],
     )
     frame.block = start = frame.new_block()
-    frame.store("q", FUEL, frame.fuel)
+    frame.store("q", ir.FUEL, frame.fuel)
     given = [
         passed_by_c(frame, *each)
         for each in zip(signature.parameters, raws, argument_names(definition), strict=False)

@@ -13,7 +13,7 @@ from pyvtable.compiler.ir import FLAG, INT, NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.location import Location
 from pyvtable.compiler.lowering import calls, entries, headers, marshal
 from pyvtable.compiler.lowering.body import Lowering
-from pyvtable.compiler.lowering.frame import FUEL, Frame
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.host_calls import LEVEL, link_to
 from pyvtable.compiler.lowering.paths import Raised
 from pyvtable.compiler.lowering.unit import Effects, EntryKey, Unit
@@ -111,7 +111,7 @@ class Entry(abc.ABC):
         effects = effects_of(frame.function)
         effects.include(frame.effects)
         frame.block, leave = self.first, None
-        frame.store("q", FUEL, frame.fuel)
+        frame.store("q", ir.FUEL, frame.fuel)
         self.prepare()
         may_hold = effects.holds_pointers or effects.stores_pointers or effects.replaces
         if may_hold or self.callee or effects.calls_unknown or effects.is_long:
@@ -175,7 +175,7 @@ def _define_hook(
     frame = _frame_for(unit, ir.Function(hook.name, "entry", signature=own), source)
     (error,), *raws = (marshal.raw_parameters(frame, kind) for kind in own.parameters)
     out, done = frame.reserve(result.size + 8, result.align), frame.new_block()
-    frame.store("q", FUEL, frame.fuel)
+    frame.store("q", ir.FUEL, frame.fuel)
     marshal.store_error_value(frame, result, error_value, out)
     leave = _enter(frame, stores=True, calls_c=True, checks_depth=False)  # it tells of that too
     with contextlib.suppress(Raised):

@@ -41,7 +41,6 @@ from pyvtable.functions.signature import Signature
 from pyvtable.types.base import NativeType
 from pyvtable.types.opaque import CSTR
 
-FUEL = 1 << 16  # loop iterations between two looks for Ctrl-C
 LARGEST_LOCAL = 1 << 16
 HANDLING = (0, "$handling")  # the variable for the exception that is being handled
 NO_MEMORY = "compiled code ran out of memory."
@@ -292,7 +291,7 @@ class Frame(Paths):
         self.store("q", fuel, self.fuel)
         test = ("eq", -1) if iterations == 1 else ("lt", 0)  # so that it joins the subtraction
         with self.when(self.compare(test[0], fuel, test[1]), is_rare=True):
-            self.store("q", FUEL, self.fuel)
+            self.store("q", ir.FUEL, self.fuel)
             self.propagate(self.routine("pv_check_in", POINTER, self.link(CODE)))
 
     def check_depth(self, is_recursion: bool = False) -> None:

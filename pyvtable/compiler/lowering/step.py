@@ -10,7 +10,6 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.decorator import CompiledFunction
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, Op
 from pyvtable.compiler.lowering import calls, entries, function_addresses, marshal
-from pyvtable.compiler.lowering.frame import FUEL
 from pyvtable.compiler.lowering.unit import Unit
 from pyvtable.compiler.lowering.values import Ref, changed
 from pyvtable.functions.function import JobShape
@@ -42,7 +41,7 @@ class Step:
         self._columns, self._structs = iter(shape.columns), list[Ref]()
         unit.methods_met = shape.noting and shape.noting.methods
         signature, names = function.signature, entries.argument_names(function.definition)
-        frame.store("q", FUEL, frame.fuel)  # so that short loops in the body fold away
+        frame.store("q", ir.FUEL, frame.fuel)  # so that short loops in the body fold away
         given = [
             self._argument(*each, is_trusting)
             for each in zip(signature.parameters, shape.known, names, strict=False)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, LONGEST, TRUE, Op
 from pyvtable.compiler.lowering import sequences, walks
-from pyvtable.compiler.lowering.frame import FUEL, Frame
+from pyvtable.compiler.lowering.frame import Frame
 from pyvtable.compiler.lowering.instructions import Instructions
 from pyvtable.compiler.lowering.joins import shape_of
 from pyvtable.compiler.lowering.paths import Arrival, Raised, State
@@ -184,7 +184,7 @@ class Walker(Instructions):
         count, index = frame.stack[-1].count, frame.variables[key].reg  # type: ignore[attr-defined]
         if walks.is_live(frame.stack[-1].items):  # type: ignore[attr-defined]
             turns = frame.exactly("add", count, 1)  # as it usually ends by itself on the last
-            frame.spend(length := frame.exactly("min", turns, FUEL))
+            frame.spend(length := frame.exactly("min", turns, ir.FUEL))
             pause = sequences.known_within(
                 frame, frame.exactly("add", index, length), 0, LONGEST, is_news=False
             )
@@ -196,6 +196,7 @@ class Walker(Instructions):
         if (known := ir.known(count)) is not None and known <= SHORTEST_TIMED_LOOP:
             self.outer_heads[block] = None, count
             return outer
+        outer.block.starts_stretch = True
         left = sequences.known_within(
             frame,
             frame.exactly("sub", count, index),
@@ -203,7 +204,7 @@ class Walker(Instructions):
             frame.exactly("add", count, 1),
             is_news=False,
         )
-        frame.spend(length := frame.exactly("min", left, FUEL))
+        frame.spend(length := frame.exactly("min", left, ir.FUEL))
         pause = sequences.known_within(
             frame,
             frame.exactly("add", index, length),

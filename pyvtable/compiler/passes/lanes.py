@@ -336,15 +336,19 @@ class Lanes(ir.Builder):
                 regions.append(
                     (self.offset(memory.origin, low), ir.constant(high - low), bool(memory.written))
                 )
-        for (one, size, is_written), (other, _, is_other_written) in itertools.permutations(
-            regions, 2
-        ):
-            if is_written or is_other_written:
-                addresses = (
-                    self.emit("to_address", INT, each, bounds=(0, ALL_ONES))
-                    for each in (other, one)
-                )
-                distance = self.emit(
-                    "wrap", INT, self.emit("sub", INT, *addresses), detail=(0, ALL_ONES)
-                )
-                self.give_up_if(self.compare("lt", distance, size))
+        for one, other in itertools.combinations(regions, 2):
+            if one[2] or other[2]:
+                self.give_up_if(self._overlap(*one[:2], *other[:2]))
+
+    def _overlap(self, one: Op, size: Op, other: Op, other_size: Op) -> Op:
+        """Whether the other's last byte lies from the one's first to as far as both are long."""
+        start, others = (
+            self.emit("to_address", INT, x, bounds=(0, ALL_ONES)) for x in (one, other)
+        )
+        reach = self.emit("sub", INT, other_size, 1)
+        distance = self.emit("add", INT, self.emit("sub", INT, others, start), reach)
+        wrapped = (
+            self.emit("wrap", INT, each, detail=(0, ALL_ONES))
+            for each in (distance, self.emit("add", INT, size, reach))
+        )
+        return self.compare("lt", *wrapped)

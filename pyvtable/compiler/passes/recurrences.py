@@ -7,7 +7,7 @@ This comes last, as no other pass knows its operations.
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import NOTHING, NULL, POINTER, REAL, Op
-from pyvtable.compiler.passes.vectorise import Loop
+from pyvtable.compiler.passes.loops import Loop
 
 _WRITES = {"store", "store_pair", "store_in", "copy", "clear", "call", "call_one_of", "native"}
 _WRITES |= {"note", "next_element", "fence", "routine"}

@@ -6,12 +6,12 @@ so raises at the very element. This comes after ranges are known, so that only r
 
 import contextlib
 import math
-from typing import NamedTuple
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import INT, POINTER, REAL, TRUE, Block, Function, Op
+from pyvtable.compiler.ir import INT, POINTER, REAL, TRUE, Function, Op
 from pyvtable.compiler.passes.flatten import Flattener
 from pyvtable.compiler.passes.lanes import RUN_BITS, Index, Total, Unsuitable, varying_in
+from pyvtable.compiler.passes.loops import Loop
 from pyvtable.compiler.passes.pipeline import optimise
 from pyvtable.compiler.passes.prune import prune
 from pyvtable.compiler.passes.ranges import I64, fits
@@ -24,44 +24,10 @@ PIECEWISE_BYTES = 32  # in a vector: see llvm/pieces.py
 _NEED_FULL_LANES = ("counter", "gather", "floordiv", "mod", "fdiv")
 
 
-class Loop(NamedTuple):
-    """`while index < end`, where the index is a parameter of the head."""
-
-    head: Block
-    body: list[Block]
-    entrance: Block
-
-    @property
-    def test(self) -> Op:
-        return self.head.ops[0]
-
-
-def loops_in(function: Function) -> list[Loop]:
-    sources: dict[Block, list[Block]] = {}
-    for block in function.blocks:
-        for successor in block.successors():
-            sources.setdefault(successor, []).append(block)
-    position, loops = {block: index for index, block in enumerate(function.blocks)}, []
-    for head in function.blocks:
-        test, branch = head.ops[0], head.ops[-1]
-        if not (len(head.ops) == 2 and test.detail == "lt" and test.operands[0] in head.parameters):
-            continue
-        body = [each for each in sources.get(head, ()) if position[each] > position[head]]
-        if branch.name == "branch" and body and len(sources[head]) == len(body) + 1:
-            entrance, seen = sources[head][0], {head, *body}
-            for block in body:
-                earlier = [each for each in dict.fromkeys(sources[block]) if each not in seen]
-                seen.update(earlier)
-                body += earlier
-            if branch.detail.otherwise not in seen:
-                loops.append(Loop(head, sorted(body, key=position.__getitem__), entrance))
-    return loops
-
-
 def vectorise_loops(function: Function, loops: list[Loop], vector_bytes: int) -> None:
     for loop in loops:
         names = [op.name for block in loop.body for op in block.ops]
-        loop.head.is_unrolled |= "strided" in names and len(names) <= MOST_UNROLLED_OPS
+        loop.head.is_unrolled |= len(names) <= MOST_UNROLLED_OPS and bool(loop.strides())
         if {"element", "strided", "call"}.intersection(names):
             with contextlib.suppress(Unsuitable):
                 vectorise(function, loop, vector_bytes)
@@ -71,6 +37,21 @@ def vectorise(
     function: Function, loop: Loop, vector_bytes: int, owns_elements: bool = False
 ) -> None:
     """Unless it `owns_elements`, another thread may be writing their other fields."""
+    _call_before(function, loop, *_vector_for(function, loop, vector_bytes, owns_elements))
+
+
+def can_vectorise(function: Function, loop: Loop, vector_bytes: int) -> bool:
+    try:
+        _vector_for(function, loop, vector_bytes, owns_elements=False)
+    except Unsuitable:
+        return False
+    return True
+
+
+def _vector_for(
+    function: Function, loop: Loop, vector_bytes: int, owns_elements: bool
+) -> tuple[Function, list[Op], dict[Op, Op]]:
+    """With its arguments, and the places of its totals."""
     inside = set(loop.body)
     outside = (block for block in function.blocks if block not in inside)
     shared_locals = {
@@ -100,14 +81,14 @@ def vectorise(
     flattener.finish()
     _check_in_the_fields_width(flattener.block.ops)
     optimise(vector := flattener.function)
-    plan = _plan_for(vector, vector_bytes)
+    plan = _plan_for(vector, vector_bytes, loop.head.is_short_row)
     vector.plan = plan._replace(
         stores_whole=owns_elements,
         loads_pieces=vector_bytes == PIECEWISE_BYTES and plan.spacing == 1 and not plan.order,
         stores_pieces=vector_bytes <= PIECEWISE_BYTES,
-        prefetches_small=vector_bytes > PIECEWISE_BYTES,
+        prefetches_small=vector_bytes > PIECEWISE_BYTES and not loop.head.is_short_row,
     )
-    _call_before(function, loop, vector, list(flattener.imports), carried)
+    return vector, list(flattener.imports), carried
 
 
 def _code_of(parameter: Op) -> str:
@@ -152,19 +133,23 @@ def _flatten(
 
 
 def _check_in_the_fields_width(ops: list[Op]) -> None:
-    """A sum that is only ever narrowed can be checked as it is made, in lanes of half the width."""
+    """A sum that is only ever narrowed can be checked term by term, in lanes of half the width.
+    If only a part of it is too large, the elements go one by one."""
     users: dict[Op, list[Op]] = {}
     for op in ops:
         for operand in op.operands:
             users.setdefault(operand, []).append(op)
-    for op in ops:
-        if op.name in ("add", "sub") and op.exit and len(own := users.get(op, [])) == 1:
-            is_narrowed = own[0].name == "narrow" and own[0].exit == op.exit
-            if is_narrowed and own[0].detail[1] - own[0].detail[0] == (1 << 32) - 1:
-                op.bounds = own[0].detail
+    for op in reversed(ops):
+        is_scaled = op.name == "mul" and any((ir.known(each) or 0) > 0 for each in op.operands)
+        if (op.name in ("add", "sub") or is_scaled) and op.exit and len(users.get(op, ())) == 1:
+            (user,) = users[op]
+            is_term = user.name in ("add", "sub") and user.bounds and user.bounds[0] < 0
+            limits = user.detail if user.name == "narrow" else user.bounds if is_term else None
+            if limits and user.exit == op.exit and limits[1] - limits[0] == (1 << 32) - 1:
+                op.bounds = limits
 
 
-def _plan_for(vector: Function, vector_bytes: int) -> ir.Plan:
+def _plan_for(vector: Function, vector_bytes: int, is_short: bool) -> ir.Plan:
     """Blocks hold whole elements. Their fields are drawn together into lanes, which pays only if a
     fair part of each is used; but a little work on one field is done where that lies."""
     used: dict[Op, dict[int, int]] = {}
@@ -194,7 +179,7 @@ def _plan_for(vector: Function, vector_bytes: int) -> ir.Plan:
         return ir.Plan(vector_bytes // size, period * max(4 // period, 1), stride // size)
     if any(own > 8 and 3 * sum(used[origin].values()) < own for origin, own in strides.items()):
         raise Unsuitable("it uses little of each element, so that one by one is as fast")
-    if any(op.name == "strided" for op in vector.ops()):  # rows are short, so their ends matter
+    if is_short or any(op.name == "strided" for op in vector.ops()):  # so its end matters
         read = {op.operands[-1] for op in work if op.name == "column"}
         may_repeat = not any(
             op.name == "total" or (op.name == "set_column" and op.operands[-1] in read)

@@ -1,0 +1,114 @@
+"""What is true all through a nest of loops, if some conditions hold before it: see nests.py."""
+
+import contextlib
+import functools
+
+from pyvtable.compiler import ir
+from pyvtable.compiler.ir import TRUE, Block, Function, Op, ops_in
+from pyvtable.compiler.passes.inequalities import Polynomial, Prover, Unproven
+from pyvtable.compiler.passes.loops import Loop
+from pyvtable.compiler.passes.ranges import I64, U64
+from pyvtable.compiler.passes.vectorise import can_vectorise
+
+LONG_ROW = 512  # from which our vector functions, which prefetch, are faster than LLVM's loops
+MOST_BRIEF_OPS = 150  # of a short row that spends no fuel, as if it were one turn
+MOST_TURNS = 1 << 22  # of an inner loop, with no look for Ctrl-C
+_PURE = {"compare", "not", "fadd", "fsub", "fmul", "fdiv", "fneg", "to_real"}
+
+
+def _position_tested_by(flag: Op) -> Op | None:
+    if flag.name != "outside":
+        return None
+    position, length = flag.operands
+    return position if position.name == "position" and position.operands[1] is length else None
+
+
+class Facts:
+    def __init__(
+        self, function: Function, inside: set[Op], outer: Loop, inner: list[Loop], vector_bytes: int
+    ) -> None:
+        self._inside, self._prover = inside, Prover(list(function.ops()), inside)
+        self._conditions: set[Polynomial] = set()
+        self._failures: list[Op] = []  # flags that are the same on each turn
+        self._brief: dict[Block, Op] = {}  # the counts of the rows that spend no fuel
+        self.indices: set[Op] = set()  # positions that are inside, and count from the front
+        self.sums: set[Op] = set()  # and products, that cannot overflow
+        self.remainders: set[Op] = set()  # of what is less than one divisor out
+        self.untaken: set[Op] = set()  # checks and branches
+        self.unspent: set[Op] = set()  # stores of fuel
+        self.counts: dict[Op, Op] = {}  # by the tests of the loops that need only one stretch
+        self.rows: set[Block] = set()  # the heads of the short loops that can be vectorised
+        for op in ops_in(outer.body):
+            with contextlib.suppress(Unproven):
+                self._settle(op)
+        if self.indices.isdisjoint(op for loop in inner for op in ops_in(loop.body)):
+            raise Unproven
+        self.strides = {op.operands[2]: op.detail for op in self._likely_without_gaps(inner)}
+        for loop in reversed(inner):
+            with contextlib.suppress(Unproven):
+                self._settle_length(loop, can_vectorise(function, loop, vector_bytes))
+
+    def _settle(self, op: Op) -> None:
+        prover = self._prover
+        if op.name == "check" and (position := _position_tested_by(op.operands[0])):
+            index, length = position.operands
+            self._conditions |= prover.within([index], [0], [length])
+            self.indices.add(position)
+            self.untaken.add(op)
+        elif op.name in ("add", "sub", "mul") and op.is_checked and op.detail in (I64, U64):
+            self._conditions |= prover.within([op], [op.detail[0]], [op.detail[1] + 1])
+            self.sums.add(op)
+        elif op.name == "mod" and op.operands[1] not in self._inside:
+            dividend, divisor = op.operands
+            is_positive = prover.within([divisor], [1], [1 << 64])
+            if prover.within([dividend], [-1, divisor], [2, divisor]) <= is_positive:
+                self._conditions |= is_positive
+                self.remainders.add(op)
+        elif op.name == "check" and self._is_steady(op.operands[0]):
+            self._failures.append(op.operands[0])
+            self.untaken.add(op)
+
+    def _is_steady(self, op: Op, depth: int = 6) -> bool:
+        if op not in self._inside:
+            return True
+        is_pure = op.name in _PURE and not op.exit and depth > 0
+        return is_pure and all(self._is_steady(each, depth - 1) for each in op.operands)
+
+    def _settle_length(self, loop: Loop, is_row: bool) -> None:
+        if loop.stretches is None:
+            return
+        start, onward, count = loop.stretches.start, loop.stretches.onward, loop.stretches.turns
+        turns = [[count], *([count, own] for head, own in self._brief.items() if head in loop.body)]
+        most = LONG_ROW if is_row else MOST_TURNS
+        self._conditions.update(*[self._prover.within(each, [0], [most]) for each in turns])
+        self.counts[loop.test] = count
+        self.untaken.add(onward)
+        if not is_row:
+            return
+        self.rows.add(loop.head)
+        names = [op.name for op in ops_in(loop.body)]
+        if len(names) <= MOST_BRIEF_OPS and "call" not in names:
+            self._brief[loop.head] = count
+            self.unspent.update(op for op in start.ops if op.name == "store")
+            self.untaken.update(op for op in start.ops if op.name == "branch")
+
+    def _likely_without_gaps(self, loops: list[Loop]) -> list[Op]:
+        """The steps of the innermost loops, if all are along last axes, or all along first ones."""
+        long = [loop for loop in loops if loop.stretches]
+        innermost = [loop for loop in long if not any(each.head in loop.body for each in long)]
+        steps = [op for loop in innermost for op in loop.strides()]
+        outer = {op.operands[0] for op in self._inside if op.name == "strided"}
+        are_first = all(op in outer and op.operands[0].name != "strided" for op in steps)
+        is_likely = are_first or outer.isdisjoint(steps)
+        return [op for op in steps if is_likely and op.operands[2] not in self._inside]
+
+    def hold(self, builder: ir.Builder) -> Op:
+        def early(op: Op) -> Op:
+            if op not in self._inside:
+                return op
+            return builder.emit(op.name, op.type, *map(early, op.operands), detail=op.detail)
+
+        flags = [self._prover.emit(builder, each) for each in sorted(self._conditions, key=sorted)]
+        flags += [builder.compare("eq", *each) for each in self.strides.items()]
+        flags += [builder.negate(early(each)) for each in self._failures]
+        return functools.reduce(builder.both, flags, TRUE)
