@@ -58,6 +58,10 @@ def _latest(polynomial: Polynomial) -> int:
     return max((n for factors, _ in polynomial for n in factors), default=-1)
 
 
+def holds_if_large(condition: Polynomial) -> bool:
+    return all(coefficient > 0 for factors, coefficient in condition if factors)
+
+
 class Prover:
     def __init__(self, ops: list[Op], inside: set[Op]) -> None:
         """Each of the `ops` comes after its operands. Those `inside` belong to the loop."""

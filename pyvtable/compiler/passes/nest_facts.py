@@ -5,7 +5,7 @@ import functools
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import TRUE, Block, Function, Op, ops_in
-from pyvtable.compiler.passes.inequalities import Polynomial, Prover, Unproven
+from pyvtable.compiler.passes.inequalities import Polynomial, Prover, Unproven, holds_if_large
 from pyvtable.compiler.passes.loops import Loop
 from pyvtable.compiler.passes.ranges import I64, U64
 from pyvtable.compiler.passes.vectorise import can_vectorise
@@ -60,9 +60,9 @@ class Facts:
             self.sums.add(op)
         elif op.name == "mod" and op.operands[1] not in self._inside:
             dividend, divisor = op.operands
-            is_positive = prover.within([divisor], [1], [1 << 64])
-            if prover.within([dividend], [-1, divisor], [2, divisor]) <= is_positive:
-                self._conditions |= is_positive
+            conditions = prover.within([dividend], [-1, divisor], [2, divisor])
+            if all(map(holds_if_large, conditions)):
+                self._conditions |= conditions | prover.within([divisor], [1], [1 << 64])
                 self.remainders.add(op)
         elif op.name == "check" and self._is_steady(op.operands[0]):
             self._failures.append(op.operands[0])
