@@ -24,8 +24,8 @@ uint32_t pv_new_mark(void) {
     return last = 2;
 }
 
-static void clear_usual_marks(pv_page *page, void *unused) {
-    if ((void)unused, page->is_native) memset(page->usual_marked, 0, sizeof page->usual_marked);
+static void clear_marked(pv_page *page, void *unused) {
+    if ((void)unused, page->is_native) memset(page->marked, 0, sizeof page->marked);
 }
 
 void pv_begin_marking(pv_pass *pass, void (*share)(pv_owner *)) {
@@ -33,7 +33,7 @@ void pv_begin_marking(pv_pass *pass, void (*share)(pv_owner *)) {
     pv_stop_threads();
     pv_heap_lock();
     pv_take_back_runs();
-    pv_each_page(clear_usual_marks, NULL);
+    pv_each_page(clear_marked, NULL);
     pv_rewind_clock();
 }
 
@@ -45,7 +45,10 @@ void pv_end_marking(pv_pass *pass) {
 
 PV_INLINE void set_mark(pv_owner *owner, uint32_t mark) {
     owner->mark = mark;
-    if (owner->is_small) pv_page_of(owner)->marked_in = mark;
+    if (!owner->is_small || !owner->is_native) return;
+    pv_page *page = pv_page_of(owner);
+    size_t slot = (size_t)(owner - page->owners);
+    page->marked[slot / 64] |= 1ull << slot % 64, page->marked_in = mark;
 }
 
 void pv_mark(pv_pass *pass, pv_owner *owner) {
@@ -90,17 +93,38 @@ PV_INLINE bool is_usual(const char *address) {
     return !page->is_known && address >= page->slots && pv_has_slot(page->usual, pv_slot_at(page, address));
 }
 
+/* Marks a chain of usual structs that have one pointer, as far as it stays in their page, and gives the last.
+ * One that was built in one go takes the pages in a row, so meanwhile this fetches the one `beyond`. */
+PV_NOINLINE static char *mark_chain_in_page(pv_page *page, char *start, uintptr_t beyond, size_t *work) {
+    const size_t offset = page->usual_layout->pointers->offset, slot_size = page->slot_size, reciprocal = page->reciprocal;
+    const uintptr_t slots = (uintptr_t)page->slots, room = page->capacity * slot_size;
+    uintptr_t fetched = beyond + slots % PV_PAGE_SIZE, end = beyond + PV_PAGE_SIZE;
+    size_t steps = 0;
+    for (;; steps++, fetched += 2 * PV_CACHE_LINE) {
+        char *next = pv_read_pointer(start + offset);
+        size_t distance = (uintptr_t)next - slots, slot = distance * reciprocal >> 32;
+        if (distance >= room || slot * slot_size != distance || !pv_has_slot(page->usual, slot) || pv_has_slot(page->marked, slot)) break;
+        page->marked[slot / 64] |= 1ull << slot % 64, start = next;
+        if (fetched < end) __builtin_prefetch((void *)fetched), __builtin_prefetch((void *)(fetched + PV_CACHE_LINE));
+    }
+    for (; steps >= STEPS_AHEAD && fetched < end; fetched += PV_CACHE_LINE) __builtin_prefetch((void *)fetched);
+    for (size_t at = 0; steps >= STEPS_AHEAD && at < offsetof(pv_page, kept); at += PV_CACHE_LINE) __builtin_prefetch((void *)(beyond + at));
+    return *work += steps * page->usual_layout->size, start;
+}
+
 /* With nothing else to fetch meanwhile, it `goes_on` down a chain. */
 PV_INLINE void mark_from_usual(pv_pass *pass, char *address, bool goes_on) {
     size_t work = 0;
-    for (;;) {
-        pv_page *page = pv_page_of(address);
+    for (pv_page *page, *last = NULL;; last = page) {
+        page = pv_page_of(address);
         uint32_t slot = pv_slot_at(page, address);
-        if (pv_has_slot(page->usual_marked, slot)) break;
-        page->usual_marked[slot / 64] |= 1ull << slot % 64, page->marked_in = pass->mark;
+        if (pv_has_slot(page->marked, slot)) break;
+        page->marked[slot / 64] |= 1ull << slot % 64, page->marked_in = pass->mark;
         PV_FENCE_IF_WEAK(__ATOMIC_ACQUIRE); /* a late thread may have just begun the page */
         const pv_layout *layout = page->usual_layout;
         char *start = guessing(address, page->slots + (size_t)slot * page->slot_size), *next = NULL;
+        if (goes_on && layout->pointer_count == 1 && page != last)
+            start = mark_chain_in_page(page, start, (uintptr_t)page + (uintptr_t)(page < last ? -PV_PAGE_SIZE : PV_PAGE_SIZE), &pass->work);
         bool needs_links = false;
         for (const struct pv_pointer *pointer = layout->pointers, *end = pointer + layout->pointer_count; pointer < end; pointer++) {
             if (!(address = pv_read_pointer(start + pointer->offset))) continue;
@@ -111,7 +135,7 @@ PV_INLINE void mark_from_usual(pv_pass *pass, char *address, bool goes_on) {
             if (next) pv_list_add(&pass->addresses, next), goes_on = false;
             next = address;
         }
-        if (needs_links) pv_list_add(&pass->pending, &page->owners[slot]);
+        if (needs_links) pv_list_add(&pass->pending, &page->owners[pv_slot_at(page, start)]);
         else if (layout->pointer_count) work += layout->size;
         if (!(address = next)) break;
         /* A chain that was built in one go runs one way through each page, in steps of a few slots. */

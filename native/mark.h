@@ -49,7 +49,7 @@ void pv_mark_native_roots(pv_pass *pass);
 
 PV_INLINE bool pv_has_mark(const pv_owner *owner, uint32_t mark) {
     const pv_page *page = pv_page_of(owner);
-    return owner->mark == mark || (owner->is_native && owner->is_small && pv_has_slot(page->usual_marked, (size_t)(owner - page->owners)));
+    return owner->mark == mark || (owner->is_native && owner->is_small && pv_has_slot(page->marked, (size_t)(owner - page->owners)));
 }
 
 static inline bool pv_is_marked(const pv_pass *pass, const pv_owner *owner) {

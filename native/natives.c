@@ -6,6 +6,7 @@
 enum {
     LEAST_FREE_PART = 4, /* of a page, for it to be worth a search */
     LONGEST_RUN = 128,
+    OWNER_BYTES_AHEAD = 2048,
     RUN_FRAME_BYTES = 256, /* at least those of `fill_run` */
 };
 
@@ -69,29 +70,32 @@ PV_UNCHECKED_INLINE uint32_t next_slot(const pv_page *page, bool is_kept, uint32
     return end;
 }
 
+/* By words, as the compiler would read each owner back to set its bit-fields, and wait for that. */
+PV_UNCHECKED_INLINE void record_owners(pv_owner *owner, pv_owner *end, const pv_layout *layout, size_t size) {
+    union { pv_owner owner; uint64_t words[6]; } fixed = {{.is_small = true, .is_filed = true, .is_shared = true, .is_native = true}};
+    uint64_t now = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED);
+    _Static_assert(offsetof(pv_owner, layout) == 8 && offsetof(pv_owner, mark) == 32 && offsetof(pv_owner, shared_at) == 36,
+                   "the words below, of which `size` starts the one before `mark`");
+    typedef uint64_t __attribute__((may_alias)) word;
+    for (; owner < end; owner++) {
+        word *words = (word *)owner;
+        words[0] = words[2] = 0, words[1] = (uintptr_t)layout, words[3] = fixed.words[3] | size;
+        words[4] = now << 32, words[5] = fixed.words[5];
+        __builtin_prefetch((char *)owner + OWNER_BYTES_AHEAD, 1);
+    }
+}
+
 /* Takes free slots that lie in a row: at least one, or it gives NULL, and at most `*count`.
- * The host may be reading the page, so `is_filed` is written last. */
+ * The host may be reading the page, so `touched` is written last. */
 PV_UNCHECKED_INLINE char *take_slots(pv_page *page, const pv_layout *layout, size_t size, uint32_t *count) {
     if (PV_UNLIKELY(!page)) return NULL;
-    uint32_t first = next_slot(page, false, page->cursor, page->capacity), touched = page->touched;
-    if (PV_UNLIKELY(first == page->capacity)) return page->cursor = first, NULL;
-    uint32_t index = first, end = next_slot(page, true, first + 1, page->capacity - first < *count ? page->capacity : first + *count);
-    const size_t flags = offsetof(pv_owner, group) + sizeof(pv_group *), rest = offsetof(pv_owner, mark);
-    const pv_owner fresh = {.layout = layout, .size = size, .is_small = true, .is_filed = true, .is_shared = true, .is_native = true,
-                            .shared_at = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED)};
-    for (uint32_t stop = end < touched ? end : touched; index < stop; index++) {
-        char *owner = (char *)&page->owners[index];
-        memcpy(owner, &fresh, flags), memcpy(owner + rest, (char *)&fresh + rest, sizeof fresh - rest);
-        PV_ORDER_WRITES();
-        memcpy(owner + flags, (char *)&fresh + flags, rest - flags);
-    }
-    if (index >= touched) {
-        for (; index < end; index++) page->owners[index] = fresh;
-        PV_ORDER_WRITES();
-        page->touched = index;
-    }
-    if (can_be_usual(page, layout, size)) make_usual(page, layout, first, index);
-    page->cursor = index, *count = index - first;
+    uint32_t first = next_slot(page, false, page->touched, page->capacity);
+    if (PV_UNLIKELY(first == page->capacity)) return page->touched = first, NULL;
+    uint32_t end = next_slot(page, true, first + 1, page->capacity - first < *count ? page->capacity : first + *count);
+    record_owners(&page->owners[first], &page->owners[end], layout, size);
+    PV_ORDER_WRITES();
+    page->touched = end, *count = end - first;
+    if (can_be_usual(page, layout, size)) make_usual(page, layout, first, end);
     char *start = page->slots + (size_t)first * page->slot_size;
     PV_UNPOISON(start, (*count - 1) * page->slot_size + size);
     return start;
@@ -126,7 +130,7 @@ static void give_up(pv_run *run) {
         uint32_t slot = pv_slot_at(page, run->next);
         page->usual[slot / 64] &= ~(1ull << slot % 64), page->owners[slot].is_filed = false;
     }
-    if (run->page) pv_grow((ptrdiff_t)((run->page->capacity - run->page->cursor) * (run->page->slot_size + sizeof(pv_owner))));
+    if (run->page) pv_grow((ptrdiff_t)((run->page->capacity - run->page->touched) * (run->page->slot_size + sizeof(pv_owner))));
     *run = (pv_run){0};
 }
 
@@ -204,33 +208,42 @@ typedef struct {
     pv_census kept;
 } sweep;
 
+/* Those of the 64 slots from `first` that live on. The host keeps what it has met. */
+static uint64_t survivors(pv_page *page, uint32_t first) {
+    uint64_t alive = page->marked[first / 64];
+    uint64_t taken = page->kept[first / 64] | (first < page->touched ? slots_before(first, page->touched) : 0);
+    for (uint64_t left = page->is_known ? taken & ~alive : 0; left; left &= left - 1)
+        if (page->owners[first + (uint32_t)__builtin_ctzll(left)].group) alive |= left & -left;
+    for (uint64_t left = taken & ~alive; left; left &= left - 1)
+        PV_POISON(pv_start(&page->owners[first + (uint32_t)__builtin_ctzll(left)]), page->slot_size);
+    return alive;
+}
+
 static void sweep_page(pv_page *page, void *context) {
     sweep *sweep = context;
     if (!page->is_native) return;
     if (!page->is_known && page->marked_in != sweep->mark) return pv_remove_page(page);
-    uint32_t used = 0, known = 0, mark = sweep->mark;
-    for (size_t i = 0; i < PV_WORDS_FOR_SLOTS; i++)
-        used += (uint32_t)__builtin_popcountll(page->kept[i] = page->usual[i] = page->is_known ? 0 : page->usual_marked[i]);
-    if (!used) page->usual_layout = NULL;
-    bool is_unchanged = used == page->used && !page->cursor;
-    for (uint32_t first = 0; first < page->touched && !is_unchanged; first += 64) {
-        pv_owner *owners = &page->owners[first];
-        uint64_t alive = page->usual_marked[first / 64];
-        for (uint64_t left = slots_before(first, page->touched) & ~alive; left; left &= left - 1) {
-            pv_owner *owner = &owners[__builtin_ctzll(left)];
-            if (PV_LIKELY(!owner->group && owner->mark != mark)) owner->is_filed = false, PV_POISON(pv_start(owner), page->slot_size);
-            else alive |= left & -left;
+    uint32_t used = 0, known = 0;
+    uint64_t any_usual = 0;
+    for (size_t i = 0; i < PV_WORDS_FOR_SLOTS; i++) any_usual |= page->usual[i] &= page->is_known ? 0 : page->marked[i];
+    if (!any_usual) page->usual_layout = NULL;
+    for (uint32_t first = 0; first < page->capacity; first += 64) {
+        uint64_t alive = survivors(page, first), *usual = &page->usual[first / 64];
+        for (uint64_t left = alive & ~*usual; left; left &= left - 1) {
+            const pv_owner *owner = &page->owners[first + (uint32_t)__builtin_ctzll(left)];
+            if (!owner->is_filed) {
+                alive &= ~(left & -left);
+                continue;
+            }
+            known += !!owner->group;
+            if (can_be_usual(page, owner->layout, owner->size)) page->usual_layout = owner->layout, *usual |= left & -left;
         }
-        for (uint64_t left = alive & ~page->usual[first / 64]; left; left &= left - 1) {
-            pv_owner *owner = &owners[__builtin_ctzll(left)];
-            if (!owner->is_filed) continue;
-            used++, known += !!owner->group, page->kept[first / 64] |= left & -left;
-            if (can_be_usual(page, owner->layout, owner->size)) page->usual_layout = owner->layout, page->usual[first / 64] |= left & -left;
-        }
+        used += (uint32_t)__builtin_popcountll(page->kept[first / 64] = alive);
     }
     if (!used) return pv_remove_page(page);
     sweep->kept.count += used - known, sweep->kept.bytes += (size_t)(used - known) * page->slot_size;
-    page->used = used, page->is_known = known, page->cursor = 0;
+    PV_ORDER_WRITES();
+    page->used = used, page->is_known = known, page->touched = 0;
     sorts[page->sort].has_pages = true;
     if ((page->capacity - used) * LEAST_FREE_PART < page->capacity) return;
     pv_page **list = page->sort > PV_MIXED && sorts[page->sort].is_busy ? &sorts[page->sort].with_room : &with_room[page->slot_size / 16];

@@ -9,6 +9,7 @@
  *
  * The structs of the first class to come to a page are its *usual* ones, and have a bit there. While the host
  * has met none in that page, they are marked as bits too, so no pass need fetch the owners of those that live.
+ * Nor are those of the dead cleared: a slot is free by its bit in `kept`.
  */
 #ifndef PV_NATIVES_H
 #define PV_NATIVES_H

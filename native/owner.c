@@ -374,11 +374,11 @@ void pv_each_page(void (*visit)(pv_page *, void *), void *context) {
 static void visit_page(pv_page *page, void *context) {
     const struct visitor *visitor = context;
     if (visitor->skips_plain && page->is_native && !page->is_known) return;
-    for (size_t i = 0; i < page->touched; i++) {
+    for (uint32_t i = 0; i < (page->is_native ? page->capacity : page->touched); i++) {
         /* Past the last owner, it is the next page's turn. */
         size_t ahead = i + OWNERS_AHEAD < page->capacity ? 0 : PV_PAGE_SIZE - page->capacity * sizeof(pv_owner);
         __builtin_prefetch((char *)&page->owners[i] + OWNERS_AHEAD * sizeof(pv_owner) + ahead);
-        if (page->owners[i].is_filed) visitor->visit(&page->owners[i], visitor->context);
+        if (pv_is_recorded(page, i) && page->owners[i].is_filed) visitor->visit(&page->owners[i], visitor->context);
     }
 }
 

@@ -142,16 +142,16 @@ typedef struct pv_page {
     char *slots;
     uint32_t slot_size, reciprocal; /* 2^32 / slot_size, rounded up */
     uint32_t capacity, used;
-    uint32_t touched;               /* the owners past this mean nothing */
-    uint32_t cursor, marked_in;     /* these four are for natives, as are the usual ones: see natives.h */
+    uint32_t touched;               /* the owners past this mean nothing, unless they are `kept` */
+    uint32_t marked_in;             /* these three are for natives, as are the bits: see natives.h */
     bool is_native, is_known;       /* the host has met one of them */
     uint8_t sort;                   /* its byte in the map */
     pv_owner *free;
     struct chunk *chunk;
     struct pv_page *next, *previous; /* among those of its size that have room */
     const pv_layout *usual_layout;
-    uint64_t usual[PV_WORDS_FOR_SLOTS], usual_marked[PV_WORDS_FOR_SLOTS];
-    uint64_t kept[PV_WORDS_FOR_SLOTS]; /* by the last sweep. From `cursor` on, all others are free. */
+    uint64_t usual[PV_WORDS_FOR_SLOTS], marked[PV_WORDS_FOR_SLOTS];
+    uint64_t kept[PV_WORDS_FOR_SLOTS]; /* by the last sweep. From `touched` on, all others are free. */
     pv_owner owners[];
 } pv_page;
 
@@ -191,12 +191,17 @@ PV_INLINE uint32_t pv_slot_at(const pv_page *page, const char *address) {
 
 PV_INLINE bool pv_has_slot(const uint64_t *bits, size_t slot) { return bits[slot / 64] >> slot % 64 & 1; }
 
+/* Whether a slot's owner means anything. */
+PV_INLINE bool pv_is_recorded(const pv_page *page, uint32_t slot) {
+    if (PV_LIKELY(slot < __atomic_load_n(&page->touched, PV_IS_WEAKLY_ORDERED ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED))) return true;
+    return PV_ORDER_READS(), pv_has_slot(page->kept, slot);
+}
+
 PV_INLINE pv_owner *pv_find_in_page(const char *address) {
     pv_page *page = pv_page_of(address);
     if (address < page->slots) return NULL;
     uint32_t index = pv_slot_at(page, address);
-    const int order = PV_IS_WEAKLY_ORDERED ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED;
-    pv_owner *owner = index < __atomic_load_n(&page->touched, order) && page->owners[index].is_filed ? &page->owners[index] : NULL;
+    pv_owner *owner = pv_is_recorded(page, index) && page->owners[index].is_filed ? &page->owners[index] : NULL;
     PV_FENCE_IF_WEAK(__ATOMIC_ACQUIRE); /* another thread may have just filed it: see natives.c */
     return owner;
 }

@@ -144,7 +144,7 @@ PV_NOINLINE static pv_owner *follow_alike(walk *walk, pv_owner *owner, bool writ
             if (!address) continue;
             size_t offset = (size_t)(address - slots), index = offset * reciprocal >> 32;
             pv_owner *found = &page->owners[index];
-            if (PV_UNLIKELY(offset >= room || !index || index >= page->touched || index * slot_size != offset || pointer->kind != PV_TO_ONE ||
+            if (PV_UNLIKELY(offset >= room || !index || !pv_is_recorded(page, index) || index * slot_size != offset || pointer->kind != PV_TO_ONE ||
                             (writes && pointer->is_const) || found->layout != layout || found->size != size || !found->is_filed ||
                             found->exports || (writes && found->mark == read))) {
                 if (next) pv_list_add(&walk->pending, next);
