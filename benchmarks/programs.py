@@ -154,3 +154,10 @@ def heap_growth() -> Iterator[Result]:
         yield Result(
             f"{what} for 10,000,000 live objects", "1,000,000", amounts, within=12, unit=unit
         )
+    starts = [round(200_000 * 1.4**step) for step in range(7)]  # so collections fall differently
+    many, few = (
+        statistics.geometric_mean(measure("keep", times * count)[0] for count in starts)
+        for times in (10, 1)
+    )
+    work = "Time for ten times the live objects, as the geometric mean of seven sizes"
+    yield Result(work, "200,000 to 1,500,000", (many, few), within=12)
