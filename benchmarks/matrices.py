@@ -84,6 +84,14 @@ def product(a: Const[Array2D[f64]], out: Array2D[f64]) -> None:
                 out[i, j] += scale * a[k, j]
 
 
+def row_sums(a: Const[Array2D[i32]], out: Array2D[i32]) -> None:
+    for i in range(a.shape[0]):
+        total = 0
+        for j in range(a.shape[1]):
+            total += a[i, j]
+        out[i, 0] = total
+
+
 def along(a: Const[Array[f64]], out: Array[f64]) -> None:
     for i in range(len(a)):
         out[i] = 2 * a[i] + 1
@@ -116,9 +124,12 @@ def stencils() -> Iterator[Result]:
         "A 2-D stencil over every second column": (by_rows, numbers((200, 400))[:, ::2]),
         "A 3-D stencil": (in_depth, numbers((100, 100, 100))),
         "A product of matrices": (product, numbers((200, 200))),
+        "Sums of rows of `i32`": (row_sums, (1000 * numbers((200, 200))).astype("i")),
         "A loop over a matrix's column": (along, numbers((50_000, 2))[:, 0]),
     }
     for work, (body, given) in cases.items():
         yield Result(work, PEER, _race_on(body, given), within=1.2)
+    work = "A 2-D stencil whose inner loop crosses the rows"
+    yield Result(work, PEER, _race_on(by_columns, numbers((100, 100))))
     work = "A 2-D stencil of `f32`, whose sums Numba rounds to `f32`"
     yield Result(work, PEER, _race_on(in_singles, numbers((200, 200), "f"), tolerance=1e-6))

@@ -155,6 +155,24 @@ def test_every_element_of_a_long_row_is_done_once(width):
     assert (out == np.arange(width).cumsum()).all()
 
 
+def test_both_forms_of_a_nest_are_vectorised_through_a_call():
+    names = define("""
+        @compiled
+        def across(a: Array2D[f64], i: i64, j: i64) -> f64:
+            return a[i, j - 1] + a[i, j + 1]
+        @compiled
+        def smooth(a: Array2D[f64], out: Array2D[f64]) -> None:
+            for i in range(a.shape[0]):
+                for j in range(1, a.shape[1] - 1):
+                    out[i, j] = across(a, i, j)
+    """)
+    assert explain(names["smooth"], ir=True).count("elements at once") == 2
+    for width in 40, 4000:
+        a = np.arange(3.0 * width).reshape(3, width)
+        names["smooth"](a, out := np.zeros_like(a))
+        assert (out[:, 1:-1] == 2 * a[:, 1:-1]).all()
+
+
 def test_an_index_that_overflows_is_not_taken_for_one_inside():
     names = define("""
         @compiled
@@ -169,6 +187,25 @@ def test_an_index_that_overflows_is_not_taken_for_one_inside():
     for step in 1 << 62, -1 << 62, (1 << 63) - 1:
         with pytest.raises(IndexError):
             names["total"](np.ones(25), 5, step)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_total_overflows_at_the_same_element_as_it_would_unnested(sign):
+    names = define(f"""
+        @compiled
+        def total(a: Array2D[i32], found: i64) -> i64:
+            for i in range(a.shape[0]):
+                for j in range(a.shape[1]):
+                    found {"+" if sign > 0 else "-"}= a[i, j]
+                    a[i, j] = 0
+            return found
+    """)
+    end = (1 << 63) - 1 if sign > 0 else -1 << 63
+    for start in 0, sign << 61, sign << 62, end - sign * 200:
+        assert names["total"](np.ones((10, 20), "i"), start) == start + sign * 200
+    with pytest.raises(OverflowError):
+        names["total"](ones := np.ones((10, 20), "i"), end - sign * 150)
+    assert ones.sum() == 50
 
 
 def test_ctrl_c_stops_a_long_nest_and_an_endless_loop_after_one():

@@ -7,12 +7,14 @@ from pyvtable.compiler import ir
 from pyvtable.compiler.ir import TRUE, Block, Function, Op, ops_in
 from pyvtable.compiler.passes.inequalities import Polynomial, Prover, Unproven, holds_if_large
 from pyvtable.compiler.passes.loops import Loop
+from pyvtable.compiler.passes.prune import sources_of
 from pyvtable.compiler.passes.ranges import I64, U64
 from pyvtable.compiler.passes.vectorise import can_vectorise
 
 LONG_ROW = 512  # from which our vector functions, which prefetch, are faster than LLVM's loops
 MOST_BRIEF_OPS = 150  # of a short row that spends no fuel, as if it were one turn
 MOST_TURNS = 1 << 22  # of an inner loop, with no look for Ctrl-C
+MOST_TERMS, LARGEST_TERM = 1 << 26, 1 << 32  # of each addition to a total
 _PURE = {"compare", "not", "fadd", "fsub", "fmul", "fdiv", "fneg", "to_real"}
 
 
@@ -21,6 +23,23 @@ def _position_tested_by(flag: Op) -> Op | None:
         return None
     position, length = flag.operands
     return position if position.name == "position" and position.operands[1] is length else None
+
+
+def _only_counts(outer: Loop, inner: list[Loop]) -> bool:
+    """Whether each way back in it is to a `for` that has a count."""
+    loops, position = [outer, *inner], {block: at for at, block in enumerate(outer.body)}
+    heads = {loop.head for loop in loops if loop.stretches}
+    heads |= {loop.stretches.start for loop in loops if loop.stretches}
+    return all(loop.stretches for loop in loops) and all(
+        each in heads or position.get(each, at + 1) > at
+        for block, at in position.items()
+        for each in block.successors()
+    )
+
+
+def _is_small_step(op: Op) -> bool:
+    is_sum = op.name in ("add", "sub") and op.is_checked and op.detail == I64
+    return is_sum and max(-op.operands[1].low, op.operands[1].high) <= LARGEST_TERM
 
 
 class Facts:
@@ -43,6 +62,8 @@ class Facts:
                 self._settle(op)
         if self.indices.isdisjoint(op for loop in inner for op in ops_in(loop.body)):
             raise Unproven
+        if _only_counts(outer, inner):
+            self._settle_totals(sources_of(function), [outer, *inner])
         self.strides = {op.operands[2]: op.detail for op in self._likely_without_gaps(inner)}
         for loop in reversed(inner):
             with contextlib.suppress(Unproven):
@@ -67,6 +88,31 @@ class Facts:
         elif op.name == "check" and self._is_steady(op.operands[0]):
             self._failures.append(op.operands[0])
             self.untaken.add(op)
+
+    def _settle_totals(self, sources: dict[Op, list[Op]], loops: list[Loop]) -> None:
+        """A total that starts small cannot overflow if its terms are small, and few enough."""
+        turns: dict[Op, list[Op]] = {}
+        for loop in loops:
+            assert loop.stretches is not None
+            for op in ops_in(loop.body):
+                turns.setdefault(op, []).append(loop.stretches.turns)
+        for op in (each for each in turns if _is_small_step(each) and each not in self.sums):
+            earlier, seen, conditions = [op], {op}, set[Polynomial]()
+            with contextlib.suppress(Unproven):
+                for each in earlier:
+                    if each in turns and _is_small_step(each):
+                        conditions |= self._prover.within(turns[each], [0], [MOST_TERMS])
+                        before = each.operands[:1]
+                    elif each in self._inside and each in sources:
+                        before = sources[each]
+                    else:
+                        conditions |= self._prover.within([each], [-1 << 62], [1 << 62])
+                        continue
+                    earlier += [own for own in dict.fromkeys(before) if own not in seen]
+                    seen.update(before)
+                if sum(map(_is_small_step, earlier)) * MOST_TERMS * LARGEST_TERM < 1 << 62:
+                    self._conditions |= conditions
+                    self.sums.add(op)
 
     def _is_steady(self, op: Op, depth: int = 6) -> bool:
         if op not in self._inside:

@@ -63,6 +63,10 @@ def _reached_only_from(first: Block, function: Function, stop: Block | None) -> 
     return list(found)
 
 
+def _locals_in(blocks: list[Block]) -> set[Op]:
+    return {each for op in ops_in(blocks) for each in op.operands if each.name == "local"}
+
+
 class Nest:
     """With the paths that leave it early, as far as they are its own."""
 
@@ -101,7 +105,9 @@ class Nest:
         """Gives its start."""
         builder = ir.Builder(self.function)
         blocks = {block: builder.new_block() for block in self.blocks}
-        copies = {op: copy.copy(op) for op in ops_in(self.blocks)}
+        others = [each for each in self.function.blocks if each not in blocks]
+        own_locals = _locals_in(self.blocks) - _locals_in(others)  # shared ones hinder vectorising
+        copies = {op: copy.copy(op) for op in (*ops_in(self.blocks), *own_locals)}
         for block, own in blocks.items():
             builder.block, own.parameters = own, [copies[each] for each in block.parameters]
             own.is_unrolled, own.starts_stretch = block.is_unrolled, block.starts_stretch
