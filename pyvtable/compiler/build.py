@@ -15,6 +15,7 @@ from pyvtable.compiler.lowering.step import Step
 from pyvtable.compiler.lowering.unit import EntryKey, Lessons, Unit
 from pyvtable.compiler.passes.conditional_sums import add_without_branches
 from pyvtable.compiler.passes.lanes import Unsuitable
+from pyvtable.compiler.passes.latches import join_latches
 from pyvtable.compiler.passes.loops import loops_in
 from pyvtable.compiler.passes.nests import check_nests_once
 from pyvtable.compiler.passes.pipeline import optimise
@@ -192,6 +193,7 @@ def finished(roots: list[ir.Function], vector_bytes: int) -> list[ir.Function]:
     for function, own in loops.items():
         keep_last_stores(own)
         add_without_branches(function)
+        join_latches(function, own)
     return with_callees(roots)
 
 

@@ -195,6 +195,11 @@ class Flattener(Lanes):
         made = self.emit(op.name, op.type, *operands, detail=detail, exit=exit, bounds=op.bounds)
         if op.is_checked:
             made.is_checked, made.demand = True, EXACT
+        if op.name == "within" and made not in self.varying and mask is not TRUE:
+            number, low, end = operands  # which it may lie within only where the mask is set
+            self.give_up_if(
+                self.either(self.compare("lt", number, low), self.compare("ge", number, end))
+            )
         if op.name == "within" and operands[2] not in self.varying and op.low >= 0:
             self._ends[made] = operands[2]
         elif op.name == "element" and operands[1] in self._ends and operands[0] not in self.varying:

@@ -2,129 +2,179 @@
 
 An integer is a polynomial in those that are no sum or product. The last of them that the loop
 defines gives way to its bound on the worse side, and so on until none is left. So in
-`for j in range(i, n)`, that `n - 1 - j` is never negative needs no condition at all.
+`for j in range(i, n)`, that `n - 1 - j` is never negative needs no condition at all. A bound may
+also come from a *guard*: the comparison of an `if` that the claim stands under.
 """
 
-import collections
+import contextlib
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from pyvtable.compiler import ir
-from pyvtable.compiler.ir import INT, Op
-
-Factors = tuple[int, ...]  # the numbers of operations, in rising order
-Polynomial = frozenset[tuple[Factors, int]]  # its terms, each with its coefficient
-Product = Iterable[Op | int]
+from pyvtable.compiler.ir import INT, Block, Function, Op
+from pyvtable.compiler.passes.loops import predecessors_in
+from pyvtable.compiler.passes.polynomials import (
+    Polynomial,
+    as_line,
+    constant,
+    latest,
+    minus,
+    plus,
+    times,
+    unknown,
+    unknowns_in,
+)
 
 MOST_FACTORS = 3
-MOST_STEPS = 100  # for one claim
+MOST_STEPS = 400  # for one claim
+ZERO, ONE = constant(0), constant(1)
+_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
 class Unproven(Exception):
     pass
 
 
-def _gathered(terms: Iterable[tuple[Factors, int]]) -> Polynomial:
-    sums: collections.Counter[Factors] = collections.Counter()
-    for factors, coefficient in terms:
-        sums[factors] += coefficient
-    return frozenset(term for term in sums.items() if term[1])
+class Guard(NamedTuple):
+    predicate: str
+    left: Op
+    right: Op
 
 
-def _constant(value: int) -> Polynomial:
-    return _gathered([((), value)])
-
-
-def _sum(*parts: Polynomial) -> Polynomial:
-    return _gathered(term for part in parts for term in part)
-
-
-def _product(one: Polynomial, other: Polynomial) -> Polynomial:
-    return _gathered((tuple(sorted(a + b)), x * y) for a, x in one for b, y in other)
-
-
-def _difference(one: Polynomial, other: Polynomial) -> Polynomial:
-    return _sum(one, _product(other, _constant(-1)))
-
-
-def _short(polynomial: Polynomial) -> Polynomial:
-    if any(len(factors) > MOST_FACTORS for factors, _ in polynomial):
-        raise Unproven
-    return polynomial
-
-
-def _latest(polynomial: Polynomial) -> int:
-    return max((n for factors, _ in polynomial for n in factors), default=-1)
+Guards = tuple[Guard, ...]
+Product = Iterable[Op | int]
+Conditions = set[Polynomial]  # none may be negative
 
 
 def holds_if_large(condition: Polynomial) -> bool:
     return all(coefficient > 0 for factors, coefficient in condition if factors)
 
 
-class Prover:
-    def __init__(self, ops: list[Op], inside: set[Op]) -> None:
-        """Each of the `ops` comes after its operands. Those `inside` belong to the loop."""
-        self._ops, self._inside = ops, inside
-        self._numbers = {op: number for number, op in enumerate(ops)}
-        self._steps = 0
+def _guards_in(flag: Op, is_true: bool) -> Iterator[Guard]:
+    if flag.name == "compare" and flag.operands[0].type is INT:
+        yield Guard(flag.detail if is_true else _OPPOSITES[flag.detail], *flag.operands)
+    elif flag.name == "not":
+        yield from _guards_in(flag.operands[0], not is_true)
+    elif flag.name == ("and" if is_true else "or"):
+        for each in flag.operands:
+            yield from _guards_in(each, is_true)
 
-    def within(self, number: Product, low: Product, end: Product) -> set[Polynomial]:
-        """What must be no less than zero, for it to lie in `range(low, end)`."""
+
+def _strictness(conditions: Conditions) -> tuple[int, int]:
+    return len(conditions), -sum(dict(each).get((), 0) for each in conditions)
+
+
+class Prover:
+    def __init__(self, function: Function, inside: list[Block]) -> None:
+        """The blocks `inside` are the loop's, in their order."""
+        self._ops, self._inside = list(function.ops()), set(ir.ops_in(inside))
+        self._numbers = {op: number for number, op in enumerate(self._ops)}
+        self._guards: dict[Op, Guards] = {}
+        self._choices: dict[Op, list[tuple[Op, Guards]]] = {}  # for a parameter where paths meet
         self._steps = 0
+        predecessors, guards = predecessors_in(function), dict[Block, Guards]()
+        for block in inside:
+            earlier = [each for each in predecessors[block] if each in guards]
+            first, *others = [guards[each] for each in earlier] or [()]
+            own = [each for each in first if all(each in other for other in others)]
+            last = predecessors[block][0].ops[-1]
+            is_joined = earlier == predecessors[block] and bool(block.parameters)
+            if len(predecessors[block]) == 1 and last.name == "branch" and block in last.detail[:2]:
+                own += _guards_in(last.operands[0], block is last.detail.then)
+            elif is_joined and all(each.ops[-1].detail is block for each in earlier):
+                for at, op in enumerate(block.parameters):
+                    self._choices[op] = [(x.ops[-1].operands[at], guards[x]) for x in earlier]
+            guards[block] = tuple(own)
+            self._guards.update(dict.fromkeys(block.ops, guards[block]))
+
+    def within(
+        self, number: Product, low: Product, end: Product, at: Op | None = None
+    ) -> Conditions:
+        """For it to lie in `range(low, end)`: always, or whenever one operation is reached."""
+        self._steps, guards = 0, self._guards[at] if at else ()
         own, least, limit = (
-            functools.reduce(_product, map(self._polynomial, each)) for each in (number, low, end)
+            functools.reduce(times, map(self._polynomial, each)) for each in (number, low, end)
         )
-        above, below = _difference(own, least), _difference(limit, _sum(own, _constant(1)))
-        return self._reduced(above) | self._reduced(below)
+        above, below = minus(own, least), minus(limit, plus(own, ONE))
+        return self._reduced(above, guards) | self._reduced(below, guards)
 
     def _polynomial(self, op: Op | int) -> Polynomial:
         self._take_step()
-        if isinstance(op, int):
-            return _constant(op)
-        if op.name == "constant":
-            return _constant(op.detail)
+        if isinstance(op, int) or op.name == "constant":
+            return constant(op if isinstance(op, int) else op.detail)
         if op.name == "same":
             return self._polynomial(op.operands[0])
         if op.name in ("add", "sub", "mul"):
             one, other = map(self._polynomial, op.operands)
-            if op.name == "mul":
-                return _short(_product(one, other))
-            return _sum(one, other) if op.name == "add" else _difference(one, other)
-        if op not in self._numbers:
-            raise Unproven
-        return frozenset({((self._numbers[op],), 1)})
+            found = {"add": plus, "sub": minus, "mul": times}[op.name](one, other)
+            if all(len(factors) <= MOST_FACTORS for factors, _ in found):
+                return found
+        elif op in self._numbers:
+            return unknown(self._numbers[op])
+        raise Unproven
 
     def _take_step(self) -> None:
         self._steps += 1
         if self._steps > MOST_STEPS:
             raise Unproven
 
-    def _reduced(self, claim: Polynomial) -> set[Polynomial]:
+    def _last_inside(self, polynomial: Polynomial) -> int:
+        inside = (n for n in unknowns_in(polynomial) if self._ops[n] in self._inside)
+        return max(inside, default=-1)
+
+    def _reduced(self, claim: Polynomial, guards: Guards) -> Conditions:
+        """For it to be no less than zero."""
         self._take_step()
-        numbers = [n for factors, _ in claim for n in factors if self._ops[n] in self._inside]
-        if not numbers:
-            low, high = self._range_of(_short(claim))
+        if (last := self._last_inside(claim)) < 0:
+            low, high = self._range_of(claim)
             if high < 0:
                 raise Unproven
             return set() if low >= 0 else {claim}
-        last = max(numbers)
-        rest = frozenset(term for term in claim if last not in term[0])
-        if any(factors.count(last) > 1 for factors, _ in claim):
+        ways: list[Conditions] = []
+        with contextlib.suppress(Unproven):
+            ways.append(self._by_definition(claim, last, guards))
+        for guard in guards if ways != [set()] else ():
+            with contextlib.suppress(Unproven):
+                ways += self._by_guard(claim, last, guard, guards)
+        if not ways:
             raise Unproven
-        slope = frozenset((tuple(n for n in a if n != last), x) for a, x in claim - rest)
+        return min(ways, key=_strictness)
+
+    def _by_guard(
+        self, claim: Polynomial, last: int, guard: Guard, guards: Guards
+    ) -> Iterator[Conditions]:
+        """A claim holds if it exceeds what a guard has shown to be no less than zero."""
+        excess = minus(self._polynomial(guard.left), self._polynomial(guard.right))
+        others = tuple(each for each in guards if each != guard)
+        for own, predicates in (excess, ("gt", "ge")), (minus(ZERO, excess), ("lt", "le")):
+            if guard.predicate not in (*predicates, "eq", "ne"):
+                continue
+            shown = own if guard.predicate in (predicates[1], "eq") else minus(own, ONE)
+            if self._last_inside(rest := minus(claim, shown)) < last:
+                needs = self._reduced(own, others) if guard.predicate == "ne" else set()
+                yield needs | self._reduced(rest, others)
+
+    def _by_definition(self, claim: Polynomial, last: int, guards: Guards) -> Conditions:
+        if (line := as_line(claim, last)) is None:
+            raise Unproven
+        (slope, rest), op, found = line, self._ops[last], Conditions()
+        if op in self._choices:
+            for source, own in self._choices[op]:
+                chosen = plus(times(slope, self._polynomial(source)), rest)
+                found |= self._reduced(chosen, tuple(dict.fromkeys(guards + own)))
+            return found
         is_rising = max(slope)[1] > 0
-        found = self._reduced(slope if is_rising else _difference(_constant(0), slope))
-        op, scale = self._ops[last], 1
+        found |= self._reduced(slope if is_rising else minus(ZERO, slope), guards)
         if op.name == "floordiv":  # its bounds are those of this multiple of it
-            scale = ir.known(op.operands[1]) or 0
-            rest = _sum(_product(rest, _constant(scale)), _constant(scale - 1))
+            if (scale := ir.known(op.operands[1]) or 0) < 1:
+                raise Unproven
+            rest = plus(times(rest, constant(scale)), constant(scale - 1))
         elif op.name == "mod":
-            found |= self._reduced(_sum(self._polynomial(op.operands[1]), _constant(-1)))
-        if scale < 1:
-            raise Unproven
+            found |= self._reduced(minus(self._polynomial(op.operands[1]), ONE), guards)
         for bound in self._bounds_of(op, is_lower=is_rising):
-            found |= self._reduced(_sum(_product(slope, bound), rest))
+            found |= self._reduced(plus(times(slope, bound), rest), guards)
         return found
 
     def _bounds_of(self, op: Op, is_lower: bool) -> list[Polynomial]:
@@ -133,18 +183,18 @@ class Prover:
             case "within" if is_lower:
                 return [self._polynomial(op.operands[1])]
             case "mod" if is_lower:
-                return [_constant(0)]
+                return [ZERO]
             case "within" | "mod":
-                return [_sum(self._polynomial(op.operands[-1]), _constant(-1))]
+                return [minus(self._polynomial(op.operands[-1]), ONE)]
             case "floordiv":
-                lost = 1 - op.operands[1].detail if is_lower else 0
-                return [_sum(self._polynomial(op.operands[0]), _constant(lost))]
+                lost = op.operands[1].detail - 1 if is_lower else 0
+                return [minus(self._polynomial(op.operands[0]), constant(lost))]
             case "min" | "max":
                 sides = [self._polynomial(each) for each in op.operands]
-                return sides if is_lower == (op.name == "min") else [min(sides, key=_latest)]
+                return sides if is_lower == (op.name == "min") else [min(sides, key=latest)]
         raise Unproven
 
-    def _range_of(self, polynomial: Polynomial) -> tuple[float, float]:
+    def _range_of(self, polynomial: Polynomial) -> tuple[int, int]:
         low = high = 0
         for factors, coefficient in polynomial:
             ends = [coefficient]

@@ -5,7 +5,7 @@ import functools
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import TRUE, Block, Function, Op, ops_in
-from pyvtable.compiler.passes.inequalities import Polynomial, Prover, Unproven, holds_if_large
+from pyvtable.compiler.passes.inequalities import Conditions, Prover, Unproven, holds_if_large
 from pyvtable.compiler.passes.loops import Loop
 from pyvtable.compiler.passes.prune import sources_of
 from pyvtable.compiler.passes.ranges import I64, U64
@@ -44,10 +44,15 @@ def _is_small_step(op: Op) -> bool:
 
 class Facts:
     def __init__(
-        self, function: Function, inside: set[Op], outer: Loop, inner: list[Loop], vector_bytes: int
+        self,
+        function: Function,
+        blocks: list[Block],
+        outer: Loop,
+        inner: list[Loop],
+        vector_bytes: int,
     ) -> None:
-        self._inside, self._prover = inside, Prover(list(function.ops()), inside)
-        self._conditions: set[Polynomial] = set()
+        self._inside, self._prover = set(ops_in(blocks)), Prover(function, blocks)
+        self._conditions: Conditions = set()
         self._failures: list[Op] = []  # flags that are the same on each turn
         self._brief: dict[Block, Op] = {}  # the counts of the rows that spend no fuel
         self.indices: set[Op] = set()  # positions that are inside, and count from the front
@@ -73,11 +78,11 @@ class Facts:
         prover = self._prover
         if op.name == "check" and (position := _position_tested_by(op.operands[0])):
             index, length = position.operands
-            self._conditions |= prover.within([index], [0], [length])
+            self._conditions |= prover.within([index], [0], [length], at=op)
             self.indices.add(position)
             self.untaken.add(op)
         elif op.name in ("add", "sub", "mul") and op.is_checked and op.detail in (I64, U64):
-            self._conditions |= prover.within([op], [op.detail[0]], [op.detail[1] + 1])
+            self._conditions |= prover.within([op], [op.detail[0]], [op.detail[1] + 1], at=op)
             self.sums.add(op)
         elif op.name == "mod" and op.operands[1] not in self._inside:
             dividend, divisor = op.operands
@@ -97,7 +102,7 @@ class Facts:
             for op in ops_in(loop.body):
                 turns.setdefault(op, []).append(loop.stretches.turns)
         for op in (each for each in turns if _is_small_step(each) and each not in self.sums):
-            earlier, seen, conditions = [op], {op}, set[Polynomial]()
+            earlier, seen, conditions = [op], {op}, Conditions()
             with contextlib.suppress(Unproven):
                 for each in earlier:
                     if each in turns and _is_small_step(each):

@@ -82,7 +82,7 @@ class Nest:
         following = _reached_only_from(self.end, function, stop=None)
         if self._used_in(list(set(function.blocks).difference(self.blocks, following))):
             raise Unproven  # as after a `break`, which would need a choice between the two copies
-        self.facts = Facts(function, set(ops_in(self.blocks)), outer, inner, vector_bytes)
+        self.facts = Facts(function, self.blocks, outer, inner, vector_bytes)
 
     def _used_in(self, blocks: list[Block]) -> list[Op]:
         inside = set(ops_in(self.blocks))
