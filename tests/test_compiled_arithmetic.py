@@ -365,3 +365,15 @@ def test_a_sum_under_a_condition_overflows_only_if_it_is_made(statement, kind):
         else:
             with pytest.raises(OverflowError):
                 native(*arguments)
+
+
+@pytest.mark.parametrize("exponent", ["2", "3", "4", "2.0"])
+def test_a_small_power_of_a_float_is_the_c_librarys_to_the_last_bit(exponent):
+    raised = define(f"@compiled\ndef raised(x: f64) -> f64: return x ** {exponent}")["raised"]
+    rng, by = random.Random(1), float(exponent)
+    bases = [math.ldexp(rng.uniform(-1, 1), rng.randint(-140, 140)) for _ in range(100_000)]
+    bases += [0.0, -0.0, 1e-200, -1e-108, 5e-324, math.inf, -math.inf, math.nan, -3.0]
+    results = Job(raised, each(Array(f64, bases))).run()
+    assert list(map(repr, results)) == [repr(each**by) for each in bases]
+    with pytest.raises(OverflowError):
+        raised(1e200)

@@ -25,6 +25,7 @@ from pyvtable.compiler.lowering.values import (
     flag,
 )
 from pyvtable.compiler.sites import as_python_would
+from pyvtable.system import IS_APPLE, IS_WINDOWS
 
 Operator = Callable[..., Any]
 
@@ -242,11 +243,43 @@ def _true_quotient(frame: Frame, a: Op, b: Op) -> Value:
     )
 
 
+def _float_power(frame: Frame, base: Op, exponent: Op) -> Value:
+    """Python's is the C library's, which is not always rounded correctly. But in the range below,
+    glibc's and musl's err by under 0.525 units in the last place. So a small power that is worked
+    out to twice the precision is theirs too, unless it lies that near the middle of two floats."""
+
+    def by_library() -> Value:
+        power = c_math(frame, "pow", base, exponent)
+        return checked_math(frame, operator.pow, power, Real(base), Real(exponent))
+
+    def real(name: str, *operands: ir.Operand) -> Op:
+        return frame.emit(name, REAL, *operands)
+
+    if ir.known(exponent) not in (2, 3, 4) or IS_WINDOWS or IS_APPLE or frame.unit.is_exported:
+        return by_library()
+    high, low = base, None
+    for _ in range(int(exponent.detail) - 1):
+        product = real("fmul", high, base)
+        lost = frame.intrinsic("fma", high, base, real("fneg", product))
+        high, low = product, frame.intrinsic("fma", low, base, lost) if low else lost
+    assert low is not None
+    power = high
+    if exponent.detail > 2:
+        power = frame.intrinsic("copysign", real("fadd", high, low), high)
+        low = real("fadd", real("fsub", high, power), low)
+    size = frame.intrinsic("fabs", power)
+    is_large = frame.either(frame.compare("gt", size, 2.0**-256), frame.compare("eq", base, 0))
+    is_in_range = frame.both(is_large, frame.compare("lt", size, 2.0**256))
+    is_clear = frame.compare("eq", frame.intrinsic("fma", low, 0.5 / 0.475, power), power)
+    is_theirs = frame.both(is_in_range, is_clear)
+    return frame.cases(Case(is_theirs, lambda: Real(power)), Case(None, by_library))
+
+
 def _on_floats(frame: Frame, function: Operator, a: Op, b: Op) -> Value | None:
     if function in _PLAIN:
         return Real(frame.emit(f"f{_PLAIN[function]}", REAL, a, b))
     if function is operator.pow:
-        return checked_math(frame, function, c_math(frame, "pow", a, b), Real(a), Real(b))
+        return _float_power(frame, a, b)
     if function not in _DIVISIONS:
         return None
     is_zero = FALSE if ir.known(b) else frame.compare("eq", b, 0)
