@@ -28,6 +28,7 @@ TESTS = {
     """,
     "they call POSIX's functions, or use its libffi or `uname`": """
         vector_widths::no_byte_outside_the_array_is_read*
+        compiled_nests::a_row_that_an_if_keeps_out_is_not_read
         c_pointers::the_global_is_the_one_that_the_library_uses*
         c_pointers::a_list_follows_what_c_does_to_its_pointers
         docs::a_pages_code_runs?c?

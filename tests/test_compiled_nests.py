@@ -36,18 +36,27 @@ INDICES = [
     *["({v} - 1) % {n}", "({v} + 1) % {n}", "({v} + {w}) % {n}", "({v} + c) % {n}", "{v} % c"],
     *["min({v} + 1, {n} - 1)", "max({v} - 1, 0)", "min({v}, c)", "max({v}, c)", "{v} * {w}"],
     *["({v} + 2 * {n}) % {n}", "({v} - 2 * {n}) % {n}", "min({v} - 1, c)", "max({v} + 1, c)"],
+    *[
+        "{v} + 1 if {v} + 1 < {n} else 0",
+        "{v} - 1 if {v} > 0 else {n} - 1",
+        "{v} if {v} < c else 0",
+    ],
+    *["0 if {v} == {n} - 1 else {v} + 1", "{v} - 1 if {v} != c else 0", "{v} - 1 if {v} else 0"],
+    *["{v} + c if 0 <= {v} + c <= {n} else 0", "{v} - 2 if {v} >= 1 and {w} < c else {w}"],
+    *["{v} - c if not ({v} < c or {w} == 1) else 0", "{v} - {w} if {v} == {w} + c else 0"],
 ]
 FLAT = ["i * m + j", "i * m + j + c", "(i - 1) * m + j", "j * n + i", "i * c + j", "i - j * c"]
 ASIDES = [
     *[""] * 8,
     *["if {x} > 90: break", "if {x} > 90: continue", "if {x} > 98: return total + j"],
+    *["if i > 0: out[i, j] += a[i - 1, j]", "if i + 1 >= n or j < c: continue"],
     *["if j > 0: total += a[i, j - 1]", "last = j", "total += (j - 1) % m + i * c", "c = c // 2"],
 ]
 
 
 def program(rng):
     def index(v, n):
-        return rng.choice(INDICES).format(v=v, n=n, w=rng.choice(names))
+        return f"({rng.choice(INDICES).format(v=v, n=n, w=rng.choice(names))})"
 
     def element(array):
         if rng.random() < 0.15:
@@ -171,6 +180,31 @@ def test_both_forms_of_a_nest_are_vectorised_through_a_call():
         a = np.arange(3.0 * width).reshape(3, width)
         names["smooth"](a, out := np.zeros_like(a))
         assert (out[:, 1:-1] == 2 * a[:, 1:-1]).all()
+
+
+def test_a_row_that_an_if_keeps_out_is_not_read():
+    script = """
+        import mmap
+        import numpy as np
+        from host import libc
+        from pyvtable import *
+        @libc.function
+        def mprotect(start: VoidPtr, size: usize, access: i32) -> i32: ...
+        @compiled
+        def add_rows(a: Array2D[i32], out: Array2D[i32]) -> None:
+            for i in range(a.shape[0]):
+                for j in range(a.shape[1]):
+                    if i > 0 and a[i, j]:
+                        out[i, j] += a[i - 1, j]
+                    if i + 1 < a.shape[0] and a[i, j]:
+                        out[i, j] += a[i + 1, j]
+        pages = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), "i").reshape(3, -1, 64)
+        pages[1] = 1
+        assert not any(mprotect(pages[at].ctypes.data, mmap.PAGESIZE, 0) for at in (0, 2))
+        add_rows(pages[1], out := np.zeros_like(pages[1]))
+        print(out[0, 0], out[1, 5], out[-1, 63])
+    """
+    assert run_script(script).split() == ["1", "2", "1"]
 
 
 def test_an_index_that_overflows_is_not_taken_for_one_inside():
