@@ -359,6 +359,35 @@ def test_an_array_is_taken_as_its_buffer_would_be(form, kind):
     assert len(outcomes) > 4
 
 
+def test_masked_elements_are_never_read_as_numbers(native):
+    @native
+    def first(a: Const[Array[f64]]) -> f64:
+        return a[0]
+
+    @native
+    def corner(a: Const[Array2D[f64]]) -> f64:
+        return a[0, 0]
+
+    @native
+    def same(x: f64) -> f64:
+        return x
+
+    class Holder(Struct):
+        values: Array[f64]
+
+    routes = [
+        *[first, lambda a: corner(a[None]), lambda a: Job(first, a).run()[0]],
+        *[lambda a: Job(same, each(a)).run()[0], lambda a: Holder(a).values[0]],
+        lambda a: Array.from_buffer(f64, a)[0],
+    ]
+    for route in routes:
+        with pytest.raises(ValueError, match="masked elements"):
+            route(masked := np.ma.masked_equal([7.0, -1.0], -1))
+        assert route(masked.filled(0)) == route(np.ma.masked_equal([7.0, 1.0], -1)) == 7
+    with pytest.warns(UserWarning, match="masked element to nan"):
+        assert np.isnan(Array(f64, masked)[1])  # as a copy takes `float` of each
+
+
 def test_c_gets_a_matrix_as_its_shape_and_strides(tmp_path):
     library = c_library("""
         #include <stddef.h>

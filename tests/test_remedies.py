@@ -47,6 +47,7 @@ def run(body, is_compiled=True):
         ("counts[0] = 1", r"Array\.at\(T, addressof\(name\), len\(name\)\)"),
         ("state.seen.append(1)", r"reach that through T\.at"),
         ("event.add(first)", r"a delegate's \.add does not compile.*listeners in Python"),
+        ("data[:] += 1", "a loop over the elements"),
         ("return len(scene)", "PYVTABLE_INTERPRET=1"),
         ("Stream().next_in = data", r"pass addressof\(\) of it.*amend"),
         ("return Plain(1.0).x", "Make it a Struct"),

@@ -21,7 +21,8 @@ static Array *with_defaults(Type *element, Py_ssize_t length) {
 /* NULL, with no exception, unless it is a buffer of just these numbers. */
 static Array *copy_of_buffer(Type *element, PyObject *items) {
     Py_buffer buffer;
-    if ((element->form != PV_INTEGER && element->form != PV_REAL) || pv_is_view(items) || !PyObject_CheckBuffer(items)) return NULL;
+    if ((element->form != PV_INTEGER && element->form != PV_REAL) || pv_is_view(items) || !PyObject_CheckBuffer(items) || pv_may_be_masked(items))
+        return NULL;
     if (PyObject_GetBuffer(items, &buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) return PyErr_Clear(), NULL;
     bool fits = buffer.ndim == 1 && pv_buffer_holds(&buffer, element) && !(element->is_signed && element->layout.size == 1);
     View *array = fits ? pv_new(element, buffer.shape[0], PV_ALLOCATED) : NULL;

@@ -18,7 +18,8 @@ View *pv_borrow(PyObject *source, Type *type, char *first, Py_ssize_t length, Py
 View *pv_borrow_if_plain(PyObject *exporter, Type *type, bool is_array, bool casts) {
     size_t size = type->layout.size;
     if (!type->is_ready || !size || type->layout.pointer_count || type->has_slots || type->has_attributes || type->is_flexible ||
-        !Py_TYPE(exporter)->tp_as_buffer || Py_TYPE(exporter)->tp_as_buffer->bf_getbuffer == pv_buffer_procs.bf_getbuffer)
+        !Py_TYPE(exporter)->tp_as_buffer || Py_TYPE(exporter)->tp_as_buffer->bf_getbuffer == pv_buffer_procs.bf_getbuffer ||
+        pv_may_be_masked(exporter))
         return NULL;
     pv_collect_if_due();
     PyObject *source = PyMemoryView_FromObject(exporter);

@@ -126,7 +126,8 @@ static bool is_plain_data(const Py_buffer *buffer) { return buffer->ndim && !(bu
 /* For the length of a call, a plain buffer needs no view. `element` is NULL for any bytes. */
 static int take_buffer(PyObject *value, Type *element, bool writes, Raw *raw, unsigned mode) {
     Py_buffer *buffer = &raw->buffer;
-    if (!PyObject_CheckBuffer(value) || (element && !pv_is_number(element) && element->form != PV_WIDE) || given_copy(value)) return UNUSUAL;
+    if (!PyObject_CheckBuffer(value) || (element && !pv_is_number(element) && element->form != PV_WIDE) || given_copy(value) || pv_may_be_masked(value))
+        return UNUSUAL;
     if (mode & PV_NEEDS_OWNER) {
         View *view = pv_borrow_if_plain(value, element ? element : pv_byte_type, true, false);
         int outcome = !view ? (PyErr_Occurred() ? FAILED : UNUSUAL) : writes && view->flags & PV_CONST ? UNUSUAL : take_view(view, writes, false, raw, mode);

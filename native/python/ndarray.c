@@ -63,3 +63,9 @@ int pv_glance_at_buffer(PyObject *value, Py_buffer *buffer, bool in_c_order) {
     if (!array_class) learn_from(value, buffer);
     return 0;
 }
+
+bool pv_may_be_masked(PyObject *value) {
+    PyTypeObject *own = Py_TYPE(value);
+    while (own->tp_flags & Py_TPFLAGS_HEAPTYPE && strcmp(own->tp_name, "MaskedArray")) own = own->tp_base;
+    return own->tp_flags & Py_TPFLAGS_HEAPTYPE;
+}

@@ -16,7 +16,7 @@ static size_t span_of(const Type *type, const uint64_t *words, ptrdiff_t *offset
 
 bool pv_take_strided_buffer(Type *type, PyObject *value, Raw *raw) {
     Py_buffer *buffer = &raw->buffer;
-    if (!pv_is_number(type->target) || !PyObject_CheckBuffer(value)) return false;
+    if (!pv_is_number(type->target) || !PyObject_CheckBuffer(value) || pv_may_be_masked(value)) return false;
     if (pv_glance_at_buffer(value, buffer, false)) return PyErr_Clear(), false;
     bool fits = buffer->ndim == type->length && buffer->strides && buffer->len && pv_buffer_holds(buffer, type->target) &&
                 (type->is_const || !buffer->readonly);

@@ -340,6 +340,7 @@ bool pv_buffer_holds(const Py_buffer *buffer, const Type *type);
 
 /* As PyObject_GetBuffer, with strides and a format. The shape and strides last until Python next runs. */
 int pv_glance_at_buffer(PyObject *value, Py_buffer *buffer, bool in_c_order);
+bool pv_may_be_masked(PyObject *value); /* so that Python must look at it: see memory/buffers.py */
 
 /* borrow.c */
 

@@ -100,6 +100,8 @@ def declared_signature(
             parameters.append(read(parameter.annotation, f"parameter {parameter.name}"))
         elif fallback is not None:
             parameters.append(fallback)
+        elif parameter.name == "self":
+            raise SignatureError(f"{name}: self has no C type. Derive its class from Struct.")
         else:
             raise SignatureError(f"{name}: annotate {parameter.name} with a type, such as i32.")
     if spelled.return_annotation is EMPTY:

@@ -39,8 +39,8 @@ class Signature(core.Signature):
         result.check_returnable()
         if result.c_parameters != 1:
             raise LayoutError(
-                f"{result.name} is several C values, so it cannot be a result. Return a pointer, "
-                "and wrap it with Array.at."
+                f"{result.name} is several C values, so it cannot be a result. Fill one that is a "
+                "parameter, or return a pointer and wrap it with Array.at."
             )
         if sum(each.c_parameters for each in self.parameters) > lib.PV_MAX_PARAMETERS:
             raise LayoutError(f"more than {lib.PV_MAX_PARAMETERS} C parameters. Pass a struct.")

@@ -1,6 +1,7 @@
 """Memory borrowed from Python's buffer protocol."""
 
 import re
+import sys
 from typing import Any
 
 from pyvtable import core
@@ -16,7 +17,17 @@ def as_buffer(value: Any) -> memoryview | None:
         return _buffer_of_column(value)
     if "O" in re.sub(r":[^:]*:", "", buffer.format):
         raise CastError("this buffer holds Python objects. Give it a numeric type.")
+    if (masks := sys.modules.get("numpy.ma")) and isinstance(value, masks.MaskedArray):
+        _refuse_masked(value)
     return buffer
+
+
+def _refuse_masked(array: Any) -> None:
+    if b"\1" in array.mask.tobytes():
+        raise ValueError(
+            "this array has masked elements, which would be read as plain numbers. Pass "
+            "array.filled(value), or array.data with its mask as another array."
+        )
 
 
 def _buffer_of_column(value: Any) -> memoryview | None:

@@ -306,7 +306,10 @@ def holds(buffer: memoryview, element: NativeType) -> bool:
 
 def remedy_for(value: Any) -> str:
     if hasattr(value, "astype") and hasattr(value, "dtype"):
-        return f"Its elements are {value.dtype}. Convert them with astype."
+        return (
+            f"Its elements are {value.dtype}. Convert them with astype, and keep that copy if "
+            "the call writes it."
+        )
     return "Pass a NumPy array of those elements."
 
 

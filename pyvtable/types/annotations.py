@@ -350,6 +350,11 @@ def _core_type(core: Any, scope: Scope | None) -> NativeType:
         remedy = f"The type of that name is {tags[0]}." if tags else remedy
         raise LayoutError(f"{name} is a function, not a type. {remedy}")
     name = core.__name__ if isinstance(core, type) and origin is None else repr(core)
+    if getattr(origin or core, "__module__", "").startswith("numpy") and "rray" in name:
+        raise LayoutError(
+            f"{name} is not a native type. Take it as Array[T], Array2D[T] or Array3D[T]. A field "
+            "may be an Array[T], or Py[...] if only Python sees it."
+        )
     raise LayoutError(
         f"{name} is not a native type. Use a scalar such as i32, an IntEnum, a Struct, Array[T], "
         "List[T], Ptr[T], CStr, VoidPtr or FunctionPointer[[...], R], or Py[...] for a field that "

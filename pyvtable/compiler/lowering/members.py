@@ -130,8 +130,13 @@ def get_attribute(frame: Frame, value: Value, name: str) -> Value:
             return Bound(name, items.real(frame, value), Static(getattr(sort, name)))
         case Span() | Grid() if name in matrices.ATTRIBUTES[: 3 + isinstance(value, Grid)]:
             return matrices.attribute(frame, value, name)
-        case Span() | Grid():
+        case Span():
             frame.refuse(f"cannot read .{name} of {value}. Use len, sum, min, max or a loop.")
+        case Grid():
+            frame.refuse(
+                f"cannot read .{name} of {value}. Walk its rows, as in `sum(sum(row) for row in "
+                "a)`, or let NumPy do this before the call."
+            )
     frame.refuse(f"cannot read .{name} of {value}. {_ONLY_CONSTANTS}")
 
 

@@ -143,6 +143,8 @@ def _unsupported(frame: Frame, function: Operator, left: Value, right: Value) ->
     problem = f"cannot apply {function.__name__.strip('_')} to {left} and {right}."
     if NONE in (left, right):
         frame.fail(TypeError, f"{problem} Check it with `is None`.")
+    if isinstance(left, Span | Grid) or isinstance(right, Span | Grid):
+        problem += " Use a loop over the elements."
     frame.wrong_type(left, problem)
 
 
