@@ -347,7 +347,7 @@ def test_an_array_is_taken_as_its_buffer_would_be(form, kind):
             return type(error)
 
     outcomes = set()
-    for code in [*"?bBhHiIlLqQefdg", ">f8", ">i4", "M8[s]", "S8", "O"]:
+    for code in [*"?bBhHiIlLqQefdg", ">f8", ">i4", "M8[s]", "S8", "O", ("i", "h,h")]:
         whole = np.arange(24).astype(code).reshape((4, 6) if form == "Array2D" else 24)
         fixed = whole.copy()
         fixed.flags.writeable = False
