@@ -50,7 +50,7 @@ enum { PV_WORD_REGISTERS = 6, PV_REAL_REGISTERS = 8 };
 struct pv_signature {
     ffi_cif cif;
     bool in_registers;
-    bool fits_words; /* in registers and on the stack, for a call out */
+    bool fits_words; /* it has only scalars, so few that a call out needs no libffi for the stack */
     ffi_cif split_cif; /* for calls out, if `split` names an argument: see call.c */
     int split;
     struct pv_move { /* of up to 8 bytes into a register, for a call out that needs no stack */

@@ -75,11 +75,11 @@ PV_UNCHECKED_INLINE void record_owners(pv_owner *owner, pv_owner *end, const pv_
     union { pv_owner owner; uint64_t words[6]; } fixed = {{.is_small = true, .is_filed = true, .is_shared = true, .is_native = true}};
     uint64_t now = __atomic_load_n(&pv_clock, __ATOMIC_RELAXED);
     _Static_assert(offsetof(pv_owner, layout) == 8 && offsetof(pv_owner, mark) == 32 && offsetof(pv_owner, shared_at) == 36,
-                   "the words below, of which `size` starts the one before `mark`");
+                   "the order of the words below");
     typedef uint64_t __attribute__((may_alias)) word;
     for (; owner < end; owner++) {
         word *words = (word *)owner;
-        words[0] = words[2] = 0, words[1] = (uintptr_t)layout, words[3] = fixed.words[3] | size;
+        words[0] = words[2] = 0, words[1] = (uintptr_t)layout, words[3] = fixed.words[3] | size; /* its first bit-field */
         words[4] = now << 32, words[5] = fixed.words[5];
         __builtin_prefetch((char *)owner + OWNER_BYTES_AHEAD, 1);
     }

@@ -182,6 +182,24 @@ def test_both_forms_of_a_nest_are_vectorised_through_a_call():
         assert (out[:, 1:-1] == 2 * a[:, 1:-1]).all()
 
 
+@pytest.mark.parametrize("store", ["out[i, j] = {}", "box.bins[max({}, 0) >> 60] = 1"])
+def test_a_copy_that_knows_more_of_an_operand_keeps_its_checks(store):
+    names = define(f"""
+        class Box(Struct):
+            bins: Array[i64] = field(length=8)
+            beyond: i64 = 0
+        @compiled
+        def shift(out: Array2D[i64], box: Box, m: i64, k: i64) -> None:
+            for i in range(out.shape[0]):
+                for j in range(m):
+                    out[i, j] = 0
+                    {store.format("((j + 1) % m) << k")}
+    """)
+    with pytest.raises((OverflowError, IndexError)):
+        names["shift"](out := np.zeros((2, 3), "q"), box := names["Box"](), 3, 62)
+    assert out.min() == box.beyond == 0
+
+
 def test_a_row_that_an_if_keeps_out_is_not_read():
     script = """
         import mmap
@@ -255,12 +273,21 @@ def test_ctrl_c_stops_a_long_nest_and_an_endless_loop_after_one():
                         out[i, j] += 1
             while out[0, 0] > 1:
                 pass
-        churn(out := np.zeros((300, 300)), 1)
-        for times in 3, 1 << 60:
+        @compiled
+        def under_short_loops(out: Array2D[f64], times: i64) -> None:
+            for _ in range(times):
+                for a in range(16):
+                    for b in range(16):
+                        for c in range(16):
+                            for d in range(16):
+                                for j in range(out.shape[1]):
+                                    out[a + b + c + d, j] += 1
+        for work, times in (churn, 3), (churn, 1 << 60), (under_short_loops, 1 << 60):
+            work(out := np.zeros((300, 300)), 0)
             threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
             try:
-                churn(out, times)
+                work(out, times)
             except KeyboardInterrupt:
                 print("stopped")
     """
-    assert run_script(script).split() == ["stopped"] * 2
+    assert run_script(script).split() == ["stopped"] * 3

@@ -41,7 +41,7 @@ from typing import Any, NamedTuple
 
 LOWEST, HIGHEST, ALL_ONES = -(1 << 63), (1 << 63) - 1, (1 << 64) - 1
 LONGEST = 1 << 48  # of an array
-FUEL = 1 << 16  # loop iterations between two looks for Ctrl-C
+FUEL = 1 << 16  # the turns of loops that are counted between two looks for Ctrl-C
 
 
 class Type(enum.Enum):
@@ -89,7 +89,7 @@ class Block:
     parameters: list[Op] = dataclasses.field(default_factory=list)
     ops: list[Op] = dataclasses.field(default_factory=list)
     is_unrolled: bool = False  # the head of a loop over a few fields, or a short strided one
-    is_short_row: bool = False  # the head of one: see passes/nest_facts.py
+    is_short_row: bool = False  # the head of a loop over few elements: see passes/nest_facts.py
     starts_stretch: bool = False  # of a `for`: see lowering/walker.py
 
     def successors(self) -> Iterator["Block"]:

@@ -49,6 +49,7 @@ Conditions = set[Polynomial]  # none may be negative
 
 
 def holds_if_large(condition: Polynomial) -> bool:
+    """Whether it asks only that its unknowns are not too small."""
     return all(coefficient > 0 for factors, coefficient in condition if factors)
 
 

@@ -341,7 +341,7 @@ class Lanes(ir.Builder):
                 self.give_up_if(self._overlap(*one[:2], *other[:2]))
 
     def _overlap(self, one: Op, size: Op, other: Op, other_size: Op) -> Op:
-        """Whether the other's last byte lies from the one's first to as far as both are long."""
+        """Whether two ranges of bytes overlap, in one unsigned comparison."""
         start, others = (
             self.emit("to_address", INT, x, bounds=(0, ALL_ONES)) for x in (one, other)
         )

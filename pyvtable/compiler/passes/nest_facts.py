@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import TRUE, Block, Function, Op, ops_in
@@ -12,8 +13,9 @@ from pyvtable.compiler.passes.ranges import I64, U64
 from pyvtable.compiler.passes.vectorise import can_vectorise
 
 LONG_ROW = 512  # from which our vector functions, which prefetch, are faster than LLVM's loops
-MOST_BRIEF_OPS = 150  # of a short row that spends no fuel, as if it were one turn
-MOST_TURNS = 1 << 22  # of an inner loop, with no look for Ctrl-C
+MOST_FREE_COST = 200  # for each element of a short row that spends no fuel, in operations
+MOST_COST = 1 << 27  # of an inner loop that never looks for Ctrl-C
+_OF_UNKNOWN_COST = {"call", "routine", "copy", "clear"}
 MOST_TERMS, LARGEST_TERM = 1 << 26, 1 << 32  # of each addition to a total
 _PURE = {"compare", "not", "fadd", "fsub", "fmul", "fdiv", "fneg", "to_real"}
 
@@ -42,6 +44,27 @@ def _is_small_step(op: Op) -> bool:
     return is_sum and max(-op.operands[1].low, op.operands[1].high) <= LARGEST_TERM
 
 
+def _repeats_of(block: Block, loops: list[Loop]) -> int:
+    """By the loops around it that are too short to spend fuel."""
+    around = (loop for loop in loops if block in loop.body and not loop.stretches)
+    return math.prod(max(ir.known(loop.test.operands[1]) or 1, 1) for loop in around)
+
+
+def _cost_of_turn(loop: Loop, loops: list[Loop]) -> int:
+    inner = [each for each in loops if each.head in loop.body]
+    return sum(
+        (ir.FUEL if _may_be_slow(op) else 1) * _repeats_of(block, inner)
+        for block in loop.body
+        for op in block.ops
+    )
+
+
+def _may_be_slow(op: Op) -> bool:
+    return op.name in _OF_UNKNOWN_COST and not (
+        op.name == "routine" and op.detail.name == "pv_check_in"
+    )
+
+
 class Facts:
     def __init__(
         self,
@@ -54,7 +77,7 @@ class Facts:
         self._inside, self._prover = set(ops_in(blocks)), Prover(function, blocks)
         self._conditions: Conditions = set()
         self._failures: list[Op] = []  # flags that are the same on each turn
-        self._brief: dict[Block, Op] = {}  # the counts of the rows that spend no fuel
+        self._free_rows: dict[Block, Op] = {}  # the counts of the rows that spend no fuel
         self.indices: set[Op] = set()  # positions that are inside, and count from the front
         self.sums: set[Op] = set()  # and products, that cannot overflow
         self.remainders: set[Op] = set()  # of what is less than one divisor out
@@ -72,7 +95,7 @@ class Facts:
         self.strides = {op.operands[2]: op.detail for op in self._likely_without_gaps(inner)}
         for loop in reversed(inner):
             with contextlib.suppress(Unproven):
-                self._settle_length(loop, can_vectorise(function, loop, vector_bytes))
+                self._settle_length(loop, can_vectorise(function, loop, vector_bytes), inner)
 
     def _settle(self, op: Op) -> None:
         prover = self._prover
@@ -125,22 +148,23 @@ class Facts:
         is_pure = op.name in _PURE and not op.exit and depth > 0
         return is_pure and all(self._is_steady(each, depth - 1) for each in op.operands)
 
-    def _settle_length(self, loop: Loop, is_row: bool) -> None:
+    def _settle_length(self, loop: Loop, is_row: bool, loops: list[Loop]) -> None:
+        """It gets one stretch, if that keeps Ctrl-C waiting no longer than a moment."""
         if loop.stretches is None:
             return
-        start, onward, count = loop.stretches.start, loop.stretches.onward, loop.stretches.turns
-        turns = [[count], *([count, own] for head, own in self._brief.items() if head in loop.body)]
-        most = LONG_ROW if is_row else MOST_TURNS
+        start, onward, count, _ = loop.stretches
+        rows = (own for head, own in self._free_rows.items() if head in loop.body)
+        cost = _cost_of_turn(loop, loops)
+        most = LONG_ROW if is_row else max(MOST_COST // cost, ir.FUEL)
+        turns = [[count], *([count, own] for own in rows)]
         self._conditions.update(*[self._prover.within(each, [0], [most]) for each in turns])
         self.counts[loop.test] = count
         self.untaken.add(onward)
-        if not is_row:
-            return
-        self.rows.add(loop.head)
-        names = [op.name for op in ops_in(loop.body)]
-        if len(names) <= MOST_BRIEF_OPS and "call" not in names:
-            self._brief[loop.head] = count
-            self.unspent.update(op for op in start.ops if op.name == "store")
+        if is_row:
+            self.rows.add(loop.head)
+        if is_row and cost * _repeats_of(loop.head, loops) <= MOST_FREE_COST:
+            self._free_rows[loop.head] = count
+            self.unspent.update(op for op in start.ops if op.name == "store")  # see Frame.spend
             self.untaken.update(op for op in start.ops if op.name == "branch")
 
     def _likely_without_gaps(self, loops: list[Loop]) -> list[Op]:
@@ -153,7 +177,7 @@ class Facts:
         is_likely = are_first or outer.isdisjoint(steps)
         return [op for op in steps if is_likely and op.operands[2] not in self._inside]
 
-    def hold(self, builder: ir.Builder) -> Op:
+    def emit_test(self, builder: ir.Builder) -> Op:
         def early(op: Op) -> Op:
             if op not in self._inside:
                 return op

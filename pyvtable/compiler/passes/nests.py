@@ -97,7 +97,7 @@ class Nest:
         for block in outside:
             if block.ops and block.ops[-1].detail is self.start:
                 block.ops[-1].detail = first
-        with builder.when(self.facts.hold(builder)):
+        with builder.when(self.facts.emit_test(builder)):
             builder.jump(self._copy(), *first.parameters)
         builder.jump(self.start, *first.parameters)
 

@@ -8,7 +8,8 @@ from pyvtable.compiler.passes.ranges import find_ranges
 
 def optimise(function: Function) -> None:
     """A mask lets its other operand go unchecked, so it must be small by Python's own arithmetic,
-    and not because of a check. Hence ranges are found twice: first as if nothing were checked."""
+    and not because of a check. Hence ranges are found twice: first as if nothing were checked.
+    It runs again on a function whose nests have been copied."""
     prune(function)
     find_ranges(function, checks=False)
     if fold(function):

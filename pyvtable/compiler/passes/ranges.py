@@ -25,23 +25,27 @@ _BEYOND = 1 << 300
 def find_ranges(function: Function, checks: bool) -> None:
     sources = sources_of(function)
     ops = [op for op in function.ops() if op.type is INT and op.name != "constant"]
+    # Checks may have gone on the strength of the limits from an earlier run, so those stay.
+    limits = {op: op.detail if op.is_checked else None for op in ops if checks and op.exit}
     for op in ops:
         op.low, op.high = EMPTY
-    if _sweep(ops, sources, checks, widens=False):
+    if _sweep(ops, sources, limits, widens=False):
         for widens in (True, False, True):  # widen until loops settle, take back the excess, settle
-            while _sweep(ops, sources, checks, widens) and widens:
+            while _sweep(ops, sources, limits, widens) and widens:
                 pass
     for op in ops if checks else ():
         if op.name != "narrow" and not op.is_checked:
             op.exit = None
 
 
-def _sweep(ops: list[Op], sources: dict[Op, list[Op]], checks: bool, widens: bool) -> bool:
+def _sweep(
+    ops: list[Op], sources: dict[Op, list[Op]], limits: dict[Op, Range | None], widens: bool
+) -> bool:
     """Whether some parameter still falls short of what it is passed."""
     for op in ops:
         if op not in sources:
             found = _range_of(op)
-            op.low, op.high = _limited(op, *found) if checks and op.exit else found
+            op.low, op.high = _limited(op, *found, limits[op]) if op in limits else found
         elif not widens or op.low > op.high:
             op.low, op.high = _hull(sources[op])
         elif (found := _hull(sources[op]))[0] <= found[1]:
@@ -70,11 +74,11 @@ def fits(low: Any, high: Any, limits: Range) -> bool:
     return bool(limits[0] <= low and high <= limits[1])
 
 
-def _limited(op: Op, low: Any, high: Any) -> Range:
+def _limited(op: Op, low: Any, high: Any, limits: Range | None) -> Range:
     op.is_checked, op.detail = False, op.detail if op.name == "narrow" else None
     if op.name == "narrow" or low > high or (op.demand < EXACT and op.name in (*RING, "shl")):
         return low, high
-    limits = _limits_for(op, low, high)
+    limits = limits or _limits_for(op, low, high)
     op.is_checked = not fits(low, high, limits)
     if not op.is_checked:
         return low, high

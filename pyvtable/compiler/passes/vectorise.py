@@ -179,7 +179,7 @@ def _plan_for(vector: Function, vector_bytes: int, is_short: bool) -> ir.Plan:
         return ir.Plan(vector_bytes // size, period * max(4 // period, 1), stride // size)
     if any(own > 8 and 3 * sum(used[origin].values()) < own for origin, own in strides.items()):
         raise Unsuitable("it uses little of each element, so that one by one is as fast")
-    if is_short or any(op.name == "strided" for op in vector.ops()):  # so its end matters
+    if is_short or any(op.name == "strided" for op in vector.ops()):  # a row's end matters
         read = {op.operands[-1] for op in work if op.name == "column"}
         may_repeat = not any(
             op.name == "total" or (op.name == "set_column" and op.operands[-1] in read)
