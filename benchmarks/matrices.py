@@ -110,6 +110,7 @@ def _race_on(body: Callable[..., None], given: Any, tolerance: float = 0) -> tup
 @benchmark
 def stencils() -> Iterator[Result]:
     numbers = np.random.default_rng(1).random
+    integers = (1000 * numbers((200, 200))).astype("i")
     cases: dict[str, tuple[Callable[..., None], Any]] = {
         "A 2-D stencil, 1,000 by 1,000": (by_rows, numbers((1000, 1000))),
         "The same in Fortran order": (by_columns, numbers((1000, 1000)).T),
@@ -118,13 +119,12 @@ def stencils() -> Iterator[Result]:
         "A 2-D stencil, 16 by 16": (by_rows, numbers((16, 16))),
         "A 2-D stencil with loops over its neighbours": (blur, numbers((200, 200))),
         "A 2-D stencil that wraps around": (periodic, numbers((200, 200))),
-        "A 2-D stencil of `i32`": (in_integers, (1000 * numbers((200, 200))).astype("i")),
+        "A 2-D stencil of `i32`": (in_integers, integers),
         "A 2-D stencil of `f32`, with weights": (weighted, numbers((200, 200), "f")),
         "A 2-D stencil that reads what it has written": (in_place, numbers((200, 200))),
         "A 2-D stencil over every second column": (by_rows, numbers((200, 400))[:, ::2]),
         "A 3-D stencil": (in_depth, numbers((100, 100, 100))),
         "A product of matrices": (product, numbers((200, 200))),
-        "Sums of rows of `i32`": (row_sums, (1000 * numbers((200, 200))).astype("i")),
         "A loop over a matrix's column": (along, numbers((50_000, 2))[:, 0]),
     }
     for work, (body, given) in cases.items():
@@ -133,3 +133,4 @@ def stencils() -> Iterator[Result]:
     yield Result(work, PEER, _race_on(by_columns, numbers((100, 100))))
     work = "A 2-D stencil of `f32`, whose sums Numba rounds to `f32`"
     yield Result(work, PEER, _race_on(in_singles, numbers((200, 200), "f"), tolerance=1e-6))
+    yield Result("Sums of rows of `i32`, which Numba lets wrap", PEER, _race_on(row_sums, integers))
