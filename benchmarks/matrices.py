@@ -123,14 +123,13 @@ def stencils() -> Iterator[Result]:
         "A 2-D stencil of `f32`, with weights": (weighted, numbers((200, 200), "f")),
         "A 2-D stencil that reads what it has written": (in_place, numbers((200, 200))),
         "A 2-D stencil over every second column": (by_rows, numbers((200, 400))[:, ::2]),
+        "A 2-D stencil whose inner loop crosses the rows": (by_columns, numbers((100, 100))),
         "A 3-D stencil": (in_depth, numbers((100, 100, 100))),
         "A product of matrices": (product, numbers((200, 200))),
         "A loop over a matrix's column": (along, numbers((50_000, 2))[:, 0]),
     }
     for work, (body, given) in cases.items():
         yield Result(work, PEER, _race_on(body, given), within=1.2)
-    work = "A 2-D stencil whose inner loop crosses the rows"
-    yield Result(work, PEER, _race_on(by_columns, numbers((100, 100))))
     work = "A 2-D stencil of `f32`, whose sums Numba rounds to `f32`"
     yield Result(work, PEER, _race_on(in_singles, numbers((200, 200), "f"), tolerance=1e-6))
     yield Result("Sums of rows of `i32`, which Numba lets wrap", PEER, _race_on(row_sums, integers))

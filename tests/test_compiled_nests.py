@@ -164,7 +164,7 @@ def test_every_element_of_a_long_row_is_done_once(width):
     assert (out == np.arange(width).cumsum()).all()
 
 
-def test_both_forms_of_a_nest_are_vectorised_through_a_call():
+def test_a_nest_and_its_copy_are_vectorised_through_a_call():
     names = define("""
         @compiled
         def across(a: Array2D[f64], i: i64, j: i64) -> f64:

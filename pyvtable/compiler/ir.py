@@ -90,6 +90,7 @@ class Block:
     ops: list[Op] = dataclasses.field(default_factory=list)
     is_unrolled: bool = False  # the head of a loop over a few fields, or a short strided one
     is_short_row: bool = False  # the head of a loop over few elements: see passes/nest_facts.py
+    has_gaps: bool = False  # such a row has, between its elements
     starts_stretch: bool = False  # of a `for`: see lowering/walker.py
 
     def successors(self) -> Iterator["Block"]:

@@ -15,6 +15,7 @@ from pyvtable.compiler.llvm.text import (
     FALSE,
     IN_CONTAINERS,
     NULL,
+    ROLLED,
     SCALARS,
     UNROLLED,
     Reg,
@@ -132,7 +133,8 @@ class ScalarWriter(Operations):
         self.arrive(op.detail, [self.like(*pair) for pair in pairs])
         if op.detail in self.written:
             is_unrolled = self.function.is_short or (op.detail.is_unrolled and self._may_grow())
-            self.lines[-1] += f", {UNROLLED if is_unrolled else ALIGNED}"
+            usual = ROLLED if op.detail.has_gaps else ALIGNED  # or its strides would spill
+            self.lines[-1] += f", {UNROLLED if is_unrolled else usual}"
 
     def _may_grow(self) -> bool:
         blocks = self.function.blocks

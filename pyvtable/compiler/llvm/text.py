@@ -38,6 +38,7 @@ IN_CONTAINERS["changes"] = "!tbaa !23"
 IN_CONTAINERS["field"], SPARES_FIELDS = f"{DATA}, !alias.scope !17", "!noalias !17"
 UNROLLED = "!llvm.loop !7"
 ALIGNED = "!llvm.loop !20"  # a short loop that straddles two cache lines may take twice as long
+ROLLED = "!llvm.loop !24"
 METADATA = """
 !0 = !{!"memory"}
 !1 = !{!"data", !0}
@@ -63,6 +64,8 @@ METADATA = """
 !21 = !{!"llvm.loop.align", i32 64}
 !22 = !{!"changes", !0}
 !23 = !{!22, !22, i64 0}
+!24 = distinct !{!24, !21, !25}
+!25 = !{!"llvm.loop.unroll.disable"}
 """
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 

@@ -32,8 +32,9 @@ class VectorWriter(Columns):
         self._loop(self.value(last.operands[0]))
         self.start(self.refused)
         self.lines.append("ret i64 0")
+        inlining = "alwaysinline" if self.function.is_inlined else "noinline"
         return self.definition(
-            f"internal i64 @{self.symbol}({', '.join(map(str, spelled))}) noinline nounwind #1"
+            f"internal i64 @{self.symbol}({', '.join(map(str, spelled))}) {inlining} nounwind #1"
         )
 
     def _loop(self, count: Reg) -> None:

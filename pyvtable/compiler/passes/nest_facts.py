@@ -184,6 +184,9 @@ class Facts:
             return builder.emit(op.name, op.type, *map(early, op.operands), detail=op.detail)
 
         flags = [self._prover.emit(builder, each) for each in sorted(self._conditions, key=sorted)]
-        flags += [builder.compare("eq", *each) for each in self.strides.items()]
         flags += [builder.negate(early(each)) for each in self._failures]
+        return functools.reduce(builder.both, flags, TRUE)
+
+    def emit_test_for_no_gaps(self, builder: ir.Builder) -> Op:
+        flags = [builder.compare("eq", *each) for each in self.strides.items()]
         return functools.reduce(builder.both, flags, TRUE)

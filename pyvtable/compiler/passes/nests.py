@@ -2,8 +2,9 @@
 
 A short inner loop spends as long on getting ready for its checks as on its elements. So a nest gets
 a copy without the checks that a test beforehand can settle, and runs as it was if that test fails.
-No error changes, as only checks that cannot fail are gone. This comes before vectorising, which
-leaves to LLVM a loop that no longer has any checks.
+No error changes, as only checks that cannot fail are gone. One copy takes the rows to have no gaps,
+and another may serve the rest. This comes before vectorising, which leaves to LLVM a loop that
+no longer has any checks.
 """
 
 import contextlib
@@ -82,6 +83,8 @@ class Nest:
         following = _reached_only_from(self.end, function, stop=None)
         if self._used_in(list(set(function.blocks).difference(self.blocks, following))):
             raise Unproven  # as after a `break`, which would need a choice between the two copies
+        long = [each for each in inner if each.stretches]
+        self.is_deep = any(one.head in other.body for one in long for other in long)
         self.facts = Facts(function, self.blocks, outer, inner, vector_bytes)
 
     def _used_in(self, blocks: list[Block]) -> list[Op]:
@@ -97,12 +100,16 @@ class Nest:
         for block in outside:
             if block.ops and block.ops[-1].detail is self.start:
                 block.ops[-1].detail = first
-        with builder.when(self.facts.emit_test(builder)):
-            builder.jump(self._copy(), *first.parameters)
+        holds, strides = self.facts.emit_test(builder), self.facts.strides
+        with builder.when(builder.both(holds, self.facts.emit_test_for_no_gaps(builder))):
+            builder.jump(self._copy(strides), *first.parameters)
+        if strides and not self.is_deep:  # where it would cost the first copy registers
+            with builder.when(holds):
+                builder.jump(self._copy({}), *first.parameters)
         builder.jump(self.start, *first.parameters)
 
-    def _copy(self) -> Block:
-        """Gives its start."""
+    def _copy(self, strides: dict[Op, int]) -> Block:
+        """Gives its start. It takes the `strides` as known."""
         builder = ir.Builder(self.function)
         blocks = {block: builder.new_block() for block in self.blocks}
         others = [each for each in self.function.blocks if each not in blocks]
@@ -112,9 +119,14 @@ class Nest:
             builder.block, own.parameters = own, [copies[each] for each in block.parameters]
             own.is_unrolled, own.starts_stretch = block.is_unrolled, block.starts_stretch
             own.is_short_row = block in self.facts.rows
+            own.has_gaps = (
+                own.is_short_row and len(self.facts.rows) == 1 and strides != self.facts.strides
+            )
             for op in (each for each in block.ops if each not in self.facts.unspent):
                 _rewire(copies[op], copies, blocks)
                 _simplify(op, copies, self.facts, builder)
+                if op.name == "strided" and strides.get(op.operands[2]) == op.detail:
+                    copies[op].name, copies[op].operands = "element", copies[op].operands[:2]
                 own.ops.append(copies[op])
         return blocks[self.start]
 
@@ -164,5 +176,3 @@ def _simplify(op: Op, copies: dict[Op, Op], facts: Facts, builder: ir.Builder) -
         own.operands = [FALSE, *operands[1:]]
     elif op in facts.counts:
         own.operands = [operands[0], copies.get(facts.counts[op], facts.counts[op])]
-    elif op.name == "strided" and facts.strides.get(op.operands[2]) == op.detail:
-        own.name, own.operands = "element", operands[:2]

@@ -28,7 +28,7 @@ def vectorise_loops(function: Function, loops: list[Loop], vector_bytes: int) ->
     for loop in loops:
         names = [op.name for block in loop.body for op in block.ops]
         loop.head.is_unrolled |= len(names) <= MOST_UNROLLED_OPS and bool(loop.strides())
-        if {"element", "strided", "call"}.intersection(names):
+        if {"element", "strided", "call"}.intersection(names) and not loop.head.has_gaps:
             with contextlib.suppress(Unsuitable):
                 vectorise(function, loop, vector_bytes)
 
@@ -88,6 +88,8 @@ def _vector_for(
         stores_pieces=vector_bytes <= PIECEWISE_BYTES,
         prefetches_small=vector_bytes > PIECEWISE_BYTES and not loop.head.is_short_row,
     )
+    # So that LLVM can move its setup out of the loop around it. A gather needs its own features.
+    vector.is_inlined = loop.head.is_short_row and all(op.name != "gather" for op in vector.ops())
     return vector, list(flattener.imports), carried
 
 
