@@ -1,9 +1,12 @@
 """A newcomer's mistakes: each error names a remedy, and that remedy works."""
 
+from collections import deque
+
+import numpy as np
 import pytest
 from support import define, interpreting
 
-from pyvtable import Array, CompileError, LayoutError, u8
+from pyvtable import Array, CompileError, LayoutError, SignatureError, u8
 
 PRELUDE = """
 import dataclasses
@@ -125,3 +128,24 @@ def test_a_missing_text_key_is_a_key_error():
 def test_text_in_a_container_is_refused_at_once(annotation, remedy):
     with pytest.raises(LayoutError, match=remedy):
         define(f"class Holder(Struct):\n    items: {annotation}\nHolder()")
+
+
+@pytest.mark.parametrize(
+    ("source", "remedy"),
+    [
+        ("def f(a: np.ndarray) -> f64: return a[0, 0]", r"Array2D\[T\]"),
+        ("def f(self, a: Array2D[f64]) -> f64: return a[0, 0]", "Derive its class from Struct"),
+        ("def f(a: Array2D[f64]) -> Array2D[f64]: return a", "Fill one that is a parameter"),
+        ("def f(a: Array2D[f64]) -> f64: return np.zeros(3)[0]", r"Array\(T, n\)"),
+        ("def f(a: Array2D[f64]) -> f64: return len(deque())", "the index of its front"),
+        ("def f(a: Array2D[f64]) -> f64: return a.sum()", r"sum\(sum\(row\) for row in a\)"),
+    ],
+)
+def test_a_habit_from_numpy_names_the_remedy(source, remedy):
+    with pytest.raises((CompileError, LayoutError, SignatureError), match=remedy):
+        define(f"@compiled\n{source}", np=np, deque=deque)["f"](np.ones((2, 3)))
+
+
+def test_a_matrix_is_summed_by_its_rows():
+    source = "@compiled\ndef f(a: Array2D[f64]) -> f64: return sum(sum(row) for row in a)"
+    assert define(source)["f"](np.ones((2, 3))) == 6
