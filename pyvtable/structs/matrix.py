@@ -129,6 +129,8 @@ class Matrix:
         array = numpy.ndarray(
             self.shape, own, numpy.asarray(self._pv_bytes), offset, self._pv_strides
         )
+        if copy is None:  # which `array` refuses before NumPy 2
+            return numpy.asarray(array, dtype)
         return numpy.array(array, dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
