@@ -186,6 +186,14 @@ def ops_in(blocks: Iterable[Block]) -> Iterator[Op]:
         yield from block.ops
 
 
+def predecessors_in(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
+    sources: dict[Block, list[Block]] = {block: [] for block in blocks}
+    for block in blocks:
+        for successor in block.successors():
+            sources[successor].append(block)
+    return sources
+
+
 def constant(value: bool | int | float) -> Op:
     op = Op(
         "constant", FLAG if isinstance(value, bool) else INT if isinstance(value, int) else REAL

@@ -6,7 +6,7 @@ between regions through a frame, which the body itself holds, with its locals.
 
 import itertools
 
-from pyvtable.compiler.ir import NOTHING, Block, Function, Op
+from pyvtable.compiler.ir import NOTHING, Block, Function, Op, predecessors_in
 from pyvtable.compiler.llvm.scalar import TRAITS, ScalarWriter, scalar_of
 from pyvtable.compiler.llvm.text import Reg, integer
 
@@ -37,10 +37,7 @@ def _cut_long_blocks(function: Function) -> list[Block]:
 def _regions_of(blocks: list[Block]) -> dict[Block, list[Block]]:
     """By their first blocks. No short loop is cut."""
     sizes = dict(zip(blocks, itertools.accumulate(len(each.ops) for each in blocks), strict=True))
-    sources: dict[Block, list[Block]] = {block: [] for block in blocks}
-    for block in blocks:
-        for successor in block.successors():
-            sources[successor].append(block)
+    sources = predecessors_in(blocks)
     firsts, cut_at, whole_until = {blocks[0]}, 0, 0
     for block in blocks:
         if sizes[block] > max(cut_at + REGION, whole_until):

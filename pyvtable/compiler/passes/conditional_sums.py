@@ -4,7 +4,6 @@ LLVM would do that for a sum with no check, and a branch on data is often mispre
 after vectorising, which has masks of its own, and so it must keep the ranges true by itself.
 """
 
-import collections
 import math
 
 from pyvtable.compiler import ir
@@ -13,16 +12,14 @@ from pyvtable.compiler.passes.ranges import fits
 
 
 def add_without_branches(function: Function) -> None:
-    entrances = collections.Counter(
-        each for block in function.blocks for each in block.successors()
-    )
+    sources = ir.predecessors_in(function.blocks)
     for block in function.blocks:
         branch = block.ops[-1]
         if branch.name != "branch" or branch.detail.is_rare:
             continue
         then, otherwise, _ = branch.detail
         for side, other in (then, otherwise), (otherwise, then):
-            if entrances[side] == entrances[other] == 1 and _only_adds(side, other):
+            if len(sources[side]) == len(sources[other]) == 1 and _only_adds(side, other):
                 _hoist(block, side, other, is_then=side is then)
                 break
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import INT, Block, Function, Op
-from pyvtable.compiler.passes.loops import predecessors_in
 from pyvtable.compiler.passes.polynomials import (
     Polynomial,
     as_line,
@@ -75,7 +74,7 @@ class Prover:
         self._guards: dict[Op, Guards] = {}
         self._choices: dict[Op, list[tuple[Op, Guards]]] = {}  # for a parameter where paths meet
         self._steps = 0
-        predecessors, guards = predecessors_in(function), dict[Block, Guards]()
+        predecessors, guards = ir.predecessors_in(function.blocks), dict[Block, Guards]()
         for block in inside:
             earlier = [each for each in predecessors[block] if each in guards]
             first, *others = [guards[each] for each in earlier] or [()]

@@ -12,8 +12,7 @@ from pyvtable.compiler.passes.loops import Loop
 
 def join_latches(function: Function, loops: list[Loop]) -> None:
     for loop in loops:
-        latches = [each for each in loop.body if each.ops[-1].detail is loop.head]
-        if len(latches) > 1:
+        if len(latches := loop.latches) > 1:
             parameters = list(map(copy.copy, loop.head.parameters))
             joined = Block(parameters, [Op("jump", NOTHING, parameters, loop.head)])
             for each in latches:

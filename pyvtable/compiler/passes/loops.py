@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pyvtable.compiler.ir import Block, Function, Op, ops_in
+from pyvtable.compiler.ir import Block, Function, Op, ops_in, predecessors_in
 
 
 class Stretches(NamedTuple):
@@ -26,6 +26,11 @@ class Loop(NamedTuple):
         return self.head.ops[0]
 
     @property
+    def latches(self) -> list[Block]:
+        """The blocks that jump back to its head."""
+        return [each for each in self.body if each.ops[-1].detail is self.head]
+
+    @property
     def stretches(self) -> Stretches | None:
         last = self.head.ops[-1].detail.otherwise.ops[-1]
         if last.name != "branch" or not last.detail.is_rare:
@@ -45,23 +50,15 @@ class Loop(NamedTuple):
         return [op for op in ops if op.name == "strided" and op.operands[1] in varying]
 
 
-def predecessors_in(function: Function) -> dict[Block, list[Block]]:
-    sources: dict[Block, list[Block]] = {}
-    for block in function.blocks:
-        for successor in block.successors():
-            sources.setdefault(successor, []).append(block)
-    return sources
-
-
 def loops_in(function: Function) -> list[Loop]:
     """Each before those that it holds."""
-    sources = predecessors_in(function)
+    sources = predecessors_in(function.blocks)
     position, loops = {block: index for index, block in enumerate(function.blocks)}, []
     for head in function.blocks:
         test, branch = head.ops[0], head.ops[-1]
         if not (len(head.ops) == 2 and test.detail == "lt" and test.operands[0] in head.parameters):
             continue
-        body = [each for each in sources.get(head, ()) if position[each] > position[head]]
+        body = [each for each in sources[head] if position[each] > position[head]]
         if branch.name == "branch" and body and len(sources[head]) == len(body) + 1:
             entrance, seen = sources[head][0], {head, *body}
             for block in body:

@@ -13,7 +13,7 @@ import copy
 from pyvtable.compiler import ir
 from pyvtable.compiler.ir import FALSE, INT, NOTHING, Block, Branch, Function, Op, ops_in
 from pyvtable.compiler.passes.inequalities import Unproven
-from pyvtable.compiler.passes.loops import Loop, loops_in, predecessors_in
+from pyvtable.compiler.passes.loops import Loop, loops_in
 from pyvtable.compiler.passes.nest_facts import Facts
 from pyvtable.compiler.passes.pipeline import optimise
 
@@ -55,7 +55,7 @@ def _is_worth_copying(loop: Loop) -> bool:
 
 
 def _reached_only_from(first: Block, function: Function, stop: Block | None) -> list[Block]:
-    sources, found = predecessors_in(function), {first: None}
+    sources, found = ir.predecessors_in(function.blocks), {first: None}
     position = {block: index for index, block in enumerate(function.blocks)}
     for block in function.blocks[position[first] + 1 :]:
         earlier = [each for each in sources[block] if position[each] < position[block]]

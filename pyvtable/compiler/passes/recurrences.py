@@ -2,7 +2,7 @@
 
 Through memory, `a[i] = a[i - 1] * k + x` takes twice as long, and LLVM sees neither through checks
 nor through strides. Addresses are compared as it runs, so a wrong guess costs only time.
-This comes last, as no other pass knows its operations.
+This comes after the passes that look into operations, as none of them knows its own.
 """
 
 from pyvtable.compiler import ir

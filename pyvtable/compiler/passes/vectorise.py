@@ -62,12 +62,12 @@ def _vector_for(
         if each.name == "local"
     }
     start = dict(zip(loop.head.parameters, loop.entrance.ops[-1].operands, strict=True))
-    latches = [block.ops[-1] for block in loop.body if block.ops[-1].detail is loop.head]
+    jumps_back = [block.ops[-1] for block in loop.latches]
     carried = {
         parameter: Op("local", POINTER, (), (8, 8))
         for at, parameter in enumerate(loop.head.parameters)
         if parameter is not loop.test.operands[0]
-        and any(jump.operands[at] is not parameter for jump in latches)
+        and any(jump.operands[at] is not parameter for jump in jumps_back)
     }
     shared_locals.update(carried.values())
     # A first run only finds what is written.
